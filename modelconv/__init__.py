@@ -1,0 +1,1 @@
+"""Convert old PyTorch model files."""

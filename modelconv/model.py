@@ -1,0 +1,216 @@
+"""The one description of a model that stands between readers and writers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import TypeAlias
+
+
+class DType(Enum):
+    """An element type, named as in torch, with its ScalarType code and its size in bytes."""
+
+    uint8 = (0, 1)
+    int8 = (1, 1)
+    int16 = (2, 2)
+    int32 = (3, 4)
+    int64 = (4, 8)
+    float16 = (5, 2)
+    float32 = (6, 4)
+    float64 = (7, 8)
+    complex64 = (9, 8)
+    complex128 = (10, 16)
+    bool = (11, 1)
+    qint8 = (12, 1)
+    quint8 = (13, 1)
+    qint32 = (14, 4)
+    bfloat16 = (15, 2)
+
+    def __init__(self, code: int, itemsize: int) -> None:
+        self.code = code
+        self.itemsize = itemsize
+
+
+DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
+FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
+QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
+
+
+class Release(IntEnum):
+    """The torch release whose meaning a model's code has."""
+
+    V1_0 = 0
+    V1_1 = 1
+    V1_2 = 2
+    V1_3 = 3
+    V1_4 = 4
+    LATER = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """Little-endian bytes, read on demand. Tensors share memory when they share this object."""
+
+    name: str
+    nbytes: int
+    # A piece is valid until the next one is asked for. Damage raises DamagedError, at the
+    # latest when the iterator ends, so a consumer must exhaust it.
+    chunks: Callable[[], Iterator[bytes | memoryview]]
+    # The CRC that `chunks` checks the bytes against, which a writer need not compute again.
+    crc32: int | None = None
+
+    @classmethod
+    def of(cls, name: str, data: bytes | memoryview) -> Storage:
+        return cls(name, len(data), lambda: iter((data,)))
+
+    def read(self) -> bytearray:
+        data = bytearray()
+        for chunk in self.chunks():
+            data += chunk
+        return data
+
+
+@dataclass(frozen=True)
+class Quantization:
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A view that lies inside its storage. Strides and offset count elements."""
+
+    storage: Storage
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    requires_grad: bool = False
+    device: str = "cpu"
+    quantization: Quantization | None = None
+    # What the file says about the tensor beyond its values: PySyft's id, tags and description.
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        wanted = contiguous_strides(self.shape)
+        pairs = zip(self.shape, self.strides, wanted, strict=True)
+        return self.numel == 0 or all(size == 1 or got == want for size, got, want in pairs)
+
+
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+@dataclass(frozen=True)
+class Device:
+    """A `torch.device` held as an attribute."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """An object of a script class, held as an attribute."""
+
+    class_name: str
+    fields: Mapping[str, Value]
+
+
+Value: TypeAlias = (
+    "bool | int | float | str | Tensor | Device | Instance"
+    " | list[Value] | tuple[Value, ...] | dict[Value, Value] | None"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    """A member that is no part of the state_dict. `type` is the file's text, as `List[int]`."""
+
+    type: str
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A record of code. It is read on demand, so that damaged code never blocks the weights."""
+
+    name: str
+    read: Callable[[], str]
+
+
+@dataclass(frozen=True, eq=False)
+class SavedState:
+    """What a module's `__getstate__` returned, and the members that `__setstate__` builds."""
+
+    value: Value
+    # Name -> type text. Those of type `Tensor` are buffers once they are built.
+    members: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """One node of the module tree. Every mapping is in the file's order."""
+
+    parameters: Mapping[str, Tensor] = field(default_factory=dict)
+    buffers: Mapping[str, Tensor] = field(default_factory=dict)
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    submodules: Mapping[str, Module] = field(default_factory=dict)
+    # None where the file does not record the mode. It is never among the members above.
+    training: bool | None = None
+    # A ModelDef has the methods in a record of their own ...
+    code: Source | None = None
+    # ... and the data.pkl layout in a class of `Model.libraries`, by this qualified name.
+    class_name: str | None = None
+    saved_state: SavedState | None = None
+    # A PySyft Plan: `forward` takes the parameters and buffers named here as a last list.
+    state_argument: tuple[str, ...] = ()
+
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
+        """This module and all below it, depth first, each with its path of names."""
+        yield path, self
+        for name, child in self.submodules.items():
+            yield from child.walk((*path, name))
+
+    def state(self) -> Iterator[tuple[str, Tensor]]:
+        """The entries of the state_dict, in torch's order."""
+        for path, module in self.walk():
+            for name, tensor in (*module.parameters.items(), *module.buffers.items()):
+                yield ".".join((*path, name)), tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Everything that a file holds. It is valid while its reader is open."""
+
+    root: Module
+    name: str = ""
+    # In words, for people: "ModelDef archive" and "PyTorch 1.1".
+    format: str = ""
+    producer: str = ""
+    # None where the file has no code at all.
+    release: Release | None = None
+    # `CONSTANTS.cN` by N. A ModelDef has one table, so there these include the weights.
+    constants: Mapping[int, Tensor] = field(default_factory=dict)
+    # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".
+    libraries: Mapping[str, Source] = field(default_factory=dict)
+    extra_files: Mapping[str, Storage] = field(default_factory=dict)
+    checksummed: bool = False
+    # Further facts for `inspect`, such as the value of a message that holds no tensor.
+    details: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    # The files and folders that were read, none of which an output may replace.
+    inputs: tuple[str, ...] = ()

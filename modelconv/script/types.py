@@ -1,0 +1,116 @@
+"""The types of the script language, and what is known about a tensor beyond its type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from modelconv.model import FLOATING_DTYPES, DType
+
+
+class Kind(Enum):
+    TENSOR = "Tensor"
+    INT = "int"
+    FLOAT = "float"
+    BOOL = "bool"
+    NUMBER = "number"  # an int or a float, known only at run time
+    STR = "str"
+    NONE = "None"
+    DEVICE = "Device"
+    # Ints in TorchScript, and objects such as `torch.float32` in Python.
+    DTYPE = "ScalarType"
+    LAYOUT = "Layout"
+    MEMORY_FORMAT = "MemoryFormat"
+    LIST = "List"
+    TUPLE = "Tuple"
+    DICT = "Dict"
+    OPTIONAL = "Optional"
+    CLASS = "class"
+    MODULE = "module"
+    # These two occur only in schemas.
+    VARIABLE = "variable"
+    OPAQUE = "opaque"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the code shows about a tensor. The defaults say nothing."""
+
+    dtypes: frozenset[DType] = frozenset(DType)
+    rank: int | None = None
+    has_dims: bool = False  # the rank is at least 1, though it may be unknown
+
+    @property
+    def dtype(self) -> DType | None:
+        return next(iter(self.dtypes)) if len(self.dtypes) == 1 else None
+
+    @property
+    def floating(self) -> bool:
+        return self.dtypes <= FLOATING_DTYPES
+
+    def join(self, other: Facts) -> Facts:
+        """What holds for a value that is one or the other."""
+        rank = self.rank if self.rank == other.rank else None
+        return Facts(self.dtypes | other.dtypes, rank, self.has_dims and other.has_dims)
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: Kind
+    # The element of a list or optional, the key and value of a dict, the items of a tuple.
+    args: tuple[Type, ...] = ()
+    # The qualified name of a class or named tuple, or the letter of a type variable.
+    name: str = ""
+    # The fields of a named tuple, or the path of a module from the root.
+    names: tuple[str, ...] = ()
+    facts: Facts = field(default=Facts(), compare=False)
+
+    def knowing(self, facts: Facts) -> Type:
+        return replace(self, facts=facts)
+
+    def __str__(self) -> str:
+        if self.name:
+            return self.name
+        if self.args or self.kind is Kind.TUPLE:
+            return f"{self.kind.value}[{', '.join(map(str, self.args))}]"
+        return self.kind.value
+
+
+TENSOR = Type(Kind.TENSOR)
+INT = Type(Kind.INT)
+FLOAT = Type(Kind.FLOAT)
+BOOL = Type(Kind.BOOL)
+NUMBER = Type(Kind.NUMBER)
+STR = Type(Kind.STR)
+NONE = Type(Kind.NONE)
+DEVICE = Type(Kind.DEVICE)
+DTYPE = Type(Kind.DTYPE)
+LAYOUT = Type(Kind.LAYOUT)
+MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
+
+ENUM_KINDS = (Kind.DTYPE, Kind.LAYOUT, Kind.MEMORY_FORMAT)
+
+
+def list_of(item: Type) -> Type:
+    return Type(Kind.LIST, (item,))
+
+
+def tuple_of(*items: Type) -> Type:
+    return Type(Kind.TUPLE, items)
+
+
+def dict_of(key: Type, value: Type) -> Type:
+    return Type(Kind.DICT, (key, value))
+
+
+def optional(item: Type) -> Type:
+    return item if item.kind in (Kind.OPTIONAL, Kind.NONE) else Type(Kind.OPTIONAL, (item,))
+
+
+def required(item: Type) -> Type:
+    """The type without its Optional."""
+    return item.args[0] if item.kind is Kind.OPTIONAL else item
+
+
+def module_at(path: tuple[str, ...]) -> Type:
+    return Type(Kind.MODULE, names=path)
