@@ -1,0 +1,69 @@
+"""The table of output formats. Each writer is imported when it is first used."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from modelconv.errors import OptionError
+
+if TYPE_CHECKING:
+    from modelconv.model import Model
+    from modelconv.options import WriteOptions
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a writer has to tell the user, in plain words."""
+
+    # How the output differs from the source in form, such as the rules that fired.
+    changes: tuple[str, ...] = ()
+    # Where it may behave differently.
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    # The suffixes that choose this format, and the one that a new file gets.
+    suffixes: tuple[str, ...]
+    holds_code: bool = False
+    needs_inputs: bool = False
+    is_folder: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return self.suffixes[0] if self.suffixes else ""
+
+    def write(self, model: Model, destination: Path, options: WriteOptions) -> Written:
+        """Create `destination`. The caller syncs it and gives it its final name."""
+        writer = importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")
+        written: Written = writer.write(model, destination, options)
+        return written
+
+
+FORMATS = {
+    entry.name: entry
+    for entry in (
+        Format("state-dict", (".pt", ".pth")),
+        Format("safetensors", (".safetensors",)),
+        Format("torchscript", (".ts", ".ot"), holds_code=True),
+        Format("python", (), holds_code=True, is_folder=True),
+        Format("export", (".pt2",), holds_code=True, needs_inputs=True),
+        Format("onnx", (".onnx",), holds_code=True, needs_inputs=True),
+    )
+}
+
+
+def choose_format(to: str | None, destination: str = "") -> Format:
+    """The format named `to`, or else the one that the destination's suffix stands for."""
+    if to is None:
+        suffix = PurePath(destination).suffix.lower()
+        by_suffix = (entry for entry in FORMATS.values() if suffix in entry.suffixes)
+        return next(by_suffix, FORMATS["state-dict"])
+    if to not in FORMATS:
+        raise OptionError(f"there is no format {to!r}", f"Choose one of: {', '.join(FORMATS)}.")
+    return FORMATS[to]

@@ -1,0 +1,31 @@
+"""The file that `torch.save(module.state_dict())` would write."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+
+from modelconv.model import Model
+from modelconv.options import Progress, WriteOptions, ignore_progress
+from modelconv.writers import Written, pickler
+from modelconv.writers.torch_zip import torch_zip
+
+
+def write(model: Model, destination: Path, options: WriteOptions) -> Written:
+    # As in `Module.state_dict`, the entries are detached.
+    state = OrderedDict(
+        (key, replace(tensor, requires_grad=False)) for key, tensor in model.root.state()
+    )
+    save(state, destination, options.progress)
+    return Written()
+
+
+def save(value: object, destination: Path, progress: Progress = ignore_progress) -> None:
+    """Write `value`, as `pickler.dump` takes it, for `torch.load(weights_only=True)`."""
+    pickled = pickler.dump(value)
+    with torch_zip(destination, progress) as archive:
+        archive.add("data.pkl", pickled.data)
+        archive.add("byteorder", b"little")
+        archive.add_all(pickled.records)
+        archive.add("version", b"3\n")
