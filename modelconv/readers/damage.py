@@ -1,0 +1,31 @@
+"""How the readers report damage, at once or when the bytes are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from modelconv.errors import DamagedError, ModelConvError
+from modelconv.model import DType, Storage, Tensor
+
+FETCH_AGAIN = "Copy or download the file again."
+OR_SALVAGE = f"{FETCH_AGAIN} If it is the only copy, --salvage writes the weights that are intact."
+
+
+def damaged(cause: str) -> DamagedError:
+    """Damage to a part of the file, which may have left the rest intact."""
+    return DamagedError(cause, OR_SALVAGE)
+
+
+def unreadable(name: str, error: OSError) -> ModelConvError:
+    return ModelConvError(
+        f"cannot read {name}: {error.strerror or error}", "Check the path and its permissions."
+    )
+
+
+def lost_tensor(name: str, error: ModelConvError) -> Tensor:
+    """What stands in a salvaged model for a tensor that is gone: reading it says why."""
+
+    def chunks() -> Iterator[bytes]:
+        raise DamagedError(error.cause, error.advice)
+
+    return Tensor(Storage(name, 1, chunks), DType.uint8, (), ())

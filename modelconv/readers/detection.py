@@ -1,0 +1,129 @@
+"""Tell the format of an input by its content, and hand it to its reader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from modelconv.errors import DamagedError, OptionError, UnknownFormatError
+from modelconv.model import Model, Storage
+from modelconv.readers import layout, neighbours, sniffing, streaming
+from modelconv.readers.blob import Blob, open_blob
+from modelconv.readers.damage import FETCH_AGAIN
+from modelconv.readers.folder_records import FolderRecords
+from modelconv.readers.records import Records
+from modelconv.readers.zip_records import ZipRecords
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
+
+MODELDEF = "modeldef"
+
+
+@contextmanager
+def open_model(
+    source: PathLike | IO[bytes],
+    *,
+    records: PathLike | None = None,
+    from_format: str | None = None,
+    names_from: PathLike | None = None,
+    salvage: bool = False,
+) -> Iterator[Model]:
+    """Open a file, a folder or a binary file object. Tensor data is read only when asked for.
+
+    `records` is the zip or folder with the records of a bare descriptor. With `salvage`, damage
+    to a tensor is raised when its storage is read, so that the others can be saved.
+    """
+    file = Path(source) if isinstance(source, str | os.PathLike) else source
+    with ExitStack() as stack:
+        opener = _Opener(stack, None if records is None else Path(records), from_format, salvage)
+        model = opener.open(file)
+        named = (file if isinstance(file, Path) else getattr(file, "name", None), records)
+        inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
+        yield replace(model, inputs=tuple(dict.fromkeys((*inputs, *model.inputs))))
+
+
+@dataclass(frozen=True)
+class _Opener:
+    stack: ExitStack
+    records_path: Path | None
+    from_format: str | None
+    salvage: bool
+
+    def open(self, source: Path | IO[bytes]) -> Model:
+        if self.from_format not in (None, MODELDEF):
+            raise OptionError(f"there is no input format {self.from_format!r}")
+        if isinstance(source, Path) and os.path.isdir(source):
+            return self.archive(layout.archive_root(FolderRecords(source), "folder"))
+        blob = self.stack.enter_context(open_blob(source))
+        head = blob.read(0, sniffing.HEAD_BYTES)
+        if sniffing.looks_like_zip(head):
+            return self.zip(blob)
+        path = source if isinstance(source, Path) else None
+        if self.from_format == MODELDEF:
+            return self.bare_descriptor(blob, path)
+        neighbours.refuse_known_file(blob, head)
+        if sniffing.looks_like_json(head) or sniffing.looks_like_binary_modeldef(blob):
+            return self.bare_descriptor(blob, path)
+        if sniffing.ends_like_zip(blob):
+            return self.zip(blob)
+        raise neighbours.unknown_file(head)
+
+    def zip(self, blob: Blob) -> Model:
+        records = ZipRecords.open(blob, salvage=self.salvage)
+        try:
+            root = layout.archive_root(records, "zip")
+        except UnknownFormatError as error:
+            if not records.damaged:
+                raise
+            raise DamagedError(
+                "the zip is truncated or corrupt, and has lost its descriptor (model.json or"
+                " data.pkl), without which no tensor has a name, a shape or a dtype",
+                FETCH_AGAIN,
+            ) from error
+        return self.archive(root)
+
+    def archive(self, root: Records) -> Model:
+        names = root.top_level()
+        if layout.PICKLED_ROOT in names and layout.JSON_DESCRIPTOR not in names:
+            if "constants.pkl" not in names:
+                raise neighbours.torch_save_file()
+            raise UnknownFormatError(
+                "this is TorchScript of PyTorch 1.3 or later", "Open it with torch.jit.load."
+            )
+        keys = layout.descriptor_keys(names)
+        if len(keys) > 1:
+            keys = [key for key in keys if sniffing.holds_descriptor(root.get(key))] or keys[:1]
+        if len(keys) > 1:
+            raise UnknownFormatError(
+                f"it holds several descriptors, among them {keys[0]} and {keys[1]}",
+                "Convert one of them by its own path (unzip it first).",
+            )
+        descriptor = root.get(keys[0])
+        if self.records_path is None:
+            return self.modeldef(descriptor, root)
+        records = layout.named_records(self.records_path, self.stack, self.salvage)
+        return self.modeldef(descriptor, records, *root.paths())
+
+    def bare_descriptor(self, blob: Blob, path: Path | None) -> Model:
+        name = path.name if path else "the descriptor"
+        chunks = partial(streaming.stored, blob, 0, blob.size, None, name)
+        descriptor = Storage(name, blob.size, chunks)
+        if self.records_path:
+            records = layout.named_records(self.records_path, self.stack, self.salvage)
+            return self.modeldef(descriptor, records)
+        if path is None:
+            return self.modeldef(descriptor, layout.NoRecords())
+        records, place = layout.records_beside(path, self.stack, self.salvage)
+        return self.modeldef(descriptor, records, str(place))
+
+    def modeldef(self, descriptor: Storage, records: Records, *other_inputs: str) -> Model:
+        # Imported here, as each reader is, so that a file pays for no schema but its own.
+        from modelconv.readers.modeldef import read_modeldef
+
+        model = read_modeldef(descriptor, records, salvage=self.salvage)
+        return replace(model, inputs=(*other_inputs, *model.inputs))

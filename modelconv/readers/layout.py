@@ -1,0 +1,101 @@
+"""Where in a zip or folder the archive is, and where the records of a bare descriptor are."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from modelconv.errors import DamagedError, ModelConvError, OptionError
+from modelconv.model import Storage
+from modelconv.readers import neighbours, sniffing
+from modelconv.readers.blob import open_blob
+from modelconv.readers.folder_records import FolderRecords
+from modelconv.readers.records import Records, find_root
+from modelconv.readers.zip_records import ZipRecords
+
+JSON_DESCRIPTOR = "model.json"
+PICKLED_ROOT = "data.pkl"
+_RECORD_NAMES = frozenset({"tensors/", "code/", "attributes.pkl"})
+
+
+def archive_root(records: Records, container: str) -> Records:
+    """The folder that has a descriptor or data.pkl. `container` is "zip" or "folder"."""
+    root = find_root(records, lambda names: PICKLED_ROOT in names or bool(descriptor_keys(names)))
+    if root is None:
+        names = (find_root(records, _has_more_than_a_folder) or records).top_level()
+        raise neighbours.unknown_archive(names, container)
+    return root
+
+
+def descriptor_keys(names: list[str]) -> list[str]:
+    """Those of a folder's names that may be its descriptor, before their content is looked at."""
+    if JSON_DESCRIPTOR in names:
+        return [JSON_DESCRIPTOR]
+    if _has_records(names):
+        return [name for name in names if name.endswith((".pb", ".json"))]
+    return [name for name in names if name == "model.pb"]
+
+
+def named_records(path: Path, stack: ExitStack, salvage: bool) -> Records:
+    """The records at a path that the user gave: a folder or a zip."""
+    if path.is_dir():
+        records: Records = FolderRecords(path)
+    else:
+        blob = stack.enter_context(open_blob(path, f"the records at {path}"))
+        if not sniffing.looks_like_zip(blob.read(0, sniffing.HEAD_BYTES)):
+            raise OptionError(
+                f"{path} is neither a zip nor a folder",
+                "--records takes the zip or the folder that holds tensors/ and code/.",
+            )
+        try:
+            records = ZipRecords.open(blob, salvage=salvage)
+        except ModelConvError as error:
+            raise type(error)(f"{path.name}: {error.cause}", error.advice) from error
+    return find_root(records, _has_records) or records
+
+
+def records_beside(descriptor: Path, stack: ExitStack, salvage: bool) -> tuple[Records, Path]:
+    """The records of a bare descriptor, and their zip or folder."""
+    for path in (descriptor.with_suffix(".zip"), descriptor.parent, descriptor.with_suffix("")):
+        if path == descriptor.parent:
+            records: Records = FolderRecords(path)
+        elif path != descriptor and (path.is_dir() or (path.suffix == ".zip" and path.is_file())):
+            records = named_records(path, stack, salvage)
+        else:
+            continue
+        if _has_records(records.top_level()):
+            return records, path
+    return NoRecords(), descriptor
+
+
+def _has_records(names: list[str]) -> bool:
+    return not _RECORD_NAMES.isdisjoint(names)
+
+
+def _has_more_than_a_folder(names: list[str]) -> bool:
+    return len(names) != 1 or not names[0].endswith("/")
+
+
+class NoRecords(Records):
+    """For a descriptor that stands alone, which is enough only for a model with no contents."""
+
+    checksummed = False
+
+    def _copies(self, key: str) -> list[Storage]:
+        return []
+
+    def missing(self, key: str) -> DamagedError:
+        return DamagedError(
+            f"record {key} is missing: this file is a bare ModelDef, which only describes a model",
+            "Put its records (tensors/, code/) beside it, or in a zip of the same stem,"
+            " or name their folder or zip with --records.",
+        )
+
+    def names(self, folder: str) -> list[str]:
+        return []
+
+    def top_level(self) -> list[str]:
+        return []
+
+    def below(self, folder: str) -> Records:
+        return self

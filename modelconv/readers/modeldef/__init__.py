@@ -1,0 +1,75 @@
+"""The ModelDef archive of PyTorch 1.0 to 1.2."""
+
+from __future__ import annotations
+
+from modelconv.errors import DamagedError, ModelConvError
+from modelconv.model import Model, Module, Release, Source, Storage
+from modelconv.readers.damage import FETCH_AGAIN
+from modelconv.readers.modeldef.descriptor import read_descriptor, text_of
+from modelconv.readers.modeldef.modules import TreeReader
+from modelconv.readers.modeldef.tensors import TensorTable
+from modelconv.readers.records import Records
+
+# By protoVersion: who wrote it, and the release whose meaning its code is given.
+_PRODUCERS = {
+    1: ("PyTorch 1.0", Release.V1_0),
+    2: ("a nightly build before PyTorch 1.1", Release.V1_1),
+    3: ("PyTorch 1.1", Release.V1_1),
+    4: ("a nightly build before PyTorch 1.2", Release.V1_2),
+    5: ("PyTorch 1.2", Release.V1_2),
+    6: ("a nightly build after PyTorch 1.2", Release.V1_2),
+}
+
+
+def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -> Model:
+    """The model that the descriptor in `record` describes."""
+    descriptor = read_descriptor(record)
+    tensors = TensorTable(descriptor.tensors, records, salvage)
+    tree = TreeReader(records, tensors, salvage)
+    root = tree.read(descriptor.main_module)
+    _check_keys(root)
+    constants = tensors.all()
+    try:
+        extra_files = records.extra_files()
+    except ModelConvError:
+        if not salvage:
+            raise
+        extra_files = {}
+    libraries = _libraries(records)
+    producer, release = _PRODUCERS[descriptor.proto_version]
+    has_code = bool(libraries) or any(module.code for _, module in root.walk())
+    return Model(
+        root=root,
+        name=text_of(descriptor.main_module.name),
+        format="ModelDef archive",
+        producer=producer,
+        release=release if has_code else None,
+        constants=constants,
+        libraries=libraries,
+        extra_files=extra_files,
+        checksummed=records.checksummed and record.crc32 is not None,
+        details={"protoVersion": str(descriptor.proto_version)},
+        warnings=(*tree.warnings, *tensors.warnings),
+        inputs=tuple(records.paths()),
+    )
+
+
+def _libraries(records: Records) -> dict[str, Source]:
+    keys = [key for key in records.names("libs") if key.endswith(".py")]
+    libraries = {
+        key.removeprefix("libs/").removesuffix(".py").replace("/", "."): records.source(key)
+        for key in keys
+    }
+    # Nightly builds kept all classes in one record, under unqualified names.
+    if "libs.py" in records.top_level():
+        libraries[""] = records.source("libs.py")
+    return libraries
+
+
+def _check_keys(root: Module) -> None:
+    """A name with a dot can spell the key of a submodule's tensor, and would replace it."""
+    seen: set[str] = set()
+    for key, _ in root.state():
+        if key in seen:
+            raise DamagedError(f"two tensors have the name {key}", FETCH_AGAIN)
+        seen.add(key)

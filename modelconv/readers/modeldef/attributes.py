@@ -1,0 +1,96 @@
+"""The attribute table of a ModelDef: attributes.pkl."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from modelconv import limits
+from modelconv.errors import ModelConvError
+from modelconv.model import Tensor, Value
+from modelconv.readers.damage import damaged
+from modelconv.readers.records import Records
+from modelconv.readers.unpickler import Global, unpickle
+
+KEY = "attributes.pkl"
+
+
+class AttributeTable:
+    """The values by id. Under `salvage`, a table that cannot be read fails at each look-up."""
+
+    def __init__(self, records: Records, tensor_of: Callable[[int], Tensor], salvage: bool) -> None:
+        self._values: list[Value] = []
+        self._fault: ModelConvError | None = records.missing(KEY)
+        self._containers_taken: set[int] = set()
+        try:
+            if KEY in records:
+                self._values = parse_table(records.read(KEY, limits.MAX_PICKLE_BYTES), tensor_of)
+                self._fault = None
+        except ModelConvError as error:
+            if not salvage:
+                raise
+            self._fault = error
+
+    def get(self, index: int, name: str) -> Value:
+        if self._fault:
+            raise type(self._fault)(self._fault.cause, self._fault.advice)
+        if not 0 <= index < len(self._values):
+            raise damaged(
+                f"attribute {name} has the id {index}, outside the {len(self._values)}"
+                f" entries of {KEY}"
+            )
+        value = self._values[index]
+        # PyTorch gives each attribute an entry. Sharing one would multiply the table's limits.
+        if isinstance(value, list | tuple | dict | str):
+            if index in self._containers_taken:
+                raise damaged(f"attribute {name} has the id {index}, as another attribute has")
+            self._containers_taken.add(index)
+        return value
+
+
+def parse_table(data: bytes, tensor_of: Callable[[int], Tensor]) -> list[Value]:
+    def tensor(index: object) -> Tensor:
+        if type(index) is not int:
+            raise TypeError("a tensor's id is no int")
+        return tensor_of(index)
+
+    known_globals = {
+        ("torch.jit._pickle", "build_tensor_from_id"): Global(call=tensor),
+        ("torch.jit._pickle", "build_intlist"): Global(call=_list_of(int)),
+        ("torch.jit._pickle", "build_doublelist"): Global(call=_list_of(float)),
+        ("torch.jit._pickle", "build_boollist"): Global(call=_list_of(bool)),
+        ("torch.jit._pickle", "build_tensorlist"): Global(call=_list_of(Tensor)),
+        # protoVersion 2
+        ("__main__", "TensorID"): Global(build=tensor),
+        ("__main__", "IntList"): Global(build=_list_of(int)),
+    }
+    table, _ = unpickle(
+        data, KEY, known_globals, signed_bytes=True, max_depth=limits.MAX_ATTRIBUTE_DEPTH
+    )
+    if not isinstance(table, list | tuple):
+        raise damaged(f"{KEY} holds a {type(table).__name__}, not a table")
+    _check_values(table)
+    return list(table)
+
+
+def _list_of(kind: type) -> Callable[[Any], list[Any]]:
+    def checked(items: Any) -> list[Any]:
+        if type(items) is not list or any(type(item) is not kind for item in items):
+            raise TypeError(f"a list of {kind.__name__} holds something else")
+        return items
+
+    return checked
+
+
+def _check_values(table: object) -> None:
+    pending = [table]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, dict):
+            pending += (*value, *value.values())
+        elif isinstance(value, Global):
+            raise damaged(f"{KEY} holds a global in place of a value")
+        elif isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+            raise damaged(f"{KEY} holds an int that overflows 64 bits")

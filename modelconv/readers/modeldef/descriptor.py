@@ -1,0 +1,121 @@
+"""Parse a ModelDef from JSON or from binary protobuf."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from modelconv import limits
+from modelconv._protos.modeldef_pb2 import PROTO_VERSION_NEWEST, ModelDef
+from modelconv.errors import DamagedError, UnknownFormatError, UnsupportedError
+from modelconv.model import Storage
+from modelconv.readers.records import decode_text, read_whole
+from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json
+
+_ADVICE = "It describes every tensor, so nothing can be read without it. Restore it from a copy."
+
+
+def read_descriptor(record: Storage) -> ModelDef:
+    data = read_whole(record, limits.MAX_JSON_BYTES)
+    # A damaged model.json is best explained as JSON.
+    is_json = looks_like_json(data[:HEAD_BYTES]) or (
+        record.name.endswith(".json") and not data.startswith(b"\x08")
+    )
+    descriptor = _from_json(data, record.name) if is_json else _from_binary(data, record.name)
+    for field in ("main_module", "proto_version"):
+        if not descriptor.HasField(field):
+            raise DamagedError(f"{record.name} has no {field}", _ADVICE)
+    if not 1 <= descriptor.proto_version <= PROTO_VERSION_NEWEST:
+        raise UnsupportedError(
+            f"{record.name} has protoVersion {descriptor.proto_version}",
+            f"PyTorch wrote versions 1 to {PROTO_VERSION_NEWEST}. Restore the file from a copy.",
+        )
+    limits.require(len(descriptor.tensors), limits.MAX_TENSORS, "the number of tensors")
+    return descriptor
+
+
+def _from_binary(data: bytes, name: str) -> ModelDef:
+    limits.require(len(data), limits.MAX_BINARY_DESCRIPTOR_BYTES, f"the size of {name}")
+    try:
+        return ModelDef.FromString(data)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedError(
+            f"{name} is broken protobuf: it is truncated, corrupt or nested too deeply", _ADVICE
+        ) from error
+
+
+def _from_json(data: bytes, name: str) -> ModelDef:
+    from google.protobuf import json_format
+
+    text = decode_text(data, name)
+    values = sum(map(text.count, ",[{"))
+    limits.require(values, limits.MAX_JSON_VALUES, f"the number of values in {name}")
+    try:
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise limits.exceeded(limits.MAX_MODULE_DEPTH, f"the nesting of {name}") from None
+    except ValueError as error:
+        raise DamagedError(f"{name} is broken JSON: {error}", _ADVICE) from error
+    _check_outline(document, name)
+    try:
+        # The old loader ignored unknown fields too.
+        return json_format.ParseDict(
+            document,
+            ModelDef(),
+            ignore_unknown_fields=True,
+            max_recursion_depth=limits.MAX_MODULE_DEPTH + 8,
+        )
+    except (json_format.ParseError, TypeError, ValueError, OverflowError, SystemError) as error:
+        # The library repeats its prefix for each level of the tree.
+        fault = str(error).rpartition("Failed to parse ")[2].rstrip(".")[:300]
+        raise DamagedError(f"{name} is no valid ModelDef: {fault}", _ADVICE) from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        from collections import Counter
+
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {repeated[:80]!r} appears twice in one object")
+    return fields
+
+
+def _check_outline(document: Any, name: str) -> None:
+    """Refuse what is no ModelDef or is past a limit, before the slow conversion to a message."""
+    fields = document if isinstance(document, dict) else {}
+    if not fields.keys() & {"mainModule", "main_module", "protoVersion", "proto_version"}:
+        tfjs = "modelTopology" in fields or "weightsManifest" in fields
+        raise UnknownFormatError(
+            f"{name} is {'a TensorFlow.js model' if tfjs else 'JSON'}, not a PyTorch ModelDef",
+            "Give the file that torch.jit.save wrote, or the model.json from inside it.",
+        )
+    limits.require(len(_items(fields, "tensors")), limits.MAX_TENSORS, "the number of tensors")
+    level = [fields.get("mainModule", fields.get("main_module"))]
+    depth = modules = members = 0
+    while level:
+        modules += len(level)
+        members += sum(len(_items(m, "parameters")) + len(_items(m, "attributes")) for m in level)
+        check_tree_size(depth, modules, members)
+        level = [child for module in level for child in _items(module, "submodules")]
+        depth += 1
+
+
+def _items(message: Any, field: str) -> list[Any]:
+    value = message.get(field) if isinstance(message, dict) else None
+    return value if isinstance(value, list) else []
+
+
+def check_tree_size(depth: int, modules: int, members: int) -> None:
+    limits.require(depth, limits.MAX_MODULE_DEPTH, "the nesting of modules")
+    limits.require(modules, limits.MAX_MODULES, "the number of modules")
+    limits.require(members, limits.MAX_MEMBERS, "the number of parameters and attributes")
+
+
+def text_of(field: str | bytes) -> str:
+    """A string field. For proto2, the library hands over bytes where they are not UTF-8."""
+    if isinstance(field, bytes):
+        raise DamagedError(f"the descriptor's text {field[:80]!r} is not UTF-8", _ADVICE)
+    return field

@@ -1,0 +1,87 @@
+"""What the first bytes of a file say about it."""
+
+from __future__ import annotations
+
+from modelconv.model import Storage
+from modelconv.readers.blob import Blob
+from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC
+
+HEAD_BYTES = 1024
+
+VARINT, LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_FIELDS_LOOKED_AT = 32
+_ZIP_END_BYTES = 22
+_MODELDEF_KEYS = (b'"protoVersion"', b'"proto_version"', b'"mainModule"', b'"main_module"')
+_ONNX_GRAPH = (7, LENGTH_DELIMITED)
+
+
+def looks_like_zip(head: bytes) -> bool:
+    """Also true of a zip that is cut short inside its first signature."""
+    return head.startswith((LOCAL_MAGIC, END_MAGIC)) or head in (b"P", b"PK", b"PK\3")
+
+
+def ends_like_zip(blob: Blob) -> bool:
+    """For a zip whose start is damaged."""
+    return blob.read(blob.size - _ZIP_END_BYTES, len(END_MAGIC)) == END_MAGIC
+
+
+def leading_text(head: bytes) -> bytes:
+    """The head without a byte order mark and white space, and with UTF-16 narrowed."""
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        head = head[2:].replace(b"\0", b"")
+    return head.removeprefix(b"\xef\xbb\xbf").lstrip()
+
+
+def looks_like_json(head: bytes) -> bool:
+    # A protobuf message whose first field has 123 bytes starts with a newline and a brace too.
+    text = leading_text(head)
+    return text.startswith(b"{") and text[1:].lstrip()[:1] in (b'"', b"}", b"")
+
+
+def looks_like_binary_modeldef(blob: Blob) -> bool:
+    """A version and then a message. ONNX starts the same way, and goes on to a graph."""
+    fields = _leading_fields(blob)
+    return fields[:2] == [(1, VARINT), (2, LENGTH_DELIMITED)] and _ONNX_GRAPH not in fields
+
+
+def names_modeldef_fields(head: bytes) -> bool:
+    """Whether JSON has a key of a ModelDef in its head. With sorted keys, mainModule is first."""
+    return looks_like_json(head) and any(key in leading_text(head) for key in _MODELDEF_KEYS)
+
+
+def holds_descriptor(record: Storage) -> bool:
+    head = bytes(next(iter(record.chunks()), b"")[:HEAD_BYTES])
+    return names_modeldef_fields(head) or looks_like_binary_modeldef(Blob.of(head))
+
+
+def looks_like_onnx(blob: Blob) -> bool:
+    fields = _leading_fields(blob)
+    return fields[:1] == [(1, VARINT)] and _ONNX_GRAPH in fields
+
+
+def _leading_fields(blob: Blob) -> list[tuple[int, int]]:
+    """The number and wire type of the first top-level fields, were this a protobuf message."""
+    fields: list[tuple[int, int]] = []
+    position = 0
+    while position < blob.size and len(fields) < _FIELDS_LOOKED_AT:
+        tag, position = _varint(blob, position)
+        number, wire_type = divmod(tag, 8)
+        if wire_type in (VARINT, LENGTH_DELIMITED):
+            value, position = _varint(blob, position)
+            position += value if wire_type == LENGTH_DELIMITED else 0
+        elif wire_type in _FIXED_SIZES:
+            position += _FIXED_SIZES[wire_type]
+        else:
+            break
+        fields.append((number, wire_type))
+    return fields
+
+
+def _varint(blob: Blob, position: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(blob.read(position, 10)):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    return value, blob.size

@@ -1,0 +1,80 @@
+"""The checks that make a tensor's description safe to act on."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from modelconv import limits
+from modelconv.errors import DamagedError, UnsupportedError
+from modelconv.model import DType, Quantization, Tensor
+from modelconv.readers.damage import OR_SALVAGE
+
+_INT64_END = 1 << 63
+_DEVICE = re.compile(r"[a-z][a-z_]{1,15}(:(0|[1-9][0-9]{0,2}))?")
+_ZERO_POINTS = {
+    DType.quint8: range(256),
+    DType.qint8: range(-128, 128),
+    DType.qint32: range(-(1 << 31), 1 << 31),
+}
+
+
+def check_view(tensor: Tensor, what: str) -> Tensor:
+    """Return `tensor` if it is sound and inside its storage. `what` is as in "tensor fc.bias"."""
+    limits.require(len(tensor.shape), limits.MAX_RANK, f"the rank of {what}")
+    if fault := _layout_fault(tensor) or _quantization_fault(tensor.dtype, tensor.quantization):
+        raise DamagedError(f"{what} {fault}", OR_SALVAGE)
+    if not _DEVICE.fullmatch(tensor.device):
+        raise UnsupportedError(
+            f"{what} is on the unknown device {tensor.device[:40]!r}", OR_SALVAGE
+        )
+    check_expansion(expansion(tensor), what)
+    return tensor
+
+
+def expansion(tensor: Tensor) -> int:
+    """How many bytes more than its storage a view takes when it is written whole."""
+    return max(0, tensor.nbytes - tensor.storage.nbytes)
+
+
+def check_expansion(nbytes: int, what: str) -> None:
+    what = f"the expanded size of {what} (stride 0 or overlapping rows)"
+    limits.require(nbytes, limits.MAX_EXPANDED_BYTES, what)
+
+
+def _layout_fault(tensor: Tensor) -> str:
+    shape, strides, offset = tensor.shape, tensor.strides, tensor.offset
+    storage, itemsize = tensor.storage, tensor.dtype.itemsize
+    if len(shape) != len(strides):
+        return f"has {len(shape)} dims but {len(strides)} strides"
+    for name, numbers in (("dims", shape), ("strides", strides), ("offset", (offset,))):
+        if numbers and max(map(abs, numbers)) * itemsize >= _INT64_END:
+            return f"has {name} overflowing 64 bits"
+        if numbers and min(numbers) < 0:
+            return f"has negative {name}: {list(numbers)}"
+    if math.prod(size or 1 for size in shape) * itemsize >= _INT64_END:
+        return f"has dims overflowing 64 bits: {list(shape)}"
+    if 0 not in shape:
+        last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        if (last + 1) * itemsize > storage.nbytes:
+            return (
+                f"lies outside its storage: dims {list(shape)}, strides {list(strides)} and offset"
+                f" {offset} need {(last + 1) * itemsize:,} bytes, and record {storage.name}"
+                f" is short, with {storage.nbytes:,}"
+            )
+    if storage.nbytes % itemsize:
+        return (
+            f"is {tensor.dtype.name}, but the {storage.nbytes:,} bytes of record {storage.name}"
+            " are no whole number of elements"
+        )
+    return ""
+
+
+def _quantization_fault(dtype: DType, quantization: Quantization | None) -> str:
+    if quantization is None:
+        return f"is {dtype.name} but has no scale" if dtype in _ZERO_POINTS else ""
+    if quantization.zero_point not in _ZERO_POINTS.get(dtype, ()):
+        return f"has a zero point that {dtype.name} cannot hold"
+    if not math.isfinite(quantization.scale):
+        return f"has the scale {quantization.scale}"
+    return ""
