@@ -90,6 +90,8 @@ class Tensor:
     requires_grad: bool = False
     device: str = "cpu"
     quantization: Quantization | None = None
+    # The device in the file, where `device` has been changed since.
+    saved_device: str | None = None
     # What the file says about the tensor beyond its values: PySyft's id, tags and description.
     labels: Mapping[str, str] = field(default_factory=dict)
 
@@ -159,6 +161,8 @@ class SavedState:
     value: Value
     # Name -> type text. Those of type `Tensor` are buffers once they are built.
     members: Mapping[str, str]
+    # The members that are parameters instead, which 1.3 and 1.4 allow.
+    parameters: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +182,8 @@ class Module:
     saved_state: SavedState | None = None
     # A PySyft Plan: `forward` takes the parameters and buffers named here as a last list.
     state_argument: tuple[str, ...] = ()
+    # The order of its own tensors, where the file interleaves parameters and buffers.
+    order: tuple[str, ...] = ()
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
         """This module and all below it, depth first, each with its path of names."""
@@ -188,8 +194,9 @@ class Module:
     def state(self) -> Iterator[tuple[str, Tensor]]:
         """The entries of the state_dict, in torch's order."""
         for path, module in self.walk():
-            for name, tensor in (*module.parameters.items(), *module.buffers.items()):
-                yield ".".join((*path, name)), tensor
+            tensors = {**module.parameters, **module.buffers}
+            for name in module.order or tensors:
+                yield ".".join((*path, name)), tensors[name]
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,5 +219,7 @@ class Model:
     # Further facts for `inspect`, such as the value of a message that holds no tensor.
     details: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # Why there is no model here, for a message that can only be inspected.
+    nothing_to_convert: str = ""
     # The files and folders that were read, none of which an output may replace.
     inputs: tuple[str, ...] = ()
