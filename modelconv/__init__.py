@@ -1,1 +1,53 @@
-"""Convert old PyTorch model files."""
+"""Convert the model files of PyTorch 1.0 to 1.4 and PySyft 0.2 for today's PyTorch."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from modelconv.errors import ModelConvError
+
+if TYPE_CHECKING:
+    from modelconv.api.convert import ConversionReport, convert
+    from modelconv.api.inspect import Summary, inspect
+    from modelconv.api.load import load
+    from modelconv.api.load_state_dict import load_state_dict
+    from modelconv.api.verify import VerificationReport, verify
+    from modelconv.migration import IterationResult, Migration
+
+__all__ = [
+    "ConversionReport",
+    "IterationResult",
+    "Migration",
+    "ModelConvError",
+    "Summary",
+    "VerificationReport",
+    "convert",
+    "inspect",
+    "load",
+    "load_state_dict",
+    "verify",
+]
+
+# Each name is imported at its first use, so that only those who need torch wait for it.
+_HOMES = {
+    "ConversionReport": "api.convert",
+    "IterationResult": "migration",
+    "Migration": "migration",
+    "Summary": "api.inspect",
+    "VerificationReport": "api.verify",
+    "convert": "api.convert",
+    "inspect": "api.inspect",
+    "load": "api.load",
+    "load_state_dict": "api.load_state_dict",
+    "verify": "api.verify",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,6 +7,7 @@ from collections import OrderedDict
 
 import torch
 
+from modelconv import memory_log
 from modelconv.errors import DamagedError, OptionError
 from modelconv.model import Device, DType, Quantization, Storage, Tensor
 from modelconv.text import printable
@@ -19,13 +20,14 @@ class TensorBuilder:
         self._storages: dict[tuple[Storage, str], torch.UntypedStorage] = {}
         self._tensors: dict[Tensor, torch.Tensor] = {}
 
-    def tensor(self, tensor: Tensor) -> torch.Tensor:
+    def tensor(self, tensor: Tensor, name: str = "") -> torch.Tensor:
         """The same view of the same bytes, on the tensor's device, with its `requires_grad`."""
         if tensor not in self._tensors:
             place = (tensor.storage, tensor.device)
             if place not in self._storages:
                 self._storages[place] = _moved(_read(tensor.storage), tensor.device)
             self._tensors[tensor] = _view(tensor, self._storages[place])
+            memory_log.tensor(name or tensor.storage.name, self._tensors[tensor])
         return self._tensors[tensor]
 
     def value(self, value: object) -> object:

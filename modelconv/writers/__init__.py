@@ -38,6 +38,16 @@ class Format:
     def suffix(self) -> str:
         return self.suffixes[0] if self.suffixes else ""
 
+    def check_options(self, *, inputs: bool, **for_weights: bool) -> None:
+        """Refuse the options, given by name, that this format would have to ignore."""
+        if inputs and not self.needs_inputs:
+            cause = f"--input has no meaning for {self.name}"
+            raise OptionError(cause, "It goes with --to export and --to onnx.")
+        for name, given in for_weights.items():
+            if given and self.holds_code:
+                cause = f"--{name} has no meaning for {self.name}"
+                raise OptionError(cause, "It goes with --to state-dict and --to safetensors.")
+
     def write(self, model: Model, destination: Path, options: WriteOptions) -> Written:
         """Create `destination`. The caller syncs it and gives it its final name."""
         writer = importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")

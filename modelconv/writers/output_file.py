@@ -1,4 +1,4 @@
-"""A new file that is written once, front to back, and reaches the disk as it grows."""
+"""A new file that is written once, and reaches the disk as it grows."""
 
 from __future__ import annotations
 
@@ -28,6 +28,11 @@ class OutputFile:
         if self.position - self._handed_over >= _WRITEBACK_BYTES:
             self._start_writeback()
 
+    def seek(self, position: int) -> None:
+        if position != self.position:
+            self._handed_over += position - self.position
+            self.position = self._file.seek(position)
+
     def patch(self, position: int, data: bytes) -> None:
         """Replace bytes that are already written."""
         self._file.seek(position)
@@ -37,7 +42,7 @@ class OutputFile:
     def _start_writeback(self) -> None:
         # Linux answers this hint by starting to write the range out, without waiting for it.
         # The disk then works while we do, and the final sync has little left.
-        start, self._handed_over = self._handed_over, self.position
+        start, self._handed_over = max(self._handed_over, 0), self.position
         if hasattr(os, "posix_fadvise"):
             with suppress(OSError):
                 length = self.position - start

@@ -1,0 +1,220 @@
+"""`modelconv.convert`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from modelconv import remote, script
+from modelconv.api.devices import device_name, on_device
+from modelconv.api.prepare import Location, MapLocation, Source, convertible, name_of, open_source
+from modelconv.api.staging import staged
+from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
+from modelconv.errors import OutputError
+from modelconv.memory_log import Target
+from modelconv.model import Model, Module, Tensor
+from modelconv.options import Progress, WriteOptions, ignore_progress
+from modelconv.writers import Format, choose_format
+
+NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionReport:
+    """What `convert` did."""
+
+    source: str
+    destination: str
+    format: str
+    # The number of state_dict entries, and the size of the output on disk.
+    tensors: int
+    nbytes: int
+    checksummed: bool
+    # The source has code, and the output holds weights only.
+    code_left_behind: bool
+    # How the output differs from the source in form: the rules that fired, moves, renames.
+    changes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    # With `salvage`: key -> the damage that kept it out of the output.
+    lost: Mapping[str, str] = field(default_factory=dict)
+    # With `memory_log`: the most bytes that were held at once.
+    peak_bytes: int | None = None
+
+
+def convert(
+    source: Source,
+    destination: Location,
+    *,
+    to: str | None = None,
+    force: bool = False,
+    map_location: MapLocation = "cpu",
+    constants: bool = False,
+    dequantize: bool = False,
+    rename: Renames = (),
+    salvage: bool = False,
+    example_inputs: object = None,
+    inputs: Sequence[str] = (),
+    records: Location | None = None,
+    from_format: str | None = None,
+    names_from: Location | None = None,
+    memory_log: Target | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> ConversionReport:
+    """Convert `source` (a path, a URL or a binary file object) and write `destination`.
+
+    The destination appears whole or not at all.
+
+    Args:
+        to: "state-dict", "safetensors", "torchscript", "python", "export" or "onnx".
+            By default the destination's suffix decides.
+        force: replace an existing destination. The input is never replaced.
+        map_location: the device to record for every tensor, or "keep".
+        constants: write a trace's constants too, as "CONSTANTS.cN". Weights only.
+        dequantize: write quantized tensors as float32. Weights only.
+        rename: (old, new) pairs of literal text to replace in the keys, in order. Weights only.
+        salvage: write the intact tensors of a damaged file, and list the others in the
+            report's `lost`. Weights only.
+        example_inputs: a tuple of arguments of `forward`, for "export" and "onnx".
+        inputs: the same as texts, such as "batch,3,224,224:float32".
+        records: the zip or folder that holds the records of a bare descriptor.
+        from_format: the source's format, where its content leaves a doubt.
+        names_from: a state_dict or safetensors file whose keys name a PySyft State's tensors.
+        memory_log: a path or a text stream for a log of allocations.
+        progress: called with the bytes written so far and the bytes expected.
+
+    Raises:
+        ModelConvError: the source is refused or damaged, or the output cannot be written.
+    """
+    source_name, destination_name = name_of(source), os.fspath(destination)
+    output = choose_format(to, destination_name)
+    output.check_options(
+        constants=constants,
+        dequantize=dequantize,
+        rename=bool(rename),
+        salvage=salvage,
+        inputs=bool(inputs),
+    )
+    device = device_name(map_location)
+    _check_places(source, destination, memory_log)
+
+    with (
+        open_source(
+            source,
+            records=records,
+            from_format=from_format,
+            names_from=names_from,
+            salvage=salvage,
+            memory_log=memory_log,
+        ) as opened,
+        remote.local_destination(destination, force) as target,
+        staged(
+            target,
+            force=force,
+            is_folder=output.is_folder,
+            inputs=_input_paths(opened.model, names_from),
+        ) as temporary,
+    ):
+        model = convertible(opened.model)
+        if output.holds_code:
+            prepared, moves = on_device(model, device)
+            weights = Weights(dict(prepared.root.state()), changes=list(moves))
+        else:
+            weights = collect_weights(
+                model,
+                device,
+                constants=constants,
+                dequantize=dequantize,
+                rename=rename,
+                salvage=salvage,
+            )
+            prepared = replace(model, root=Module(buffers=weights.state))
+        options = WriteOptions(
+            example_inputs=as_arguments(example_inputs),
+            inputs=as_texts(inputs),
+            progress=_counting(progress, prepared, output),
+        )
+        written = output.write(prepared, temporary, options)
+        unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
+        return ConversionReport(
+            source=source_name,
+            destination=destination_name,
+            format=output.name,
+            tensors=len(weights.state),
+            nbytes=_size_on_disk(temporary),
+            checksummed=model.checksummed,
+            code_left_behind=not output.holds_code and script.has_code(model),
+            changes=(*weights.changes, *written.changes),
+            warnings=tuple(dict.fromkeys((*model.warnings, *weights.warnings, *written.warnings))),
+            notes=(*weights.notes, *written.notes, *unchecked),
+            lost=weights.lost,
+            peak_bytes=opened.step.peak_bytes if opened.step else None,
+        )
+
+
+def as_arguments(example_inputs: object) -> tuple[object, ...] | None:
+    """A lone tensor stands for the one argument, as in `torch.onnx.export`."""
+    if example_inputs is None:
+        return None
+    return tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+
+
+def as_texts(inputs: Sequence[str]) -> tuple[str, ...]:
+    return (inputs,) if isinstance(inputs, str) else tuple(inputs)
+
+
+def _check_places(source: Source, destination: Location, memory_log: Target | None) -> None:
+    """What staging cannot see: it compares local files that exist."""
+    if remote.same_place(source, destination):
+        cause = f"the output {destination} is the input, or a part of it"
+        raise OutputError(cause, "Choose another name.", name_of(source))
+    is_path = isinstance(memory_log, str | os.PathLike)
+    if is_path and os.path.abspath(str(memory_log)) == os.path.abspath(destination):
+        raise OutputError("the memory log and the output need two names", file=str(destination))
+
+
+def _input_paths(model: Model, names_from: Location | None) -> Iterator[str]:
+    """Every file that is part of the input, with the records that have not been read yet."""
+    yield from model.inputs
+    if names_from is not None:
+        yield os.fspath(names_from)
+    roots = [path.parent if path.name == "model.json" else path for path in map(Path, model.inputs)]
+    for root in filter(Path.is_dir, roots):
+        yield from (str(root / name) for name in remote.RECORD_FILES)
+        for name in remote.RECORD_FOLDERS:
+            yield from map(str, (root / name).rglob("*"))
+
+
+def _all_tensors(model: Model) -> Iterator[Tensor]:
+    yield from (tensor for _, tensor in model.root.state())
+    yield from model.constants.values()
+    modules = [module for _, module in model.root.walk()]
+    values = [member.value for module in modules for member in module.attributes.values()]
+    values += [module.saved_state.value for module in modules if module.saved_state]
+    yield from tensors_in(values)
+
+
+def _counting(
+    progress: Callable[[int, int], None] | None, model: Model, output: Format
+) -> Progress:
+    if progress is None:
+        return ignore_progress
+    tensors = list(_all_tensors(model)) if output.holds_code else model.root.buffers.values()
+    if output.name == "safetensors":
+        total = sum(tensor.nbytes for tensor in tensors)
+    else:
+        total = sum(storage.nbytes for storage in {tensor.storage for tensor in tensors})
+    done = 0
+
+    def advance(nbytes: int) -> None:
+        nonlocal done
+        done = min(done + nbytes, total)
+        progress(done, total)
+
+    return advance
+
+
+def _size_on_disk(path: Path) -> int:
+    return sum(map(_size_on_disk, path.iterdir())) if path.is_dir() else path.stat().st_size

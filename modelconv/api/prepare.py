@@ -1,0 +1,101 @@
+"""What every public function does first: find the source, open it, and name it in errors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+
+from modelconv import remote
+from modelconv.api.devices import device_name, on_device
+from modelconv.errors import LimitError, ModelConvError, UnsupportedError
+from modelconv.memory_log import Step, Target, step
+from modelconv.model import Model
+from modelconv.readers import open_model
+
+if TYPE_CHECKING:
+    import torch
+
+Location: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Location | BinaryIO
+MapLocation: TypeAlias = "str | torch.device"
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model as the file has it, and the memory log's step if there is one."""
+
+    model: Model
+    step: Step | None
+
+
+def name_of(source: Source) -> str:
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<file object>"
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """Make every error inside name `file`, unless it names another."""
+    try:
+        yield
+    except ModelConvError as error:
+        error.file = error.file or file
+        raise
+    except MemoryError as error:
+        raise LimitError("there is not enough memory for this model", file=file) from error
+    except RecursionError as error:
+        raise LimitError("its values or its code are nested too deeply", file=file) from error
+
+
+@contextmanager
+def open_source(
+    source: Source,
+    *,
+    records: Location | None = None,
+    from_format: str | None = None,
+    names_from: Location | None = None,
+    salvage: bool = False,
+    memory_log: Target | None = None,
+) -> Iterator[Opened]:
+    name = name_of(source)
+    with naming(name), ExitStack() as stack:
+        logged = stack.enter_context(step(memory_log, name))
+        reader = open_model(
+            stack.enter_context(remote.local_source(source)),
+            records=stack.enter_context(remote.local_source(records)),
+            from_format=from_format,
+            names_from=stack.enter_context(remote.local_source(names_from)),
+            salvage=salvage,
+        )
+        yield Opened(stack.enter_context(reader), logged)
+
+
+@contextmanager
+def open_prepared(
+    source: Source,
+    *,
+    map_location: MapLocation = "cpu",
+    records: Location | None = None,
+    from_format: str | None = None,
+    names_from: Location | None = None,
+    memory_log: Target | None = None,
+) -> Iterator[Model]:
+    """A model that has something to convert, with its tensors on `map_location`."""
+    device = device_name(map_location)
+    with open_source(
+        source,
+        records=records,
+        from_format=from_format,
+        names_from=names_from,
+        memory_log=memory_log,
+    ) as opened:
+        yield on_device(convertible(opened.model), device)[0]
+
+
+def convertible(model: Model) -> Model:
+    if model.nothing_to_convert:
+        raise UnsupportedError(model.nothing_to_convert)
+    return model

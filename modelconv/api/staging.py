@@ -1,0 +1,178 @@
+"""Gives an output its name only once it is whole and on the disk."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from modelconv.errors import OutputError
+
+# What a killed process can leave behind. Such a file or folder is safe to delete.
+TEMPORARY_PATTERN = ".modelconv-*.tmp"
+
+_GENERATED = r"model\.py|weights\.pt|constants\w*\.pt|extra|__pycache__"
+_ADVICE = {
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.EACCES: "Choose a folder that you may write to.",
+    errno.EROFS: "Choose a folder that you may write to.",
+}
+
+
+@contextmanager
+def staged(
+    destination: Path, *, force: bool, is_folder: bool = False, inputs: Iterable[str] = ()
+) -> Iterator[Path]:
+    """A free path beside `destination`. What the block creates there becomes the destination.
+
+    `inputs` are the paths that must survive. After any exception nothing has changed.
+    """
+    target = Path(os.path.abspath(destination)) if destination.name in ("", "..") else destination
+    temporary = _temporary_beside(target)
+    try:
+        _check(target, force, is_folder, inputs)
+        yield temporary
+        _sync_tree(temporary)
+        (_publish_folder if is_folder else _publish_file)(temporary, target, force)
+    except OSError as error:
+        cause = f"cannot write {destination}: {error.strerror or error}"
+        raise OutputError(cause, _ADVICE.get(error.errno or 0, "")) from error
+    finally:
+        _remove(temporary)
+    # The output is whole under either name, so a folder that cannot be synced is no failure.
+    with suppress(OSError):
+        _sync(target.parent)
+
+
+def _temporary_beside(target: Path) -> Path:
+    return target.parent / TEMPORARY_PATTERN.replace("*", os.urandom(8).hex())
+
+
+def _check(target: Path, force: bool, is_folder: bool, inputs: Iterable[str]) -> None:
+    if not target.parent.is_dir():
+        raise OutputError(f"there is no folder {target.parent}", "Create it first.")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, f"the folder {target.parent} is read-only")
+    if not os.path.lexists(target):
+        return
+    if _holds_input(target, inputs, is_folder):
+        raise OutputError(
+            f"the output {target} is the input, or a part of it",
+            "Choose another name: the input is never replaced, even with --force.",
+        )
+    if is_folder:
+        _check_folder(target, force)
+    elif target.is_dir():
+        raise OutputError(f"{target} is a folder", "Name the file to write.")
+    elif target.exists() and not target.is_file():
+        raise OutputError(f"{target} is no regular file", "Name a file to write.")
+    elif not force:
+        raise _already_exists(target)
+
+
+def _holds_input(target: Path, inputs: Iterable[str], is_folder: bool) -> bool:
+    replaced = [target, *target.iterdir()] if is_folder and target.is_dir() else [target]
+    return not _identities(replaced).isdisjoint(_identities(inputs))
+
+
+def _identities(paths: Iterable[str | Path]) -> set[tuple[int, int]]:
+    """What the paths lead to, whatever links and spellings they take."""
+    found = set()
+    for path in paths:
+        with suppress(OSError, ValueError):
+            status = os.stat(path)
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
+def _check_folder(target: Path, force: bool) -> None:
+    advice = "Name a new folder."
+    if target.is_symlink() or not target.is_dir():
+        raise OutputError(f"{target} is a file or a link, and the output is a folder", advice)
+    if _identities([target]) == _identities([os.curdir]):
+        raise OutputError("the output cannot take the place of the current folder", advice)
+    if not any(target.iterdir()):
+        return
+    if not _is_generated(target):
+        cause = f"the folder {target} holds files that modelconv did not write"
+        raise OutputError(cause, f"{advice} Not even --force deletes them.")
+    if not force:
+        raise _already_exists(target)
+
+
+def _is_generated(folder: Path) -> bool:
+    code = folder / "model.py"
+    entries = folder.iterdir()
+    if not code.is_file() or not all(re.fullmatch(_GENERATED, entry.name) for entry in entries):
+        return False
+    with code.open("rb") as file:
+        return b"modelconv" in file.readline(500)
+
+
+def _already_exists(target: Path) -> OutputError:
+    return OutputError(f"{target} already exists", "Add --force to replace it.")
+
+
+def _publish_file(temporary: Path, target: Path, force: bool) -> None:
+    if not force:
+        try:
+            # Unlike a rename, this fails if another process has taken the name meanwhile.
+            os.link(temporary, target)
+            return
+        except OSError:
+            # The name is taken, or the file system has no hard links.
+            if os.path.lexists(target):
+                raise _already_exists(target) from None
+    os.replace(temporary, target)
+
+
+def _publish_folder(temporary: Path, target: Path, force: bool) -> None:
+    if not os.path.lexists(target):
+        # This fails if a file, or a folder with anything in it, has appeared meanwhile.
+        os.rename(temporary, target)
+        return
+    _check_folder(target, force)
+    previous = _temporary_beside(target)
+    try:
+        os.rename(target, previous)
+        os.rename(temporary, target)
+    finally:
+        if not os.path.lexists(target):
+            os.rename(previous, target)
+        _remove(previous)
+
+
+def _sync_tree(path: Path) -> None:
+    if not path.is_dir():
+        _sync(path)
+        return
+    for entry in path.iterdir():
+        _sync_tree(entry)
+    try:
+        _sync(path)
+    except OSError as error:
+        # Windows and some network file systems cannot sync a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            import shutil
+
+            shutil.rmtree(path)
+        else:
+            path.unlink()

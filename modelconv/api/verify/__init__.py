@@ -1,0 +1,120 @@
+"""`modelconv.verify`."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelconv import remote
+from modelconv.api.convert import as_arguments, as_texts
+from modelconv.api.prepare import Location, Source, name_of, naming, open_prepared
+from modelconv.api.verify.differences import compare_states
+from modelconv.api.verify.outputs import format_of, read_output
+from modelconv.api.weights import Renames, collect_weights
+from modelconv.errors import OptionError
+from modelconv.writers import FORMATS
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerificationReport:
+    """What `verify` found. It is true when there is no difference."""
+
+    source: str
+    converted: str
+    format: str
+    # How many tensors were compared.
+    tensors: int
+    # Whether both models were run, and their results compared.
+    ran: bool
+    differences: tuple[str, ...]
+    # What could not be compared.
+    warnings: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    source: Source,
+    converted: Location,
+    *,
+    constants: bool = False,
+    dequantize: bool = False,
+    rename: Renames = (),
+    example_inputs: object = None,
+    inputs: Sequence[str] = (),
+    records: Location | None = None,
+    from_format: str | None = None,
+    names_from: Location | None = None,
+) -> VerificationReport:
+    """Compare every tensor of `converted` with that of `source`, bit for bit.
+
+    The options are those of `convert`. With `inputs` or `example_inputs`, both models are also
+    run and their results compared, which runs whatever code `converted` holds. Without them,
+    no code runs but the source's own, after it has been checked.
+
+    Raises:
+        ModelConvError: one of the two cannot be read.
+    """
+    arguments, texts = as_arguments(example_inputs), as_texts(inputs)
+    run = bool(texts) or arguments is not None
+    with (
+        open_prepared(
+            source, records=records, from_format=from_format, names_from=names_from
+        ) as model,
+        _local(converted) as path,
+    ):
+        with naming(name_of(converted)):
+            output = FORMATS[format_of(path)]
+            output.check_options(
+                inputs=False, constants=constants, dequantize=dequantize, rename=bool(rename)
+            )
+            if run and not output.holds_code:
+                raise OptionError("it holds weights only, and cannot run", "Leave out --input.")
+        weights = collect_weights(
+            model, "cpu", constants=constants, dequantize=dequantize, rename=rename
+        )
+        found = read_output(path, name_of(converted), output.name, model, trusted=run)
+        comparison = compare_states(weights.state, found)
+        differences = comparison.differences
+        if run:
+            from modelconv.inputs.compare import compare_runs
+
+            differences += compare_runs(model, path, output.name, texts, arguments)
+        elif found.is_optimized and comparison.warnings:
+            advice = "Add --input, as for convert, to compare the results of a run."
+            raise OptionError(comparison.warnings[0], advice, name_of(converted))
+    return VerificationReport(
+        source=name_of(source),
+        converted=name_of(converted),
+        format=output.name,
+        tensors=comparison.tensors,
+        ran=run,
+        differences=tuple(differences),
+        warnings=(*weights.warnings, *found.warnings, *comparison.warnings),
+    )
+
+
+@contextmanager
+def _local(converted: Location) -> Iterator[Path]:
+    """The stock loaders want a path, so what lies at a URL is downloaded."""
+    if path := remote.local_path(converted):
+        yield path
+        return
+    url = name_of(converted)
+    filesystem, key = remote.resolve(url)
+    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
+        copy = Path(scratch, "converted")
+        with remote.reaching(url):
+            if url.startswith("http") or not filesystem.isdir(key):
+                filesystem.get_file(key, str(copy))
+            else:
+                remote.download_folder(filesystem, key, copy)
+        yield copy

@@ -1,0 +1,118 @@
+"""Compares tensors by their bits, so that NaN equals NaN and -0.0 differs from 0.0."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from modelconv.api.tensors import TensorBuilder
+from modelconv.model import Storage, Tensor
+from modelconv.text import counted, printable, some_of
+
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# A checkpoint of the old C++ frontend lacks this buffer, and its conversion adds it.
+_ADDED_COUNTER = "num_batches_tracked"
+
+
+@dataclass
+class Found:
+    """What a converted file holds."""
+
+    state: Mapping[str, object]
+    holds_code: bool = False
+    # An optimized graph may have renamed, folded or dropped any tensor.
+    is_optimized: bool = False
+    # Tensors outside the state_dict that differ, such as a trace's constants.
+    other_differences: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Comparison:
+    tensors: int = 0
+    differences: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def compare_states(expected: Mapping[str, Tensor], found: Found) -> Comparison:
+    if found.is_optimized:
+        return _compare_unnamed(expected, found)
+    result = Comparison()
+    for key, want in _built(expected):
+        if key not in found.state:
+            result.differences.append(f"tensor '{printable(key)}' is missing")
+            continue
+        result.tensors += 1
+        if difference := _difference(found.state[key], want):
+            result.differences.append(f"tensor '{printable(key)}' {difference}")
+    for key in found.state:
+        was_added = found.holds_code and key.rpartition(".")[2] == _ADDED_COUNTER
+        if key not in expected and not was_added:
+            result.differences.append(f"'{printable(str(key))}' is not in the source")
+    result.differences = result.differences or list(found.other_differences)
+    return result
+
+
+def _compare_unnamed(expected: Mapping[str, Tensor], found: Found) -> Comparison:
+    by_shape = defaultdict(list)
+    for candidate in found.state.values():
+        if isinstance(candidate, torch.Tensor):
+            by_shape[candidate.shape].append(candidate)
+    absent = [
+        key
+        for key, want in _built(expected)
+        if all(_difference(candidate, want) for candidate in by_shape[want.shape])
+    ]
+    result = Comparison(tensors=len(expected) - len(absent))
+    if absent:
+        result.warnings.append(
+            f"{counted(len(absent), 'tensor')} cannot be compared, because the graph holds "
+            f"them in another form or not at all: {some_of(absent)}"
+        )
+    return result
+
+
+def _built(state: Mapping[str, Tensor]) -> Iterator[tuple[str, torch.Tensor]]:
+    """The source's tensors, with one storage in memory at a time."""
+    keys: dict[Storage, list[str]] = defaultdict(list)
+    for key, tensor in state.items():
+        keys[tensor.storage].append(key)
+    for group in keys.values():
+        builder = TensorBuilder()
+        yield from ((key, builder.tensor(state[key], key)) for key in group)
+
+
+def _difference(got: object, want: torch.Tensor) -> str:
+    if not isinstance(got, torch.Tensor) or got.layout != want.layout or got.is_meta:
+        return "is no dense tensor with values"
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"is {_kind(got)}, not {_kind(want)}"
+    if want.is_quantized and _quantization(got) != _quantization(want):
+        return f"has {_quantization(got)}, not {_quantization(want)}"
+    got, want = got.detach().cpu(), want.detach()
+    for axis in range(want.dim()):
+        # What both sides merely repeat is compared once.
+        if got.stride(axis) == want.stride(axis) == 0 and want.size(axis):
+            got, want = got.narrow(axis, 0, 1), want.narrow(axis, 0, 1)
+    return "" if torch.equal(_bits(got), _bits(want)) else "has other values"
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+def _quantization(tensor: torch.Tensor) -> str:
+    if tensor.qscheme() != torch.per_tensor_affine:
+        return "a scale for each channel"
+    return f"scale {tensor.q_scale()!r} and zero point {tensor.q_zero_point()}"
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_quantized:
+        return tensor.int_repr()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.resolve_neg().view(_INTEGER_OF_SIZE[tensor.element_size()])

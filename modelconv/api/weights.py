@@ -1,0 +1,163 @@
+"""A model's weights as one flat mapping, shaped by the user's options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from modelconv import script
+from modelconv.api.devices import KEEP, on_device
+from modelconv.errors import DamagedError, OptionError, UnsupportedError
+from modelconv.model import Instance, Model, Storage, Tensor
+from modelconv.text import counted, printable, some_of
+
+Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+@dataclass
+class Weights:
+    state: dict[str, Tensor] = field(default_factory=dict)
+    changes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Key -> the damage that keeps it out of `state`.
+    lost: dict[str, str] = field(default_factory=dict)
+
+
+def collect_weights(
+    model: Model,
+    device: str,
+    *,
+    constants: bool = False,
+    dequantize: bool = False,
+    rename: Renames = (),
+    salvage: bool = False,
+) -> Weights:
+    weights = Weights()
+    if any(module.saved_state for _, module in model.root.walk()):
+        model = _restore(model, device, salvage, weights)
+    model, moves = on_device(model, device)
+    weights.changes += moves
+    entries = [*model.root.state(), *_constants(model, constants, weights)]
+    _note_what_stays_behind(model, weights)
+    weights.state = _renamed(entries, rename, weights)
+    if salvage:
+        _drop_damaged(weights)
+    if dequantize:
+        _dequantize(weights)
+    return weights
+
+
+def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Model:
+    """Build the members that only a `__setstate__` knows. This imports torch."""
+    from modelconv.writers.python import restore
+
+    try:
+        restored = restore(model if device == KEEP else on_device(model, "cpu")[0])
+    except DamagedError as error:
+        if not salvage:
+            raise
+        for path, module in model.root.walk():
+            if module.saved_state:
+                weights.lost[".".join((*path, "*"))] = f"__setstate__ cannot run: {error.cause}"
+        return model
+    weights.notes.append("the model's checked __setstate__ was run to build its weights")
+    return restored
+
+
+def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, Tensor]]:
+    constants = script.trace_constants(model)
+    if constants and not wanted:
+        weights.notes.append(
+            f"the code holds {counted(len(constants), 'trace constant')} outside the state_dict; "
+            "--constants writes those too"
+        )
+    numbered = sorted(constants.items()) if wanted else []
+    return [(f"CONSTANTS.c{number}", tensor) for number, tensor in numbered]
+
+
+def _note_what_stays_behind(model: Model, weights: Weights) -> None:
+    holders = [
+        ".".join((*path, name))
+        for path, module in model.root.walk()
+        for name, attribute in module.attributes.items()
+        if any(tensors_in(attribute.value))
+    ]
+    if holders:
+        weights.notes.append(
+            f"tensors inside attributes are no part of a state_dict: {some_of(holders)}"
+        )
+    if model.extra_files:
+        weights.notes.append(f"extra files are left out: {some_of(list(model.extra_files))}")
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    """The tensors anywhere inside an attribute's value, each once."""
+    waiting, seen = [value], set()
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        match value:
+            case Tensor():
+                yield value
+            case list() | tuple():
+                waiting += value
+            case dict():
+                waiting += (*value, *value.values())
+            case Instance():
+                waiting += value.fields.values()
+
+
+def _renamed(
+    entries: list[tuple[str, Tensor]], rename: Renames, weights: Weights
+) -> dict[str, Tensor]:
+    keys = [key for key, _ in entries]
+    for old, new in rename.items() if isinstance(rename, Mapping) else rename:
+        if not old:
+            raise OptionError("--rename needs some text to replace")
+        rule = f"'{printable(old)}' to '{printable(new)}'"
+        if count := sum(old in key for key in keys):
+            weights.changes.append(f"renamed {rule} in {counted(count, 'key')}")
+        else:
+            weights.warnings.append(f"renaming {rule} matches no key")
+        keys = [key.replace(old, new) for key in keys]
+
+    origins: dict[str, str] = {}
+    for key, (origin, _) in zip(keys, entries, strict=True):
+        if origins.get(key) == origin:
+            raise UnsupportedError(f"two tensors have the key '{printable(key)}'")
+        if key in origins:
+            pair = f"'{printable(origins[key])}' and '{printable(origin)}'"
+            cause = f"renaming makes {pair} collide as '{printable(key)}'"
+            raise OptionError(cause, "Give --rename a longer text to match.")
+        origins[key] = origin
+    return {key: tensor for key, (_, tensor) in zip(keys, entries, strict=True)}
+
+
+def _drop_damaged(weights: Weights) -> None:
+    """Read every storage once before anything is written, to know which keys remain."""
+    damage: dict[Storage, str] = {}
+    for storage in dict.fromkeys(tensor.storage for tensor in weights.state.values()):
+        try:
+            for _ in storage.chunks():
+                pass
+        except DamagedError as error:
+            damage[storage] = error.cause
+    for key, tensor in list(weights.state.items()):
+        if tensor.storage in damage:
+            weights.lost[key] = damage[weights.state.pop(key).storage]
+    if weights.lost and not weights.state:
+        first = next(iter(weights.lost.values()))
+        raise DamagedError(f"no tensor is intact: {first}", "Look for another copy of the file.")
+
+
+def _dequantize(weights: Weights) -> None:
+    quantized = {key: tensor for key, tensor in weights.state.items() if tensor.quantization}
+    if quantized:
+        from modelconv.api.dequantize import dequantized  # which imports numpy
+
+        weights.state.update(dequantized(quantized))
+        weights.changes.append(f"{counted(len(quantized), 'tensor')} dequantized to float32")

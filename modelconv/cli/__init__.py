@@ -1,0 +1,69 @@
+"""The `modelconv` command. Each subcommand parses, calls the library and prints."""
+
+from __future__ import annotations
+
+import importlib
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from modelconv.cli.output import fail
+from modelconv.errors import ModelConvError
+
+_COMMANDS = ["convert", "inspect", "verify", "migrate"]
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, and turns the library's errors into exit code 1."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with _stopping_as_on_ctrl_c():
+                return super().invoke(ctx)
+        except ModelConvError as error:
+            fail(str(error))
+            ctx.exit(1)
+
+
+@contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """Let `kill` and a closed terminal unwind the stack too, which removes temporary files."""
+    numbers = []
+    if threading.current_thread() is threading.main_thread():
+        known = (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+        numbers = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@click.group("modelconv", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="torch-modelconv", prog_name="modelconv")
+def main() -> None:
+    """Convert the model files of PyTorch 1.0 to 1.4 and PySyft 0.2 for today's PyTorch.
+
+    \b
+    The weights:          modelconv convert old.pb out.pt
+    A plain nn.Module:    modelconv convert old.pb out --to python
+    A file for libtorch:  modelconv convert old.pb out.pt --to torchscript
+
+    Exit codes: 0 done, 1 refused or failed, 2 wrong usage.
+    """

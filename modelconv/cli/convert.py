@@ -1,0 +1,86 @@
+"""`modelconv convert`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+import modelconv
+from modelconv.cli import options as shared
+from modelconv.cli.output import fail, progress_bar, say, warn
+from modelconv.text import byte_size, counted, printable
+
+_OPENING = {
+    "state-dict": {"Python": "state = torch.load({path}, weights_only=True)"},
+    "safetensors": {"Python": "state = safetensors.torch.load_file({path})"},
+    "torchscript": {
+        "Python": "model = torch.jit.load({path})",
+        "C++": "auto model = torch::jit::load({path});",
+    },
+    "python": {"Python": "sys.path.insert(0, {path}); from model import load; model = load()"},
+    "export": {"Python": "model = torch.export.load({path}).module()"},
+    "onnx": {"Python": "session = onnxruntime.InferenceSession({path})"},
+}
+_SOURCE_FLAGS = {"records": "--records", "from_format": "--from", "names_from": "--names-from"}
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@shared.conversion_options
+@shared.records_option
+@shared.force_option
+@shared.memory_log_option
+def convert(source: str, destination: str, **options: Any) -> None:
+    """Convert one model file.
+
+    SOURCE is a file, an unzipped folder or a URL, and is told by its content. DESTINATION
+    appears whole or not at all.
+    """
+    shared.check_usage(options, destination)
+    with progress_bar() as progress:
+        report = modelconv.convert(source, destination, progress=progress, **options)
+
+    for warning in report.warnings:
+        warn(warning)
+    for change in report.changes:
+        say(f"Changed: {change}")
+    for note in report.notes:
+        say(f"Note: {note}")
+    if report.peak_bytes is not None:
+        say(f"Peak of logged memory: {byte_size(report.peak_bytes)}")
+    if report.code_left_behind and not report.lost:
+        _show_runnable_commands(source, destination, options)
+    _show_result(report)
+    if report.lost:
+        lines = [f"  {printable(key)}: {cause}" for key, cause in report.lost.items()]
+        fail("\n".join([f"{source}: damage lost {counted(len(lines), 'tensor')}:", *lines]))
+        click.get_current_context().exit(1)
+
+
+def _show_runnable_commands(source: str, destination: str, options: Mapping[str, Any]) -> None:
+    flags = [
+        word
+        for name, flag in _SOURCE_FLAGS.items()
+        if options[name] is not None
+        for word in (flag, options[name])
+    ]
+    stem = os.path.splitext(destination)[0]
+    say("The source also has code, which a file of weights does not hold. For a model that runs:")
+    for to, name in (("python", f"{stem}_model"), ("torchscript", f"{stem}.ts")):
+        say("  " + shlex.join(["modelconv", "convert", source, name, "--to", to, *flags]))
+
+
+def _show_result(report: modelconv.ConversionReport) -> None:
+    facts = f"{report.format}, {counted(report.tensors, 'tensor')}, {byte_size(report.nbytes)}"
+    say(f"Wrote {printable(report.destination)} ({facts}). Open it with:")
+    path = json.dumps(report.destination, ensure_ascii=False)  # a literal of Python and of C++
+    lines = _OPENING[report.format]
+    for language, line in lines.items():
+        label = f"{language + ':':8}" if len(lines) > 1 else ""
+        say(f"  {label}{line.format(path=path)}")

@@ -1,0 +1,111 @@
+"""The options that several commands share. Each is named as the library's keyword."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from modelconv.api.devices import device_name
+from modelconv.errors import OptionError
+from modelconv.readers import FROM_FORMATS
+from modelconv.writers import FORMATS, choose_format
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _device(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    try:
+        return device_name(text)
+    except OptionError as error:
+        raise click.BadParameter(f"{error.cause}. {error.advice}") from error
+
+
+def _renames(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> tuple[tuple[str, str], ...]:
+    parts = [text.partition("=") for text in texts]
+    if not all(old and sign for old, sign, _ in parts):
+        raise click.BadParameter("write OLD=NEW, as in '|=.', or 'module.=' to drop the text")
+    return tuple((old, new) for old, _, new in parts)
+
+
+force_option = click.option("--force", is_flag=True, help="Replace an existing output.")
+records_option = click.option(
+    "--records", metavar="PATH", help="The zip or folder with the records of a bare descriptor."
+)
+memory_log_option = click.option(
+    "--memory-log", metavar="FILE", help="Log every allocation, in TensorFlow's format."
+)
+input_option = click.option(
+    "--input",
+    "inputs",
+    metavar="SHAPE[:DTYPE]",
+    multiple=True,
+    help="One argument of forward, as batch,3,224,224:float32. A name makes an axis dynamic.",
+)
+source_options = _together(
+    click.option(
+        "--from",
+        "from_format",
+        type=click.Choice(list(FROM_FORMATS)),
+        metavar="FORMAT",
+        help=f"The source's format, where its content leaves a doubt: {', '.join(FROM_FORMATS)}.",
+    ),
+    click.option(
+        "--names-from",
+        metavar="FILE",
+        help="Name a PySyft State's tensors after this state_dict or safetensors file.",
+    ),
+)
+weight_options = _together(
+    click.option("--constants", is_flag=True, help="Weights: include a trace's constants."),
+    click.option("--dequantize", is_flag=True, help="Weights: quantized tensors as float32."),
+    click.option(
+        "--rename",
+        metavar="OLD=NEW",
+        multiple=True,
+        callback=_renames,
+        help="Weights: replace literal text in the keys. Repeatable.",
+    ),
+)
+conversion_options = _together(
+    click.option(
+        "--to",
+        type=click.Choice(list(FORMATS)),
+        help="The output's format. By default its suffix decides, or else state-dict.",
+    ),
+    click.option(
+        "--device",
+        "map_location",
+        metavar="DEVICE",
+        default="cpu",
+        show_default=True,
+        callback=_device,
+        help="The device to record for the tensors, or 'keep'.",
+    ),
+    weight_options,
+    click.option(
+        "--salvage", is_flag=True, help="Weights: write what is intact in a damaged file."
+    ),
+    input_option,
+    source_options,
+)
+
+
+def check_usage(options: Mapping[str, Any], destination: str = "") -> None:
+    """Exit with code 2 if one of `conversion_options` does not go with the format."""
+    names = ("constants", "dequantize", "rename", "salvage", "inputs")
+    try:
+        output = choose_format(options["to"], destination)
+        output.check_options(**{name: bool(options[name]) for name in names})
+    except OptionError as error:
+        raise click.UsageError(f"{error.cause}. {error.advice}") from error
