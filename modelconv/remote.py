@@ -138,7 +138,7 @@ def local_source(source: Other) -> Iterator[Other | Path | BinaryIO]:
         copy = Path(scratch, _base_name(path))
         with reaching(source):
             if is_folder:
-                _download_folder(filesystem, path, copy)
+                download_folder(filesystem, path, copy)
             else:
                 filesystem.get_file(path, str(copy))
                 _download_records(filesystem, path, copy)
@@ -161,7 +161,7 @@ def _base_name(path: str) -> str:
     return name if is_plain_name(name) else "model"
 
 
-def _download_folder(filesystem: Any, path: str, folder: Path) -> None:
+def download_folder(filesystem: Any, path: str, folder: Path) -> None:
     prefix = path.rstrip("/") + "/"
     for key in filesystem.find(path):
         if key.startswith(prefix) and not key.endswith("/"):
@@ -183,7 +183,7 @@ def _download_records(filesystem: Any, path: str, copy: Path) -> None:
         if filesystem.isfile(f"{parent}/{name}"):
             filesystem.get_file(f"{parent}/{name}", str(copy.with_name(name)))
     for name in RECORD_FOLDERS:
-        _download_folder(filesystem, f"{parent}/{name}", copy.with_name(name))
+        download_folder(filesystem, f"{parent}/{name}", copy.with_name(name))
 
 
 @contextmanager

@@ -1,0 +1,181 @@
+"""The file in NEW that says which outputs are ours, and what they were made from."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from modelconv import remote
+from modelconv.errors import OutputError
+from modelconv.migration.store import LocalStore, Store
+
+JOURNAL_NAME = ".modelconv-journal.jsonl"
+FORMAT = "modelconv-journal"
+VERSION = 1
+# A bucket cannot append, so the whole journal is uploaded: at most this often, and for at most
+# this share of the time.
+_UPLOAD_SECONDS = 1.0
+_UPLOAD_SHARE = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """Written before the work starts: whatever appears under this name is ours to replace."""
+
+    source: str
+    output: str
+    # The format, or "copy".
+    to: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished(Claim):
+    options: str
+    source_stamp: str
+    output_stamp: str
+    source_sha256: str
+    output_sha256: str
+    changes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    code_left_behind: bool = False
+
+
+_EVENTS: dict[str, type[Claim]] = {"claim": Claim, "finished": Finished}
+_JSON_TYPES = {"str": str, "bool": bool, "tuple[str, ...]": list}
+
+
+def _encode(record: Claim) -> bytes:
+    event = "finished" if isinstance(record, Finished) else "claim"
+    return json.dumps({"event": event, **vars(record)}).encode() + b"\n"
+
+
+def _decode(line: bytes) -> Claim | None:
+    """None for a line that a crash has torn. At worst its file is done again."""
+    try:
+        given = json.loads(line)
+        kind = _EVENTS[given["event"]]
+        values: dict[str, Any] = {}
+        for field in fields(kind):
+            value = given[field.name]
+            if not isinstance(value, _JSON_TYPES[str(field.type)]):
+                return None
+            values[field.name] = tuple(map(str, value)) if isinstance(value, list) else value
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return kind(**values) if remote.is_plain_name(values["output"]) else None
+
+
+class Journal:
+    """Both tables are keyed by the output's name."""
+
+    def __init__(self, store: Store) -> None:
+        self.finished: dict[str, Finished] = {}
+        # Claims with no result yet: their work failed, was cut off, or is going on.
+        self.claims: dict[str, Claim] = {}
+        self._store = store
+        self._stamp: str | None = None
+        self._can_append = False
+        self._unsaved: list[Claim] = []
+        self._next_upload = 0.0
+
+    def owners(self) -> dict[str, Claim]:
+        return {**self.finished, **self.claims}
+
+    def refresh(self) -> None:
+        """Read the file, if anyone else has written it since we did."""
+        stamp = self._store.stamp(JOURNAL_NAME)
+        if stamp == self._stamp:
+            return
+        self.finished, self.claims, self._can_append = {}, {}, False
+        if stamp is not None:
+            with remote.reaching(self._where), self._store.open(JOURNAL_NAME) as file:
+                self._check_header(file.readline())
+                self._replay(file)
+        self._stamp = stamp
+
+    @property
+    def _where(self) -> str:
+        return f"{self._store.location}/{JOURNAL_NAME}"
+
+    def _check_header(self, line: bytes) -> None:
+        try:
+            header = json.loads(line)
+            name, version = header["format"], header["version"]
+        except (ValueError, KeyError, TypeError):
+            name = version = None
+        if name != FORMAT:
+            advice = "Delete it. Outputs that come out the same again are then kept."
+            raise OutputError("this is not the journal of a migration", advice, self._where)
+        if version != VERSION:
+            cause = f"the journal has format version {version}, and this modelconv reads {VERSION}"
+            raise OutputError(cause, "Upgrade modelconv, or choose another NEW.", self._where)
+
+    def _replay(self, lines: Iterable[bytes]) -> None:
+        count, is_whole = 0, True
+        for line in lines:
+            count += 1
+            record = _decode(line)
+            is_whole = is_whole and record is not None and line.endswith(b"\n")
+            if record:
+                self._apply(record)
+        is_lean = count <= 4 * (len(self.finished) + len(self.claims))
+        self._can_append = count > 0 and is_whole and is_lean
+
+    def _apply(self, record: Claim) -> None:
+        if isinstance(record, Finished):
+            self.finished[record.output] = record
+            self.claims.pop(record.output, None)
+        else:
+            self.claims[record.output] = record
+
+    def claim(self, claims: Iterable[Claim]) -> None:
+        """Once this returns, the claims outlast a crash."""
+        for claim in claims:
+            if self.claims.get(claim.output) != claim:
+                self._apply(claim)
+                self._unsaved.append(claim)
+        self.save()
+
+    def finish(self, record: Finished) -> None:
+        self._apply(record)
+        self._unsaved.append(record)
+        if isinstance(self._store, LocalStore) or time.monotonic() >= self._next_upload:
+            self.save(sync=False)
+
+    def save(self, *, sync: bool = True) -> None:
+        if not self._unsaved:
+            return
+        started = time.monotonic()
+        can_append, self._can_append = self._can_append, False  # a failed write may tear a line
+        with remote.reaching(self._where, "write"):
+            if can_append and isinstance(self._store, LocalStore):
+                with open(self._store.root / JOURNAL_NAME, "ab") as file:
+                    file.writelines(map(_encode, self._unsaved))
+                    if sync:
+                        file.flush()
+                        os.fsync(file.fileno())
+            else:
+                self._rewrite()
+        self._unsaved, self._can_append = [], True
+        self._stamp = self._store.stamp(JOURNAL_NAME)
+        now = time.monotonic()
+        self._next_upload = now + max(_UPLOAD_SECONDS, (now - started) / _UPLOAD_SHARE)
+
+    def _rewrite(self) -> None:
+        scratch = self._store.new_scratch()
+        scratch.mkdir(parents=True)
+        try:
+            with open(scratch / JOURNAL_NAME, "xb") as file:
+                file.write(json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n")
+                file.writelines(map(_encode, (*self.finished.values(), *self.claims.values())))
+                file.flush()
+                os.fsync(file.fileno())
+            self._store.publish(scratch / JOURNAL_NAME, JOURNAL_NAME)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,57 @@
+"""The name of each output. No two sources share one, and a name once given stays."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from modelconv.migration.journal import Claim
+from modelconv.writers import Format
+
+# The end of `acc0.9841` is no suffix.
+_SUFFIX = re.compile(r"(?<=[^/.])\.[A-Za-z][A-Za-z0-9_]*\Z")
+
+
+def ancestors(name: str) -> Iterator[str]:
+    while name := posixpath.dirname(name).rstrip("/"):
+        yield name
+
+
+def name_outputs(
+    models: Iterable[str], copies: Iterable[str], to: Format, owners: Mapping[str, Claim]
+) -> dict[str, str]:
+    """Source -> output. `owners` has the names that earlier runs gave out."""
+    outputs = {name: name for name in copies}
+    if to.name == "torchscript":  # programs load these by name
+        return outputs | {name: name for name in models}
+    waiting = set(models)
+    folders = {folder for name in (*waiting, *outputs) for folder in ancestors(name)}
+    for output, claim in owners.items():
+        is_free = output not in folders and outputs.get(output) != output
+        if claim.source in waiting and claim.to == to.name and is_free:
+            outputs[claim.source] = output
+            waiting.remove(claim.source)
+
+    # Names that differ only in case are one name on macOS and Windows.
+    taken = {name.casefold() for name in (*outputs.values(), *folders)}
+    owner_of = {output.casefold(): claim.source for output, claim in owners.items()}
+    preferred = {name: _SUFFIX.sub("", name) + to.suffix for name in waiting}
+    demand = Counter(name.casefold() for name in preferred.values())
+    # A file that has the right suffix already has the first right to its name.
+    for name in sorted(waiting, key=lambda name: (preferred[name] != name, name)):
+        is_uncontested = preferred[name] == name or demand[preferred[name].casefold()] == 1
+        candidates = itertools.chain(
+            [preferred[name]] if is_uncontested else [],
+            [name + to.suffix],
+            (f"{name}.{number}{to.suffix}" for number in itertools.count(2)),
+        )
+        for candidate in candidates:
+            key = candidate.casefold()
+            if key not in taken and owner_of.get(key, name) == name:
+                outputs[name] = candidate
+                taken.add(key)
+                break
+    return outputs

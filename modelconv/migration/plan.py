@@ -1,0 +1,149 @@
+"""What is to be done for each file, from what OLD, NEW and the journal hold."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelconv import remote
+from modelconv.errors import OptionError
+from modelconv.migration import survey
+from modelconv.migration.journal import Claim, Journal
+from modelconv.migration.naming import name_outputs
+from modelconv.migration.results import FileReport
+from modelconv.migration.store import Entry, LocalStore, Node, Store
+from modelconv.migration.survey import Item, Role, Selection
+from modelconv.migration.tasks import COPY, Job, report_of
+from modelconv.readers import Identity, Kind
+from modelconv.writers import Format
+
+Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    to: Format
+    # A checksum of the format and the options.
+    options: str
+    selection: Selection
+    copy_others: bool
+    force: bool
+
+
+class Plan:
+    def __init__(self, old: Store, new: Store, journal: Journal, policy: Policy) -> None:
+        self.items: dict[str, Item] = {}
+        self.empty_folders: list[str] = []
+        self._old, self._new, self._journal, self._policy = old, new, journal, policy
+        self._listing: dict[str, Entry] = {}
+        self._identities: dict[tuple[str, str], Identity] = {}
+        self._outputs: dict[str, str] = {}
+        self._model_of_record: dict[str, str] = {}
+
+    def survey(self, identify: Identify) -> None:
+        """List OLD, look into the files that are new or changed, and name the outputs."""
+        policy = self._policy
+        with remote.reaching(self._old.location):
+            self._listing = self._old.walk()
+        selected = {name: e for name, e in self._listing.items() if name in policy.selection}
+        self.empty_folders = [name for name, e in selected.items() if e.node is Node.EMPTY_FOLDER]
+        files = {name: entry.stamp for name, entry in selected.items() if entry.node is Node.FILE}
+        self.items = survey.group(self._listing, self._identify(files, identify), policy.selection)
+        self._model_of_record = {
+            name: item.name for item in self.items.values() for name in item.files
+        }
+        models = [name for name, item in self.items.items() if item.role is Role.MODEL]
+        copies = [name for name, item in self.items.items() if self._is_copied(item)]
+        self._outputs = name_outputs(models, copies, policy.to, self._journal.owners())
+
+    def _identify(self, files: Mapping[str, str], identify: Identify) -> dict[str, Identity | str]:
+        for record in self._journal.finished.values():
+            if record.to != COPY and files.get(record.source) == record.source_stamp:
+                key = (record.source, record.source_stamp)
+                self._identities.setdefault(key, Identity(Kind.MODEL, "converted before"))
+        found = dict(identify([key[0] for key in files.items() if key not in self._identities]))
+        for name, identity in found.items():
+            if isinstance(identity, Identity):
+                self._identities[name, files[name]] = identity
+        return {key[0]: found.get(key[0]) or self._identities[key] for key in files.items()}
+
+    def _is_copied(self, item: Item) -> bool:
+        has_links = isinstance(self._new, LocalStore)
+        can_copy = item.role is Role.OTHER or (item.role is Role.LINK and has_links)
+        return self._policy.copy_others and can_copy
+
+    def relative(self, file: str | os.PathLike[str]) -> str:
+        """The name in OLD of a file that is given by that name, or by a path or URL."""
+        text = os.fspath(file)
+        if remote.is_url(text) and remote.local_path(text) is None:
+            name = text.removeprefix(self._old.location + "/")
+        else:
+            path = remote.local_path(text) or Path(text)
+            name = path.as_posix()
+            if isinstance(self._old, LocalStore) and not self._is_known(name):
+                full = Path(os.path.realpath(path.parent), path.name)
+                if full.is_relative_to(self._old.root):
+                    name = full.relative_to(self._old.root).as_posix()
+        if text in self.items:  # a bucket's odd key is reported, not mended
+            return text
+        if not remote.is_plain_name(name):
+            raise OptionError(f"it is not in {self._old.location}", file=text)
+        return name
+
+    def _is_known(self, name: str) -> bool:
+        return name in self.items or name in self._listing
+
+    def item_names(self, names: Iterable[str]) -> list[str]:
+        """A record stands for its model, and nothing is named twice."""
+        owners = (n if n in self.items else self._model_of_record.get(n, n) for n in names)
+        return list(dict.fromkeys(owners))
+
+    def is_out_of_date(self, names: Sequence[str]) -> bool:
+        """Whether OLD has changed under these names since the survey."""
+        if not all(map(self._is_known, names)):
+            return True
+        items = [self.items[name] for name in self.item_names(names) if name in self.items]
+        items = [item for item in items if item.name in self._outputs or item.role is Role.OTHER]
+        stamps = self._old.stamps([name for item in items for name in item.files])
+        return any(survey.combined_stamp(item.files, stamps) != item.stamp for item in items)
+
+    def decide(self, names: Sequence[str]) -> dict[str, FileReport | Job]:
+        """A job for each file that needs work, and a report for each of the rest."""
+        stamps = self._new.stamps([self._outputs[name] for name in names if name in self._outputs])
+        return {
+            name: self._decide(self.items[name], stamps[self._outputs[name]])
+            if name in self._outputs
+            else self._without_output(name)
+            for name in names
+        }
+
+    def _without_output(self, name: str) -> FileReport:
+        if item := self.items.get(name):
+            if item.role is Role.UNREADABLE:
+                return FileReport(source=name, status="failed", cause=item.description)
+            return FileReport(source=name, status="skipped", cause=item.description)
+        if name in self._listing:
+            return FileReport(source=name, status="skipped", cause="not selected")
+        return FileReport(source=name, status="failed", cause="OLD has no such file")
+
+    def _decide(self, item: Item, output_stamp: str | None) -> FileReport | Job:
+        output, is_model = self._outputs[item.name], item.role is Role.MODEL
+        claim = Claim(
+            source=item.name, output=output, to=self._policy.to.name if is_model else COPY
+        )
+        options = self._policy.options if is_model else ""
+        previous = self._journal.finished.get(output)
+        earlier_claim = self._journal.claims.get(output)
+        is_ours = earlier_claim is not None and earlier_claim.source == item.name
+        if previous is not None and previous.output_stamp == output_stamp:
+            recipe = (previous.source, previous.source_stamp, previous.options)
+            if recipe == (item.name, item.stamp, options):
+                return report_of(previous, "unchanged")
+            # Another source's output may go only if that source is being given a new one.
+            is_ours = previous.source in self._outputs
+        may_replace = is_ours or output_stamp is None or self._policy.force
+        return Job(
+            item=item, claim=claim, options=options, previous=previous, may_replace=may_replace
+        )

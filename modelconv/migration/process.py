@@ -1,0 +1,266 @@
+"""The migration as an iterative process: `initialize`, then `next` for each round of files."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+from modelconv.errors import ModelConvError, OptionError
+from modelconv.memory_log import Log, Target
+from modelconv.migration import isolation, tasks
+from modelconv.migration.journal import Journal
+from modelconv.migration.lock import locked
+from modelconv.migration.options import checked_options, fingerprint
+from modelconv.migration.plan import Plan, Policy
+from modelconv.migration.results import FileReport, IterationResult, State, advanced, metrics_of
+from modelconv.migration.store import LocalStore, check_apart, open_store
+from modelconv.migration.survey import Role, Selection
+from modelconv.migration.tasks import Job, Outcome, Settings
+from modelconv.readers import Identity
+from modelconv.writers import choose_format
+
+Subject = TypeVar("Subject")
+Result = TypeVar("Result")
+
+_FILES_PER_LOOK = 32
+
+
+class Migration:
+    """Converts every legacy model below `old` to the same place below `new`.
+
+    Both are folders or fsspec URLs. `options` are those of `modelconv.convert`. Files are
+    converted in child processes: `jobs` of them on this machine, or one for each worker of
+    `executor`. `timeout` is in seconds for one file, and `progress` is called with each report.
+
+    `new` is locked during each call. Use the migration in a `with` block to keep it locked
+    between calls too, and to stop the child processes at the end.
+    """
+
+    def __init__(
+        self,
+        old: str | os.PathLike[str],
+        new: str | os.PathLike[str],
+        *,
+        to: str | None = None,
+        executor: Executor | None = None,
+        jobs: int | None = None,
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+        copy_others: bool = False,
+        dry_run: bool = False,
+        force: bool = False,
+        timeout: float | None = None,
+        memory_log: Target | None = None,
+        progress: Callable[[FileReport], object] | None = None,
+        **options: Any,
+    ) -> None:
+        if jobs is not None and (jobs < 1 or executor is not None):
+            raise OptionError("jobs must be 1 or more, and cannot go with an executor")
+        if timeout is not None and not timeout > 0:
+            raise OptionError("the timeout must be more than 0 seconds")
+        self._old, self._new = open_store(old), open_store(new)
+        self._check_places(memory_log)
+        chosen = choose_format(to)
+        options = checked_options(chosen, options)
+        self._policy = Policy(
+            to=chosen,
+            options=fingerprint(chosen, options),
+            selection=Selection(_patterns(include), _patterns(exclude)),
+            copy_others=copy_others,
+            force=force,
+        )
+        self._settings = Settings(
+            old=self._old, new=self._new, options=options, timeout=timeout, group=_new_group()
+        )
+        self._executor, self._jobs = executor, jobs or _usable_cores()
+        self._dry_run, self._progress = dry_run, progress
+        self._log = None if memory_log is None or dry_run else Log(memory_log)
+        self._step_ids = itertools.count(1)
+        self._journal = Journal(self._new)
+        self._plan = Plan(self._old, self._new, self._journal, self._policy)
+        self._check_lock: Callable[[], None] | None = None
+        self._entered = ExitStack()
+
+    def _check_places(self, memory_log: Target | None) -> None:
+        old = self._old
+        if not old.is_folder() and not (isinstance(old, LocalStore) and old.root.is_dir()):
+            advice = "Give the folder that holds the models. `convert` takes a single one."
+            raise OptionError("there is no such folder", advice, old.location)
+        check_apart(old, self._new)
+        if isinstance(memory_log, str | os.PathLike):
+            check_apart(old, open_store(memory_log))
+
+    def __enter__(self) -> Self:
+        self._entered.enter_context(self._locked())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._entered:
+            self._stop_workers()
+
+    def initialize(self) -> State:
+        """Find the files, and learn from the journal which of them are finished."""
+        with self._locked():
+            self._survey()
+            decisions = self._plan.decide(list(self._plan.items))
+
+        def names_with(*statuses: str) -> tuple[str, ...]:
+            return tuple(
+                name
+                for name, decision in decisions.items()
+                if ("pending" if isinstance(decision, Job) else decision.status) in statuses
+            )
+
+        return State(
+            pending=names_with("pending", "failed"),
+            finished=names_with("unchanged"),
+            skipped=names_with("skipped"),
+        )
+
+    def next(
+        self, state: State, files: Iterable[str | os.PathLike[str]] | None = None
+    ) -> IterationResult:
+        """Do one round. `files` are names or paths in `old`; the default is all that are pending.
+
+        A file that fails raises nothing: its report says why. `state` is left as it is.
+        """
+        started = time.perf_counter()
+        if isinstance(files, str | os.PathLike):
+            files = [files]
+        with self._locked():
+            names = [self._plan.relative(f) for f in (state.pending if files is None else files)]
+            if self._plan.is_out_of_date(names) or self._retries_unreadable(state, names):
+                self._survey()
+            decisions = self._plan.decide(self._plan.item_names(names))
+            reports = {report.source: report for report in self._carry_out(decisions)}
+        outputs = tuple(reports[name] for name in decisions)
+        metrics = metrics_of(outputs, time.perf_counter() - started)
+        return IterationResult(advanced(state, outputs), metrics, outputs)
+
+    def _retries_unreadable(self, state: State, names: Sequence[str]) -> bool:
+        items = (self._plan.items.get(name) for name in set(names).intersection(state.failed))
+        return any(item and item.role is Role.UNREADABLE for item in items)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with ExitStack() as held:
+            if self._check_lock is None and not self._dry_run:
+                self._check_lock = held.enter_context(locked(self._new))
+                held.callback(setattr, self, "_check_lock", None)
+                self._new.remove_temporaries()
+                if isinstance(self._new, LocalStore):  # its folder for them is still there
+                    held.callback(self._new.remove_temporaries)
+            self._journal.refresh()
+            yield
+
+    def _survey(self) -> None:
+        self._plan.survey(self._identify)
+        if self._policy.copy_others and not self._dry_run and isinstance(self._new, LocalStore):
+            for name in self._plan.empty_folders:
+                folder = self._new.root / name
+                with suppress(OSError):  # something else has the name
+                    if os.path.realpath(folder) == str(folder):
+                        folder.mkdir(parents=True, exist_ok=True)
+
+    def _identify(self, names: Sequence[str]) -> dict[str, Identity | str]:
+        batches = [names[at : at + _FILES_PER_LOOK] for at in range(0, len(names), _FILES_PER_LOOK)]
+        found: dict[str, Identity | str] = {}
+        with self._running(tasks.identify_files, batches) as results:
+            for batch, result in results:
+                if isinstance(result, Exception):
+                    result = {name: tasks.failure(name, result).cause for name in batch}
+                found |= result
+        return found
+
+    def _carry_out(self, decisions: Mapping[str, FileReport | Job]) -> list[FileReport]:
+        reports: list[FileReport] = []
+
+        def tell(report: FileReport) -> None:
+            reports.append(report)
+            if self._progress:
+                self._progress(report)
+
+        jobs = []
+        for name, decision in decisions.items():
+            if isinstance(decision, FileReport):
+                tell(decision)
+            elif self._dry_run:
+                tell(FileReport(source=name, status="planned", output=decision.claim.output))
+            else:
+                jobs.append(replace(decision, step_id=next(self._step_ids) if self._log else 0))
+        if jobs:
+            self._run_jobs(jobs, tell)
+        return reports
+
+    def _run_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
+        check_lock = self._check_lock
+        assert check_lock is not None
+        check_lock()
+        self._journal.claim(job.claim for job in jobs if job.may_replace)
+        try:
+            with self._running(tasks.migrate_file, jobs) as results:
+                for job, outcome in results:
+                    check_lock()
+                    if isinstance(outcome, Exception):
+                        outcome = Outcome(tasks.failure(job.item.name, outcome))
+                    if outcome.record:
+                        self._journal.finish(outcome.record)
+                    if self._log:
+                        self._log.write(outcome.memory_lines)
+                    tell(outcome.report)
+        finally:
+            check_lock()
+            self._journal.save()
+
+    @contextmanager
+    def _running(
+        self, task: Callable[[Settings, Subject], Result], subjects: Sequence[Subject]
+    ) -> Iterator[Iterator[tuple[Subject, Result | Exception]]]:
+        """Each subject with its result, as they finish. Leaving early stops the rest."""
+        futures: dict[Future[Result], Subject] = {}
+        with ExitStack() as stack:
+            # These threads only wait: each has a child process that does the work.
+            executor = self._executor or stack.enter_context(ThreadPoolExecutor(self._jobs))
+            try:
+                for subject in subjects:
+                    futures[executor.submit(task, self._settings, subject)] = subject
+                yield ((futures[future], _result_of(future)) for future in as_completed(futures))
+            except BaseException as error:
+                for future in futures:
+                    future.cancel()
+                self._stop_workers()
+                if isinstance(error, BrokenExecutor):
+                    advice = "What is finished is kept. Go on with a new executor."
+                    raise ModelConvError(f"the executor broke: {error}", advice) from error
+                raise
+
+    def _stop_workers(self) -> None:
+        isolation.close(self._settings.group)
+        self._settings = replace(self._settings, group=_new_group())
+
+
+def _result_of(future: Future[Result]) -> Result | Exception:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        raise
+    except Exception as error:
+        return error
+
+
+def _patterns(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _new_group() -> str:
+    return os.urandom(8).hex()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

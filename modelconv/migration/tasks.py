@@ -1,0 +1,244 @@
+"""The work on one file. It runs wherever the executor puts it, and only its report comes back."""
+
+from __future__ import annotations
+
+import io
+import os
+import posixpath
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from modelconv import memory_log
+from modelconv.api.convert import convert
+from modelconv.errors import DamagedError, ModelConvError, OutputError
+from modelconv.migration import isolation
+from modelconv.migration.journal import Claim, Finished
+from modelconv.migration.results import FileReport, Status
+from modelconv.migration.store import LocalStore, Store, digest
+from modelconv.migration.survey import Item, Role
+from modelconv.readers import Identity, identify
+from modelconv.text import counted, some_of
+
+Result = TypeVar("Result")
+
+COPY = "copy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What all the tasks of one migration share."""
+
+    old: Store
+    new: Store
+    options: Mapping[str, Any]
+    timeout: float | None
+    # Names the child processes of this migration.
+    group: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    item: Item
+    claim: Claim
+    # A checksum of the options.
+    options: str
+    # What the journal says was last written under the output's name.
+    previous: Finished | None
+    may_replace: bool
+    # 0 where there is no memory log.
+    step_id: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: FileReport
+    record: Finished | None = None
+    memory_lines: str = ""
+
+
+def report_of(record: Finished, status: Status) -> FileReport:
+    return FileReport(
+        source=record.source,
+        status=status,
+        output=record.output,
+        source_sha256=record.source_sha256,
+        output_sha256=record.output_sha256,
+        changes=record.changes,
+        warnings=record.warnings,
+        notes=record.notes,
+        code_left_behind=record.code_left_behind,
+    )
+
+
+def failure(name: str, error: BaseException) -> FileReport:
+    advice = ""
+    if isinstance(error, ModelConvError):
+        cause, advice = error.cause, error.advice
+    elif isinstance(error, isolation.WorkerTimeoutError):
+        cause, advice = f"timed out: {error}", "Give it more time with --timeout."
+    elif isinstance(error, isolation.WorkerLostError):
+        cause, advice = str(error), "If memory ran out, use fewer --jobs."
+    elif isinstance(error, OSError) and error.strerror:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    else:
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return FileReport(source=name, status="failed", cause=cause, advice=advice)
+
+
+def _isolated(
+    settings: Settings, function: Callable[[Settings, Any, Path], Result], subject: object
+) -> Result:
+    def attempt() -> Result:
+        scratch = settings.new.new_scratch()
+        arguments = (settings, subject, scratch)
+        return isolation.call(
+            settings.group, function, *arguments, timeout=settings.timeout, scratch=scratch
+        )
+
+    try:
+        return attempt()
+    except isolation.WorkerTimeoutError:
+        raise
+    except isolation.WorkerLostError:
+        return attempt()  # the file is to blame only if a second worker dies of it too
+
+
+def identify_files(settings: Settings, names: Sequence[str]) -> dict[str, Identity | str]:
+    """A task for the executor. A text in place of an Identity says why there is none."""
+    found: dict[str, Identity | str] = {}
+    for name in names:
+        try:
+            found[name] = _isolated(settings, _identify, name)
+        except isolation.WorkerLostError as error:
+            found[name] = failure(name, error).cause
+    return found
+
+
+def _identify(settings: Settings, name: str, scratch: Path) -> Identity | str:
+    try:
+        with settings.old.open(name, sniffing=True) as file:
+            return identify(file)
+    except Exception as error:
+        return failure(name, error).cause
+
+
+def migrate_file(settings: Settings, job: Job) -> Outcome:
+    """A task for the executor."""
+    started = time.perf_counter()
+    try:
+        return _isolated(settings, _migrate, job)
+    except isolation.WorkerLostError as error:
+        return Outcome(
+            replace(failure(job.item.name, error), seconds=time.perf_counter() - started)
+        )
+
+
+def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
+    started = time.perf_counter()
+    lines = io.StringIO() if job.step_id else None
+    record = checksum = None
+    with memory_log.step(lines, job.item.name, job.step_id) as step:
+        try:
+            sources = settings.old.fetch(job.item.files, scratch / "old")
+            checksum = _source_checksum(sources, job.item)
+            record, status = _bring_up_to_date(settings, job, sources, checksum, scratch / "new")
+            report = report_of(record, status)
+        except Exception as error:
+            report = replace(failure(job.item.name, error), source_sha256=checksum)
+            if job.previous and not isinstance(error, OutputError):
+                stale = f"an earlier run's {job.claim.output} is not removed from NEW"
+                report = replace(report, warnings=(stale,))
+    seconds, peak = time.perf_counter() - started, step.peak_bytes if step else None
+    report = replace(report, seconds=seconds, peak_bytes=peak)
+    return Outcome(report, record, lines.getvalue() if lines else "")
+
+
+def _source_checksum(sources: LocalStore, item: Item) -> str:
+    if item.role is Role.LINK:
+        return digest({"link": item.stamp})
+    if item.files == (item.name,):
+        return sources.sha256(item.name)
+    folder = posixpath.dirname(item.files[0]) or "."
+    return digest({posixpath.relpath(name, folder): sources.sha256(name) for name in item.files})
+
+
+def _bring_up_to_date(
+    settings: Settings, job: Job, sources: LocalStore, checksum: str, staging: Path
+) -> tuple[Finished, Status]:
+    new, output, previous = settings.new, job.claim.output, job.previous
+    _check_outside_old(settings, output)
+    stamp = new.stamp(output)
+    if previous is not None and stamp is not None:
+        recipe = (previous.source, previous.options, previous.source_sha256)
+        if recipe == (job.item.name, job.options, checksum) and (
+            stamp == previous.output_stamp or _checksum(new, output) == previous.output_sha256
+        ):
+            return replace(previous, source_stamp=job.item.stamp, output_stamp=stamp), "unchanged"
+
+    staging.mkdir(parents=True)
+    staged = staging / posixpath.basename(output)
+    facts = _produce(settings, job, sources.root / job.item.name, staged)
+    written = _checksum(LocalStore(staging), staged.name)
+    if stamp is not None and not job.may_replace:
+        ours = previous.output_sha256 if previous and previous.source == job.item.name else written
+        if _checksum(new, output) not in (ours, written):
+            how = "was changed since it was written" if previous else "already exists"
+            raise OutputError(f"its output {output} {how}", "Delete that, or use --force.")
+    new.publish(staged, output)
+    if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
+        cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
+        raise DamagedError(cause, f"The intact ones are in {output}.")
+    record = Finished(
+        **vars(job.claim),
+        options=job.options,
+        source_stamp=job.item.stamp,
+        output_stamp=new.stamp(output) or "",
+        source_sha256=checksum,
+        output_sha256=written,
+        **facts,
+    )
+    return record, "copied" if job.claim.to == COPY else "converted"
+
+
+def _checksum(store: Store, name: str) -> str:
+    if isinstance(store, LocalStore):
+        path = store.root / name
+        if not path.is_file() and (path.is_symlink() or not path.is_dir()):
+            return digest({"link": store.stamp(name) or ""})
+    return store.sha256(name)
+
+
+def _check_outside_old(settings: Settings, output: str) -> None:
+    old, new = settings.old, settings.new
+    if isinstance(old, LocalStore) and isinstance(new, LocalStore):
+        folder = Path(os.path.realpath((new.root / output).parent))
+        if folder.is_relative_to(old.root) or old.root.is_relative_to(folder / Path(output).name):
+            raise OutputError(f"a link leads its output {output} into OLD", "Remove the link.")
+
+
+def _produce(settings: Settings, job: Job, source: Path, staged: Path) -> dict[str, Any]:
+    """Write `staged`, and give what the journal keeps about it."""
+    if job.item.role is Role.LINK:
+        staged.symlink_to(os.readlink(source))
+        return {}
+    if job.claim.to == COPY:
+        shutil.copyfile(source, staged)
+        with open(staged, "r+b") as file:
+            os.fsync(file.fileno())
+        with suppress(OSError):  # not every file system has modes and times
+            shutil.copystat(source, staged)
+        return {}
+
+    report = convert(source, staged, to=job.claim.to, **settings.options)
+    return {
+        "changes": tuple(report.changes),
+        "warnings": tuple(report.warnings),
+        "notes": tuple(report.notes),
+        "code_left_behind": report.code_left_behind,
+        "lost": list(report.lost),
+    }
