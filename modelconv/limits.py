@@ -50,6 +50,17 @@ MAX_STATEMENTS = 250_000
 # Python's own parser stops at 100 levels of indentation, and generated code adds a few.
 MAX_CODE_DEPTH = 90
 
+# A PySyft message is parsed whole, and protobuf stops here.
+MAX_MESSAGE_BYTES = 2 * GIB - 1
+# A State has two fields for each tensor.
+MAX_MESSAGE_FIELDS = 500_000
+# A compressed message may inflate by the ratio, or to the allowance. One byte of it can take
+# sixteen once it is parsed.
+MAX_MESSAGE_INFLATION_RATIO = 32
+MAX_MESSAGE_ALLOWANCE_BYTES = 32 * MIB
+# The header of a safetensors file given as --names-from, at about 100 bytes a tensor.
+MAX_NAMES_HEADER_BYTES = 16 * MIB
+
 
 def require(amount: int, limit: int, what: str, advice: str = "") -> None:
     """Refuse an `amount` past `limit`. `what` names it, as in "the number of tensors"."""

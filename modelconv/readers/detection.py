@@ -16,12 +16,14 @@ from modelconv.readers import layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.damage import FETCH_AGAIN
 from modelconv.readers.folder_records import FolderRecords
+from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
 from modelconv.readers.zip_records import ZipRecords
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
 MODELDEF = "modeldef"
+FORMATS = (MODELDEF, *kinds.FORMATS)
 
 
 @contextmanager
@@ -40,9 +42,11 @@ def open_model(
     """
     file = Path(source) if isinstance(source, str | os.PathLike) else source
     with ExitStack() as stack:
-        opener = _Opener(stack, None if records is None else Path(records), from_format, salvage)
-        model = opener.open(file)
-        named = (file if isinstance(file, Path) else getattr(file, "name", None), records)
+        records_path = None if records is None else Path(records)
+        names_path = None if names_from is None else Path(names_from)
+        model = _Opener(stack, records_path, names_path, from_format, salvage).open(file)
+        path = file if isinstance(file, Path) else getattr(file, "name", None)
+        named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
         yield replace(model, inputs=tuple(dict.fromkeys((*inputs, *model.inputs))))
 
@@ -51,12 +55,18 @@ def open_model(
 class _Opener:
     stack: ExitStack
     records_path: Path | None
+    names_path: Path | None
     from_format: str | None
     salvage: bool
 
     def open(self, source: Path | IO[bytes]) -> Model:
-        if self.from_format not in (None, MODELDEF):
-            raise OptionError(f"there is no input format {self.from_format!r}")
+        if self.from_format not in (None, *FORMATS):
+            raise OptionError(
+                f"there is no input format {self.from_format!r}",
+                f"Choose from {', '.join(FORMATS)}.",
+            )
+        if self.from_format in kinds.FORMATS:
+            return self.pysyft(self.stack.enter_context(open_blob(source)))
         if isinstance(source, Path) and os.path.isdir(source):
             return self.archive(layout.archive_root(FolderRecords(source), "folder"))
         blob = self.stack.enter_context(open_blob(source))
@@ -67,8 +77,11 @@ class _Opener:
         if self.from_format == MODELDEF:
             return self.bare_descriptor(blob, path)
         neighbours.refuse_known_file(blob, head)
+        if kinds.starts_message(head):
+            return self.pysyft(blob)
         if sniffing.looks_like_json(head) or sniffing.looks_like_binary_modeldef(blob):
             return self.bare_descriptor(blob, path)
+        kinds.refuse_base64(head)
         if sniffing.ends_like_zip(blob):
             return self.zip(blob)
         raise neighbours.unknown_file(head)
@@ -89,12 +102,10 @@ class _Opener:
 
     def archive(self, root: Records) -> Model:
         names = root.top_level()
-        if layout.PICKLED_ROOT in names and layout.JSON_DESCRIPTOR not in names:
+        if layout.is_pickled(names):
             if "constants.pkl" not in names:
                 raise neighbours.torch_save_file()
-            raise UnknownFormatError(
-                "this is TorchScript of PyTorch 1.3 or later", "Open it with torch.jit.load."
-            )
+            return self.pickled(root)
         keys = layout.descriptor_keys(names)
         if len(keys) > 1:
             keys = [key for key in keys if sniffing.holds_descriptor(root.get(key))] or keys[:1]
@@ -125,5 +136,30 @@ class _Opener:
         # Imported here, as each reader is, so that a file pays for no schema but its own.
         from modelconv.readers.modeldef import read_modeldef
 
+        self.refuse_names()
         model = read_modeldef(descriptor, records, salvage=self.salvage)
         return replace(model, inputs=(*other_inputs, *model.inputs))
+
+    def pickled(self, root: Records) -> Model:
+        from modelconv.readers.datapkl import read_archive
+
+        self.refuse_names()
+        self.refuse_records()
+        return read_archive(root, salvage=self.salvage)
+
+    def pysyft(self, blob: Blob) -> Model:
+        from modelconv.readers.pysyft.messages import read_message
+        from modelconv.readers.pysyft.names import read_names
+
+        self.refuse_records()
+        kind = None if self.from_format in (None, kinds.ANY_KIND) else kinds.Kind(self.from_format)
+        names = read_names(self.names_path) if self.names_path else None
+        return read_message(blob, kind=kind, names=names, salvage=self.salvage)
+
+    def refuse_names(self) -> None:
+        if self.names_path:
+            raise OptionError("its tensors have names already", "Leave out --names-from.")
+
+    def refuse_records(self) -> None:
+        if self.records_path:
+            raise OptionError("it is no ModelDef, and holds all its data", "Leave out --records.")

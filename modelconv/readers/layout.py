@@ -27,6 +27,11 @@ def archive_root(records: Records, container: str) -> Records:
     return root
 
 
+def is_pickled(names: list[str]) -> bool:
+    """Whether an archive has the layout that PyTorch has written since 1.3."""
+    return PICKLED_ROOT in names and JSON_DESCRIPTOR not in names
+
+
 def descriptor_keys(names: list[str]) -> list[str]:
     """Those of a folder's names that may be its descriptor, before their content is looked at."""
     if JSON_DESCRIPTOR in names:

@@ -21,7 +21,12 @@ _TENSORFLOW = "Open it with TensorFlow. " + _WHAT_IS_READ
 
 # A pattern that the first bytes match, what the file then is, and what to do.
 _BY_HEAD = (
-    (rb"\Z", "empty (0 bytes)", "The download or copy has failed. Fetch the file again."),
+    (
+        rb"\Z",
+        "empty (0 bytes), and holds no tensors",
+        "The download or copy has failed: fetch the file again."
+        " (An empty PySyft State or Size is also 0 bytes.)",
+    ),
     (
         rb"PYTORCH1",
         "a PYTORCH1 container, from a preview build before PyTorch 1.0",

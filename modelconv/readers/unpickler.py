@@ -263,6 +263,8 @@ def _instantiate(target: object, arguments: object) -> object:
         return known.call(*_expect(arguments, tuple))
     if known.build and arguments == ():
         return _Unbuilt(known.build)
+    if known.build and not isinstance(arguments, tuple):  # how TorchScript writes an enum
+        return known.build(arguments)
     raise ValueError("a global is called that takes no such call")
 
 

@@ -66,6 +66,12 @@ def read_entries(blob: Blob, *, salvage: bool = False) -> tuple[list[Entry], boo
     return entries, len(entries) < len(listed)
 
 
+def first_name(blob: Blob) -> str | None:
+    """The name of the first record, if that much of the file is sound."""
+    local = _local_header(blob, 0)
+    return local[0].name if local and local[0].data_offset <= blob.size else None
+
+
 def _listed(blob: Blob) -> Iterator[Entry]:
     count, directory = _directory(blob)
     position = found = 0

@@ -86,7 +86,7 @@ class TreeReader:
             except ModelConvError as error:
                 if not self._salvage:
                     raise
-                if attribute.type == "Tensor":
+                if attribute.type in ("Tensor", "Optional[Tensor]"):
                     members.buffers[attribute.name] = lost_tensor(key, error)
         return members
 
@@ -102,7 +102,8 @@ class TreeReader:
         value = self._attributes.get(attribute.id, key)
         if not _fits(value, type_text):
             raise damaged(f"attribute {key} holds a value that is no {type_text[:80]}")
-        if type_text == "Tensor" and isinstance(value, Tensor):
+        # The old state_dict went by the value, so it also held an Optional[Tensor] that was set.
+        if isinstance(value, Tensor):
             members.buffers[attribute.name] = value
         else:
             members.attributes[attribute.name] = Attribute(type_text, value)

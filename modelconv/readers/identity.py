@@ -1,0 +1,94 @@
+"""Sort files cheaply, for work on many: which are old models, and what the others are."""
+
+from __future__ import annotations
+
+import os
+import re
+from enum import Enum
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from modelconv.errors import DamagedError, LimitError, ModelConvError, UnknownFormatError
+from modelconv.readers import layout, neighbours, sniffing
+from modelconv.readers.blob import Blob, open_blob
+from modelconv.readers.pysyft import kinds
+from modelconv.readers.records import Records
+from modelconv.readers.zip_directory import first_name
+from modelconv.readers.zip_records import ZipRecords
+
+# What an archive of torch can start with, as it was written or after it was zipped again.
+_FIRST_RECORD = re.compile(
+    r"(.*/)?(version|model\.(json|pb)|(attributes|constants|data)\.pkl|\.DS_Store)"
+    r"|(.*/)?(code|tensors|data|constants|debug|extra|libs|__MACOSX)/.*"
+    r"|(?!META-INF/|_rels/|docProps/).*/"
+)
+_LONGEST_VERSION = 64
+
+
+class Kind(Enum):
+    # An old file that stands alone.
+    MODEL = "model"
+    # A bare ModelDef, whose records lie beside it.
+    DESCRIPTOR = "descriptor"
+    # Probably an old model, which `open_model` will refuse with the cause.
+    DAMAGED = "damaged"
+    OTHER = "other"
+
+
+class Identity(NamedTuple):
+    kind: Kind
+    description: str
+
+
+def identify(source: str | os.PathLike[str] | IO[bytes]) -> Identity:
+    """What one file is, by its first bytes or its zip directory. No content makes it raise."""
+    with open_blob(Path(source) if isinstance(source, str | os.PathLike) else source) as blob:
+        head = blob.read(0, sniffing.HEAD_BYTES)
+        try:
+            return _of_zip(blob) if sniffing.looks_like_zip(head) else _of_plain_file(blob, head)
+        except UnknownFormatError as error:
+            kind = Kind.DAMAGED if head.startswith(b"PYTORCH1") else Kind.OTHER
+            return Identity(kind, error.cause.removeprefix("this is "))
+
+
+def _of_plain_file(blob: Blob, head: bytes) -> Identity:
+    neighbours.refuse_known_file(blob, head)
+    if kinds.starts_message(head):
+        if kinds.is_only_a_value(head):
+            return Identity(Kind.OTHER, "a PySyft message that holds no tensors")
+        return Identity(Kind.MODEL, "a PySyft message")
+    if sniffing.names_modeldef_fields(head) or sniffing.looks_like_binary_modeldef(blob):
+        return Identity(Kind.DESCRIPTOR, "a bare ModelDef")
+    if sniffing.ends_like_zip(blob):
+        return _of_zip(blob)
+    return Identity(Kind.OTHER, "no model file")
+
+
+def _of_zip(blob: Blob) -> Identity:
+    try:
+        records = ZipRecords.open(blob)
+    except (DamagedError, LimitError):
+        name = first_name(blob)
+        if name is None or _FIRST_RECORD.fullmatch(name.replace("\\", "/")):
+            return Identity(Kind.DAMAGED, "a damaged zip")
+        return Identity(Kind.OTHER, "a zip of another program")
+    root = layout.archive_root(records, "zip")
+    try:
+        return _of_archive(root)
+    except ModelConvError as error:
+        return Identity(Kind.DAMAGED, error.cause)
+
+
+def _of_archive(root: Records) -> Identity:
+    names = root.top_level()
+    if not layout.is_pickled(names):
+        # With records of torch beside it, even an unreadable descriptor is a ModelDef's.
+        keys = layout.descriptor_keys(names)
+        if "version" in names or any(sniffing.holds_descriptor(root.get(key)) for key in keys):
+            return Identity(Kind.MODEL, "a ModelDef archive")
+        return Identity(Kind.OTHER, "a zip of another program")
+    if "constants.pkl" not in names:
+        return Identity(Kind.OTHER, "an ordinary torch.save file")
+    if "version" in names and root.read("version", _LONGEST_VERSION).strip() == b"1":
+        return Identity(Kind.MODEL, "TorchScript of PyTorch 1.3 or 1.4")
+    return Identity(Kind.OTHER, "TorchScript of PyTorch 1.5 or later")
