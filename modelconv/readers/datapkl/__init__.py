@@ -1,0 +1,97 @@
+"""The TorchScript archive of PyTorch 1.3 and later: data.pkl, constants.pkl and code/."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from modelconv import limits
+from modelconv.errors import DamagedError, ModelConvError
+from modelconv.model import Model, Module, Release, Tensor
+from modelconv.readers.damage import FETCH_AGAIN, damaged
+from modelconv.readers.datapkl.modules import TreeReader
+from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
+from modelconv.readers.datapkl.release import check_byte_order, early_release, is_later
+from modelconv.readers.datapkl.tensors import ViewChecker
+from modelconv.readers.records import Records
+
+_Part = TypeVar("_Part")
+
+_PRODUCERS = {
+    Release.V1_3: "PyTorch 1.3",
+    Release.V1_4: "PyTorch 1.4",
+    Release.LATER: "PyTorch 1.5 or later",
+    None: "PyTorch 1.3 or 1.4",
+}
+_RELEASE_UNKNOWN = (
+    "without its .debug_pkl records the archive does not show whether PyTorch 1.3 or 1.4 wrote it;"
+    " its code is given the meaning that it has in 1.4"
+)
+
+
+def read_archive(records: Records, *, salvage: bool = False) -> Model:
+    def dispensable(read: Callable[[], _Part], otherwise: _Part) -> _Part:
+        try:
+            return read()
+        except ModelConvError:
+            if not salvage:
+                raise
+            return otherwise
+
+    check_byte_order(records)
+    later = dispensable(lambda: is_later(records), True)
+    found = Release.LATER if later else early_release(records)
+    release = Release.V1_4 if found is None else found
+
+    pickles, views = PickleReader(records, salvage), ViewChecker()
+    pickled = pickles.read("data")
+    if not isinstance(pickled, PickledModule):
+        raise DamagedError("data.pkl holds no module", FETCH_AGAIN)
+    tree = TreeReader(release, views, salvage)
+    root = tree.read(pickled)
+    _check_keys(root)
+    warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if found is None else [])]
+    constants = dispensable(lambda: _constants(pickles, views, later, warnings), {})
+    return Model(
+        root=root,
+        name=pickled.class_name.rpartition(".")[2],
+        format="TorchScript archive",
+        producer=_PRODUCERS[found],
+        release=release,
+        constants=constants,
+        libraries={
+            key.removeprefix("code/").removesuffix(".py").replace("/", "."): records.source(key)
+            for key in records.names("code")
+            if key.endswith(".py")
+        },
+        extra_files=dispensable(records.extra_files, {}),
+        checksummed=records.checksummed,
+        warnings=tuple(warnings),
+        inputs=tuple(records.paths()),
+    )
+
+
+def _constants(
+    pickles: PickleReader, views: ViewChecker, later: bool, warnings: list[str]
+) -> dict[int, Tensor]:
+    table = pickles.read("constants")
+    if not isinstance(table, tuple):
+        raise damaged("constants.pkl holds no table")
+    limits.require(len(table), limits.MAX_TENSORS, "the number of constants")
+    constants = {}
+    for index, value in enumerate(table):
+        # Later releases keep lists, strings and packed weights here too.
+        if isinstance(value, Tensor) or not later:
+            constants[index] = views.check(value, f"tensor CONSTANTS.c{index}")
+        elif holds_weights(value):
+            warnings.append(f"CONSTANTS.c{index} holds tensors that are not carried over")
+    return constants
+
+
+def _check_keys(root: Module) -> None:
+    keys = Counter(key for key, _ in root.state())
+    limits.require(keys.total(), limits.MAX_TENSORS, "the number of tensors")
+    for key, count in keys.items():
+        if count > 1:
+            raise DamagedError(f"two tensors have the name {key}", FETCH_AGAIN)

@@ -1,0 +1,182 @@
+"""Turn the pickled objects of data.pkl into the module tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from modelconv import limits
+from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.model import Attribute, Device, Instance, Module, Release, SavedState, Tensor, Value
+from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
+from modelconv.readers.datapkl.declarations import ClassDeclaration
+from modelconv.readers.datapkl.pickles import USE_TORCH, PickledModule, holds_weights, parts
+from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
+
+_PLAIN = (bool, float, str, list, tuple, dict, Device, Instance, type(None))
+
+
+@dataclass
+class _Members:
+    parameters: dict[str, Tensor] = field(default_factory=dict)
+    buffers: dict[str, Tensor] = field(default_factory=dict)
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+    submodules: dict[str, Module] = field(default_factory=dict)
+    training: bool | None = None
+
+
+class TreeReader:
+    def __init__(self, release: Release, views: ViewChecker, salvage: bool) -> None:
+        self.warnings: list[str] = []
+        self._release = release
+        self._views = views
+        self._salvage = salvage
+        self._module_count = self._member_count = 0
+
+    def read(self, pickled: PickledModule, prefix: str = "", depth: int = 0) -> Module:
+        """`prefix` is what the keys of the module's members start with."""
+        declaration = pickled.declaration or _guessed_declaration(pickled.state)
+        self._count(declaration, prefix, depth)
+        if declaration.has_setstate:
+            return self._saved_module(pickled, declaration, prefix)
+        if not isinstance(pickled.state, dict) or set(pickled.state) != set(declaration.members):
+            raise DamagedError(
+                f"data.pkl and the class {pickled.class_name} disagree on the members"
+                f" of {_described(prefix)}",
+                FETCH_AGAIN,
+            )
+        members = _Members()
+        for name in declaration.members:
+            value = pickled.state[name]
+            if isinstance(value, PickledModule):
+                members.submodules[name] = self.read(value, f"{prefix}{name}.", depth + 1)
+            elif name == "training" and isinstance(value, bool):
+                members.training = value
+            else:
+                self._add(members, declaration, name, value, prefix + name)
+        return Module(**vars(members), class_name=pickled.class_name)
+
+    def _count(self, declaration: ClassDeclaration, prefix: str, depth: int) -> None:
+        self._module_count += 1
+        self._member_count += len(declaration.members)
+        longest = len(prefix) + max(map(len, declaration.members), default=0)
+        limits.require(depth, limits.MAX_MODULE_DEPTH, "the nesting of modules")
+        limits.require(self._module_count, limits.MAX_MODULES, "the number of modules")
+        limits.require(self._member_count, limits.MAX_MEMBERS, "the number of members")
+        limits.require(longest, limits.MAX_KEY_CHARACTERS, "the length of a member's full name")
+        if "" in declaration.members:
+            raise DamagedError(f"{_described(prefix)} has a member with no name", FETCH_AGAIN)
+
+    def _add(
+        self, members: _Members, declaration: ClassDeclaration, name: str, value: Any, key: str
+    ) -> None:
+        type_text = declaration.members[name]
+        is_tensor = isinstance(value, Tensor | Unusable)
+        if is_tensor and name in declaration.parameters:
+            members.parameters[name] = self._tensor(value, key)
+        elif self._is_buffer(declaration, name, is_tensor):
+            members.buffers[name] = self._tensor(value, key)
+        elif self._release == Release.LATER and (unusable := _first_unusable(value)):
+            self._leave_out(unusable, key)
+        else:
+            try:
+                members.attributes[name] = Attribute(type_text, self._value(value, key))
+            except ModelConvError:
+                if not self._salvage:
+                    raise
+
+    def _is_buffer(self, declaration: ClassDeclaration, name: str, is_tensor: bool) -> bool:
+        if declaration.buffers is not None:
+            return is_tensor and name in declaration.buffers
+        # The state_dict of 1.3 goes by the value, and that of 1.4 and 1.5 by the declared type.
+        by_value = self._release == Release.V1_3 and declaration.members[name] == "Optional[Tensor]"
+        return declaration.members[name] == "Tensor" or (by_value and is_tensor)
+
+    def _leave_out(self, unusable: Unusable, key: str) -> None:
+        """Only the weights of a later archive are converted, so nothing else may block them."""
+        if unusable.is_packed and not self._salvage:
+            raise unusable.error(f"attribute {key}")
+        self.warnings.append(f"attribute {key} is left out: it {unusable.fault}")
+
+    def _tensor(self, value: object, key: str) -> Tensor:
+        try:
+            return self._views.check(value, f"tensor {key}")
+        except ModelConvError as error:
+            if not self._salvage:
+                raise
+            return lost_tensor(key, error)
+
+    def _value(self, value: Any, key: str) -> Value:
+        what = f"attribute {key}"
+        for part, depth in parts(value):
+            limits.require(depth, limits.MAX_ATTRIBUTE_DEPTH, f"the nesting of {what}")
+            if isinstance(part, Tensor | Unusable):
+                self._views.check(part, what)
+            elif isinstance(part, PickledModule):
+                raise UnsupportedError(
+                    f"{what} holds a module inside a container",
+                    "Hold it in a ModuleList or ModuleDict, and save the model again.",
+                )
+            elif not isinstance(part, _PLAIN) and not _is_int64(part):
+                raise damaged(f"{what} holds something that is no TorchScript value")
+        checked: Value = value
+        return checked
+
+    def _saved_module(
+        self, pickled: PickledModule, declaration: ClassDeclaration, prefix: str
+    ) -> Module:
+        if self._release == Release.LATER:
+            if not holds_weights(pickled.state):
+                return Module(class_name=pickled.class_name)
+            if not self._salvage:
+                raise _needs_later_code(pickled, prefix)
+        members = {name: text for name, text in declaration.members.items() if name != "training"}
+        parameters = tuple(name for name in members if name in declaration.parameters)
+        try:
+            value = self._value(pickled.state, f"{prefix}__getstate__")
+        except ModelConvError as error:
+            if not self._salvage:
+                raise
+            names = [name for name, text in members.items() if text == "Tensor"]
+            return Module(buffers={name: lost_tensor(prefix + name, error) for name in names})
+        saved = SavedState(value, members, parameters)
+        return Module(class_name=pickled.class_name, saved_state=saved)
+
+
+def _needs_later_code(pickled: PickledModule, prefix: str) -> UnsupportedError:
+    packed = any(
+        isinstance(part, Unusable) or (isinstance(part, Tensor) and part.quantization)
+        for part, _ in parts(pickled.state)
+    )
+    weights = "packed parameters" if packed else "weights"
+    return UnsupportedError(
+        f"{_described(prefix)} ({pickled.class_name}) builds its {weights} in __setstate__,"
+        " and the code of PyTorch 1.5 and later is not handled yet",
+        USE_TORCH,
+    )
+
+
+def _guessed_declaration(state: Any) -> ClassDeclaration:
+    """For --salvage: the pickle alone still names every tensor, though not its role."""
+    if not isinstance(state, dict) or any(type(name) is not str for name in state):
+        return ClassDeclaration(is_module=True, members={"state": "Tensor"}, has_setstate=True)
+    members = {
+        name: "Tensor" if isinstance(value, Tensor | Unusable) else "Any"
+        for name, value in state.items()
+    }
+    trained = (name for name, value in state.items() if getattr(value, "requires_grad", False))
+    return ClassDeclaration(is_module=True, members=members, parameters=frozenset(trained))
+
+
+def _first_unusable(value: object) -> Unusable | None:
+    """A packed one, if there is any."""
+    found = (part for part, _ in parts(value) if isinstance(part, Unusable))
+    return max(found, key=lambda part: part.is_packed, default=None)
+
+
+def _is_int64(value: object) -> bool:
+    return isinstance(value, int) and -(1 << 63) <= value < 1 << 63
+
+
+def _described(prefix: str) -> str:
+    return f"module {prefix[:-1]}" if prefix else "the root module"

@@ -1,0 +1,154 @@
+"""Read data.pkl and constants.pkl into inert values. No class is imported and no method runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from modelconv import limits
+from modelconv.errors import ModelConvError, UnsupportedError
+from modelconv.model import Device, Instance, Tensor
+from modelconv.readers.damage import damaged
+from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
+from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
+from modelconv.readers.records import Records, read_code
+from modelconv.readers.unpickler import Global, unpickle
+
+_NATIVE_CLASSES = "__torch__.torch.classes."
+USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
+
+
+@dataclass(frozen=True, eq=False)
+class PickledModule:
+    class_name: str
+    # None in a salvaged archive whose record of code is lost.
+    declaration: ClassDeclaration | None
+    state: Any
+
+
+class PickleReader:
+    def __init__(self, records: Records, salvage: bool) -> None:
+        self._records = records
+        self._salvage = salvage
+        self._classes: dict[str, dict[str, ClassDeclaration]] = {}
+        self._code_bytes = 0
+
+    def read(self, stem: str) -> Any:
+        """The value of STEM.pkl, whose storages are the records under STEM/."""
+        key = f"{stem}.pkl"
+        storages = StorageTable(lambda name, _: self._records.get(f"{stem}/{name}"))
+        data = self._records.read(key, limits.MAX_PICKLE_BYTES)
+        return unpickle(data, key, _Globals(self), persistent_load=storages.load)[0]
+
+    def script_class(self, qualifier: str, name: str) -> Global:
+        class_name = f"{qualifier}.{name}"
+        if class_name.startswith(_NATIVE_CLASSES):
+            return Global(build=partial(_native_object, class_name))
+        try:
+            declaration = self._declaration(qualifier, name)
+        except ModelConvError:
+            if not self._salvage:
+                raise
+            return Global(build=partial(PickledModule, class_name, None))
+        if declaration.is_module:
+            return Global(build=partial(PickledModule, class_name, declaration))
+        return Global(build=partial(_instance, class_name, declaration))
+
+    def _declaration(self, qualifier: str, name: str) -> ClassDeclaration:
+        key = f"code/{qualifier.replace('.', '/')}.py"
+        if key not in self._classes:
+            self._classes[key] = {}
+            record = self._records.get(key)
+            self._code_bytes += record.nbytes
+            limits.require(self._code_bytes, limits.MAX_CODE_BYTES, "the size of the code")
+            self._classes[key] = declarations(read_code(record))
+        if name not in self._classes[key]:
+            raise damaged(f"record {key} does not declare the class {name}")
+        return self._classes[key][name]
+
+
+class _Globals(dict[tuple[str, str], Global]):
+    """The closed list, and the archive's own classes, which are only names with a declaration."""
+
+    def __init__(self, reader: PickleReader) -> None:
+        super().__init__(_ARCHIVE_GLOBALS)
+        self._reader = reader
+
+    def __missing__(self, key: tuple[str, str]) -> Global:
+        if key[0].partition(".")[0] != "__torch__":
+            raise KeyError(key)
+        known = self[key] = self._reader.script_class(*key)
+        return known
+
+
+def parts(value: object) -> Iterator[tuple[object, int]]:
+    """The value and everything inside it, each with its depth."""
+    pending = [(value, 0)]
+    while pending:
+        value, depth = pending.pop()
+        yield value, depth
+        if isinstance(value, Instance):
+            pending += ((item, depth + 1) for item in value.fields.values())
+        elif isinstance(value, dict):
+            pending += ((item, depth + 1) for item in (*value, *value.values()))
+        elif isinstance(value, list | tuple):
+            pending += ((item, depth + 1) for item in value)
+
+
+def holds_weights(value: object) -> bool:
+    return any(
+        part.holds_weights if isinstance(part, Unusable) else isinstance(part, Tensor)
+        for part, _ in parts(value)
+    )
+
+
+def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> Instance | Unusable:
+    if declaration.has_setstate or not isinstance(state, dict):
+        fault = f"is an object of class {class_name}, which only its own code can restore"
+        return Unusable(UnsupportedError, fault, USE_TORCH, holds_weights(state))
+    if any(type(name) is not str for name in state):
+        raise TypeError("an object has a field whose name is no string")
+    return Instance(class_name, state)
+
+
+def _native_object(class_name: str, state: Any) -> Unusable:
+    name, weights = class_name.removeprefix(_NATIVE_CLASSES), holds_weights(state)
+    what = "holds packed parameters" if weights else "is an object of a C++ class"
+    fault = f"{what} ({name}), which modelconv does not convert"
+    return Unusable(UnsupportedError, fault, USE_TORCH, weights, is_packed=weights)
+
+
+def _typed_list(kinds: tuple[type, ...], items: Any) -> object:
+    if type(items) is not list or any(type(item) not in kinds for item in items):
+        raise TypeError(f"a list of {kinds[0].__name__} holds something else")
+    return items
+
+
+def _device(name: Any) -> Device:
+    if type(name) is not str:
+        raise TypeError("a device has no name")
+    return Device(name)
+
+
+def _complex(_real: Any, _imaginary: Any) -> Unusable:
+    return Unusable(UnsupportedError, "is a complex number", USE_TORCH, holds_weights=False)
+
+
+_LISTS: dict[str, tuple[type, ...]] = {
+    "int": (int,),
+    "double": (float,),
+    "bool": (bool,),
+    "tensor": (Tensor, Unusable),
+}
+_ARCHIVE_GLOBALS = {
+    **TENSOR_GLOBALS,
+    **{
+        ("torch.jit._pickle", f"build_{name}list"): Global(call=partial(_typed_list, kinds))
+        for name, kinds in _LISTS.items()
+    },
+    ("torch.jit._pickle", "restore_type_tag"): Global(call=lambda value, _type: value),
+    ("torch", "device"): Global(call=_device),
+    ("builtins", "complex"): Global(call=_complex),
+}

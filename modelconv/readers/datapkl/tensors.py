@@ -1,0 +1,194 @@
+"""The globals by which torch's pickles describe a tensor, in an archive or a torch.save stream."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.model import FLOATING_DTYPES, DType, Quantization, Storage, Tensor
+from modelconv.readers import views
+from modelconv.readers.damage import OR_SALVAGE
+from modelconv.readers.unpickler import Global
+
+_STORAGE_DTYPES = {
+    "Byte": DType.uint8,
+    "Char": DType.int8,
+    "Short": DType.int16,
+    "Int": DType.int32,
+    "Long": DType.int64,
+    "Half": DType.float16,
+    "Float": DType.float32,
+    "Double": DType.float64,
+    "ComplexFloat": DType.complex64,
+    "ComplexDouble": DType.complex128,
+    "Bool": DType.bool,
+    "QInt8": DType.qint8,
+    "QUInt8": DType.quint8,
+    "QInt32": DType.qint32,
+    "BFloat16": DType.bfloat16,
+}
+_UNSUPPORTED_STORAGES = (
+    *("QUInt4x2", "QUInt2x4", "ComplexHalf", "UInt16", "UInt32", "UInt64"),
+    *("Float8_e5m2", "Float8_e4m3fn", "Float8_e5m2fnuz", "Float8_e4m3fnuz"),
+)
+_SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
+_DIFFERENTIABLE = FLOATING_DTYPES | {DType.complex64, DType.complex128}
+_RESAVE = "Load the file with the program that wrote it, and save"
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    """Stands for a value that cannot be carried over, until its name is known for the message."""
+
+    kind: type[ModelConvError]
+    # Completes a sentence about the value, as in "is a sparse tensor".
+    fault: str
+    advice: str
+    holds_weights: bool = True
+    # The weights of a quantized or mobile layer, which live outside its state_dict.
+    is_packed: bool = False
+
+    def error(self, what: str) -> ModelConvError:
+        return self.kind(f"{what} {self.fault}", self.advice)
+
+
+@dataclass(frozen=True, eq=False)
+class _TypedStorage:
+    storage: Storage
+    dtype: DType
+    device: str
+
+
+class StorageTable:
+    """Resolves persistent ids. `find` takes a storage's key and the size that it claims."""
+
+    def __init__(self, find: Callable[[str, int], Storage]) -> None:
+        self._find = find
+        self._found: dict[str, _TypedStorage] = {}
+
+    @property
+    def dtypes(self) -> dict[str, DType]:
+        return {key: typed.dtype for key, typed in self._found.items()}
+
+    def load(self, identity: Any) -> _TypedStorage | Unusable:
+        match identity:
+            case ("storage", Global(meaning=str(name)), *_):
+                fault = f"has an unsupported dtype ({name})"
+                return Unusable(UnsupportedError, fault, f"{_RESAVE} it in another dtype.")
+            case ("storage", Global(meaning=DType() as dtype), str(key), str(device), int(), *rest):
+                if rest in ([], [None]):
+                    return self._typed(key, dtype, device, identity[4] * dtype.itemsize)
+        raise ValueError("a persistent id names no storage")
+
+    def _typed(self, key: str, dtype: DType, device: str, nbytes: int) -> _TypedStorage | Unusable:
+        if key not in self._found:
+            try:
+                self._found[key] = _TypedStorage(self._find(key, nbytes), dtype, device)
+            except ModelConvError as error:
+                return Unusable(type(error), f"cannot be read: {error.cause}", error.advice)
+        typed = self._found[key]
+        record = typed.storage
+        if typed.dtype != dtype and record.nbytes:
+            fault = f"reads record {record.name} as {dtype.name}, and another as {typed.dtype.name}"
+            return Unusable(DamagedError, fault, OR_SALVAGE)
+        if not 0 <= nbytes <= record.nbytes:
+            fault = f"needs {nbytes:,} bytes, and record {record.name} is short ({record.nbytes:,})"
+            return Unusable(DamagedError, fault, OR_SALVAGE)
+        return replace(typed, dtype=dtype)
+
+
+class ViewChecker:
+    """Checks each tensor once, and what all of them expand to together."""
+
+    def __init__(self) -> None:
+        self._checked: set[Tensor] = set()
+        self._expansion = 0
+
+    def check(self, value: object, what: str) -> Tensor:
+        if isinstance(value, Unusable):
+            raise value.error(what)
+        if not isinstance(value, Tensor):
+            raise DamagedError(f"{what} holds something that is no tensor", OR_SALVAGE)
+        if value not in self._checked:
+            views.check_view(value, what)
+            expansion = self._expansion + views.expansion(value)
+            views.check_expansion(expansion, f"the views up to {what}")
+            self._expansion = expansion
+            self._checked.add(value)
+        return value
+
+
+def with_grad_flag(tensor: Tensor, requires_grad: bool) -> Tensor:
+    return replace(tensor, requires_grad=requires_grad and tensor.dtype in _DIFFERENTIABLE)
+
+
+def _tensor(
+    source: Any,
+    offset: Any,
+    shape: Any,
+    strides: Any,
+    requires_grad: Any = False,
+    _hooks: Any = None,
+    metadata: Any = None,
+) -> Tensor | Unusable:
+    if isinstance(source, Unusable):
+        return source
+    numbers = (offset, *shape, *strides)
+    if not isinstance(source, _TypedStorage) or any(type(number) is not int for number in numbers):
+        raise TypeError("a tensor is described by values of the wrong type")
+    if metadata:
+        advice = f"{_RESAVE} it after resolve_conj() and resolve_neg()."
+        return Unusable(UnsupportedError, "is a conjugate or negative view", advice)
+    tensor = Tensor(
+        source.storage, source.dtype, tuple(shape), tuple(strides), offset, device=source.device
+    )
+    return with_grad_flag(tensor, True) if requires_grad else tensor
+
+
+def _quantized(
+    source: Any, offset: Any, shape: Any, strides: Any, quantizer: Any, _grad: Any, _hooks: Any
+) -> Tensor | Unusable:
+    tensor = _tensor(source, offset, shape, strides)
+    if isinstance(tensor, Unusable):
+        return tensor
+    match quantizer:
+        case (Global(meaning="per_tensor_affine"), float(scale), int(zero_point)):
+            return replace(tensor, quantization=Quantization(scale, zero_point))
+        case (Global(meaning="per_channel_affine" | "per_channel_affine_float_qparams"), *_):
+            fault = "is quantized per channel, which modelconv does not convert"
+            return Unusable(UnsupportedError, fault, f"{_RESAVE} it after dequantize().")
+    raise ValueError("a quantized tensor has no known scheme")
+
+
+def _sparse(_layout: Any, _parts: Any, *_more: Any) -> Unusable:
+    fault = "is sparse, which modelconv does not convert"
+    return Unusable(UnsupportedError, fault, f"{_RESAVE} it after to_dense().")
+
+
+def _parameter(tensor: Any, requires_grad: Any, _hooks: Any) -> object:
+    return with_grad_flag(tensor, bool(requires_grad)) if isinstance(tensor, Tensor) else tensor
+
+
+def _ordered_dict(items: Any = ()) -> dict[str, Any]:
+    # Python 2 passed the items as an argument.
+    if any(type(key) is not str for key, _ in items):
+        raise TypeError("an OrderedDict has a key that is no string")
+    return OrderedDict(items)
+
+
+TENSOR_GLOBALS = {
+    ("collections", "OrderedDict"): Global(call=_ordered_dict),
+    ("torch._utils", "_rebuild_tensor"): Global(call=_tensor),
+    ("torch._utils", "_rebuild_tensor_v2"): Global(call=_tensor),
+    ("torch._utils", "_rebuild_qtensor"): Global(call=_quantized),
+    ("torch._utils", "_rebuild_parameter"): Global(call=_parameter),
+    ("torch._utils", "_rebuild_sparse_tensor"): Global(call=_sparse),
+    ("torch.serialization", "_get_layout"): Global(call=lambda name: name),
+    ("torch", "Size"): Global(call=lambda dims: dims),
+    **{("torch", scheme): Global(meaning=scheme) for scheme in _SCHEMES},
+    **{("torch", f"{name}Storage"): Global(meaning=name) for name in _UNSUPPORTED_STORAGES},
+    **{("torch", f"{name}Storage"): Global(meaning=of) for name, of in _STORAGE_DTYPES.items()},
+}

@@ -1,0 +1,115 @@
+"""TensorData: a tensor as a list of protobuf numbers (the serializer ALL)."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator
+from functools import partial
+
+from modelconv import limits
+from modelconv._protos.syft_torch_pb2 import TensorData
+from modelconv.errors import UnsupportedError
+from modelconv.model import (
+    QUANTIZED_DTYPES,
+    DType,
+    Quantization,
+    Storage,
+    Tensor,
+    contiguous_strides,
+)
+from modelconv.readers.damage import OR_SALVAGE, damaged
+
+# How struct packs each dtype. The floats are not here: their bytes are taken as they stand.
+_INTEGER_CODES = {
+    DType.bool: "?",
+    DType.uint8: "B",
+    DType.int8: "b",
+    DType.int16: "h",
+    DType.int32: "i",
+    DType.int64: "q",
+    DType.quint8: "B",
+    DType.qint8: "b",
+    DType.qint32: "i",
+}
+_VALUES_AT_ONCE = 1 << 16
+_CONTENTS = "contents_"
+
+
+def read_tensor_data(message: TensorData, what: str) -> Tensor:
+    field = _CONTENTS + message.dtype
+    if field not in TensorData.DESCRIPTOR.fields_by_name:
+        raise UnsupportedError(
+            f"{what} has an unsupported dtype ({message.dtype[:40] or 'none'})", OR_SALVAGE
+        )
+    dtype = DType[message.dtype]
+    limits.require(len(message.shape.dims), limits.MAX_RANK, f"the rank of {what}")
+    shape, count = tuple(message.shape.dims), len(getattr(message, field))
+    if min(shape, default=0) < 0:
+        raise damaged(f"{what} has negative dims: {list(shape)}")
+    if count != math.prod(shape):
+        raise damaged(f"{what} has {count:,} {dtype.name} values for the dims {list(shape)}")
+    if message.is_quantized != (dtype in QUANTIZED_DTYPES):
+        raise damaged(f"{what} is {dtype.name}, which its flag is_quantized contradicts")
+    chunks = _integers if dtype in _INTEGER_CODES else _floats
+    return Tensor(
+        Storage(what, count * dtype.itemsize, partial(chunks, message, dtype, what)),
+        dtype,
+        shape,
+        contiguous_strides(shape),
+        quantization=Quantization(message.scale, message.zero_point)
+        if message.is_quantized
+        else None,
+    )
+
+
+def _integers(message: TensorData, dtype: DType, what: str) -> Iterator[bytes | memoryview]:
+    values = getattr(message, _CONTENTS + dtype.name)
+    for start in range(0, len(values), _VALUES_AT_ONCE):
+        part = values[start : start + _VALUES_AT_ONCE]
+        try:
+            piece = struct.pack(f"<{len(part)}{_INTEGER_CODES[dtype]}", *part)
+        except struct.error as error:
+            raise damaged(f"{what} has a value that {dtype.name} cannot hold") from error
+        yield piece
+
+
+def _floats(message: TensorData, dtype: DType, _what: str) -> Iterator[bytes | memoryview]:
+    packed = _packed_floats(message, dtype)
+    if dtype in (DType.float32, DType.float64):
+        yield packed
+        return
+    for start in range(0, len(packed), 4 * _VALUES_AT_ONCE):
+        yield _narrowed(packed[start : start + 4 * _VALUES_AT_ONCE], dtype)
+
+
+def _packed_floats(message: TensorData, dtype: DType) -> memoryview:
+    """Packed floats are a little-endian array on the wire.
+
+    Taking them from there needs no Python float for each, and keeps every bit of a NaN.
+    """
+    field = _CONTENTS + dtype.name
+    alone = TensorData()
+    alone.CopyFrom(message)
+    alone.DiscardUnknownFields()
+    for other, _ in alone.ListFields():
+        if other.name != field:
+            alone.ClearField(other.name)  # type: ignore[arg-type,unused-ignore]
+    wire = memoryview(alone.SerializeToString())
+    nbytes = len(getattr(message, field)) * (8 if dtype == DType.float64 else 4)
+    return wire[len(wire) - nbytes :]
+
+
+def _narrowed(packed: memoryview, dtype: DType) -> bytes:
+    """Round float32 to 16 bits as torch does. For what PySyft itself wrote, this is exact."""
+    import numpy as np
+
+    wide = np.frombuffer(packed, "<f4")
+    with np.errstate(all="ignore"):
+        if dtype == DType.float16:
+            return wide.astype("<f2").tobytes()
+        bits = wide.view("<u4")
+        high = bits >> 16
+        nearest_even = (bits + 0x7FFF + (high & 1)) >> 16
+        still_nan = np.where(high & 0x7F, high, high | 0x40)
+        return np.where(np.isnan(wide), still_nan, nearest_even).astype("<u2").tobytes()
