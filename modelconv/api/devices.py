@@ -58,7 +58,9 @@ class _Mover:
         match part:
             case Tensor() if part.device != self._device:
                 self.origins[part.device] += 1
-                return replace(part, device=self._device)
+                return replace(
+                    part, device=self._device, saved_device=part.saved_device or part.device
+                )
             case Device() if part.name != "cpu":
                 return Device(self._device)
             case Module():

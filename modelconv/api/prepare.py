@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from modelconv import remote
@@ -51,6 +52,26 @@ def naming(file: str) -> Iterator[None]:
 
 
 @contextmanager
+def downloaded(location: Location) -> Iterator[Path]:
+    """A local path to the file or folder, for those who cannot read from a URL."""
+    if path := remote.local_path(location):
+        yield path
+        return
+    import tempfile
+
+    url = os.fspath(location)
+    filesystem, key = remote.resolve(url)
+    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
+        copy = Path(scratch, "download")
+        with remote.reaching(url):
+            if not url.startswith("http") and filesystem.isdir(key):
+                remote.download_folder(filesystem, key, copy)
+            else:
+                filesystem.get_file(key, str(copy))
+        yield copy
+
+
+@contextmanager
 def open_source(
     source: Source,
     *,
@@ -65,9 +86,9 @@ def open_source(
         logged = stack.enter_context(step(memory_log, name))
         reader = open_model(
             stack.enter_context(remote.local_source(source)),
-            records=stack.enter_context(remote.local_source(records)),
+            records=None if records is None else stack.enter_context(downloaded(records)),
             from_format=from_format,
-            names_from=stack.enter_context(remote.local_source(names_from)),
+            names_from=None if names_from is None else stack.enter_context(downloaded(names_from)),
             salvage=salvage,
         )
         yield Opened(stack.enter_context(reader), logged)

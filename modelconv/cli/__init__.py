@@ -36,7 +36,11 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except ModelConvError as error:
             fail(str(error))
-            ctx.exit(1)
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            fail("this needs torch, which is not installed here\nRun: pip install torch")
+        ctx.exit(1)
 
 
 @contextmanager

@@ -107,14 +107,14 @@ def test_a_dotted_name_never_hides_another_tensor(out, tmp_path):
 
 @pytest.mark.parametrize(
     ("map_location", "recorded"),
-    [("cpu", "cpu"), ("keep", "cuda:0"), (torch.device("cuda", 1), "cuda:1"), ("cpu:0", "cpu")],
+    [("cpu", "cpu"), ("keep", "cuda:1"), (torch.device("cuda", 0), "cuda:0"), ("cpu:0", "cpu")],
 )
 def test_map_location_sets_the_recorded_device(map_location, recorded, out):
     report = modelconv.convert(ON_GPU.source, out, map_location=map_location)
     seen = set()
     torch.load(out, weights_only=True, map_location=lambda data, place: seen.add(place) or data)
     assert seen == {recorded}
-    assert any("moved from cuda:0" in change for change in report.changes) == (recorded != "cuda:0")
+    assert any("moved from cuda:1" in change for change in report.changes) == (recorded != "cuda:1")
 
 
 @pytest.mark.parametrize(
@@ -192,15 +192,17 @@ def test_salvage_with_nothing_intact_writes_nothing(out, tmp_path):
     assert not out.exists()
 
 
-def test_a_huge_stride_0_view_is_refused_only_where_it_would_be_expanded(out, tmp_path):
+def test_a_stride_0_view_under_many_keys_is_refused_only_where_it_is_expanded(out, tmp_path):
     def expand(descriptor):
-        descriptor["tensors"][0].update(dims=[2**20, 2**20], strides=[0, 0])
+        descriptor["tensors"][0].update(dims=[2**13, 2**14], strides=[0, 0])
+        twins = [{"name": f"twin{number}", "tensorId": "0"} for number in range(3)]
+        descriptor["mainModule"]["parameters"] += twins
 
     source = with_descriptor(sample("extra_files").source, tmp_path / "old.pt", expand)
     with pytest.raises(errors.LimitError, match="--to state-dict"):
         modelconv.convert(source, out, to="safetensors")
     modelconv.convert(source, out)
-    assert (2**20, 2**20) in [tensor.shape for tensor in load(out).values()]
+    assert load(out)["twin2"].shape == (2**13, 2**14)
     assert modelconv.verify(source, out).ok
 
 
@@ -233,3 +235,14 @@ def test_an_output_beside_the_records_can_be_replaced(tmp_path):
         modelconv.convert(folder, folder / "out.pt", force=True)
     assert json.loads(next(folder.rglob("model.json")).read_text())
     cases.load("packagings/unzipped").check_state(load(folder / "out.pt"))
+
+
+def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
+    page = (cases.SAMPLES.parent / "docs" / "api.md").read_text(encoding="utf-8")
+    (tmp_path / "samples").symlink_to(cases.SAMPLES)
+    monkeypatch.chdir(tmp_path)
+    exec(page.partition("```python")[2].partition("```")[0], {})
+    assert capsys.readouterr().out.startswith("()")
+    cases.load("old").check_state(
+        safetensors.load_file("out.safetensors"), ordered=False, layout=False
+    )

@@ -25,7 +25,7 @@ def test_sharing_is_shown_and_counted_once():
 
 def test_the_devices_are_those_of_the_file():
     summary = modelconv.inspect(cases.load("packagings/traced_on_gpu").source)
-    assert {tensor.device for tensor in tensors(summary).values()} == {"cuda:0"}
+    assert {tensor.device for tensor in tensors(summary).values()} == {"cuda:1"}
 
 
 def test_methods_rules_and_inputs_are_shown():

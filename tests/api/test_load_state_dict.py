@@ -40,7 +40,7 @@ def test_map_location_moves_the_tensors():
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_keeping_an_absent_device_is_refused():
     source = cases.load("packagings/traced_on_gpu").source
-    with pytest.raises(errors.OptionError, match="'cuda:0' cannot be used"):
+    with pytest.raises(errors.OptionError, match="'cuda:1' cannot be used"):
         modelconv.load_state_dict(source, map_location="keep")
 
 

@@ -131,6 +131,13 @@ def test_torch_is_not_imported(command):
     assert not imported & {"torch", "numpy", "fsspec", "distributed"}
 
 
+def test_a_command_that_needs_torch_says_so_where_it_is_missing():
+    program = "import sys; sys.modules['torch'] = None; from modelconv.cli import main; main()"
+    result = run_python("-c", program, "verify", "old.pb", "out.pt")
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: this needs torch")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_writing_leaves_nothing(number):
     program = (
@@ -145,7 +152,7 @@ def test_a_signal_while_writing_leaves_nothing(number):
 
 def test_a_file_that_cannot_grow_leaves_nothing():
     result = run_python(
-        *"-B -m modelconv convert old.pb out.pt".split(),
+        *shlex.split("-B -m modelconv convert old.pb out.pt"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)),
     )
     assert result.returncode == 1

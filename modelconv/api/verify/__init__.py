@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from modelconv import remote
 from modelconv.api.convert import as_arguments, as_texts
-from modelconv.api.prepare import Location, Source, name_of, naming, open_prepared
+from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.verify.differences import compare_states
 from modelconv.api.verify.outputs import format_of, read_output
 from modelconv.api.weights import Renames, collect_weights
@@ -69,7 +65,7 @@ def verify(
         open_prepared(
             source, records=records, from_format=from_format, names_from=names_from
         ) as model,
-        _local(converted) as path,
+        downloaded(converted) as path,
     ):
         with naming(name_of(converted)):
             output = FORMATS[format_of(path)]
@@ -100,21 +96,3 @@ def verify(
         differences=tuple(differences),
         warnings=(*weights.warnings, *found.warnings, *comparison.warnings),
     )
-
-
-@contextmanager
-def _local(converted: Location) -> Iterator[Path]:
-    """The stock loaders want a path, so what lies at a URL is downloaded."""
-    if path := remote.local_path(converted):
-        yield path
-        return
-    url = name_of(converted)
-    filesystem, key = remote.resolve(url)
-    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        copy = Path(scratch, "converted")
-        with remote.reaching(url):
-            if url.startswith("http") or not filesystem.isdir(key):
-                filesystem.get_file(key, str(copy))
-            else:
-                remote.download_folder(filesystem, key, copy)
-        yield copy
