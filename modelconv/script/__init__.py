@@ -1,1 +1,59 @@
-"""The code of a model."""
+"""The code of a model. Its parts are imported on use, since weights alone need none of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from modelconv.errors import ModelConvError
+from modelconv.model import Model, Source, Tensor
+
+if TYPE_CHECKING:
+    from modelconv.script.tree import Program
+
+
+def upgrade(model: Model) -> Program:
+    """The model's code: checked, typed, and stated in today's operators. It is not run."""
+    from modelconv.script import upgrader
+
+    return upgrader.upgrade(model)
+
+
+def sources(model: Model) -> dict[str, str]:
+    """The code as it was saved, by record. Modules that share a record name share an entry."""
+    texts: dict[str, str] = {}
+    for source in _sources(model):
+        texts[source.name] = texts.get(source.name, "") + source.read()
+    return texts
+
+
+def signatures(model: Model) -> dict[tuple[str, ...], list[str]]:
+    """The methods of each module that has any, as `forward(x: Tensor) -> Tensor`."""
+    from modelconv.script.archive import Archive
+
+    archive = Archive(model)
+    found = {path: archive.signatures(module) for path, module in model.root.walk()}
+    return {path: methods for path, methods in found.items() if methods}
+
+
+def has_code(model: Model) -> bool:
+    try:
+        return any("def " in source.read() for source in _sources(model))
+    except ModelConvError:
+        return True
+
+
+def trace_constants(model: Model) -> dict[int, Tensor]:
+    """The tensors that the code names as `CONSTANTS.cN`, as far as it can be read."""
+    named: set[int] = set()
+    for source in _sources(model):
+        with suppress(ModelConvError):
+            named.update(map(int, re.findall(r"\bCONSTANTS\.c([0-9]{1,12})\b", source.read())))
+    return {index: model.constants[index] for index in sorted(named) if index in model.constants}
+
+
+def _sources(model: Model) -> Iterator[Source]:
+    yield from (module.code for _, module in model.root.walk() if module.code)
+    yield from model.libraries.values()

@@ -45,6 +45,8 @@ class Schema:
     variadic: bool = False
     # The result may share memory with an operand.
     aliases: bool = False
+    # It is an old release's. No such call is left in an upgraded program.
+    old: bool = False
 
     @property
     def mutates(self) -> bool:
@@ -167,6 +169,14 @@ class Call:
         if operand is None:
             raise KeyError(f"{self.schema.name} was given no {name}")
         return operand
+
+    def giving(self, /, **operands: Expr | None) -> Call:
+        """The same call with other operands for these arguments."""
+        names = [argument.name for argument in self.schema.arguments]
+        changed = list(self.operands)
+        for name, operand in operands.items():
+            changed[names.index(name)] = operand
+        return Call(self.schema, tuple(changed), self.type)
 
 
 @dataclass(frozen=True)

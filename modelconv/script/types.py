@@ -39,6 +39,10 @@ class Facts:
     dtypes: frozenset[DType] = frozenset(DType)
     rank: int | None = None
     has_dims: bool = False  # the rank is at least 1, though it may be unknown
+    # Many operators gave a contiguous result where they now keep the strides of their input.
+    was_contiguous: bool = False
+    unpermuted: bool = False  # today its strides descend
+    same_strides: bool = False  # today it has the strides that it had
 
     @property
     def dtype(self) -> DType | None:
@@ -50,8 +54,14 @@ class Facts:
 
     def join(self, other: Facts) -> Facts:
         """What holds for a value that is one or the other."""
-        rank = self.rank if self.rank == other.rank else None
-        return Facts(self.dtypes | other.dtypes, rank, self.has_dims and other.has_dims)
+        return Facts(
+            self.dtypes | other.dtypes,
+            self.rank if self.rank == other.rank else None,
+            self.has_dims and other.has_dims,
+            self.was_contiguous and other.was_contiguous,
+            self.unpermuted and other.unpermuted,
+            self.same_strides and other.same_strides,
+        )
 
 
 @dataclass(frozen=True)
@@ -114,3 +124,21 @@ def required(item: Type) -> Type:
 
 def module_at(path: tuple[str, ...]) -> Type:
     return Type(Kind.MODULE, names=path)
+
+
+def join(left: Type, right: Type) -> Type | None:
+    """The type of a value that is one or the other, if there is such a type."""
+    if left == right:
+        return left
+    if Kind.NONE in (left.kind, right.kind):
+        return optional(right if left.kind is Kind.NONE else left)
+    if Kind.OPTIONAL in (left.kind, right.kind):
+        inner = join(required(left), required(right))
+        return inner and optional(inner)
+    if left.kind is right.kind is Kind.TUPLE and len(left.args) == len(right.args):
+        items = [item for item in map(join, left.args, right.args) if item]
+        return tuple_of(*items) if len(items) == len(left.args) else None
+    kinds = {left.kind, right.kind}
+    if kinds <= {Kind.INT, *ENUM_KINDS}:
+        return INT
+    return NUMBER if kinds <= {Kind.INT, Kind.FLOAT, Kind.NUMBER} else None

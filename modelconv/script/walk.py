@@ -144,3 +144,11 @@ def rewrite_block(block: Block, change: Rewrite) -> Block:
         )
         for statement in block
     )
+
+
+def functions(program: tree.Program) -> Iterator[tree.Function]:
+    """The methods of every module and script class."""
+    for code in program.modules.values():
+        yield from code.methods.values()
+    for script_class in program.classes.values():
+        yield from script_class.methods.values()

@@ -1,0 +1,140 @@
+"""Where a function's values come from, which may share memory, and which are written to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+
+from modelconv.script import tree, walk
+from modelconv.script.operators.schemas import today_schemas
+from modelconv.script.tree import Call, Expr, Function, Var
+from modelconv.script.types import Kind, Type
+
+# They may return their operand itself, though their schemas do not say so.
+_MAY_RETURN_OPERAND = ("aten::type_as", "aten::_cast_", "aten::dropout", "aten::feature_dropout")
+
+
+@cache
+def may_alias(name: str) -> bool:
+    """Whether the result of this operator can share memory with an operand."""
+    return name.startswith(_MAY_RETURN_OPERAND) or any(
+        schema.aliases and not schema.mutates and "Tensor" in str(schema.returns)
+        for schema in today_schemas(name)
+    )
+
+
+def _is_shared(kind: Type) -> bool:
+    return kind.kind in (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS) or any(
+        map(_is_shared, kind.args)
+    )
+
+
+def _key(value: Expr) -> str | None:
+    match value:
+        case Var():
+            return value.name if _is_shared(value.type) else None
+        case tree.TensorConstant():
+            return f"constant {value.index}"
+        case tree.GetAttr() if _is_shared(value.type):
+            return f"member {value.name}"
+    return None
+
+
+def _sources(value: Expr) -> list[str]:
+    """The variables, members and constants whose memory `value` may share."""
+    if key := _key(value):
+        return [key]
+    if not _is_shared(value.type):
+        return []
+    operands = walk.children(value)
+    if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
+        if value.schema.mutates:
+            operands = written_operands(value)
+        else:
+            operands = operands[:1] if may_alias(value.schema.name) else ()
+    elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
+        operands = () if value.schema.returns.kind is Kind.TENSOR else operands
+    return [source for operand in operands for source in _sources(operand)]
+
+
+def written_operands(call: Call) -> tuple[Expr, ...]:
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return tuple(operand for argument, operand in pairs if argument.mutated and operand)
+
+
+class Aliases:
+    """Groups of values that may share memory. It errs towards sharing."""
+
+    def __init__(self, function: Function) -> None:
+        self._parent: dict[str, str] = {}
+        self._assignments: Counter[str] = Counter()
+        self._definitions: dict[str, Call] = {}
+        self._unpacked: dict[int, tuple[Var, ...]] = {}
+        self.reads: Counter[str] = Counter()
+        written: list[str] = []
+        for statement in walk.statements(function.body):
+            self._record(statement)
+            for expr in walk.expressions(statement):
+                for node in walk.subexpressions(expr):
+                    written += self._visit(node)
+        self._written = {self._root(key) for key in written}
+
+    def _record(self, statement: tree.Statement) -> None:
+        targets = walk.targets(statement)
+        self._assignments.update(target.name for target in targets)
+        if isinstance(statement, tree.Assign | tree.Unpack):
+            keys = [key for key in map(_key, targets) if key]
+            self._merge(keys and keys + _sources(statement.value))
+        if isinstance(statement, tree.SetAttr):
+            self._merge([f"member {statement.name}", *_sources(statement.value)])
+        if isinstance(statement, tree.Assign) and isinstance(statement.value, Call):
+            self._definitions[statement.target.name] = statement.value
+        if isinstance(statement, tree.Unpack):
+            self._unpacked[id(statement.value)] = targets
+
+    def _visit(self, node: Expr) -> list[str]:
+        """Take note of one node, and return what it may write to."""
+        if isinstance(node, Var):
+            self.reads[node.name] += 1
+        if isinstance(node, tree.MethodCall):
+            return [key for operand in node.operands for key in _sources(operand)]
+        if not isinstance(node, Call) or not node.schema.mutates:
+            return []
+        written = written_operands(node)
+        if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
+            self._merge([key for operand in walk.children(node) for key in _sources(operand)])
+        return [key for operand in written for key in _sources(operand)]
+
+    def _root(self, key: str) -> str:
+        while (parent := self._parent.get(key, key)) != key:
+            grandparent = self._parent.get(parent, parent)
+            self._parent[key] = grandparent
+            key = grandparent
+        return key
+
+    def _merge(self, keys: list[str]) -> None:
+        for key in keys[1:]:
+            self._parent[self._root(keys[0])] = self._root(key)
+
+    def groups(self, value: Expr) -> set[str]:
+        return {self._root(key) for key in _sources(value)}
+
+    def is_written(self, value: Expr) -> bool:
+        return not self._written.isdisjoint(self.groups(value))
+
+    def is_fixed(self, value: Expr | None) -> bool:
+        """Whether this is a variable that is assigned once and never written to."""
+        return (
+            isinstance(value, Var)
+            and self._assignments[value.name] <= 1
+            and not self.is_written(value)
+        )
+
+    def definition(self, value: Expr | None) -> Call | None:
+        if isinstance(value, Var) and self.is_fixed(value):
+            return self._definitions.get(value.name)
+        return None
+
+    def result_is_used(self, call: Call, index: int) -> bool:
+        targets = self._unpacked.get(id(call))
+        return targets is None or self.reads[targets[index].name] > 0

@@ -1,0 +1,200 @@
+"""Choosing the overload that a call means, and fitting its operands to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from modelconv.script import types
+from modelconv.script.tree import (
+    Argument,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Literal,
+    MakeList,
+    MakeTuple,
+    Schema,
+    Uninitialized,
+)
+from modelconv.script.types import ENUM_KINDS, Kind, Type
+
+# The overload whose operands fit at the lowest total cost wins.
+_EXACT, _SUBTYPE, _CONVERTED, _LENIENT = 0, 1, 10, 100
+_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.BOOL)
+_CODES = (Kind.INT, *ENUM_KINDS)
+
+Bindings = dict[str, Type]
+
+
+def resolve(
+    schemas: Iterable[Schema], operands: Sequence[Expr], keywords: Mapping[str, Expr]
+) -> Call | None:
+    """The call of the best-fitting overload, if any fits."""
+    best: tuple[int, Schema, list[Expr | None], Bindings] | None = None
+    for schema in schemas:
+        placed = _place(schema, operands, keywords)
+        if placed is None:
+            continue
+        bindings: Bindings = {}
+        total = 0
+        for argument, operand in zip(schema.arguments, placed, strict=False):
+            cost = _EXACT if operand is None else _argument_cost(operand, argument, bindings)
+            if cost is None or (cost >= _LENIENT and not schema.old):
+                break
+            total += cost
+        else:
+            if best is None or total < best[0]:
+                best = total, schema, placed, bindings
+    if best is None:
+        return None
+    _, schema, placed, bindings = best
+    for index, argument in enumerate(schema.arguments):
+        placed[index] = _fit(placed[index], argument, schema.old, bindings)
+    return Call(schema, tuple(placed), _substitute(schema.returns, bindings))
+
+
+def fits(value: Expr, wanted: Type) -> bool:
+    return _value_cost(value, wanted, {}) is not None
+
+
+def coerce(value: Expr, wanted: Type) -> Expr:
+    """`value` with the casts that passing it as a `wanted` implies. It must fit."""
+    have, inner = value.type, types.required(wanted)
+    if have == wanted or (isinstance(value, Const) and value.value is None):
+        return value
+    if isinstance(value, Uninitialized):
+        return Uninitialized(wanted)
+    if isinstance(value, MakeList | MakeTuple) and inner.kind is Kind.LIST:
+        return MakeList(tuple(coerce(item, inner.args[0]) for item in value.items), inner)
+    if isinstance(value, MakeTuple) and inner.kind is Kind.TUPLE:
+        return MakeTuple(tuple(map(coerce, value.items, inner.args)), inner)
+    if isinstance(value, Const) and isinstance(value.value, int) and inner.kind is Kind.FLOAT:
+        return Const(float(value.value), inner)
+    if have.kind is Kind.OPTIONAL and wanted.kind is not Kind.OPTIONAL:
+        return coerce(Cast(value, have.args[0]), wanted)
+    if types.required(have) != inner and {types.required(have).kind, inner.kind} <= {*_CODES}:
+        if isinstance(value, Const):
+            return Const(value.value, inner)
+        if isinstance(value, Cast) and value.value.type == inner:
+            return value.value
+        return Cast(value, wanted if have.kind is Kind.OPTIONAL else inner)
+    return value
+
+
+def literal_as(value: Literal | tuple[Literal, ...], kind: Type) -> Expr:
+    """A schema's default as an expression."""
+    kind = types.required(kind)
+    if isinstance(value, tuple):
+        return MakeList(tuple(literal_as(item, kind.args[0]) for item in value), kind)
+    if value is None:
+        return Const(None, types.NONE)
+    if kind.kind is Kind.NUMBER:
+        kind = types.FLOAT if isinstance(value, float) else types.INT
+    return Const(float(value) if kind.kind is Kind.FLOAT else value, kind)
+
+
+def _place(
+    schema: Schema, operands: Sequence[Expr], keywords: Mapping[str, Expr]
+) -> list[Expr | None] | None:
+    placed: list[Expr | None] = []
+    taken = named = 0
+    for argument in schema.arguments:
+        if not argument.keyword_only and taken < len(operands):
+            placed.append(operands[taken])
+            taken += 1
+        elif argument.name in keywords:
+            placed.append(keywords[argument.name])
+            named += 1
+        elif argument.has_default:
+            placed.append(None)
+        else:
+            return None
+    if named < len(keywords) or (taken < len(operands) and not schema.variadic):
+        return None
+    return [*placed, *operands[taken:]]
+
+
+def _repeats(operand: Expr, argument: Argument) -> bool:
+    """Whether one number stands for a whole `int[N]`."""
+    wanted = types.required(argument.type)
+    return argument.size is not None and operand.type == wanted.args[0]
+
+
+def _argument_cost(operand: Expr, argument: Argument, bindings: Bindings) -> int | None:
+    if _repeats(operand, argument):
+        return _CONVERTED
+    return _value_cost(operand, argument.type, bindings)
+
+
+def _fit(operand: Expr | None, argument: Argument, old: bool, bindings: Bindings) -> Expr | None:
+    if operand is None:
+        # An old default is spelled out, since today's may be another.
+        if not old:
+            return None
+        default = argument.default
+        if argument.size and not isinstance(default, tuple | None):
+            default = (default,) * argument.size
+        return literal_as(default, argument.type)
+    if argument.size and _repeats(operand, argument):
+        return MakeList((operand,) * argument.size, types.required(argument.type))
+    if argument.type.kind is Kind.VARIABLE and argument.type.name != "t":
+        return operand
+    return coerce(operand, _substitute(argument.type, bindings))
+
+
+def _value_cost(value: Expr, wanted: Type, bindings: Bindings) -> int | None:
+    inner = types.required(wanted)
+    if value.type != inner and isinstance(value, MakeList | MakeTuple) and inner.kind is Kind.LIST:
+        if inner.args[0].kind is Kind.VARIABLE and isinstance(value, MakeList):
+            return _cost(value.type, wanted, bindings)
+        costs = [_value_cost(item, inner.args[0], bindings) for item in value.items]
+        return None if None in costs else _CONVERTED + max((cost or 0 for cost in costs), default=0)
+    if isinstance(value, Const) and value.value is None and wanted.kind is not Kind.VARIABLE:
+        exact = _cost(value.type, wanted, bindings)
+        return _cost(types.NONE, wanted, bindings) if exact is None else exact
+    return _cost(value.type, wanted, bindings)
+
+
+def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
+    if have == wanted:
+        return _EXACT
+    match wanted.kind:
+        case Kind.VARIABLE:
+            if wanted.name == "Any":
+                return _CONVERTED
+            bound = bindings.setdefault(wanted.name, have)
+            return None if _cost(have, bound, {}) is None else _SUBTYPE
+        case Kind.OPTIONAL:
+            if have.kind is Kind.NONE:
+                return _SUBTYPE
+            cost = _cost(types.required(have), wanted.args[0], bindings)
+            return None if cost is None else cost + _SUBTYPE
+        case Kind.NUMBER if have.kind in _NUMBERS:
+            return _SUBTYPE
+        case Kind.FLOAT if have.kind is Kind.INT:
+            return _CONVERTED
+        case Kind.TENSOR | Kind.OPAQUE if have.kind is Kind.NONE:
+            return _LENIENT  # 1.0 had undefined tensors and generators in place of Optional
+    if have.kind is Kind.OPTIONAL:
+        return None if _cost(have.args[0], wanted, bindings) is None else _LENIENT
+    if have.kind in _CODES and wanted.kind in _CODES:
+        return _SUBTYPE if Kind.INT in (have.kind, wanted.kind) else None
+    if have.kind is not wanted.kind or not have.args or len(have.args) != len(wanted.args):
+        return None
+    costs = [
+        _cost(left, right, bindings) for left, right in zip(have.args, wanted.args, strict=True)
+    ]
+    if any(cost is None or cost >= _CONVERTED for cost in costs):
+        return None
+    return max(_SUBTYPE, sum(cost or 0 for cost in costs))
+
+
+def _substitute(kind: Type, bindings: Bindings) -> Type:
+    if kind.kind is Kind.VARIABLE:
+        return bindings.get(kind.name, kind)
+    if not kind.args or not bindings:
+        return kind
+    args = tuple(_substitute(arg, bindings) for arg in kind.args)
+    return types.optional(args[0]) if kind.kind is Kind.OPTIONAL else replace(kind, args=args)

@@ -1,0 +1,1 @@
+"""Rewrites that look at more than one call."""

@@ -1,0 +1,122 @@
+"""Devices that a trace baked in follow the module, so that the result runs wherever it is put."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from modelconv.model import Model, Module, Tensor
+from modelconv.script import build, tree, types, walk
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Const, Expr, Function, Program, Statement
+from modelconv.script.types import Kind
+
+_RULE = "module_device", "baked-in device made to follow the module"
+# These operands must be on the CPU.
+_CPU_ARGUMENTS = ("lengths", "batch_sizes")
+
+
+def _is_gpu(device: str) -> bool:
+    return device.startswith("cuda")
+
+
+def _was_on_gpu(tensor: Tensor) -> bool:
+    return _is_gpu(tensor.saved_device or tensor.device)
+
+
+def _device_name(value: Expr | None) -> str:
+    is_device = isinstance(value, Const) and value.type == types.DEVICE
+    return str(build.literal(value)) if is_device else ""
+
+
+def saved_on_gpu(model: Model, program: Program) -> bool:
+    tensors = (*model.constants.values(), *(tensor for _, tensor in model.root.state()))
+    return any(map(_was_on_gpu, tensors)) or any(
+        _is_gpu(_device_name(node))
+        for function in walk.functions(program)
+        for node in walk.all_expressions(function.body)
+    )
+
+
+def _weights(owner: Expr, module: Module) -> Iterator[Expr]:
+    for name in (*module.parameters, *module.buffers):
+        yield tree.GetAttr(owner, name, types.TENSOR)
+    for name, child in module.submodules.items():
+        kind = types.module_at((*owner.type.names, name))
+        yield from _weights(tree.GetAttr(owner, name, kind), child)
+
+
+def anchor(function: Function, path: tuple[str, ...], module: Module | None) -> Expr | None:
+    """The tensor whose device is the module's: its first weight, or else its first input."""
+    weights = _weights(tree.Self(types.module_at(path)), module) if module else iter(())
+    inputs = (x.variable for x in function.parameters if x.variable.type == types.TENSOR)
+    return next(weights, None) or next(inputs, None)
+
+
+def follow_module(site: Site, anchored: Expr | None, on_gpu: bool) -> Function:
+    """In a file saved on a GPU every `cpu` is meant. In other files most are just where it ran."""
+    stays = _meant_for_cpu(site.function)
+
+    def module_device() -> Expr:
+        return build.today("prim::device", anchored) if anchored else Const("cpu", types.DEVICE)
+
+    def moved(value: Expr, may_move_from_cpu: bool) -> Expr:
+        name = _device_name(value)
+        if _is_gpu(name) or (name == "cpu" and may_move_from_cpu and anchored):
+            site.note(*_RULE)
+            return module_device()
+        return value
+
+    def expression(value: Expr, is_kept: bool) -> Expr:
+        if isinstance(value, tree.TensorConstant):
+            saved = site.upgrade.model.constants[value.index]
+            follows = _was_on_gpu(saved) if on_gpu else bool(saved.shape)
+            return replace(value, follows_module=follows and value.index not in stays)
+        if isinstance(value, Call) and value.schema.name in ("aten::eq", "aten::ne"):
+            if value.operands[0] and value.operands[0].type == types.DEVICE:
+                return value
+        value = walk.map_children(value, lambda child: expression(child, is_kept))
+        if isinstance(value, Call) and value.schema.name == "aten::cuda":
+            site.note(*_RULE)
+            return build.today("to", value["self"], module_device())
+        if isinstance(value, Call) and (device := value.get("device")):
+            return value.giving(device=moved(device, not on_gpu and not is_kept))
+        return moved(value, False)
+
+    def change(statement: Statement) -> Statement:
+        is_kept = any(target.name in stays for target in walk.targets(statement))
+        return walk.map_expressions(statement, lambda value: expression(value, is_kept))
+
+    return site.rewritten(change)
+
+
+def _meant_for_cpu(function: Function) -> set[str | int]:
+    """The variables and constants that lengths are made of, and results moved to the CPU."""
+    found: set[str | int] = set()
+    returned: set[str | int] = set()
+
+    def leaves(value: Expr) -> Iterator[str | int]:
+        for node in walk.subexpressions(value):
+            if isinstance(node, tree.Var) and node.type.kind is not Kind.INT:
+                yield node.name
+            elif isinstance(node, tree.TensorConstant):
+                yield node.index
+
+    for statement in reversed(list(walk.statements(function.body))):
+        if isinstance(statement, tree.Return):
+            returned.update(leaves(statement.value))
+        if not isinstance(statement, tree.Assign | tree.Unpack):
+            continue
+        value, names = statement.value, {target.name for target in walk.targets(statement)}
+        if isinstance(value, Call):
+            lengths = [x for x in map(value.get, _CPU_ARGUMENTS) if x]
+            found.update(leaf for operand in lengths for leaf in leaves(operand))
+            if value.schema.name == "aten::to" and _device_name(value.get("device")) == "cpu":
+                # `.cpu()` is traced in this form, with a layout.
+                found |= names & returned if value.get("layout") else set()
+                continue
+            if lengths:
+                continue
+        if not found.isdisjoint(names):
+            found.update(leaves(value))
+    return found

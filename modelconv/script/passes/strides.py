@@ -1,0 +1,92 @@
+"""The old strides, wherever they can be seen.
+
+Most operators gave a contiguous result. Today they keep the strides of a permuted operand, so a
+later `view` raises, and a C++ caller that reads the result's memory gets another order. Mending
+that where it shows costs nothing: `view` becomes `reshape`, and results are made contiguous. Code
+that reads strides, or writes through a view, gets each contiguous result where it arises instead.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from modelconv.script import build, tree, types, walk
+from modelconv.script.aliases import Aliases, written_operands
+from modelconv.script.facts.operators import may_keep_strides, short_name
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr, Function, Statement
+from modelconv.script.types import Kind
+
+_RULE = "contiguous_results", "contiguous results kept"
+_VIEWS = {"view": "reshape", "view_as": "reshape_as"}
+_READ_STRIDES = frozenset(
+    "as_strided as_strided_ stride strides is_contiguous storage_offset resize_ resize_as_ set_"
+    " is_set_to".split()
+)
+# Whether these copy depends on the strides.
+_VIEW_OR_COPY = frozenset({*_VIEWS, *_VIEWS.values(), "flatten", "contiguous"})
+
+
+def depends_on_strides(function: Function) -> bool:
+    aliases, viewed = Aliases(function), set[str]()
+    loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
+    calls = [node for node in walk.all_expressions(function.body) if isinstance(node, Call)]
+    for call in calls * (2 if loops else 1):
+        if short_name(call) in _READ_STRIDES:
+            return True
+        if short_name(call) in _VIEW_OR_COPY:
+            viewed |= aliases.groups(call["self"])
+        if any(not viewed.isdisjoint(aliases.groups(x)) for x in written_operands(call)):
+            return True
+    return False
+
+
+def keep_strides(site: Site, is_entry: bool, at_the_source: bool) -> Function:
+    def change(statement: Statement) -> Statement:
+        if isinstance(statement, tree.Return) and is_entry and not at_the_source:
+            return tree.Return(_contiguous(statement.value, site))
+        if not isinstance(statement, tree.Assign | tree.Unpack):
+            return statement
+        call = statement.value
+        if not isinstance(call, Call):
+            return statement
+        if at_the_source and may_keep_strides(call):
+            return replace(statement, value=_copied(call, site))
+        name = short_name(call)
+        if name in _VIEWS and not call["self"].type.facts.same_strides and not at_the_source:
+            site.note(*_RULE)
+            reshape = build.old(_VIEWS[name], *walk.children(call))
+            return replace(statement, value=replace(reshape, type=call.type))
+        return statement
+
+    return site.rewritten(change)
+
+
+def _is_lost(kind: types.Type) -> bool:
+    """Whether a tensor of this type was contiguous and may no longer be."""
+    if kind.kind is Kind.TUPLE:
+        return any(map(_is_lost, kind.args))
+    return kind.kind is Kind.TENSOR and kind.facts.was_contiguous and not kind.facts.unpermuted
+
+
+def _contiguous(value: Expr, site: Site) -> Expr:
+    if isinstance(value, tree.MakeDict):
+        return replace(value, values=tuple(_contiguous(item, site) for item in value.values))
+    if isinstance(value, tree.MakeList | tree.MakeTuple):
+        return replace(value, items=tuple(_contiguous(item, site) for item in value.items))
+    if not _is_lost(value.type):
+        return value
+    if value.type.kind is Kind.TUPLE:
+        items = tuple(build.item(value, index) for index in range(len(value.type.args)))
+        return _contiguous(tree.MakeTuple(items, value.type), site)
+    site.note(*_RULE)
+    return site.bind(build.today("contiguous", value))
+
+
+def _copied(call: Call, site: Site) -> Expr:
+    """The result of `call`, contiguous as it was."""
+    if call.type == types.TENSOR and not call.type.facts.was_contiguous:
+        # A cast that changes nothing returns its operand, strides and all.
+        site.note(*_RULE)
+        return site.helper("contiguous_if_copied", site.bind(call), call["self"])
+    return _contiguous(site.bind(call), site) if _is_lost(call.type) else call

@@ -1,0 +1,174 @@
+"""The dtype of add, sub, mul and div.
+
+Up to 1.2, tensors with dimensions decided it and had to agree. Failing those, 0-dim tensors did.
+Numbers never did. Every operand was cast to it first. 1.3 brought today's promotion, but integers
+were still divided as integers.
+"""
+
+from __future__ import annotations
+
+from modelconv.model import FLOATING_DTYPES, DType, Release
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+from modelconv.script.types import Kind
+
+_ARITHMETIC = "add sub mul div rsub add_ sub_ mul_ div_"
+
+
+def _operands(call: Call) -> tuple[Expr, Expr] | None:
+    """Both operands, unless the call is about plain numbers or lists."""
+    first = call.get("self")
+    return (first, call["other"]) if first and first.type.kind is Kind.TENSOR else None
+
+
+def cast_number(number: Expr, like: Expr, site: Site) -> Expr | None:
+    """`number` in the dtype of the tensor `like`, or None if it acts as it is."""
+    facts = like.type.facts
+    if facts.floating:
+        return None
+    if DType.bool not in facts.dtypes:
+        if number.type.kind is Kind.INT:
+            return None
+        value = build.literal(number)
+        integers = facts.dtypes.isdisjoint(FLOATING_DTYPES)
+        if isinstance(value, float) and 0 < abs(value) < 2**53 and (integers or value % 1 == 0):
+            return build.expression(int(value))
+    return site.helper("cast_number", number, like)
+
+
+def _with_other(call: Call, other: Expr) -> Call:
+    """The old call with another second operand, which may change its overload."""
+    named = {name: call[name] for name in ("alpha", "out") if call.get(name)}
+    return build.old(call.schema.name, call["self"], other, **named)
+
+
+@rule("", _ARITHMETIC)
+def traced_number(call: Call, site: Site) -> Expr | None:
+    """A trace saves a number as a 0-dim constant. As a second operand, it ran as a number."""
+    if not (operands := _operands(call)) or call.get("out"):
+        return None
+    number = site.upgrade.constant_number(operands[1])
+    if number is None:
+        return None
+    facts = operands[0].type.facts
+    ran_as_tensor = call.schema.mutates or call.schema.name == "aten::rsub"
+    if ran_as_tensor and not (facts.floating and facts.has_dims):
+        return None
+    return _with_other(call, build.expression(number))
+
+
+@rule(
+    "multiplier of a sum cast to the tensor's dtype", "add sub rsub add_ sub_", until=Release.V1_2
+)
+def alpha_dtype(call: Call, site: Site) -> Expr | None:
+    alpha = call.get("alpha")
+    if not (operands := _operands(call)) or alpha is None or alpha.type.kind is Kind.INT:
+        return None
+    if all(x.type.kind is not Kind.TENSOR or x.type.facts.floating for x in operands):
+        return None
+    if build.literal(alpha) == 1:
+        return call.giving(alpha=build.expression(1))
+    first, second = operands
+    if second.type.kind is Kind.TENSOR:
+        both = site.bind(site.helper("cast_operands", first, second))
+        first, second = site.bind(build.item(both, 0)), site.bind(build.item(both, 1))
+    else:
+        second = site.bind(site.helper("cast_number", second, first))
+    name = call.schema.name
+    if name == "aten::rsub":
+        name, first, second = "aten::sub", second, first
+    scaled = today("mul", second, site.helper("cast_number", alpha, second))
+    return today(name, first, scaled, **_out(call))
+
+
+@rule("integer division kept", "div div_")
+def integer_division(call: Call, site: Site) -> Expr | None:
+    if not (operands := _operands(call)):
+        return None
+    first, second = operands
+    promotes = site.release >= Release.V1_3
+    if _is_true_division(first, second, promotes):
+        return None
+    if call.schema.mutates and not promotes:
+        second = _in_dtype_of(first, second, site)
+    known = first.type.facts.dtype is DType.int64
+    if known and (second.type.kind is Kind.INT or second.type.facts.dtype is DType.int64):
+        return today(call.schema.name, first, second, rounding_mode="trunc", **_out(call))
+    if second.type.kind is not Kind.TENSOR:
+        if promotes and second.type.kind is not Kind.INT:
+            second = today("prim::NumToTensor", second)
+        elif call.schema.mutates:
+            second = site.helper("cast_number", second, first)
+        else:
+            return site.helper("divide_by_number", first, second)
+    if call.schema.name == "aten::div_":
+        return site.helper("divide_", first, second)
+    quotient = site.helper("divide" if promotes else "old_div", first, second)
+    if out := call.get("out"):
+        result = site.bind(quotient)
+        return today("copy_", today("resize_", out, today("size", result)), result)
+    return quotient
+
+
+def _is_true_division(first: Expr, second: Expr, promotes: bool) -> bool:
+    if promotes:
+        return any(x.type.kind is Kind.FLOAT or x.type.facts.floating for x in (first, second))
+    if second.type.kind is not Kind.TENSOR:
+        return first.type.facts.floating
+    return _is_floating(first, second)
+
+
+def _is_floating(first: Expr, second: Expr) -> bool:
+    """Whether the old dtype of two tensors is sure to be floating, and so is today's."""
+    left, right = first.type.facts, second.type.facts
+    return (left.floating and (left.has_dims or right.floating or right.rank == 0)) or (
+        right.floating and (right.has_dims or left.rank == 0)
+    )
+
+
+def _in_dtype_of(first: Expr, second: Expr, site: Site) -> Expr:
+    if second.type.kind is not Kind.TENSOR:
+        return cast_number(second, first, site) or second
+    dtype = first.type.facts.dtype
+    return second if dtype and dtype is second.type.facts.dtype else today("type_as", second, first)
+
+
+def _out(call: Call) -> dict[str, Expr]:
+    return {"out": call["out"]} if call.get("out") else {}
+
+
+@rule("operands cast to the old dtype", "add sub mul rsub add_ sub_ mul_", until=Release.V1_2)
+def operand_dtype(call: Call, site: Site) -> Expr | None:
+    if not (operands := _operands(call)):
+        return None
+    first, second = operands
+    if second.type.kind is not Kind.TENSOR:
+        number = cast_number(second, first, site)
+        return number and _with_other(call, number)
+    left, right = first.type.facts, second.type.facts
+    agree = (
+        _is_floating(first, second)
+        or (left.has_dims and right.has_dims)
+        or (left.dtype is not None and left.dtype is right.dtype)
+    )
+    if agree or (call.schema.mutates and left.floating):
+        return None
+    if left.has_dims or call.schema.name.endswith("_"):
+        return call.giving(other=today("type_as", second, first))
+    if right.has_dims:
+        return call.giving(self=today("type_as", first, second))
+    if left.rank == right.rank == 0:
+        return None
+    name = call.schema.name.removeprefix("aten::")
+    if name != "rsub" and not call.get("out") and _unscaled(call):
+        return site.helper(f"old_{name}", first, second)
+    both = site.bind(site.helper("cast_operands", first, second))
+    return call.giving(self=build.item(both, 0), other=build.item(both, 1))
+
+
+def _unscaled(call: Call) -> bool:
+    alpha = call.get("alpha")
+    return alpha is None or build.literal(alpha) == 1

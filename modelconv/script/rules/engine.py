@@ -1,0 +1,76 @@
+"""Applying the rules to a function, so that only today's operators are left."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+
+from modelconv.model import Release
+from modelconv.script import build, tree, walk
+from modelconv.script.refusals import Offence
+from modelconv.script.rules import RULES
+from modelconv.script.rules.rule import Rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr, Function, Statement
+from modelconv.script.types import Kind, Type
+
+
+@cache
+def _rules_by_operator(release: Release) -> dict[str, list[tuple[int, Rule]]]:
+    found = defaultdict(list)
+    for position, rule in enumerate(RULES):
+        if rule.since <= release <= rule.until:
+            for name in rule.operators:
+                found[name].append((position, rule))
+    return dict(found)
+
+
+def apply_rules(site: Site) -> tuple[Function, list[Offence]]:
+    """The upgraded function, and the calls in it that cannot be upgraded."""
+    offences: list[Offence] = []
+
+    def change(statement: Statement) -> Statement:
+        if not isinstance(statement, tree.Assign | tree.Unpack | tree.Evaluate):
+            return statement
+        try:
+            return walk.map_expressions(statement, lambda value: _upgrade(value, site, 0))
+        except build.Unexpressible as error:
+            value = statement.value
+            what = value.schema.name if isinstance(value, Call) else "a call"
+            offences.append(Offence(what, str(error), statement.line))
+            return statement
+
+    return site.rewritten(change), offences
+
+
+def _upgrade(value: Expr, site: Site, start: int) -> Expr:
+    """`value` after the rules from position `start` on."""
+    if not isinstance(value, Call) or not value.schema.old:
+        return walk.map_children(value, lambda child: _upgrade(child, site, start))
+    for position, rule in _rules_by_operator(site.release).get(value.schema.name, ()):
+        if position < start:
+            continue
+        site.finish = _finisher(site, position + 1)
+        if (result := rule.rewrite(value, site)) is not None:
+            if rule.summary:
+                site.note(rule.name, rule.summary)
+            return _same_type(site.finish(result), value.type)
+    operands_done = walk.map_children(value, lambda child: _upgrade(child, site, start))
+    assert isinstance(operands_done, Call)
+    return _same_type(build.as_today(operands_done), value.type)
+
+
+def _finisher(site: Site, start: int) -> walk.Rewrite:
+    def finish(value: Expr) -> Expr:
+        result = _upgrade(value, site, start)
+        site.finish = finish
+        return result
+
+    return finish
+
+
+def _same_type(result: Expr, old: Type) -> Expr:
+    """A changed type is a changed meaning, as when `floor(2.5)` turned from a float to an int."""
+    if result.type != old and old.kind not in (Kind.NONE, Kind.NUMBER):
+        raise build.Unexpressible(f"it gave {old}, and gives {result.type} today")
+    return result

@@ -1,0 +1,1 @@
+"""From checked syntax to the typed tree."""

@@ -1,0 +1,165 @@
+"""The function being typed: its statements so far, and what each name stands for.
+
+Each call is assigned to a variable of its own. Everything else is an atom, cheap to repeat and
+never changing, and a name of the source simply stands for its atom. That is what removes aliases,
+and lets conditions on constants be decided here.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from modelconv.script import build, tree, types, walk
+from modelconv.script.names import Names
+from modelconv.script.operators.overloads import coerce, fits
+from modelconv.script.tree import Const, Expr, Statement, Var
+from modelconv.script.typer.context import Context, Untypable
+from modelconv.script.types import Type
+
+_LARGEST_ATOM = 200
+
+
+class ListsAreWritten(Exception):
+    """A list is written to, so list literals are no atoms in this function."""
+
+
+@dataclass(frozen=True)
+class Inlinable:
+    definition: ast.FunctionDef
+    captured: Bindings
+
+
+Bindings = dict[str, Expr | Inlinable]
+
+
+@dataclass
+class Branch:
+    statements: list[Statement]
+    bindings: Bindings
+
+    @property
+    def returns(self) -> bool:
+        return always_returns(self.statements)
+
+
+def always_returns(statements: Sequence[Statement]) -> bool:
+    last = statements[-1] if statements else None
+    if isinstance(last, tree.If):
+        return always_returns(last.body) and always_returns(last.orelse)
+    return isinstance(last, tree.Return)
+
+
+def holds_list(value: Expr) -> bool:
+    return any(isinstance(node, tree.MakeList) for node in walk.subexpressions(value))
+
+
+class Scope:
+    def __init__(self, context: Context, owner: Type | None, lists_are_atoms: bool) -> None:
+        self.context = context
+        self.owner = owner
+        self.lists_are_atoms = lists_are_atoms
+        self.names = Names()
+        self.bindings: Bindings = {}
+        self.statements: list[Statement] = []
+        self.line = 0
+
+    def emit(self, statement: Statement) -> None:
+        self.statements.append(statement)
+
+    def variable(self, kind: Type, wish: str = "") -> Var:
+        return Var(self.names.fresh(wish), kind)
+
+    def store(self, value: Expr, wish: str = "") -> Var:
+        variable = self.variable(value.type, wish)
+        self.emit(tree.Assign(variable, value, self.line))
+        return variable
+
+    def atom(self, value: Expr, wish: str = "") -> Expr:
+        if isinstance(value, tree.GetAttr) and not self.context.is_assigned(value.name):
+            return value
+        if not isinstance(
+            value,
+            tree.Call
+            | tree.HelperCall
+            | tree.MethodCall
+            | tree.GetAttr
+            | tree.MakeDict
+            | tree.NewObject,
+        ):
+            return value
+        if value.type == types.NONE:
+            self.emit(tree.Evaluate(value, self.line))
+            return Const(None, types.NONE)
+        return self.store(value, wish)
+
+    def named(self, value: Expr, name: str) -> Expr:
+        """The atom that `name` can stand for, however often it is used."""
+        value = self.atom(value, name)
+        if isinstance(value, Var | Const):
+            return value
+        # Tuples of tuples could otherwise double in size with each line.
+        large = sum(1 for _ in walk.subexpressions(value)) > _LARGEST_ATOM
+        if large or (not self.lists_are_atoms and holds_list(value)):
+            return self.store(value, name)
+        return value
+
+    def list_is_written(self) -> None:
+        if self.lists_are_atoms:
+            raise ListsAreWritten
+
+    def fit(self, value: Expr, wanted: Type, what: str) -> Expr:
+        if not fits(value, wanted):
+            raise Untypable(what, f"it is {value.type}, where {wanted} is needed")
+        return coerce(value, wanted)
+
+    @contextmanager
+    def branch(self) -> Iterator[Branch]:
+        outer = self.statements, self.bindings
+        inner = Branch([], dict(self.bindings))
+        self.statements, self.bindings = inner.statements, inner.bindings
+        try:
+            yield inner
+        finally:
+            self.statements, self.bindings = outer
+
+    def choose(self, condition: Expr, then: Callable[[], None], orelse: Callable[[], None]) -> None:
+        """Type both branches of an `if`, or only the one that a constant selects."""
+        if isinstance(condition, Const):
+            return then() if condition.value else orelse()
+        with self.branch() as yes:
+            then()
+        with self.branch() as no:
+            orelse()
+        if yes.returns or no.returns:
+            self.bindings.update((no if yes.returns else yes).bindings)
+        else:
+            self._merge(condition, yes, no)
+        self.emit(tree.If(condition, tuple(yes.statements), tuple(no.statements)))
+
+    def _merge(self, condition: Expr, yes: Branch, no: Branch) -> None:
+        for name, left in yes.bindings.items():
+            right = no.bindings.get(name)
+            if left is right:
+                self.bindings[name] = left
+                continue
+            self.bindings.pop(name, None)
+            if right is None or isinstance(left, Inlinable) or isinstance(right, Inlinable):
+                continue
+            if left == right and repr(left) == repr(right):  # 0.0 equals -0.0
+                self.bindings[name] = left
+            elif left in (condition, build.expression(True)) and right in (
+                condition,
+                build.expression(False),
+            ):
+                self.bindings[name] = condition
+            elif (kind := types.join(left.type, right.type)) and not _holds_module(kind):
+                merged = self.bindings[name] = self.variable(kind, name)
+                yes.statements.append(tree.Assign(merged, coerce(left, kind)))
+                no.statements.append(tree.Assign(merged, coerce(right, kind)))
+
+
+def _holds_module(kind: Type) -> bool:
+    return kind.kind is types.Kind.MODULE or any(map(_holds_module, kind.args))

@@ -1,0 +1,184 @@
+"""The classes of a TorchScript archive, and the objects of them that `data.pkl` holds."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from modelconv.errors import DamagedError, UnsupportedError
+from modelconv.model import Device, Instance, Module, Tensor, Value
+from modelconv.script.passes.devices import anchor
+from modelconv.script.refusals import WEIGHTS_ADVICE, module_title
+from modelconv.script.tree import Function, ModuleCode, Program
+from modelconv.script.types import Kind, Type
+from modelconv.writers.pickler import Stateful, Tagged
+from modelconv.writers.torchscript.printer import (
+    HELPERS,
+    Printer,
+    class_name,
+    is_plain,
+    member,
+    string,
+    type_text,
+)
+
+_MODULES = "__torch__.modelconv.modules"
+_STATE_METHODS = {"__getstate__": "_saved_getstate", "__setstate__": "_saved_setstate"}
+_PYTHON_TYPES: dict[Kind, tuple[type, ...]] = {
+    Kind.TENSOR: (Tensor,),
+    Kind.INT: (int,),
+    Kind.FLOAT: (float,),
+    Kind.BOOL: (bool,),
+    Kind.NUMBER: (int, float),
+    Kind.STR: (str,),
+    Kind.NONE: (type(None),),
+    Kind.DEVICE: (Device,),
+}
+
+Path = tuple[str, ...]
+
+
+class Classes:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._constants = {index: number for number, index in enumerate(program.constants)}
+        self._files: dict[str, list[str]] = defaultdict(list)
+        # The name of each module class by its text, so that equal modules share one.
+        self._module_classes: dict[str, str] = {}
+        self._values: dict[tuple[int, Type], object] = {}
+        for name, helper in program.helpers.items():
+            self._add(f"{HELPERS}.{name}", Printer({}).function(helper.function, is_method=False))
+        for name, kind in program.named_tuples.items():
+            self._add_class(
+                name, "(NamedTuple)", _fields(dict(zip(kind.names, kind.args, strict=True)))
+            )
+        for name, found in program.classes.items():
+            methods = self._methods(found.methods, (), None)
+            self._add_class(name, "", [*_fields(found.fields), *methods])
+        self.root = self._module(())[1]
+
+    def records(self) -> Iterator[tuple[str, bytes]]:
+        for qualifier, lines in self._files.items():
+            yield f"code/{qualifier.replace('.', '/')}.py", "\n".join([*lines, ""]).encode()
+
+    def _add(self, name: str, lines: Iterable[str]) -> None:
+        self._files[class_name(name).rpartition(".")[0]] += lines
+
+    def _add_class(self, name: str, base: str, body: list[str]) -> None:
+        head = f"class {name.rpartition('.')[2]}{base}:"
+        self._add(name, [head, *(f"  {line}" for line in body or ["pass"])])
+
+    def _methods(
+        self, methods: Mapping[str, Function], path: Path, module: Module | None
+    ) -> Iterator[str]:
+        for name, method in methods.items():
+            printer = Printer(self._constants, anchor(method, path, module))
+            renamed = _STATE_METHODS.get(name, name) if module else name
+            yield from printer.function(method, is_method=True, name=renamed)
+
+    def _module(self, path: Path) -> tuple[str, object]:
+        """The class of a module, and its object."""
+        code = self._program.modules[path]
+        module = code.module
+        # A file that does not record the mode loaded as training.
+        stored: dict[str, tuple[str, object]] = {"training": ("bool", module.training is not False)}
+        for name, tensor in module.parameters.items():
+            stored[name] = "Tensor", tensor
+        for name, tensor in module.buffers.items():
+            stored[name] = "Tensor", tensor
+        for name, attribute in module.attributes.items():
+            kind = code.attribute_types[name]
+            stored[name] = type_text(kind), self._value(attribute.value, kind, name)
+        for name in module.submodules:
+            stored[name] = self._module((*path, name))
+        declared = {name: text for name, (text, _) in stored.items()}
+        declared |= {name: type_text(kind) for name, kind in code.attribute_types.items()}
+        saved = module.saved_state
+        parameters = [*module.parameters, *(saved.parameters if saved else ())]
+        built = [n for n in (saved.members if saved else ()) if declared.get(n) == "Tensor"]
+        buffers = [*module.buffers, *(name for name in built if name not in parameters)]
+        body = [
+            f"__parameters__ = [{', '.join(map(string, parameters))}]",
+            f"__buffers__ = [{', '.join(map(string, buffers))}]",
+            *(_declaration(name, text) for name, text in declared.items()),
+            *self._methods(code.methods, path, module),
+        ]
+        values = {name: value for name, (_, value) in stored.items()}
+        if not saved:
+            name = self._module_class(path, body)
+            return name, Instance(name, values)  # type: ignore[arg-type]
+        state_type = _state_type(code, path)
+        kept = {name: declared[name] for name in stored}
+        name = self._module_class(path, [*body, *_state_methods(kept, state_type, path)])
+        state = self._value(saved.value, state_type, "the saved state")
+        return name, Stateful(name, (state, *values.values()))
+
+    def _module_class(self, path: Path, body: list[str]) -> str:
+        text = "\n".join(body)
+        if text not in self._module_classes:
+            title = re.sub(r"[^A-Za-z]", "", path[-1].title())[:40] if path else "Model"
+            number = f"_{len(self._module_classes)}" if path else ""
+            name = f"{_MODULES}.{title or 'Layer'}{number}"
+            self._module_classes[text] = name
+            self._add_class(name, "(Module)", body)
+        return self._module_classes[text]
+
+    def _value(self, value: Value, kind: Type, name: str) -> object:
+        """`value` with the type tags that the loader needs. A wrong type could crash it."""
+        if kind.kind is Kind.OPTIONAL:
+            return None if value is None else self._value(value, kind.args[0], name)
+        if type(value) in _PYTHON_TYPES.get(kind.kind, ()):
+            return value
+        if (id(value), kind) not in self._values:  # what was one list stays one list
+            self._values[id(value), kind] = self._compound(value, kind, name)
+        return self._values[id(value), kind]
+
+    def _compound(self, value: Value, kind: Type, name: str) -> object:
+        def typed(item: Value, wanted: Type) -> object:
+            return self._value(item, wanted, name)
+
+        match kind.kind, value:
+            case Kind.LIST, list():
+                return Tagged([typed(item, kind.args[0]) for item in value], type_text(kind))
+            case Kind.DICT, dict():
+                items = {typed(k, kind.args[0]): typed(v, kind.args[1]) for k, v in value.items()}
+                return Tagged(items, type_text(kind))
+            case Kind.TUPLE, tuple() if len(value) == len(kind.args):
+                return tuple(map(typed, value, kind.args))
+            case Kind.CLASS, Instance():
+                wanted = self._program.classes[kind.name].fields
+                if set(wanted) == set(value.fields):
+                    fields = {key: typed(value.fields[key], item) for key, item in wanted.items()}
+                    return Instance(class_name(kind.name), fields)  # type: ignore[arg-type]
+        raise DamagedError(f"the value of {name!r} is not of its type, {kind}", WEIGHTS_ADVICE)
+
+
+def _declaration(name: str, kind: str) -> str:
+    return f"{name} : {kind}" if is_plain(name) else f"__annotations__[{string(name)}] = {kind}"
+
+
+def _fields(fields: Mapping[str, Type]) -> list[str]:
+    return [f"{name} : {type_text(kind)}" for name, kind in fields.items()]
+
+
+def _state_type(code: ModuleCode, path: Path) -> Type:
+    restore = code.methods.get("__setstate__")
+    if restore is None or len(restore.parameters) != 1 or "__getstate__" not in code.methods:
+        raise DamagedError(f"{module_title(path)} has a saved state and no method to restore it")
+    return restore.parameters[0].variable.type
+
+
+def _state_methods(kept: Mapping[str, str], state: Type, path: Path) -> Iterator[str]:
+    """Today `__setstate__` must restore every member, where the saved one restored attributes."""
+    if odd := [name for name in kept if not is_plain(name)]:
+        cause = f"{module_title(path)} has both a __setstate__ and a member named {odd[0]!r}"
+        raise UnsupportedError(cause, "TorchScript cannot restore that. Use --to python.")
+    kind = f"Tuple[{', '.join([type_text(state), *kept.values()])}]"
+    members = ", ".join(member("self", name) for name in kept)
+    yield f"def __getstate__(self) -> {kind}:"
+    yield f"  return ((self).{_STATE_METHODS['__getstate__']}(), {members})"
+    yield f"def __setstate__(self, state: {kind}) -> NoneType:"
+    yield from (f"  self.{name} = (state)[{index}]" for index, name in enumerate(kept, 1))
+    yield f"  (self).{_STATE_METHODS['__setstate__']}((state)[0])"
+    yield "  return None"
