@@ -11,12 +11,12 @@ GIB = 1 << 30
 
 # A zip's directory is held in memory, at about 100 bytes a record.
 MAX_RECORDS = 500_000
-MAX_DIRECTORY_BYTES = 96 * MIB
+MAX_DIRECTORY_BYTES = 32 * MIB
 # Trained weights hardly compress. Any zip may inflate to the allowance, as one of zeros does.
 MAX_INFLATION_RATIO = 200
 MAX_INFLATION_ALLOWANCE_BYTES = GIB
 
-# A descriptor is parsed whole. A tensor takes about 250 bytes and 20 values of JSON.
+# A descriptor is parsed whole. A tensor takes about 250 bytes of JSON, with 30 keys and values.
 MAX_JSON_BYTES = 64 * MIB
 MAX_JSON_VALUES = 5_000_000
 # Two bytes of protobuf can ask for a message of a hundred.
@@ -30,6 +30,7 @@ MAX_MEMBERS = 1_000_000
 MAX_MODULE_DEPTH = 128
 # A key repeats the names of all its ancestors, so one long name could fill the memory.
 MAX_KEY_CHARACTERS = 4096
+MAX_ALL_KEY_CHARACTERS = 32_000_000
 # Most of torch's kernels stop here too.
 MAX_RANK = 64
 # What views with stride 0 or overlapping rows add to their storages when they are written whole.

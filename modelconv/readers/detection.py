@@ -23,7 +23,7 @@ from modelconv.readers.zip_records import ZipRecords
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
 MODELDEF = "modeldef"
-FORMATS = (MODELDEF, *kinds.FORMATS)
+FROM_FORMATS = (MODELDEF, *kinds.FORMATS)
 
 
 @contextmanager
@@ -60,10 +60,10 @@ class _Opener:
     salvage: bool
 
     def open(self, source: Path | IO[bytes]) -> Model:
-        if self.from_format not in (None, *FORMATS):
+        if self.from_format not in (None, *FROM_FORMATS):
             raise OptionError(
                 f"there is no input format {self.from_format!r}",
-                f"Choose from {', '.join(FORMATS)}.",
+                f"Choose from {', '.join(FROM_FORMATS)}.",
             )
         if self.from_format in kinds.FORMATS:
             return self.pysyft(self.stack.enter_context(open_blob(source)))

@@ -78,7 +78,7 @@ def _has_records(names: list[str]) -> bool:
 
 
 def _has_more_than_a_folder(names: list[str]) -> bool:
-    return len(names) != 1 or not names[0].endswith("/")
+    return len(names) != 1 or not names[0].endswith("/") or _has_records(names)
 
 
 class NoRecords(Records):

@@ -50,7 +50,7 @@ def _from_json(data: bytes, name: str) -> ModelDef:
     from google.protobuf import json_format
 
     text = decode_text(data, name)
-    values = sum(map(text.count, ",[{"))
+    values = sum(map(text.count, ",:[{"))
     limits.require(values, limits.MAX_JSON_VALUES, f"the number of values in {name}")
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)

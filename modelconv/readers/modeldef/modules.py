@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from modelconv import limits
 from modelconv._protos.modeldef_pb2 import AttributeDef, ModuleDef
 from modelconv.errors import DamagedError, ModelConvError
-from modelconv.model import Attribute, DType, Module, SavedState, Source, Tensor, Value
+from modelconv.model import Attribute, DType, Module, SavedState, Tensor, Value
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.modeldef.attributes import AttributeTable
+from modelconv.readers.modeldef.code import CodeRecords, described
 from modelconv.readers.modeldef.descriptor import check_tree_size, text_of
 from modelconv.readers.modeldef.tensors import TensorTable
-from modelconv.readers.records import Records, check_key, read_code
+from modelconv.readers.records import Records
 
 _BUILT_BY_SETSTATE = -1
+_LARGEST_STORAGE_OF_A_FLAG = 4096
 _ARENAS_NOT_CARRIED_OVER = ("pickle_arena", "cpp_arena")
 _KINDS: dict[str, type] = {
     "Tensor": Tensor,
@@ -44,17 +46,17 @@ class TreeReader:
         self._tensors = tensors
         self._salvage = salvage
         self._attributes = AttributeTable(records, tensors.get, salvage)
-        self._code = _CodeRecords(records)
-        self._module_count = self._member_count = 0
+        self._code = CodeRecords(records)
+        self._module_count = self._member_count = self._key_characters = 0
 
     def read(self, definition: ModuleDef, prefix: str = "", depth: int = 0) -> Module:
         """`prefix` is what the keys of the module's members start with."""
         self._module_count += 1
         self._member_count += len(definition.parameters) + len(definition.attributes)
         check_tree_size(depth, self._module_count, self._member_count)
-        _check_names(definition, prefix)
+        self._check_names(definition, prefix)
         for name in _fields_not_carried_over(definition):
-            self.warnings.append(f"the {name} of {_described(prefix)} is not carried over")
+            self.warnings.append(f"the {name} of {described(prefix)} is not carried over")
         members = self._members(definition, prefix)
         training = self._take_training_flag(members)
         code = None
@@ -73,9 +75,29 @@ class TreeReader:
             },
         )
 
+    def _check_names(self, definition: ModuleDef, prefix: str) -> None:
+        groups = (definition.parameters, definition.attributes, definition.submodules)
+        names = [text_of(member.name) for group in groups for member in group]
+        lengths = [len(prefix) + len(name) for name in names]
+        self._key_characters += sum(lengths)
+        limits.require(max(lengths, default=0), limits.MAX_KEY_CHARACTERS, "the length of a key")
+        limits.require(
+            self._key_characters, limits.MAX_ALL_KEY_CHARACTERS, "the length of all keys"
+        )
+        if "" in names:
+            raise DamagedError(f"{described(prefix)} has a member with no name", FETCH_AGAIN)
+        if len(set(names)) < len(names):
+            name = Counter(names).most_common(1)[0][0]
+            raise DamagedError(f"{described(prefix)} has two members named {name}", FETCH_AGAIN)
+
     def _members(self, definition: ModuleDef, prefix: str) -> _Members:
         members = _Members()
         for parameter in definition.parameters:
+            # PyTorch always wrote it. Without it, a misspelt field would stand for tensor 0.
+            if not parameter.HasField("tensor_id"):
+                raise DamagedError(
+                    f"parameter {prefix}{parameter.name} has no tensorId", FETCH_AGAIN
+                )
             group = members.buffers if parameter.is_buffer else members.parameters
             group[parameter.name] = self._tensors.get(parameter.tensor_id, prefix + parameter.name)
         has_state = definition.HasField("get_state_attribute_id")
@@ -114,7 +136,7 @@ class TreeReader:
         if "training" in members.attributes:
             return bool(members.attributes.pop("training").value)
         flag = members.buffers.get("training")
-        if flag is None or flag.numel != 1 or flag.dtype not in (DType.int64, DType.uint8):
+        if flag is None or not _is_flag(flag):
             return None
         del members.buffers["training"]
         try:
@@ -141,70 +163,20 @@ class TreeReader:
         return SavedState(value, members.built_by_setstate)
 
 
-class _CodeRecords:
-    """Gives each module its code.
-
-    PyTorch names a record after the module's path joined by underscores. `a.b` and `a_b` thus
-    get one name, which the zip holds twice, in the order of the walk.
-    """
-
-    def __init__(self, records: Records) -> None:
-        self._records = records
-        self._claims: dict[str, list[str]] = {}
-
-    def claim(self, key: str, prefix: str) -> Source:
-        check_key(key)
-        claims = self._claims.setdefault(key, [])
-        position = len(claims)
-        claims.append(prefix)
-        return Source(key, lambda: self._read(key, position))
-
-    def _read(self, key: str, position: int) -> str:
-        claims, copies = self._claims[key], self._records.copies(key)
-        if len(copies) == len(claims):
-            return read_code(copies[position])
-        first, last = claims[0], claims[-1]
-        if copies and first != last and first.replace(".", "_") == last.replace(".", "_"):
-            raise DamagedError(
-                f"{_described(first)} and {_described(last)} each had a record named {key},"
-                " and unzipping has lost one",
-                "Convert the original zip, or only the weights.",
-            )
-        return read_code(self._records.get(key))
-
-
-def _check_names(definition: ModuleDef, prefix: str) -> None:
-    groups = (definition.parameters, definition.attributes, definition.submodules)
-    names = [text_of(member.name) for group in groups for member in group]
-    if not names:
-        return
-    longest = len(prefix) + max(map(len, names))
-    limits.require(longest, limits.MAX_KEY_CHARACTERS, "the length of a member's full name")
-    if "" in names:
-        raise DamagedError(f"{_described(prefix)} has a member with no name", FETCH_AGAIN)
-    if len(set(names)) < len(names):
-        name = Counter(names).most_common(1)[0][0]
-        raise DamagedError(f"{_described(prefix)} has two members named {name}", FETCH_AGAIN)
-
-
 def _fields_not_carried_over(definition: ModuleDef) -> Iterator[str]:
     if definition.caffe2_nets:
         yield "caffe2_nets"
     yield from filter(definition.HasField, _ARENAS_NOT_CARRIED_OVER)
 
 
-def _described(prefix: str) -> str:
-    return f"module {prefix[:-1]}" if prefix else "the root module"
+def _is_flag(tensor: Tensor) -> bool:
+    small = tensor.storage.nbytes <= _LARGEST_STORAGE_OF_A_FLAG
+    return small and tensor.numel == 1 and tensor.dtype in (DType.int64, DType.uint8)
 
 
 def _is_nonzero(flag: Tensor) -> bool:
-    """Read a one-element view, in bounded memory however large its storage is."""
     start = flag.offset * flag.dtype.itemsize
-    end, found = start + flag.dtype.itemsize, False
-    for piece in flag.storage.chunks():
-        found = found or any(piece[max(start, 0) : max(end, 0)])
-        start, end = start - len(piece), end - len(piece)
-    return found
+    return any(flag.storage.read()[start : start + flag.dtype.itemsize])
 
 
 def _fits(value: Value, type_text: str) -> bool:

@@ -52,7 +52,7 @@ class TensorTable:
             except ModelConvError as error:
                 if not self._salvage:
                     raise
-                return lost_tensor(what, error)
+                self._tensors[index] = lost_tensor(what, error)
         return self._tensors[index]
 
     def all(self) -> dict[int, Tensor]:
