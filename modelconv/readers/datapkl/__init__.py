@@ -52,7 +52,8 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     root = tree.read(pickled)
     _check_keys(root)
     warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if found is None else [])]
-    constants = dispensable(lambda: _constants(pickles, views, later, warnings), {})
+    no_constants: dict[int, Tensor] = {}
+    constants = dispensable(lambda: _constants(pickles, views, later, warnings), no_constants)
     return Model(
         root=root,
         name=pickled.class_name.rpartition(".")[2],

@@ -12,6 +12,7 @@ from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.declarations import ClassDeclaration
 from modelconv.readers.datapkl.pickles import USE_TORCH, PickledModule, holds_weights, parts
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
+from modelconv.readers.declared_types import check_kind
 
 _PLAIN = (bool, float, str, list, tuple, dict, Device, Instance, type(None))
 
@@ -80,7 +81,8 @@ class TreeReader:
             self._leave_out(unusable, key)
         else:
             try:
-                members.attributes[name] = Attribute(type_text, self._value(value, key))
+                check_kind(self._value(value, key), type_text, key)
+                members.attributes[name] = Attribute(type_text, value)
             except ModelConvError:
                 if not self._salvage:
                     raise

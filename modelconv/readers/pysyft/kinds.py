@@ -85,6 +85,8 @@ def starts_message(head: bytes) -> bool:
         return True
     payload = memoryview(head.removeprefix(framing.UNCOMPRESSED))
     fields = split(payload)
+    if head.startswith(framing.UNCOMPRESSED) and _is_order(fields):
+        return True
     return is_msgpack(payload) or kind_of(fields) is not None or leads_with_id(fields)
 
 
@@ -152,6 +154,12 @@ def leads_with_id(fields: Fields) -> bool:
             return True
         fields = fields.child(1)
     return False
+
+
+def _is_order(fields: Fields) -> bool:
+    """A SyftMessage that tells a worker what to do has one field, which is a message."""
+    alone = fields.whole and not fields.numbers and len(fields.blocks) == 1
+    return alone and fields.child(*fields.blocks).whole
 
 
 def _is_id(fields: Fields) -> bool:

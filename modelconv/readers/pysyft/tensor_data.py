@@ -94,7 +94,7 @@ def _packed_floats(message: TensorData, dtype: DType) -> memoryview:
     alone.DiscardUnknownFields()
     for other, _ in alone.ListFields():
         if other.name != field:
-            alone.ClearField(other.name)  # type: ignore[arg-type,unused-ignore]
+            alone.ClearField(other.name)
     wire = memoryview(alone.SerializeToString())
     nbytes = len(getattr(message, field)) * (8 if dtype == DType.float64 else 4)
     return wire[len(wire) - nbytes :]
@@ -112,4 +112,4 @@ def _narrowed(packed: memoryview, dtype: DType) -> bytes:
         high = bits >> 16
         nearest_even = (bits + 0x7FFF + (high & 1)) >> 16
         still_nan = np.where(high & 0x7F, high, high | 0x40)
-        return np.where(np.isnan(wide), still_nan, nearest_even).astype("<u2").tobytes()
+        return bytes(np.where(np.isnan(wide), still_nan, nearest_even).astype("<u2"))

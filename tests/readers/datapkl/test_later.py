@@ -1,0 +1,133 @@
+"""Archives of PyTorch 1.5 and later give their weights, and their code is refused plainly."""
+
+import enum
+import io
+
+import pytest
+import torch
+from torch import nn
+
+import modelconv
+from modelconv.errors import CodeError, UnsupportedError
+from modelconv.model import Release
+from tests import cases
+from tests.cases import assert_same
+from tests.readers import archives
+from tests.readers.archives import opened
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+needs_jit = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch writes no TorchScript"
+)
+SAMPLE = "weights-only/1.5.1/members_mixed"
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+class Members(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("counts", torch.arange(6).view(2, 3).t())
+        self.register_buffer("absent", None)
+        self.register_buffer("halves", torch.rand(2, dtype=torch.bfloat16))
+        self.phases = nn.Parameter(torch.rand(2, dtype=torch.complex64))
+        self.first = nn.Linear(2, 2, bias=False)
+        self.again = self.first
+        self.plain = torch.ones(1)
+        self.adjacency = torch.eye(2).to_sparse()
+        self.colour = Colour.RED
+        self.root = 1j
+        self.place = torch.device("cpu")
+        self.words = {"a": ["b"]}
+
+    def forward(self, x):
+        return self.again(self.first(x))
+
+
+class Restored(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("shift", torch.ones(1))
+
+    @torch.jit.export
+    def __getstate__(self):
+        return self.shift, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[torch.Tensor, bool]):
+        self.shift = state[0] + 1
+        self.training = state[1]
+
+
+def saved(module):
+    buffer = io.BytesIO()
+    torch.jit.save(module, buffer)
+    return buffer.getvalue()
+
+
+def convolution():
+    return nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2)).eval()
+
+
+MODULES = {
+    "members": lambda: torch.jit.script(Members()),
+    "lstm": lambda: torch.jit.script(nn.LSTM(2, 3, 2)),
+    "attention": lambda: torch.jit.script(nn.MultiheadAttention(4, 2)),
+    "traced": lambda: torch.jit.trace(convolution(), torch.ones(1, 1, 2, 2)),
+    "frozen": lambda: torch.jit.freeze(torch.jit.script(convolution())),
+}
+
+
+def test_an_archive_of_1_5_has_its_tensors_as_buffers():
+    case = cases.load(SAMPLE)
+    case.check_state(modelconv.load_state_dict(case.source))
+
+
+@pytest.mark.parametrize("to", ["torchscript", "python"])
+def test_the_code_is_said_not_to_be_handled(to, tmp_path):
+    with pytest.raises(CodeError, match=r"1\.5"):
+        modelconv.convert(cases.load(SAMPLE).source, tmp_path / "out", to=to)
+
+
+def test_big_endian_tensors_are_refused():
+    with pytest.raises(UnsupportedError, match="big-endian"):
+        archives.contents({**archives.unzipped(f"{SAMPLE}.pt"), "byteorder": b"big"})
+
+
+@needs_jit
+@pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
+def test_weights_are_the_state_dict_of_the_loaded_module(make):
+    data = saved(make())
+    expected = torch.jit.load(io.BytesIO(data)).state_dict()
+    found = modelconv.load_state_dict(io.BytesIO(data))
+    assert list(found) == list(expected)
+    assert_same(found, expected, exact=True)
+    assert [each.stride() for each in found.values()] == [
+        each.stride() for each in expected.values()
+    ]
+    with opened(data) as model:
+        assert model.release == Release.LATER
+
+
+@needs_jit
+def test_an_attribute_that_cannot_be_read_is_named():
+    with opened(saved(MODULES["members"]())) as model:
+        assert [warning.split()[1] for warning in model.warnings] == ["adjacency", "colour", "root"]
+
+
+@needs_jit
+@pytest.mark.parametrize("layer", ["Linear", "Conv1d"])
+def test_packed_parameters_are_refused_by_name(layer):
+    quantized = pytest.importorskip("torch.ao.nn.quantized")
+    module = nn.Sequential()
+    module.add_module("head", getattr(quantized, layer)(2, 2, 1))
+    with pytest.raises(UnsupportedError, match=r"head.*packed parameters"):
+        archives.contents(saved(torch.jit.script(module)))
+
+
+@needs_jit
+def test_weights_that_code_restores_are_refused():
+    with pytest.raises(UnsupportedError, match=r"__setstate__.*not handled yet"):
+        archives.contents(saved(torch.jit.script(Restored())))
