@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from modelconv import limits
 from modelconv._protos.modeldef_pb2 import PROTO_VERSION_NEWEST, ModelDef
-from modelconv.errors import DamagedError, UnknownFormatError, UnsupportedError
+from modelconv.errors import DamagedError, LimitError, UnknownFormatError, UnsupportedError
 from modelconv.model import Storage
 from modelconv.readers.records import decode_text, read_whole
 from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json
@@ -56,6 +56,8 @@ def _from_json(data: bytes, name: str) -> ModelDef:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise limits.exceeded(limits.MAX_MODULE_DEPTH, f"the nesting of {name}") from None
+    except MemoryError:
+        raise LimitError(f"{name} does not fit in memory", "Free some, and try again.") from None
     except ValueError as error:
         raise DamagedError(f"{name} is broken JSON: {error}", _ADVICE) from error
     _check_outline(document, name)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from modelconv import limits
 from modelconv._protos.modeldef_pb2 import AttributeDef, ModuleDef
 from modelconv.errors import DamagedError, ModelConvError
-from modelconv.model import Attribute, DType, Module, SavedState, Tensor, Value
+from modelconv.model import Attribute, DType, Module, SavedState, Tensor
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
+from modelconv.readers.declared_types import check_kind
 from modelconv.readers.modeldef.attributes import AttributeTable
 from modelconv.readers.modeldef.code import CodeRecords, described
 from modelconv.readers.modeldef.descriptor import check_tree_size, text_of
@@ -20,16 +21,6 @@ from modelconv.readers.records import Records
 _BUILT_BY_SETSTATE = -1
 _LARGEST_STORAGE_OF_A_FLAG = 4096
 _ARENAS_NOT_CARRIED_OVER = ("pickle_arena", "cpp_arena")
-_KINDS: dict[str, type] = {
-    "Tensor": Tensor,
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "str": str,
-    "List": list,
-    "Tuple": tuple,
-    "Dict": dict,
-}
 
 
 @dataclass
@@ -122,8 +113,7 @@ class TreeReader:
             members.built_by_setstate[attribute.name] = type_text
             return
         value = self._attributes.get(attribute.id, key)
-        if not _fits(value, type_text):
-            raise damaged(f"attribute {key} holds a value that is no {type_text[:80]}")
+        check_kind(value, type_text, key)
         # The old state_dict went by the value, so it also held an Optional[Tensor] that was set.
         if isinstance(value, Tensor):
             members.buffers[attribute.name] = value
@@ -177,8 +167,3 @@ def _is_flag(tensor: Tensor) -> bool:
 def _is_nonzero(flag: Tensor) -> bool:
     start = flag.offset * flag.dtype.itemsize
     return any(flag.storage.read()[start : start + flag.dtype.itemsize])
-
-
-def _fits(value: Value, type_text: str) -> bool:
-    """Whether the value is of the type's outermost kind, which a wrong id seldom leaves it."""
-    return isinstance(value, _KINDS.get(type_text.partition("[")[0], object))

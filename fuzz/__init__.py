@@ -1,0 +1,1 @@
+"""Fuzzing harnesses. SECURITY.md says how to run them."""
