@@ -50,7 +50,7 @@ class Archive:
         """A class or function of the libraries."""
         qualifier, _, name = qualified.rpartition(".")
         source = self.model.libraries.get(qualifier)
-        return source and self.record(source).definitions.get(name)
+        return self.record(source).definitions.get(name) if source else None
 
     def methods(self, module: Module) -> dict[str, ast.FunctionDef]:
         if module.code:

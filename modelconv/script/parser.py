@@ -29,6 +29,7 @@ _SPELLINGS = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_SIGNATURE = re.compile(r"^ *def (?:.*,\n)++.*", re.MULTILINE)
 # The old printer took a byte above 127 as negative, so its octal digits count down from "0".
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[./0][)-0]{2}|.)")
 _SIMPLE_ESCAPES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
@@ -37,7 +38,7 @@ _SIMPLE_ESCAPES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 def parse(text: str, record: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(_SPELLINGS.sub(_respell, text))
+            return ast.parse(_SPELLINGS.sub(_respell, _SIGNATURE.sub(_order_defaults, text)))
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         cause = error.msg if isinstance(error, SyntaxError) else str(error)
@@ -73,6 +74,14 @@ def dotted(node: ast.expr) -> list[str] | None:
         parts.append(spelled(node.attr))
         node = node.value
     return [node.id, *reversed(parts)] if isinstance(node, ast.Name) else None
+
+
+def _order_defaults(signature: re.Match[str]) -> str:
+    """1.4 left out the defaults of lists, so drop those before them. Saved calls give them all."""
+    lines = signature[0].split("\n")
+    last = max((number for number, line in enumerate(lines) if "=" not in line), default=0)
+    earlier = [line.partition("=")[0] + "," if "=" in line else line for line in lines[:last]]
+    return "\n".join(earlier + lines[last:])
 
 
 def _respell(match: re.Match[str]) -> str:

@@ -83,7 +83,7 @@ class Type:
             return self.name
         if self.args or self.kind is Kind.TUPLE:
             return f"{self.kind.value}[{', '.join(map(str, self.args))}]"
-        return self.kind.value
+        return str(self.kind.value)
 
 
 TENSOR = Type(Kind.TENSOR)

@@ -15,6 +15,7 @@ from modelconv.script.dead_code import remove_dead_code
 from modelconv.script.facts.inference import Inference
 from modelconv.script.helper_library import helpers_of
 from modelconv.script.passes import devices, sizes, strides
+from modelconv.script.passes.simplify import simplify
 from modelconv.script.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.rules.engine import apply_rules
 from modelconv.script.site import Site, Upgrade
@@ -58,14 +59,16 @@ def _upgrade(model: Model) -> Program:
         )
         is_entry = owner == ()
         function = inference.annotate(function, is_entry)
-        function = remove_dead_code(sizes.lower_sizes(Site(state, function)))
+        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
+            function = inference.annotate(simpler, is_entry)
+        function = simplify(sizes.lower_sizes(Site(state, function)))
         function = strides.keep_strides(Site(state, function), is_entry, at_the_source)
         anchor = devices.anchor(function, path, module)
         function = devices.follow_module(Site(state, function), anchor, on_gpu)
         function, found = apply_rules(Site(state, function))
         where = f"class {owner}" if isinstance(owner, str) else module_title(owner)
         offences.extend(replace(offence, where=where) for offence in found)
-        return remove_dead_code(function)
+        return simplify(function)
 
     upgraded = _each(program, step)
     if offences:

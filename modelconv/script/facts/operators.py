@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.model import DTYPE_OF_CODE, FLOATING_DTYPES, DType, Release
+from modelconv.model import FLOATING_DTYPES, DType, Release
 from modelconv.script import build, tree, types
 from modelconv.script.aliases import may_alias, written_operands
 from modelconv.script.tree import Call, Expr
@@ -153,7 +153,7 @@ def _dtypes(call: Call, name: str, tensors: list[Facts], release: Release) -> fr
     first = tensors[0].dtypes if tensors else ANY_DTYPE
     if not build.is_none(given := call.get("dtype")):
         code = build.literal(given)
-        return frozenset({DTYPE_OF_CODE[code]}) if code in DTYPE_OF_CODE else ANY_DTYPE
+        return frozenset(dtype for dtype in DType if dtype.code == code)
     if name in _ARITHMETIC:
         return _arithmetic_dtypes(call, tensors, release)
     if name in _COMPARISONS:

@@ -150,7 +150,9 @@ def _value_cost(value: Expr, wanted: Type, bindings: Bindings) -> int | None:
         if inner.args[0].kind is Kind.VARIABLE and isinstance(value, MakeList):
             return _cost(value.type, wanted, bindings)
         costs = [_value_cost(item, inner.args[0], bindings) for item in value.items]
-        return None if None in costs else _CONVERTED + max((cost or 0 for cost in costs), default=0)
+        if any(cost is None or cost >= _LENIENT for cost in costs):
+            return None
+        return _CONVERTED + max((cost or 0 for cost in costs), default=0)
     if isinstance(value, Const) and value.value is None and wanted.kind is not Kind.VARIABLE:
         exact = _cost(value.type, wanted, bindings)
         return _cost(types.NONE, wanted, bindings) if exact is None else exact

@@ -72,9 +72,8 @@ def follow_module(site: Site, anchored: Expr | None, on_gpu: bool) -> Function:
             saved = site.upgrade.model.constants[value.index]
             follows = _was_on_gpu(saved) if on_gpu else bool(saved.shape)
             return replace(value, follows_module=follows and value.index not in stays)
-        if isinstance(value, Call) and value.schema.name in ("aten::eq", "aten::ne"):
-            if value.operands[0] and value.operands[0].type == types.DEVICE:
-                return value
+        if isinstance(value, Call) and value.type == types.BOOL:  # a test of a device
+            return value
         value = walk.map_children(value, lambda child: expression(child, is_kept))
         if isinstance(value, Call) and value.schema.name == "aten::cuda":
             site.note(*_RULE)

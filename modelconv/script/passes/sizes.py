@@ -19,8 +19,8 @@ from modelconv.script.types import Kind
 
 _WIDTHS = (DType.int64, DType.float32, DType.float64)
 _ARITHMETIC = ("add", "sub", "mul", "div")
-_CONVERSIONS = {"Int": "Int", "IntImplicit": "Int", "Float": "Float", "FloatImplicit": "Float"}
-# No tensor is as long as this along one axis in practice, and float32 holds all ints up to it.
+_CONVERSIONS = ("Int", "IntImplicit", "Float", "FloatImplicit")
+_ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "Int"}
 _FLOAT32_INTS = 2**24
 
 
@@ -31,7 +31,10 @@ class _Number:
     value: Expr
     dtype: DType
     natural: bool = False  # never negative
-    from_size: bool = False
+    # The length of an axis, which is taken to be small enough for float32 to hold it exactly.
+    is_size: bool = False
+    # The value as an int and a power of two that divides it, where it is known to be exactly that.
+    fraction: tuple[Expr, int] | None = None
 
 
 def lower_sizes(site: Site) -> Function:
@@ -68,11 +71,15 @@ class _Sizes:
         """A call that takes such a tensor, with the number in its place."""
         name = short_name(call)
         if name in _CONVERSIONS and (number := self._number(call.operands[0])):
-            return fold(today(_CONVERSIONS[name], number.value))
+            is_int = name.startswith("Int")
+            return _whole(number, "Int") if is_int else fold(today("Float", number.value))
         other = call.get("other")
         if name in _ARITHMETIC and isinstance(other, tree.Var) and not call.get("out"):
             facts, number = call["self"].type.facts, self._number(other)
             if number and (facts.has_dims or (facts.floating and number.dtype is DType.int64)):
+                # From 1.3 on, a floating 0-dim tensor gave integers its own dtype.
+                if self._site.release >= Release.V1_3 and number.dtype is not DType.int64:
+                    return None
                 scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
                 return replace(build.old(name, call["self"], number.value, **scale), type=call.type)
         return None
@@ -82,8 +89,9 @@ class _Sizes:
         first = call.operands[0] if call.operands else None
         if name == "NumToTensor" and first and self._site.aliases.is_fixed(first):
             source = self._site.definition(first)
-            is_size = source is not None and short_name(source) in ("size", "numel", "dim")
-            return _Number(first, DType.int64, True, True) if is_size else None
+            origin = source and short_name(source)
+            if origin in ("size", "numel", "dim"):
+                return _Number(first, DType.int64, natural=True, is_size=origin != "numel")
         if call.type.kind is not Kind.TENSOR or call.get("out"):
             return None
         if not (number := self._number(first)):
@@ -93,13 +101,10 @@ class _Sizes:
         if name == "to" or name.startswith("_cast_"):
             dtype = DTYPE_OF_CODE.get(code) if (code := _int(call.get("dtype"))) else None
             return self._cast(number, dtype or call.type.facts.dtype)
-        if name in ("floor", "ceil") and number.dtype is not DType.int64:
-            is_int = number.value.type.kind is Kind.INT
-            return number if is_int else replace(number, value=today(name, number.value))
-        if name == "trunc" and number.dtype is not DType.int64:
-            return replace(number, value=fold(today("Int", number.value)))
+        if name in _ROUNDINGS:
+            return _Number(_whole(number, _ROUNDINGS[name]), number.dtype, number.natural)
         if name == "neg":
-            return replace(number, value=today("neg", number.value), natural=False)
+            return _Number(today("neg", number.value), number.dtype)
         if name in _ARITHMETIC and (call.get("alpha") is None or build.literal(call["alpha"]) == 1):
             return self._arithmetic(name, number, call["other"])
         return None
@@ -107,17 +112,14 @@ class _Sizes:
     def _cast(self, number: _Number, dtype: DType | None) -> _Number | None:
         if dtype not in _WIDTHS:
             return None
-        value = number.value
         if dtype is DType.int64:
-            value = fold(today("Int", value))
-        elif dtype is DType.float32 and number.dtype is not dtype:
-            if isinstance(value, tree.Const):
+            return _Number(_whole(number, "Int"), dtype, number.natural, number.is_size)
+        if dtype is DType.float32 and number.dtype is not dtype:
+            if isinstance(number.value, tree.Const):
                 return _literal_float32(number)
-            if number.dtype is DType.float64:
-                value = self._rounded(value)
-            elif not number.from_size:
-                value = self._rounded(today("Float", value))
-        return _Number(value, dtype, number.natural, number.from_size)
+            if not number.is_size and not number.fraction:
+                return _Number(self._rounded(number.value), dtype, number.natural)
+        return replace(number, dtype=dtype)
 
     def _rounded(self, value: Expr) -> Expr:
         return self._site.helper("round_to_float32", fold(today("Float", value)))
@@ -135,21 +137,25 @@ class _Sizes:
             return None
         natural = a.natural and b.natural and name != "sub"
         if dtype is not DType.int64:
-            if name == "div" and not build.literal(b.value):
-                return None  # a tensor gave inf for a divisor of 0, where a number raises
-            operands = [a.value, b.value]
-            if name == "div":
-                operands = [fold(today("Float", operand)) for operand in operands]
-            value: Expr = today(name, *operands)
-            if dtype is DType.float32 and not _is_exact(name, a, b):
-                value = self._rounded(value)
-            return _Number(value, dtype, natural)
+            return self._float_arithmetic(name, a, b, natural)
         if name != "div":
             return _Number(fold(today(name, a.value, b.value)), dtype, natural)
         self._site.note("integer_division", "integer division kept")
         if natural:
             return _Number(today("floordiv", a.value, b.value), dtype, natural)
         return _Number(self._site.helper("divide_ints", a.value, b.value), dtype)
+
+    def _float_arithmetic(self, name: str, a: _Number, b: _Number, natural: bool) -> _Number | None:
+        if fraction := _scaled_size(name, a, b):
+            above, below = self._atom(fraction[0]), fraction[1]
+            value = above if below == 1 else today("div", above, below)
+            return _Number(value, a.dtype, natural, fraction=(above, below))
+        if name == "div" and not build.literal(b.value) and not b.is_size:
+            return None  # a tensor gave inf for a divisor of 0, where a number raises
+        result: Expr = today(name, *(fold(today("Float", x.value)) for x in (a, b)))
+        if a.dtype is DType.float32:
+            result = self._rounded(result)
+        return _Number(result, a.dtype, natural)
 
 
 def _int(value: Expr | None) -> int | None:
@@ -165,12 +171,25 @@ def _literal_float32(number: _Number) -> _Number | None:
     return _Number(build.expression(rounded), DType.float32, number.natural)
 
 
-def _is_exact(name: str, a: _Number, b: _Number) -> bool:
-    """Whether float32 holds the result: a size, scaled by a factor such as 2, 0.5 or 1.5."""
-    size, factor = (b, a) if name == "mul" and b.from_size else (a, b)
-    value = build.literal(factor.value)
-    if not size.from_size or not isinstance(value, int | float) or not 0 < value < 256:
-        return False
-    numerator, _ = float(value).as_integer_ratio()
-    is_power_of_two = numerator & (numerator - 1) == 0
-    return is_power_of_two if name == "div" else name == "mul" and numerator <= 16
+def _scaled_size(name: str, a: _Number, b: _Number) -> tuple[Expr, int] | None:
+    """A size scaled by a factor such as 2, 0.5 or 1.5, which floats compute without rounding."""
+    size, other = (b, a) if name == "mul" and b.is_size else (a, b)
+    value = build.literal(other.value)
+    if name not in ("mul", "div") or not size.is_size or not isinstance(value, int | float):
+        return None
+    if not 1 / 256 <= value <= 256:
+        return None
+    above, below = value.as_integer_ratio()[:: 1 if name == "mul" else -1]
+    is_exact = below & (below - 1) == 0 and (above <= 16 or above & (above - 1) == 0)
+    if not is_exact:
+        return None
+    return (size.value if above == 1 else today("mul", size.value, above)), below
+
+
+def _whole(number: _Number, rounding: str) -> Expr:
+    """The value as an int. `rounding` is floor, ceil, or Int for towards zero."""
+    if number.value.type.kind is Kind.INT:
+        return number.value
+    if number.fraction and rounding != "ceil":
+        return today("floordiv", *number.fraction)
+    return fold(today(rounding, number.value))

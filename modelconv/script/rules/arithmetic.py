@@ -29,7 +29,7 @@ def cast_number(number: Expr, like: Expr, site: Site) -> Expr | None:
     facts = like.type.facts
     if facts.floating:
         return None
-    if DType.bool not in facts.dtypes:
+    if DType.bool not in facts.dtypes or site.release < Release.V1_2:
         if number.type.kind is Kind.INT:
             return None
         value = build.literal(number)

@@ -143,25 +143,32 @@ class Expressions:
         values, value_type = operations.common_type([value for _, value in pairs], types.TENSOR)
         return tree.MakeDict(keys, values, types.dict_of(key_type, value_type))
 
-    def _call(self, node: ast.Call) -> Expr:
-        scope, parts = self.scope, self._global(node.func)
-        match parts, node.args:
+    def _special_form(self, parts: list[str], arguments: list[ast.expr]) -> Expr | None:
+        """A call whose arguments are not all values."""
+        scope, annotation = self.scope, self.context.annotation
+        match parts, arguments:
             case ["annotate"], [kind, value]:
-                return operations.annotate(scope, self.value(value), self.context.annotation(kind))
+                return operations.annotate(scope, self.value(value), annotation(kind))
             case ["unchecked_cast"], [kind, value]:
-                return scope.fit(self.atom(value), self.context.annotation(kind), "a cast")
+                return scope.fit(self.atom(value), annotation(kind), "a cast")
             case ["uninitialized"], [kind]:
-                return tree.Uninitialized(self.context.annotation(kind))
-            case ["getattr"], [owner, ast.Constant(str(name))]:
-                return operations.member(scope, self.owner(owner, name), name)
+                return tree.Uninitialized(annotation(kind))
+            case ["getattr"], [owner, ast.Constant(str(member))]:
+                return operations.member(scope, self.owner(owner, member), member)
             case ["fork"], [function, *operands]:
                 self.context.note_fork()
                 return self._call(ast.Call(function, operands, []))
             case [*name, "__new__"], [_]:
-                kind = self.context.named_type(".".join(name))
-                if kind.kind is not Kind.CLASS:
-                    raise Untypable(kind.name, "it is no script class")
-                return tree.NewObject(kind)
+                made = self.context.named_type(".".join(name))
+                if made.kind is not Kind.CLASS:
+                    raise Untypable(made.name, "it is no script class")
+                return tree.NewObject(made)
+        return None
+
+    def _call(self, node: ast.Call) -> Expr:
+        scope, parts = self.scope, self._global(node.func)
+        if parts and (special := self._special_form(parts, node.args)):
+            return special
         if isinstance(node.func, ast.Attribute) and not parts:
             name = spelled(node.func.attr)
             return self._method(self.owner(node.func.value, name), name, *self._operands(node))

@@ -24,6 +24,7 @@ from modelconv.script.types import Kind, Type
 
 Path = tuple[str, ...]
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
+_SPECIAL_METHOD = re.compile(r"__(?![gs]etstate__).*__")
 
 
 class ArchiveContext(Context):
@@ -174,9 +175,8 @@ class ArchiveContext(Context):
             return super().method(owner, name)
         if is_forked(name):
             return definition
-        if owner.kind is Kind.MODULE and name.startswith("__") and name.endswith("__"):
-            if name not in ("__getstate__", "__setstate__"):
-                raise Untypable(name, "it reaches Python itself")
+        if owner.kind is Kind.MODULE and _SPECIAL_METHOD.fullmatch(name):
+            raise Untypable(name, "it reaches Python itself")
         if (owner, name) not in self._methods:
             self._methods[owner, _plain(name)] = None
             state = self._state_list(owner) if name == "forward" else None

@@ -99,8 +99,9 @@ class _Typer:
                 found = expressions.value_or_function(value)
                 if isinstance(found, Function):
                     raise Untypable(found.name, "a helper is no value")
-                is_function = isinstance(found, Inlinable)
-                scope.bindings[name] = found if is_function else scope.named(found, spelled(name))
+                if not isinstance(found, Inlinable):
+                    found = scope.named(found, spelled(name))
+                scope.bindings[name] = found
             case ast.Assign([target], value):
                 self._assign(target, expressions.value(value))
             case ast.AnnAssign(target, kind, ast.expr() as value):

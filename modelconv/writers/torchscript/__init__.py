@@ -21,10 +21,10 @@ _COUNTER = "num_batches_tracked"
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     changes = []
-    if not script.has_code(model):
-        if count := sum(_lacks_counter(module) for _, module in model.root.walk()):
-            model = replace(model, root=_with_counters(model.root))
-            changes.append(f"{_COUNTER} added for libtorch's BatchNorm, {counted(count, 'place')}")
+    count = sum(_lacks_counter(module) for _, module in model.root.walk())
+    if count and not script.has_code(model):
+        model = replace(model, root=_with_counters(model.root))
+        changes.append(f"{_COUNTER} added for libtorch's BatchNorm, {counted(count, 'place')}")
     program = script.upgrade(model)
     classes = Classes(program)
     data = pickler.dump(classes.root)

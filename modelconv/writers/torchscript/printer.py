@@ -43,7 +43,7 @@ def type_text(kind: Type) -> str:
         return "NoneType"
     if kind.args or kind.kind is Kind.TUPLE:
         return f"{kind.kind.value}[{', '.join(map(type_text, kind.args)) or '()'}]"
-    return kind.kind.value
+    return str(kind)
 
 
 def member(owner: str, name: str) -> str:
@@ -56,6 +56,7 @@ class Printer:
     def __init__(self, constants: dict[int, int], anchor: Expr | None = None) -> None:
         self._constants = constants
         self._anchor = anchor
+        self._assigned: set[str] = set()
 
     def function(self, function: Function, is_method: bool, name: str = "") -> Iterator[str]:
         parameters = ["self"] if is_method else []
@@ -74,16 +75,22 @@ class Printer:
     def _block(self, block: Block) -> Iterator[str]:
         if not block:
             yield "  pass"
+        own = set()
         for statement in block:
             yield from (f"  {line}" for line in self._statement(statement))
+            if isinstance(statement, tree.Assign) and statement.target.name not in self._assigned:
+                own.add(statement.target.name)
+                self._assigned.add(statement.target.name)
+        self._assigned -= own
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         text = self.expression
         match statement:
-            case tree.Assign(target, value) if target.type != value.type:
-                yield f"{target.name} : {type_text(target.type)} = {text(value)}"
             case tree.Assign(target, value):
-                yield f"{target.name} = {text(value)}"
+                # A wider type is declared where the variable first appears, and only there.
+                is_evident = target.type == value.type or target.name in self._assigned
+                declared = "" if is_evident else f" : {type_text(target.type)}"
+                yield f"{target.name}{declared} = {text(value)}"
             case tree.Unpack(targets, value):
                 yield f"{' '.join(f'{target.name},' for target in targets)} = {text(value)}"
             case tree.SetAttr(owner, name, value):
