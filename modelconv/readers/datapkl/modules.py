@@ -32,7 +32,7 @@ class TreeReader:
         self._release = release
         self._views = views
         self._salvage = salvage
-        self._module_count = self._member_count = 0
+        self._module_count = self._member_count = self._key_characters = 0
 
     def read(self, pickled: PickledModule, prefix: str = "", depth: int = 0) -> Module:
         """`prefix` is what the keys of the module's members start with."""
@@ -65,6 +65,10 @@ class TreeReader:
         limits.require(self._module_count, limits.MAX_MODULES, "the number of modules")
         limits.require(self._member_count, limits.MAX_MEMBERS, "the number of members")
         limits.require(longest, limits.MAX_KEY_CHARACTERS, "the length of a member's full name")
+        self._key_characters += sum(len(prefix) + len(name) for name in declaration.members)
+        limits.require(
+            self._key_characters, limits.MAX_ALL_KEY_CHARACTERS, "the length of all keys"
+        )
         if "" in declaration.members:
             raise DamagedError(f"{_described(prefix)} has a member with no name", FETCH_AGAIN)
 

@@ -102,7 +102,7 @@ def kind_of(fields: Fields) -> Kind | None:
         return None
     if present == {5} and _is_tensor(fields.child(5).child(1)):
         return Kind.SyftMessage
-    if present == {1} and len(fields.blocks[1]) == 1:
+    if present == {1} and fields.counts[1] == 1:
         return _kind_of_single_field(fields)
     if _is_tensor(fields):
         return Kind.TorchTensor

@@ -178,8 +178,8 @@ class _Reader:
         if not self._salvage:
             return _Contents(self._state(self._parse(containers.State)))
         # Each tensor is parsed alone, so that damage to one leaves the others.
-        state = containers.State(placeholders=[b""] * len(self._fields.blocks.get(1, ())))
-        for block in self._fields.blocks.get(2, ()):
+        state = containers.State(placeholders=[b""] * self._fields.counts[1])
+        for block in wire.repeated(memoryview(self._data), 2):
             try:
                 state.tensors.append(containers.StateTensor.FromString(bytes(block)))
             except (DecodeError, UnicodeDecodeError):

@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from modelconv import limits
 
-_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
 _LONGEST_VARINT = 10
+# No message of PySyft has so high a number. Higher ones count as this, to bound the memory.
+_OTHER_NUMBER = 32
 
 
 @dataclass
 class Fields:
-    """The fields of one message by number. A fixed-width field counts as a number."""
+    """The first field of each number in a message. One of fixed width counts as a number."""
 
     numbers: dict[int, int] = field(default_factory=dict)
-    blocks: dict[int, list[memoryview]] = field(default_factory=dict)
+    blocks: dict[int, memoryview] = field(default_factory=dict)
+    counts: Counter[int] = field(default_factory=Counter)
     # False if the bytes are no message, or end inside a field. What came before is kept.
     whole: bool = True
     _children: dict[int, Fields] = field(default_factory=dict)
 
     @property
     def present(self) -> set[int]:
-        return self.numbers.keys() | self.blocks.keys()
+        return set(self.counts)
 
     def block(self, number: int) -> memoryview:
-        """The first length-delimited field of that number, or no bytes."""
-        return self.blocks[number][0] if number in self.blocks else memoryview(b"")
+        return self.blocks.get(number, memoryview(b""))
 
     def child(self, number: int) -> Fields:
         if number not in self._children:
@@ -36,16 +42,24 @@ class Fields:
 
 def split(data: memoryview) -> Fields:
     fields = Fields()
-    position = count = 0
     try:
-        while position < len(data):
-            count += 1
-            limits.require(count, limits.MAX_MESSAGE_FIELDS, "the number of fields in a message")
-            position = _read_field(data, position, fields)
-        fields.whole = position == len(data)
+        for number, value in _each_field(data):
+            fields.counts[number] += 1
+            if isinstance(value, int):
+                fields.numbers.setdefault(number, value)
+            else:
+                fields.blocks.setdefault(number, value)
     except (IndexError, ValueError):
         fields.whole = False
     return fields
+
+
+def repeated(data: memoryview, wanted: int) -> Iterator[memoryview]:
+    """Each length-delimited field of that number, as far as the message can be followed."""
+    with suppress(IndexError, ValueError):
+        for number, value in _each_field(data):
+            if number == wanted and not isinstance(value, int):
+                yield value
 
 
 def varints(data: memoryview, most: int) -> list[int] | None:
@@ -61,23 +75,29 @@ def varints(data: memoryview, most: int) -> list[int] | None:
     return numbers if position == len(data) else None
 
 
-def _read_field(data: memoryview, position: int, fields: Fields) -> int:
-    tag, position = _varint(data, position)
-    number, wire_type = tag >> 3, tag & 7
-    if number == 0:
-        raise ValueError("no field has the number 0")
-    if wire_type == _VARINT:
-        fields.numbers[number], position = _varint(data, position)
-        return position
-    if wire_type == _LENGTH_DELIMITED:
-        length, position = _varint(data, position)
-        fields.blocks.setdefault(number, []).append(data[position : position + length])
-        return position + length
-    if wire_type not in (_FIXED32, _FIXED64):
-        raise ValueError("no such wire type")
-    end = position + (4 if wire_type == _FIXED32 else 8)
-    fields.numbers[number] = int.from_bytes(data[position:end], "little")
-    return end
+def _each_field(data: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    """Gives what there is of a field that is cut short, and then raises."""
+    position = count = 0
+    while position < len(data):
+        count += 1
+        limits.require(count, limits.MAX_MESSAGE_FIELDS, "the number of fields in a message")
+        tag, start = _varint(data, position)
+        number, wire_type = min(tag >> 3, _OTHER_NUMBER), tag & 7
+        value: int | memoryview
+        if number and wire_type == _VARINT:
+            value, position = _varint(data, start)
+        elif number and wire_type == _LENGTH_DELIMITED:
+            length, start = _varint(data, start)
+            position = start + length
+            value = data[start:position]
+        elif number and wire_type in _FIXED_BYTES:
+            position = start + _FIXED_BYTES[wire_type]
+            value = int.from_bytes(data[start:position], "little")
+        else:
+            raise ValueError("this is no tag")
+        yield number, value
+    if position > len(data):
+        raise ValueError("the last field is cut short")
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
