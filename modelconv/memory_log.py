@@ -76,12 +76,12 @@ class Step:
     def emit(self, name: str, **fields: Any) -> None:
         from google.protobuf.text_format import MessageToString
 
-        from modelconv._protos import memory_log_pb2
+        import modelconv._protos.memory_log_pb2 as messages
 
         for key, value in fields.items():
             if isinstance(value, str):  # a file's name need not be valid Unicode
                 fields[key] = value.encode(errors="backslashreplace").decode()
-        message = getattr(memory_log_pb2, name)(**fields)
+        message = getattr(messages, name)(**fields)
         text = MessageToString(message, as_one_line=True, as_utf8=False)
         self._log.write(f"{MARKER} {name} {{ {text} }}\n")
 

@@ -213,7 +213,9 @@ def serve() -> None:
                 calls.put(request)
         finally:
             if scratch:
-                shutil.rmtree(scratch, ignore_errors=True)
+                # The call still runs. Moved first, no half of its work can be published.
+                with suppress(OSError):
+                    shutil.rmtree(scratch.rename(f"{scratch}-dropped"))
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()

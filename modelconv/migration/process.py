@@ -89,7 +89,7 @@ class Migration:
 
     def _check_places(self, memory_log: Target | None) -> None:
         old = self._old
-        if not old.is_folder() and not (isinstance(old, LocalStore) and old.root.is_dir()):
+        if not old.is_folder():
             advice = "Give the folder that holds the models. `convert` takes a single one."
             raise OptionError("there is no such folder", advice, old.location)
         check_apart(old, self._new)
