@@ -48,6 +48,8 @@ MAX_ATTRIBUTE_DEPTH = 32
 # All code of a model is held as one tree. A traced ResNet-152 has about 1,500 statements.
 MAX_CODE_BYTES = 32 * MIB
 MAX_STATEMENTS = 250_000
+# Python's parser takes about a kilobyte for each, so they are counted before it runs.
+MAX_CODE_SYMBOLS = 2_500_000
 # Python's own parser stops at 100 levels of indentation, and generated code adds a few.
 MAX_CODE_DEPTH = 90
 
@@ -61,6 +63,11 @@ MAX_MESSAGE_INFLATION_RATIO = 32
 MAX_MESSAGE_ALLOWANCE_BYTES = 32 * MIB
 # The header of a safetensors file given as --names-from, at about 100 bytes a tensor.
 MAX_NAMES_HEADER_BYTES = 16 * MIB
+
+
+def code_symbols(code: str) -> int:
+    """How many operators, brackets, separators and line ends the code has."""
+    return sum(map(code.count, "\n;,.:=([{+-*/%<>&|^~@")) + code.count(" ") // 4
 
 
 def require(amount: int, limit: int, what: str, advice: str = "") -> None:

@@ -84,6 +84,8 @@ class _Opener:
         kinds.refuse_base64(head)
         if sniffing.ends_like_zip(blob):
             return self.zip(blob)
+        if sniffing.names_modeldef_fields(head):  # with a comment or the like in front
+            return self.bare_descriptor(blob, path)
         raise neighbours.unknown_file(head)
 
     def zip(self, blob: Blob) -> Model:

@@ -57,7 +57,7 @@ def _of_plain_file(blob: Blob, head: bytes) -> Identity:
         if kinds.is_only_a_value(head):
             return Identity(Kind.OTHER, "a PySyft message that holds no tensors")
         return Identity(Kind.MODEL, "a PySyft message")
-    if sniffing.names_modeldef_fields(head) or sniffing.looks_like_binary_modeldef(blob):
+    if sniffing.looks_like_json_modeldef(head) or sniffing.looks_like_binary_modeldef(blob):
         return Identity(Kind.DESCRIPTOR, "a bare ModelDef")
     if sniffing.ends_like_zip(blob):
         return _of_zip(blob)

@@ -46,13 +46,17 @@ def looks_like_binary_modeldef(blob: Blob) -> bool:
 
 
 def names_modeldef_fields(head: bytes) -> bool:
-    """Whether JSON has a key of a ModelDef in its head. With sorted keys, mainModule is first."""
-    return looks_like_json(head) and any(key in leading_text(head) for key in _MODELDEF_KEYS)
+    """Whether the head has a JSON key of a ModelDef. With sorted keys, mainModule is first."""
+    return any(key in leading_text(head) for key in _MODELDEF_KEYS)
+
+
+def looks_like_json_modeldef(head: bytes) -> bool:
+    return looks_like_json(head) and names_modeldef_fields(head)
 
 
 def holds_descriptor(record: Storage) -> bool:
     head = bytes(next(iter(record.chunks()), b"")[:HEAD_BYTES])
-    return names_modeldef_fields(head) or looks_like_binary_modeldef(Blob.of(head))
+    return looks_like_json_modeldef(head) or looks_like_binary_modeldef(Blob.of(head))
 
 
 def looks_like_onnx(blob: Blob) -> bool:

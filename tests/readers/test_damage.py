@@ -108,6 +108,10 @@ def test_broken_json(text):
     refused({**records_of(), "model.json": text}, r"model\.json is broken JSON.*line 1")
 
 
+def test_bare_json_with_a_comment_in_front():
+    refused(b"// exported\n" + records_of()["model.json"], "broken JSON.*line 1 column 1")
+
+
 def test_json_that_is_not_utf8():
     refused({**records_of(), "model.json": b'{"name": "\xe9"}'}, "model.json is not UTF-8")
 

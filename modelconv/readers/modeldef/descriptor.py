@@ -12,16 +12,18 @@ from modelconv._protos.modeldef_pb2 import PROTO_VERSION_NEWEST, ModelDef
 from modelconv.errors import DamagedError, LimitError, UnknownFormatError, UnsupportedError
 from modelconv.model import Storage
 from modelconv.readers.records import decode_text, read_whole
-from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json
+from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json, names_modeldef_fields
 
+_PROTO_VERSION_TAG = b"\x08"
 _ADVICE = "It describes every tensor, so nothing can be read without it. Restore it from a copy."
 
 
 def read_descriptor(record: Storage) -> ModelDef:
     data = read_whole(record, limits.MAX_JSON_BYTES)
     # A damaged model.json is best explained as JSON.
-    is_json = looks_like_json(data[:HEAD_BYTES]) or (
-        record.name.endswith(".json") and not data.startswith(b"\x08")
+    head = data[:HEAD_BYTES]
+    is_json = not head.startswith(_PROTO_VERSION_TAG) and (
+        looks_like_json(head) or names_modeldef_fields(head) or record.name.endswith(".json")
     )
     descriptor = _from_json(data, record.name) if is_json else _from_binary(data, record.name)
     for field in ("main_module", "proto_version"):
