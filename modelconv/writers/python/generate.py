@@ -1,0 +1,100 @@
+"""From a model to the text of model.py and the data beside it."""
+
+from __future__ import annotations
+
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from modelconv.errors import LimitError, UnsupportedError
+from modelconv.model import Model, Tensor
+from modelconv.script import tree
+from modelconv.script.tree import Function
+from modelconv.text import printable
+from modelconv.writers import Written
+from modelconv.writers.python import syntax
+from modelconv.writers.python.layers.passes import recover_architecture
+from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.printing import support
+from modelconv.writers.python.printing.classes import Classes
+from modelconv.writers.python.printing.data import Data
+from modelconv.writers.python.printing.expressions import SELF
+from modelconv.writers.python.printing.loader import READ, WEIGHTS, Loader
+from modelconv.writers.python.printing.names import Names
+from modelconv.writers.python.tidy import passes
+from modelconv.writers.python.tidy.effects import Effects
+
+_PICKLING = ("__getstate__", "__setstate__")
+
+
+@dataclass(frozen=True)
+class Generated:
+    source: str
+    # What each file beside model.py holds.
+    files: Mapping[str, Mapping[str, object]]
+    names: Names
+    written: Written
+
+
+def generate(model: Model, program: tree.Program) -> Generated:
+    """`model` has no saved state left to restore."""
+    plan = Plan(program)
+    called = {
+        (syntax.path_of(expr.owner), expr.name)
+        for expr in plan.expressions()
+        if isinstance(expr, tree.MethodCall)
+    }
+    for node in plan.nodes.values():
+        for name in _PICKLING:
+            if (node.path, name) not in called:
+                node.methods.pop(name, None)
+    passes.prepare(plan)
+    recover_architecture(plan)
+    return print_plan(model, plan)
+
+
+def print_plan(model: Model, plan: Plan) -> Generated:
+    names = Names(plan)
+    data = Data(plan, names)
+    effects = Effects(plan)
+    saved = (model.root.class_name or "").rpartition(".")[2]
+    root = names.new_class("" if saved.endswith("Module") else saved, model.name, "Model")
+    # A class that is named later is used only in an `__init__`, where no variable can hide it.
+    reserved = frozenset(names.globals)
+
+    def polish(function: Function) -> Function:
+        return passes.polish(plan, function, effects, reserved)
+
+    classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
+    records = list(classes.records())
+    modules = list(classes.modules(root, loader.ties(2, SELF)))
+    body = "\n\n\n".join([*records, *modules, READ, loader.function(root)])
+    helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
+    try:
+        preamble = support.preamble(body, helpers, postpone_annotations=bool(records))
+        source = f"{_docstring(model, root)}\n\n{preamble}\n\n\n{body}\n"
+        compile(source, "model.py", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        if "too many" not in error.msg:
+            raise
+        raise LimitError(f"its code is nested too deeply for Python: {error.msg}") from error
+    renamings = tuple(text for members in names.members.values() for text in members.renamings())
+    written = Written(tuple(map(str, plan.program.changes)), plan.program.warnings + renamings)
+    return Generated(source, {WEIGHTS: _weights(model), **data.files}, names, written)
+
+
+def _docstring(model: Model, root: str) -> str:
+    release = re.fullmatch(r"[A-Za-z0-9 .,]{1,30}", model.producer)
+    return f'"""{root}, converted{f" from {release[0]}" if release else ""} by modelconv."""'
+
+
+def _weights(model: Model) -> OrderedDict[str, Tensor]:
+    weights: OrderedDict[str, Tensor] = OrderedDict()
+    buffers = {tensor for _, module in model.root.walk() for tensor in module.buffers.values()}
+    for key, tensor in model.root.state():
+        if key in weights:
+            raise UnsupportedError(f"two tensors have the key '{printable(key)}'")
+        # A parameter gets its flag from the code, and a buffer from here.
+        weights[key] = tensor if tensor in buffers else replace(tensor, requires_grad=False)
+    return weights

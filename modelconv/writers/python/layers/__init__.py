@@ -1,0 +1,1 @@
+"""Finds the layers and blocks that a trace or the script compiler flattened."""

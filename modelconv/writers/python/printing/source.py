@@ -1,0 +1,205 @@
+"""Python expressions that know their precedence and where a long line may break."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+WIDTH = 88
+INDENT = "    "
+
+
+class Level(IntEnum):
+    """Python's precedences, loosest first."""
+
+    OR = 1
+    AND = 2
+    NOT = 3
+    COMPARE = 4
+    BIT_OR = 5
+    BIT_XOR = 6
+    BIT_AND = 7
+    SHIFT = 8
+    SUM = 9
+    PRODUCT = 10
+    UNARY = 11
+    POWER = 12
+    ATOM = 13
+
+
+_LEVELS = {
+    "or": Level.OR,
+    "and": Level.AND,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "in", "not in"), Level.COMPARE),
+    **dict.fromkeys(("is", "is not"), Level.COMPARE),
+    "|": Level.BIT_OR,
+    "^": Level.BIT_XOR,
+    "&": Level.BIT_AND,
+    **dict.fromkeys(("<<", ">>"), Level.SHIFT),
+    **dict.fromkeys(("+", "-"), Level.SUM),
+    **dict.fromkeys(("*", "/", "//", "%", "@"), Level.PRODUCT),
+    "**": Level.POWER,
+}
+
+
+@dataclass(frozen=True)
+class Bracket:
+    opening: str
+    items: tuple[Code, ...]
+    closing: str
+    # A comma after a lone item: True makes a tuple, and False forbids one.
+    lone_comma: bool | None = None
+    one_per_line: bool = False
+
+    @cached_property
+    def inside(self) -> str:
+        comma = "," if self.lone_comma and len(self.items) == 1 else ""
+        return ", ".join(item.text for item in self.items) + comma
+
+    @property
+    def text(self) -> str:
+        return self.opening + self.inside + self.closing
+
+
+@dataclass(frozen=True)
+class Code:
+    parts: tuple[str | Bracket, ...]
+    level: Level = Level.ATOM
+    # For `a + b - c`, the pieces `a`, `+ b` and `- c`.
+    terms: tuple[Code, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        return _text(self.parts)
+
+    @cached_property
+    def must_break(self) -> bool:
+        return any(
+            part.one_per_line or any(item.must_break for item in part.items)
+            for part in self.parts
+            if isinstance(part, Bracket)
+        )
+
+
+def _text(parts: Iterable[str | Bracket]) -> str:
+    return "".join(part if isinstance(part, str) else part.text for part in parts)
+
+
+def raw(text: str) -> Code:
+    """Text of our own. Nothing from a file may come this way."""
+    return Code((text,))
+
+
+def join(*pieces: str | Code) -> Code:
+    parts = (piece.parts if isinstance(piece, Code) else (piece,) for piece in pieces)
+    return Code(tuple(part for group in parts for part in group))
+
+
+def at_least(level: Level, code: Code) -> Code:
+    if code.level >= level:
+        return code
+    return Code((Bracket("(", (code,), ")", lone_comma=False),))
+
+
+def attribute(owner: Code, name: str) -> Code:
+    return join(at_least(Level.ATOM, owner), f".{name}")
+
+
+def keyword(name: str, value: Code) -> Code:
+    return join(f"{name}=", value)
+
+
+def call(callee: str | Code, *arguments: Code, one_per_line: bool = False) -> Code:
+    return join(callee, Code((Bracket("(", arguments, ")", one_per_line=one_per_line),)))
+
+
+def method(owner: Code, name: str, *arguments: Code) -> Code:
+    return call(attribute(owner, name), *arguments)
+
+
+def subscript(owner: Code, *indices: Code) -> Code:
+    return join(at_least(Level.ATOM, owner), Code((Bracket("[", indices, "]", lone_comma=False),)))
+
+
+def list_of(items: Iterable[Code], one_per_line: bool = False) -> Code:
+    return Code((Bracket("[", tuple(items), "]", one_per_line=one_per_line),))
+
+
+def tuple_of(items: Iterable[Code]) -> Code:
+    return Code((Bracket("(", tuple(items), ")", lone_comma=True),))
+
+
+def dict_of(pairs: Iterable[tuple[Code, Code]]) -> Code:
+    return Code((Bracket("{", tuple(join(key, ": ", value) for key, value in pairs), "}"),))
+
+
+def unary(operator: str, operand: Code) -> Code:
+    if operator == "not":
+        return Code(join("not ", at_least(Level.NOT, operand)).parts, Level.NOT)
+    return Code(join(operator, at_least(Level.ATOM, operand)).parts, Level.UNARY)
+
+
+def binary(left: Code, operator: str, right: Code) -> Code:
+    level = _LEVELS[operator]
+    tighter = Level(level + 1)
+    # Comparisons would chain, and `**` groups from the right.
+    left = at_least(tighter if level in (Level.COMPARE, Level.POWER) else level, left)
+    right = at_least(level if level <= Level.AND else tighter, right)
+    terms = left.terms if left.level is level else (left,)
+    parts = join(left, f" {operator} ", right).parts
+    return Code(parts, level, (*terms, join(f"{operator} ", right)))
+
+
+def lines(depth: int, head: str, code: Code, tail: str = "") -> list[str]:
+    """A statement made of `head`, an expression and `tail`, wrapped to the width."""
+    if code.terms and len(INDENT * depth + head + code.text + tail) > WIDTH:
+        code = at_least(Level.ATOM, code)
+    return list(_wrap(depth, join(head, code, tail)))
+
+
+def assignment(depth: int, target: Code, value: Code) -> list[str]:
+    """`target = value`, where the target may be a call of `getattr`."""
+    match target.parts:
+        case ["getattr", Bracket(items=arguments)]:
+            return lines(depth, "", call("setattr", *arguments, value))
+    return lines(depth, f"{target.text} = ", value)
+
+
+def _fits(depth: int, text: str) -> bool:
+    return len(INDENT) * depth + len(text) <= WIDTH
+
+
+def _wrap(depth: int, code: Code, comma: str = "") -> Iterator[str]:
+    margin = INDENT * depth
+    if _fits(depth, code.text + comma) and not code.must_break:
+        yield margin + code.text + comma
+    elif code.terms:
+        for term in code.terms[:-1]:
+            yield from _wrap(depth, term)
+        yield from _wrap(depth, code.terms[-1], comma)
+    elif (found := _bracket_to_open(depth, code)) is None:
+        yield margin + code.text + comma
+    else:
+        index, bracket = found
+        yield margin + _text(code.parts[:index]) + bracket.opening
+        yield from _contents(depth + 1, bracket)
+        yield from _wrap(depth, Code((bracket.closing, *code.parts[index + 1 :])), comma)
+
+
+def _bracket_to_open(depth: int, code: Code) -> tuple[int, Bracket] | None:
+    """The longest bracket that opens within the width, or else the first."""
+    brackets = [(i, p) for i, p in enumerate(code.parts) if isinstance(p, Bracket) and p.items]
+    near = [pair for pair in brackets if _fits(depth, _text(code.parts[: pair[0]]) + "(")]
+    return max(near or brackets[:1], key=lambda pair: len(pair[1].inside), default=None)
+
+
+def _contents(depth: int, bracket: Bracket) -> Iterator[str]:
+    must_break = bracket.one_per_line or any(item.must_break for item in bracket.items)
+    if _fits(depth, bracket.inside) and not must_break:
+        yield INDENT * depth + bracket.inside
+        return
+    comma = "" if len(bracket.items) == 1 and bracket.lone_comma is False else ","
+    for item in bracket.items:
+        yield from _wrap(depth, item, comma)

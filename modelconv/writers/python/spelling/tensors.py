@@ -1,0 +1,252 @@
+"""Operators on tensors, as methods, functions and Python's own operators."""
+
+from __future__ import annotations
+
+import ast
+
+from modelconv.script import tree, walk
+from modelconv.script.tree import Argument, Call, Expr
+from modelconv.script.types import Kind, required
+from modelconv.writers.python import syntax
+from modelconv.writers.python.printing import source
+from modelconv.writers.python.printing.literals import ENUMS, literal
+from modelconv.writers.python.printing.source import Code, Level
+from modelconv.writers.python.spelling import indexing, tables
+from modelconv.writers.python.spelling.printer import Printer
+
+# Arguments of the factories that are never worth writing at these values.
+_NO_DIFFERENCE = {"layout": 0, "pin_memory": False}
+_NO_DEFAULT = object()
+
+
+def spell(call: Call, printer: Printer) -> Code | None:
+    """The public form, if there is one. A list may come back as a tuple."""
+    if any(a.mutated and a.keyword_only for a in call.schema.arguments) or call.schema.variadic:
+        return None
+    if _title(call) in tables.NOT_PUBLIC:
+        return None
+    for way in (_special, _operator, indexing.spell, _from_template, _by_name):
+        if (code := way(call, printer)) is not None:
+            return code
+    return None
+
+
+def fallback(call: Call, printer: Printer) -> Code:
+    """The operator's own name, which is always right."""
+    namespace, _, name = call.schema.name.partition("::")
+    callee = f"torch.ops.{namespace}.{name}"
+    overload = call.schema.overload or "default"
+    # `from` names an overload and an argument.
+    if overload != "from":
+        callee += f".{overload}"
+    given = list(zip(call.schema.arguments, call.operands, strict=False))
+    positional = [pair for pair in given if not pair[0].keyword_only]
+    while positional and syntax.is_default(*positional[-1]):
+        positional.pop()
+    arguments = [printer.expr(syntax.operand(call, argument.name)) for argument, _ in positional]
+    arguments += [printer.expr(x) for x in call.operands[len(given) :] if x is not None]
+    arguments += [
+        source.keyword(argument.name, printer.expr(operand))
+        for argument, operand in given
+        if argument.keyword_only and operand and not syntax.is_default(argument, operand)
+    ]
+    return source.call(callee, *arguments)
+
+
+def _title(call: Call) -> str:
+    return f"{syntax.operator(call)}.{call.schema.overload}"
+
+
+def _is_omitted(argument: Argument, operand: Expr | None) -> bool:
+    if syntax.is_default(argument, operand):
+        return True
+    return syntax.constant(operand) == _NO_DIFFERENCE.get(argument.name, _NO_DEFAULT)
+
+
+def _special(call: Call, printer: Printer) -> Code | None:
+    name, operands = syntax.operator(call), walk.children(call)
+    if name in tables.PROPERTIES:
+        return source.attribute(printer.expr(operands[0]), tables.PROPERTIES[name])
+    if name == "size" and len(operands) == 1:
+        return source.attribute(printer.expr(operands[0]), "shape")
+    if name == "prim::NumToTensor":
+        # A float must become a float64 here, and an int an int64.
+        if operands[0].type.kind is Kind.NUMBER:
+            return None
+        double = [source.raw("dtype=torch.float64")] * (operands[0].type.kind is Kind.FLOAT)
+        return source.call("torch.tensor", printer.expr(operands[0]), *double)
+    if _title(call) == "to.dtype" and syntax.only_gives(call, "self", "dtype"):
+        code = syntax.value(call, "dtype")
+        cast = tables.CASTS.get(ENUMS[Kind.DTYPE].get(code, "")) if isinstance(code, int) else None
+        return source.method(printer.expr(operands[0]), cast) if cast else None
+    if name == "hardtanh" and (syntax.value(call, "min_val"), syntax.value(call, "max_val")) == (
+        0,
+        6,
+    ):
+        return source.call("F.relu6", printer.expr(operands[0]))
+    if name == "tensordot":
+        left, right, *dims = map(printer.expr, operands)
+        dimensions = source.keyword("dims", source.tuple_of(dims))
+        return source.call("torch.tensordot", left, right, dimensions)
+    return _packing(call, printer)
+
+
+def _packing(call: Call, printer: Printer) -> Code | None:
+    name = syntax.operator(call)
+    if name not in ("_pack_padded_sequence", "_pad_packed_sequence"):
+        return None
+    data, sizes = map(printer.expr, walk.children(call)[:2])
+    options = [
+        source.keyword(option, printer.expr(given))
+        for option in ("batch_first", "padding_value")
+        if (given := call.get(option)) is not None and syntax.constant(given) != 0
+    ]
+    if name == "_pack_padded_sequence":
+        packed = source.call("pack_padded_sequence", data, sizes, *options)
+        return source.subscript(packed, source.raw(":2"))
+    length = call["total_length"]
+    is_longest = syntax.calls(length, "size") and length["self"] == call["batch_sizes"]
+    if not is_longest:
+        known = syntax.constant(length)
+        if not isinstance(known, int) or known <= 0:
+            return None
+        options.append(source.keyword("total_length", literal(known)))
+    return source.call("pad_packed_sequence", source.call("PackedSequence", data, sizes), *options)
+
+
+def _operator(call: Call, printer: Printer) -> Code | None:
+    name = syntax.operator(call)
+    given = zip(call.schema.arguments, call.operands, strict=False)
+    operands = [x for argument, x in given if x is not None and not syntax.is_default(argument, x)]
+    if name in tables.PREFIX and len(operands) == 1:
+        return source.unary(tables.PREFIX[name], printer.expr(operands[0]))
+    if len(operands) != 2 or not syntax.is_tensor(operands[0]):
+        return None
+    left, right = map(printer.expr, operands)
+    if name == "rsub":
+        return source.binary(right, "-", left)
+    # Linters take `x != x` for a slip.
+    if name in tables.INFIX and not (
+        left == right and name in ("eq", "ne", "lt", "le", "gt", "ge")
+    ):
+        return source.binary(left, tables.INFIX[name], right)
+    return None
+
+
+def _spread(sizes: Expr, printer: Printer) -> list[Code]:
+    if isinstance(sizes, tree.MakeList):
+        return [printer.expr(item) for item in sizes.items]
+    return [source.join("*", source.at_least(Level.ATOM, printer.operand(sizes)))]
+
+
+def _argument(call: Call, argument: Argument, printer: Printer) -> Code:
+    given = syntax.operand(call, argument.name)
+    name = syntax.operator(call)
+    short = syntax.collapsed(syntax.constant(given))
+    windows = "pool" in name or name.startswith("conv") or name in ("im2col", "col2im")
+    if argument.size is not None and isinstance(short, int) and (windows or argument.size == 1):
+        return literal(short)
+    if argument.name in ("dim", "dims") and isinstance(given, tree.MakeList):
+        if len(given.items) == 1 and (argument.size or name == "flip"):
+            return printer.expr(given.items[0])
+    if argument.name == "indices" and isinstance(given, tree.MakeList):
+        return source.tuple_of(map(printer.expr, given.items))
+    return printer.operand(given)
+
+
+def _from_template(call: Call, printer: Printer) -> Code | None:
+    template = tables.TEMPLATES.get(_title(call)) or tables.TEMPLATES.get(syntax.operator(call))
+    if template is None:
+        return None
+    callee, *slots = template.split()
+    left = {argument.name: argument for argument in call.schema.arguments}
+    arguments: list[Code] = []
+    optional: list[Code] = []  # written only if a later one is written by position
+    for slot in slots:
+        if ":" in slot:
+            name, _, fixed = slot.partition(":")
+            arguments.append(source.keyword(name, literal(ast.literal_eval(fixed))))
+            continue
+        keyword, equals, named = slot.partition("=")
+        name, _, usual = (named or keyword).strip("*?-").partition("|")
+        if (argument := left.pop(name, None)) is None:
+            return None
+        given = syntax.operand(call, name)
+        if slot.startswith("*"):
+            arguments += _spread(given, printer)
+        elif slot.endswith("?") and syntax.is_default(argument, given):
+            optional.append(printer.expr(given))
+        elif not equals and not slot.startswith("-"):
+            arguments += [*optional, _argument(call, argument, printer)]
+            optional.clear()
+        elif equals and not _is_usual(argument, given, usual):
+            if (code := _choice(call, argument, printer)) is None:
+                return None
+            arguments.append(source.keyword(keyword, code))
+    if not all(_is_omitted(argument, call.get(name)) for name, argument in left.items()):
+        return None
+    if callee.startswith("."):
+        return source.method(arguments[0], callee[1:], *arguments[1:])
+    return source.call(callee, *arguments)
+
+
+def _is_usual(argument: Argument, given: Expr, usual: str) -> bool:
+    if usual:
+        return bool(syntax.collapsed(syntax.constant(given)) == ast.literal_eval(usual))
+    return syntax.is_default(argument, given)
+
+
+def _choice(call: Call, argument: Argument, printer: Printer) -> Code | None:
+    choices = tables.CHOICES.get(argument.name)
+    if choices is None:
+        return _argument(call, argument, printer)
+    code = syntax.value(call, argument.name)
+    return literal(choices[code]) if isinstance(code, int) and 0 <= code < len(choices) else None
+
+
+def _by_name(call: Call, printer: Printer) -> Code | None:
+    name, schema = syntax.operator(call), call.schema
+    plain = name.removesuffix("_") if schema.mutates else name
+    on_tensor = bool(schema.arguments) and schema.arguments[0].type.kind is Kind.TENSOR
+    if _title(call) in tables.FUNCTION_OVERLOADS or name in tables.TORCH:
+        callee = f"torch.{name}"
+    elif name in tables.FUNCTIONAL:
+        callee = f"F.{name}"
+    elif name in tables.NAMESPACED:
+        callee = f"torch.{name.replace('_', '.', 1)}"
+    elif on_tensor and (name in tables.METHODS or plain in tables.METHODS or plain in tables.TORCH):
+        tensor, *arguments = _arguments(call, plain, printer)
+        return source.method(tensor, name, *arguments)
+    else:
+        return None
+    return source.call(callee, *_arguments(call, plain, printer))
+
+
+def _arguments(call: Call, name: str, printer: Printer) -> list[Code]:
+    arguments: list[Code] = []
+    by_name = False
+    listed = call.schema.arguments
+    for index, (argument, given) in enumerate(zip(listed, call.operands, strict=False)):
+        if given is None or _is_omitted(argument, given):
+            by_name = True
+            continue
+        rest_is_optional = all(later.has_default for later in listed[index + 1 :])
+        by_name |= argument.keyword_only or (
+            rest_is_optional and index > 0 and _reads_better_by_name(name, argument)
+        )
+        code = _argument(call, argument, printer)
+        if by_name:
+            arguments.append(source.keyword(argument.name, code))
+        elif name in tables.SPREAD and isinstance(given, tree.MakeList) and given.items:
+            arguments += _spread(given, printer)
+        else:
+            arguments.append(code)
+    return arguments
+
+
+def _reads_better_by_name(name: str, argument: Argument) -> bool:
+    if argument.name == "dim":
+        return name not in tables.BARE_DIM
+    if argument.name in ("bias", "start_dim"):
+        return False
+    return argument.has_default or required(argument.type).kind is Kind.BOOL

@@ -1,0 +1,240 @@
+"""Operators on numbers, strings, lists and dicts, in Python's own terms."""
+
+from __future__ import annotations
+
+import re
+
+from modelconv.script import tree, walk
+from modelconv.script.tree import Call, Expr
+from modelconv.script.types import Kind
+from modelconv.writers.python import syntax
+from modelconv.writers.python.identifiers import words
+from modelconv.writers.python.printing import source
+from modelconv.writers.python.printing.literals import escaped, string
+from modelconv.writers.python.printing.source import Code
+from modelconv.writers.python.spelling import indexing, tables
+from modelconv.writers.python.spelling.printer import Printer
+
+_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
+_INFIX = {
+    **tables.INFIX,
+    **{"floordiv": "//", "__is__": "is", "__isnot__": "is not"},
+    **{"python::and": "and", "python::or": "or"},
+}
+_OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
+_ARITHMETIC = ("add", "sub", "mul", "div")
+_MATH = words("""
+    acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh degrees erf erfc exp expm1 fabs
+    factorial floor fmod frexp gamma gcd isfinite isinf isnan ldexp lgamma log log10 log1p modf
+    radians sin sinh sqrt tan tanh
+""")
+_BUILTINS = words("all any bin chr hex len oct ord sorted sum prim::abs prim::max prim::min")
+_CONVERSIONS = {
+    **{"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float"},
+    **{"Bool": "bool", "list": "list", "python::PackedSequence": "PackedSequence"},
+}
+# Methods of str, list and dict that take Python's arguments in Python's order.
+_METHODS = words("""
+    append capitalize center clear copy count endswith expandtabs extend find get index insert
+    isalnum isalpha isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle
+    isupper ljust lower lstrip partition pop remove replace reverse rfind rindex rjust rpartition
+    rstrip setdefault splitlines startswith strip swapcase title update upper zfill
+""")
+_SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
+
+
+def spell(call: Call, printer: Printer) -> Code | None:
+    """The Python form of a call that is no operation on a tensor, or else None."""
+    name, operands = syntax.operator(call), walk.children(call)
+    if (code := _any_type(name, call, operands, printer)) is not None:
+        return code
+    if not operands or syntax.is_tensor(operands[0]):
+        return None
+    if operands[0].type.kind in (Kind.LIST, Kind.DICT, Kind.STR):
+        if (code := _container(name, call, operands, printer)) is not None:
+            return code
+    if any(syntax.is_tensor(expr) for expr in (call, *operands)):
+        return None
+    return _number(name, call, operands, printer)
+
+
+def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
+    """The two sides of `items[key] = value`, for a call whose result is not used."""
+    if syntax.operator(call) != "_set_item":
+        return None
+    items, key, item = map(printer.expr, walk.children(call))
+    return source.subscript(items, key), item
+
+
+def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    if name in _CONVERSIONS:
+        return _conversion(_CONVERSIONS[name], operands, printer)
+    match name, operands:
+        case "__not__", [Call() as inner] if syntax.operator(inner) in _OPPOSITES:
+            left, right = map(printer.expr, walk.children(inner))
+            return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
+        case "__not__", [condition]:
+            return source.unary("not", printer.expr(condition))
+        case "__is__" | "__isnot__", [left_operand, right_operand]:
+            return source.binary(
+                printer.expr(left_operand), _INFIX[name], printer.expr(right_operand)
+            )
+        case "len" | "prim::abs", [item]:
+            return source.call(name.removeprefix("prim::"), printer.operand(item))
+        case "ScalarImplicit", [tensor]:
+            return source.method(printer.expr(tensor), "item")
+        case "python::copy", [tensor]:
+            return source.method(printer.expr(tensor), "clone")
+        case "prim::Print", _:
+            return source.call("print", *map(printer.expr, operands))
+        case "warn", [message, *_]:
+            return source.call("warnings.warn", printer.expr(message), source.raw("stacklevel=2"))
+        case "format", [tree.Const(str() as template), *fields]:
+            return _format(template, fields, printer)
+        case "str", [item]:
+            return source.call("str", printer.expr(item))
+        case "device", [text]:
+            return source.call("torch.device", printer.expr(text))
+        case "dict", []:
+            return source.dict_of(())
+        case "dict", [pairs]:
+            return source.call("dict", printer.expr(pairs))
+        case "_unwrap_optional" | "prim::unchecked_unwrap_optional" | "Size", [item]:
+            return printer.expr(item)
+        case "prim::TupleIndex", [items, index]:
+            return source.subscript(printer.expr(items), printer.expr(index))
+        case "manual_seed", [seed]:
+            return source.call("torch.manual_seed", printer.expr(seed))
+    return None
+
+
+def _from_a_size(expr: Expr) -> bool:
+    return any(syntax.calls(found, "size", "numel") for found in walk.subexpressions(expr))
+
+
+def _conversion(builtin: str, operands: tuple[Expr, ...], printer: Printer) -> Code:
+    kind = operands[0].type.kind
+    # `int` and `float` would fix a size that torch.export keeps symbolic.
+    if builtin == "int" and kind is Kind.FLOAT:
+        builtin = "math.trunc"
+    elif builtin == "float" and kind is Kind.INT and _from_a_size(operands[0]):
+        builtin = "torch.sym_float"
+    return source.call(builtin, *map(printer.expr, operands))
+
+
+def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
+    """TorchScript fills each `{}` and gives no other brace a meaning, unlike `str.format`."""
+    texts = template.split("{}", len(fields))
+    codes = [printer.expr(field) for field in fields[: len(texts) - 1]]
+    if not codes:
+        return string(template)
+    if all(_SIMPLE_FIELD.fullmatch(code.text) for code in codes):
+        parts = [escaped(text).replace("{", "{{").replace("}", "}}") for text in texts]
+        filled = "".join(f"{{{c.text}}}{part}" for c, part in zip(codes, parts[1:], strict=True))
+        return source.raw(f'f"{parts[0]}{filled}"')
+    result = string(texts[0])
+    for code, text in zip(codes, texts[1:], strict=True):
+        result = source.binary(result, "+", source.call("str", code))
+        result = source.binary(result, "+", string(text)) if text else result
+    return result
+
+
+def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    owner, *rest = operands
+    if name in ("__getitem__", "select", "prim::StringIndex"):
+        if syntax.calls(owner, "size"):
+            return source.method(printer.expr(owner["self"]), "size", printer.expr(rest[0]))
+        return source.subscript(printer.operand(owner), printer.expr(rest[0]))
+    if name == "slice":
+        return source.subscript(printer.expr(owner), indexing.bounds(call, printer))
+    if name == "__contains__":
+        return source.binary(printer.expr(rest[0]), "in", printer.expr(owner))
+    if name in ("keys", "values", "items"):
+        return source.call("list", source.method(printer.expr(owner), name))
+    if name in ("sort", "splitlines"):
+        flags = [(a.name, x) for a, x in _given(call)[1:]]
+        flagged = (source.keyword(flag, printer.expr(x)) for flag, x in flags)
+        return source.method(printer.expr(owner), name, *flagged)
+    if name == "join":
+        return source.method(printer.expr(owner), name, printer.expr(rest[0]))
+    if name in ("split", "rsplit"):
+        separator = syntax.operand(call, "separator")
+        limit = [printer.expr(x) for argument, x in _given(call) if argument.name == "max"]
+        return source.method(printer.expr(owner), name, printer.expr(separator), *limit)
+    if name in _METHODS:
+        given = _given(call)
+        # An `end` of -1 is the end in TorchScript, and one before it in Python.
+        if [argument for argument, _ in given] != list(call.schema.arguments[: len(given)]):
+            return None
+        if any(argument.name == "end" for argument, _ in given):
+            return None
+        return source.method(printer.expr(owner), name, *(printer.expr(x) for _, x in given[1:]))
+    if name in ("add_", "mul_"):
+        return source.method(printer.expr(owner), f"__i{name[:-1]}__", printer.expr(rest[0]))
+    if name in ("add", "mul", "eq", "ne") and len(rest) == 1:
+        return source.binary(printer.expr(owner), _INFIX[name], printer.expr(rest[0]))
+    return None
+
+
+def _given(call: Call) -> list[tuple[tree.Argument, Expr]]:
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return [(a, x) for a, x in pairs if x is not None and not syntax.is_default(a, x)]
+
+
+def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    if name in _ARITHMETIC and len(operands) == 2:
+        operands = _without_float(*operands)
+    codes = [printer.expr(operand) for operand in operands]
+    kinds = {operand.type.kind for operand in operands}
+    is_float = call.type.kind is Kind.FLOAT
+    if name == "neg":
+        return source.unary("-", codes[0])
+    if name == "pow":
+        return source.call("math.pow", *codes) if is_float else None
+    if name == "floordiv" and kinds != {Kind.INT}:
+        # TorchScript rounds the quotient before it takes the floor: 1 // 0.1 is 10 there.
+        floor = source.call("math.floor", source.binary(codes[0], "/", codes[1]))
+        return source.call("float", floor) if is_float else None
+    if name in ("__and__", "__or__") and kinds == {Kind.BOOL} and _is_plain(operands[1]):
+        return source.binary(codes[0], name.strip("_"), codes[1])
+    if name in _INFIX and len(codes) == 2:
+        return source.binary(codes[0], _INFIX[name], codes[1])
+    if name == "round" and kinds == {Kind.FLOAT}:
+        return source.call("round", codes[0], source.raw("0"))
+    if name in _MATH and kinds <= set(_NUMBERS) and call.type.kind is not Kind.NUMBER:
+        return source.call(f"math.{name}", *codes)
+    if name in _BUILTINS:
+        result = source.call(name.removeprefix("prim::"), *codes)
+        return source.call("float", result) if is_float and Kind.INT in kinds else result
+    if name == "prim::rangelist":
+        return source.call("list", source.call("range", *codes))
+    if name in ("prim::type", "prim::index"):
+        return source.attribute(codes[0], name.removeprefix("prim::"))
+    if name == "__range_length":
+        return source.call("len", source.call("range", *codes))
+    if name == "__derive_index":
+        index, start, step = codes
+        offset = index if syntax.constant(operands[2]) == 1 else source.binary(index, "*", step)
+        return offset if syntax.constant(operands[1]) == 0 else source.binary(start, "+", offset)
+    return None
+
+
+def _is_plain(expr: Expr) -> bool:
+    """Skipping it, as `and` may, loses nothing."""
+    return not any(
+        isinstance(found, tree.MethodCall | tree.HelperCall)
+        or (isinstance(found, Call) and (found.schema.mutates or syntax.is_tensor(found)))
+        for found in walk.subexpressions(expr)
+    )
+
+
+def _without_float(left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    """Beside a float, Python converts an int by itself."""
+
+    def bare(expr: Expr) -> Expr:
+        inner = walk.children(expr)[0] if syntax.calls(expr, "Float") else expr
+        return inner if inner.type.kind is Kind.INT else expr
+
+    if right.type.kind is Kind.FLOAT:
+        left = bare(left)
+    return left, bare(right) if left.type.kind is Kind.FLOAT else right

@@ -1,0 +1,139 @@
+"""Small questions about the typed tree, and the nodes that only this writer adds to it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeGuard
+
+from modelconv.script import tree, types, walk
+from modelconv.script.tree import Argument, Block, Call, Const, Expr, Statement, Var
+from modelconv.script.types import Kind, Type
+
+ModulePath = tuple[str, ...]
+NONE = Const(None, types.NONE)
+
+
+class _Unknown:
+    """What `constant` gives for a value that is known only at run time."""
+
+
+UNKNOWN = _Unknown()
+
+
+@dataclass(frozen=True)
+class LayerCall(tree.MethodCall):
+    """A call of the `forward` that the owner inherits from a layer of torch.nn."""
+
+
+def module(path: ModulePath) -> Expr:
+    """A module by its path from the root, which means the same in every method."""
+    return tree.Self(types.module_at(path))
+
+
+def path_of(expr: Expr | None) -> ModulePath | None:
+    return expr.type.names if expr is not None and expr.type.kind is Kind.MODULE else None
+
+
+def member_of(expr: Expr | None) -> tuple[ModulePath, str] | None:
+    """The module and the name, if `expr` reads a module's member."""
+    if isinstance(expr, tree.GetAttr) and (path := path_of(expr.owner)) is not None:
+        return path, expr.name
+    return None
+
+
+def make_call(name: str, result: Type, **operands: Expr) -> Call:
+    arguments = tuple(Argument(key, operand.type) for key, operand in operands.items())
+    return Call(tree.Schema(name, "", arguments, result), tuple(operands.values()), result)
+
+
+def operator(expr: Expr | None) -> str:
+    """The name of the operator that `expr` calls, without `aten::`; empty for other nodes."""
+    return expr.schema.name.removeprefix("aten::") if isinstance(expr, Call) else ""
+
+
+def calls(expr: Expr | None, *names: str) -> TypeGuard[Call]:
+    return isinstance(expr, Call) and operator(expr) in names
+
+
+def is_tensor(expr: Expr) -> bool:
+    return expr.type.kind is Kind.TENSOR
+
+
+def constant(expr: Expr | None) -> object:
+    """The value of a literal, with a list as a tuple, or else UNKNOWN."""
+    match expr:
+        case Const():
+            return expr.value
+        case tree.Cast():
+            return constant(expr.value)
+        case tree.MakeList():
+            items = tuple(map(constant, expr.items))
+            return UNKNOWN if UNKNOWN in items else items
+    return UNKNOWN
+
+
+def operand(call: Call, name: str) -> Expr:
+    """What the argument `name` receives, be it the default."""
+    given = call.get(name)
+    if given is not None:
+        return given
+    argument = next(argument for argument in call.schema.arguments if argument.name == name)
+    kind = types.required(argument.type)
+    if isinstance(argument.default, tuple):
+        return tree.MakeList(tuple(Const(x, kind.args[0]) for x in argument.default), kind)
+    return Const(argument.default, types.INT if kind.kind is Kind.LIST else kind)
+
+
+def value(call: Call, name: str) -> object:
+    return constant(operand(call, name))
+
+
+def collapsed(found: object) -> object:
+    """`3` for `(3, 3)`."""
+    if isinstance(found, tuple) and len(set(found)) == 1:
+        return found[0]
+    return found
+
+
+def is_default(argument: Argument, given: Expr | None) -> bool:
+    if given is None:
+        return True
+    found = constant(given)
+    if not argument.has_default or found is UNKNOWN:
+        return False
+    if argument.size is not None:
+        return collapsed(found) == collapsed(argument.default)
+    return found == argument.default
+
+
+def only_gives(call: Call, *names: str) -> bool:
+    """Whether every argument but these is at its default."""
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return all(argument.name in names or is_default(argument, given) for argument, given in pairs)
+
+
+def variables(expr: Expr) -> Iterator[Var]:
+    return (found for found in walk.subexpressions(expr) if isinstance(found, Var))
+
+
+def reads(block: Block) -> Counter[str]:
+    return Counter(expr.name for expr in walk.all_expressions(block) if isinstance(expr, Var))
+
+
+def assignments(block: Block) -> Counter[str]:
+    return Counter(var.name for each in walk.statements(block) for var in walk.targets(each))
+
+
+def modules_used(statement: Statement) -> set[ModulePath]:
+    paths = map(path_of, walk.all_expressions((statement,)))
+    return {path for path in paths if path is not None}
+
+
+def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:
+    return walk.rewrite(expr, lambda e: replacement if isinstance(e, Var) and e.name == name else e)
+
+
+def depth(expr: Expr) -> int:
+    return 1 + max(map(depth, walk.children(expr)), default=0)

@@ -1,0 +1,1 @@
+"""Rewrites that make a method read better and leave its meaning alone."""
