@@ -14,11 +14,12 @@ from modelconv.api.staging import staged
 from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
 from modelconv.errors import OutputError
 from modelconv.memory_log import Target
-from modelconv.model import Model, Module, Tensor
+from modelconv.model import Model, Module, Release, Tensor
 from modelconv.options import Progress, WriteOptions, ignore_progress
 from modelconv.writers import Format, choose_format
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
+LATER_CODE = "the code of archives from PyTorch 1.5 and later is not handled yet, and is left out"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class ConversionReport:
     tensors: int
     nbytes: int
     checksummed: bool
-    # The source has code, and the output holds weights only.
+    # The source has code that other formats would carry, and the output holds weights only.
     code_left_behind: bool
     # How the output differs from the source in form: the rules that fired, moves, renames.
     changes: tuple[str, ...] = ()
@@ -138,6 +139,10 @@ def convert(
         )
         written = output.write(prepared, temporary, options)
         unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
+        code_left_behind = not output.holds_code and script.has_code(model)
+        if code_left_behind and model.release is Release.LATER:
+            code_left_behind = False
+            weights.notes.append(LATER_CODE)
         return ConversionReport(
             source=source_name,
             destination=destination_name,
@@ -145,7 +150,7 @@ def convert(
             tensors=len(weights.state),
             nbytes=_size_on_disk(temporary),
             checksummed=model.checksummed,
-            code_left_behind=not output.holds_code and script.has_code(model),
+            code_left_behind=code_left_behind,
             changes=(*weights.changes, *written.changes),
             warnings=tuple(dict.fromkeys((*model.warnings, *weights.warnings, *written.warnings))),
             notes=(*weights.notes, *written.notes, *unchecked),

@@ -35,9 +35,9 @@ def _floats(storage: Storage, dtype: DType, quantization: Quantization) -> Stora
         for chunk in whole_elements(storage):
             integers = np.frombuffer(chunk, _INTEGERS[dtype], len(chunk) // dtype.itemsize)
             for start in range(0, len(integers), _PIECE_ELEMENTS):
-                values = integers[start : start + _PIECE_ELEMENTS].astype("<f4")
+                wide = integers[start : start + _PIECE_ELEMENTS].astype(np.int64)
+                values = (wide - quantization.zero_point).astype("<f4")
                 with np.errstate(all="ignore"):
-                    values -= np.float32(quantization.zero_point)
                     values *= np.float32(quantization.scale)
                 yield values.data.cast("B")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -36,7 +37,7 @@ def on_device(model: Model, device: str) -> tuple[Model, tuple[str, ...]]:
         f"{counted(count, 'tensor')} moved from {printable(origin)} to {device}"
         for origin, count in mover.origins.items()
     )
-    return replace(model, root=root, constants=mover.move(dict(model.constants))), moves
+    return replace(model, root=root, constants=mover.move(model.constants)), moves
 
 
 class _Mover:
@@ -78,6 +79,6 @@ class _Mover:
                 return replace(part, fields=self.move(part.fields))
             case list() | tuple():
                 return type(part)([self.move(item) for item in part])
-            case dict():
+            case Mapping():
                 return {self.move(key): self.move(item) for key, item in part.items()}
         return part

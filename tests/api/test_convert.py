@@ -78,6 +78,35 @@ def test_dequantize_gives_what_torch_computes(to, out):
     cases.assert_same(state, expected, exact=True)
 
 
+def test_code_of_a_later_release_is_said_not_to_be_handled(out, tmp_path):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch saves no TorchScript")
+    torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), tmp_path / "later.pt")
+    report = modelconv.convert(tmp_path / "later.pt", out)
+    assert not report.code_left_behind
+    assert any("not handled yet" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("to", ["state-dict", "python"])
+def test_a_message_without_tensors_is_refused(to, out):
+    with pytest.raises(errors.UnsupportedError, match="no tensors"):
+        modelconv.convert(cases.SAMPLES / "pysyft" / "size.pb", out, to=to)
+    assert not out.exists()
+
+
+def test_names_may_come_from_a_url_and_the_output_be_verified_at_one(tmp_path):
+    fsspec = pytest.importorskip("fsspec")
+    case, folder = cases.load("pysyft/state_params"), f"memory://{tmp_path.name}"
+    named = {f"layer{key}": tensor for key, tensor in case.state.items()}
+    with fsspec.open(f"{folder}/names.pt", "wb") as file:
+        torch.save(named, file)
+    options = {"names_from": f"{folder}/names.pt"}
+    modelconv.convert(case.source, f"{folder}/out.pt", **options)
+    assert modelconv.verify(case.source, f"{folder}/out.pt", **options).ok
+    with fsspec.open(f"{folder}/out.pt") as file:
+        cases.assert_same(torch.load(file, weights_only=True), named, exact=True)
+
+
 def test_quantized_safetensors_asks_for_dequantize(out):
     with pytest.raises(errors.UnsupportedError, match="--dequantize"):
         modelconv.convert(sample("tensors_quantized").source, out, to="safetensors")
