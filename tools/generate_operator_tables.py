@@ -20,6 +20,7 @@ LIST_SCHEMAS = (
 # What no old call can need: other namespaces, later families and types that the code lacks.
 NOT_NEEDED = re.compile(
     r"^(?!aten::|prim::|quantized::)|_foreach_|_backward|^aten::special_"
+    r"|^aten::(normal\.out|pow\.int_to_int)\("  # other overloads take the same operands first
     r"|[(, ](complex|Dimname|Storage|Stream|AnyEnumType|AnyClassType)\b|[(, ]str(\[\d?\])? dim\b"
 )
 
@@ -45,7 +46,7 @@ def overload_order(schema: str) -> tuple[str, int, str]:
 def normalise(schema: str) -> str:
     """One spelling for all releases. Their alias marks are unreliable, so they are dropped."""
     schema = re.sub(r"^([\w:]+)\.\w+\(", r"\1(", schema.strip())
-    schema = re.sub(r"\((?:[a-z]!?(?: -> [a-z*|]+)?|\*)\)(?<!Future\(t\))", "", schema)
+    schema = re.sub(r"\((?:[a-z](?:!|\|[a-z])?(?: -> [a-z*|]+)?|\*)\)(?<!Future\(t\))", "", schema)
     schema = re.sub(r"Dict\[(\w+), (\w+)\]", r"Dict(\1, \2)", schema)
     schema = re.sub(r"(?<=[( ])string(?=\[\]| \w|$)", "str", schema).replace(" = ", "=")
     head, result = (part.strip() for part in schema.rsplit("->", 1))
@@ -80,6 +81,8 @@ def old(folder: Path) -> list[str]:
     releases: dict[str, set[str]] = defaultdict(set)
     for release, schemas in listed.items():
         for schema in schemas:
+            if release >= "1.3" and schema == "aten::pow(int a, int b) -> (int)":
+                continue  # the overload that gives a float hid it
             releases[with_defaults(schema)].add(release.split(".")[1])
     return [
         f"{schema} @{''.join(sorted(releases[schema]))}"

@@ -39,7 +39,11 @@ def helper_names() -> list[str]:
 
 class _HelperContext(Context):
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
-        return build.today(name, *operands, **keywords)
+        try:
+            return build.today(name, *operands, **keywords)
+        except build.Unexpressible:  # a helper tests an Optional before it uses it
+            present = [coerce(operand, types.required(operand.type)) for operand in operands]
+            return build.today(name, *present, **keywords)
 
     def operator_name(self, parts: list[str]) -> str | None:
         match parts:

@@ -76,6 +76,10 @@ class Site:
         self._before: list[Statement] = []
         # Sends the old calls in a bound value on to the later rules.
         self.finish: walk.Rewrite = lambda value: value
+        # The variables that the current statement assigns.
+        self.targets: tuple[Var, ...] = ()
+        # For each variable that holds a comparison as uint8, the bool that it was cast from.
+        self.bool_sources: dict[str, Var] = {}
 
     def rewritten(self, change: Callable[[Statement], Statement]) -> Function:
         """The function with `change` applied to each statement, in the order of the text."""
@@ -83,6 +87,7 @@ class Site:
         def block(statements: Block) -> Block:
             result: list[Statement] = []
             for statement in statements:
+                self.targets = walk.targets(statement)
                 statement = change(statement)
                 result += self._before
                 self._before = []

@@ -54,7 +54,7 @@ _IN_PLACE = re.compile(
     r"aten::(\w*[^_]_|__i(and|or|xor|lshift|rshift)__|_set_item|append|extend|insert|pop|popitem"
     r"|clear|remove|reverse|update|setdefault|Delete)"
 )
-_ALIAS_MARK = re.compile(r"\((?:[a-z]!?(?: -> [a-z*|]+)?|\*)\)")
+_ALIAS_MARK = re.compile(r"\((?:[a-z](?:!|\|[a-z])?(?: -> [a-z*|]+)?|\*)\)")
 _PIECE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[()\[\],]|[^'"()\[\],]+""")
 
 

@@ -1,0 +1,59 @@
+"""Results that had the dtype of their tensor."""
+
+import torch
+from torch import Tensor
+from torch.types import Number
+
+from modelconv.script.helpers.arithmetic import divide
+
+
+def truncate_for(number: Number, like: Tensor) -> Number:
+    """A number lost its fraction beside an integer tensor."""
+    if like.is_floating_point():
+        return number
+    return int(number)
+
+
+def power_in_dtype(x: Tensor, exponent: Number) -> Tensor:
+    """A power of integers was truncated to integers."""
+    if x.is_floating_point():
+        return torch.pow(x, exponent)
+    return torch.pow(x.to(torch.float64), exponent).to(x.dtype)
+
+
+def old_clamp(x: Tensor, low: Number | None, high: Number | None) -> Tensor:
+    """What was below `low` became `low`, even if that was above `high`."""
+    result = x
+    if high is not None:
+        result = torch.clamp_max(x, truncate_for(high, x))
+    if low is not None:
+        bound = truncate_for(low, x)
+        result = result.masked_fill(x < bound, bound)
+    return result
+
+
+def old_addcdiv(x: Tensor, a: Tensor, b: Tensor, value: Number) -> Tensor:
+    """Integers were divided as integers."""
+    return x + divide(a * truncate_for(value, a), b)
+
+
+def shift_left(x: Tensor, count: Tensor) -> Tensor:
+    """Shifting a float multiplied it by a power of two."""
+    if x.is_floating_point():
+        return x * torch.pow(2.0, count)
+    return torch.bitwise_left_shift(x, count)
+
+
+def shift_right(x: Tensor, count: Tensor) -> Tensor:
+    """Zeros were shifted in, even below zero. A float was divided by a power of two."""
+    if x.is_floating_point():
+        return x / torch.pow(2.0, count)
+    shifted = torch.bitwise_right_shift(x, count)
+    sign_bits = torch.bitwise_left_shift(torch.full_like(x, 2), 8 * x.element_size() - 1 - count)
+    return torch.where(x < 0, shifted + sign_bits, shifted)
+
+
+def dtype_or(dtype: torch.dtype | None, default: torch.dtype) -> torch.dtype:
+    if dtype is None:
+        return default
+    return dtype

@@ -1,0 +1,36 @@
+"""Indices, and the shapes of results."""
+
+import torch
+from torch import Tensor
+
+
+def as_index(index: Tensor) -> Tensor:
+    """A uint8 index was a mask."""
+    if index.dtype == torch.uint8:
+        return index.to(torch.bool)
+    return index
+
+
+def scatter_source(source: Tensor, index: Tensor, like: Tensor) -> Tensor:
+    """A 0-dim source was written at every index, like a number."""
+    if source.dim() == 0:
+        return source.to(like).expand_as(index)
+    return source
+
+
+def checked_indices(indices: Tensor, values: Tensor, size: list[int]) -> Tensor:
+    """The indices of a sparse tensor had to lie inside it."""
+    torch._validate_sparse_coo_tensor_args(indices, values, size)
+    return indices
+
+
+def old_flatten(x: Tensor, start_dim: int, end_dim: int) -> Tensor:
+    """A 0-dim tensor stayed 0-dim."""
+    if x.dim() == 0:
+        return x
+    return torch.flatten(x, start_dim, end_dim)
+
+
+def write_to_(out: Tensor, result: Tensor) -> Tensor:
+    """What `out=` does."""
+    return out.resize_(result.size()).copy_(result)

@@ -1,0 +1,91 @@
+"""The solvers and factorizations that `torch.linalg` replaced."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def as_columns(b: Tensor) -> Tensor:
+    """A vector counted as one column."""
+    if b.dim() == 1:
+        return b.unsqueeze(1)
+    return b
+
+
+def old_solve(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    """The solution of `a @ x = b`, and the LU factors of `a`."""
+    factors, pivots = torch.linalg.lu_factor(a)
+    x = torch.linalg.lu_solve(factors, pivots, as_columns(b))
+    return x, factors.expand(list(x.size()[:-1]) + [-1])
+
+
+def old_lu_solve(b: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
+    """`b` could be a batch of vectors."""
+    if b.dim() < factors.dim():
+        return torch.linalg.lu_solve(factors, pivots, b.unsqueeze(-1)).squeeze(-1)
+    return torch.linalg.lu_solve(factors, pivots, b)
+
+
+def old_lstsq(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    """The solution with the residuals below it, and the QR or LQ factors of `a`."""
+    b = as_columns(b)
+    x = torch.linalg.lstsq(a, b, driver="gels")[0]
+    if a.size(0) < a.size(1):
+        return x, torch.geqrf(a.t())[0].t()
+    factors, scales = torch.geqrf(a)
+    rotated = torch.ormqr(factors, scales, b, True, True)
+    return torch.cat([x, rotated[a.size(1) :]]), factors
+
+
+def old_symeig(a: Tensor, vectors: bool, upper: bool, zeros: bool) -> tuple[Tensor, Tensor]:
+    """Vectors that were not asked for were zeros, and later empty."""
+    triangle = "U" if upper else "L"
+    if vectors:
+        values, columns = torch.linalg.eigh(a, triangle)
+        return values, columns
+    if zeros:
+        return torch.linalg.eigvalsh(a, triangle), torch.zeros_like(a)
+    return torch.linalg.eigvalsh(a, triangle), a.new_zeros([0])
+
+
+def old_eig(a: Tensor, vectors: bool) -> tuple[Tensor, Tensor]:
+    """Values were real pairs. Two conjugate vectors were a real and an imaginary column."""
+    if not vectors:
+        return torch.view_as_real(torch.linalg.eigvals(a)), a.new_zeros([0])
+    values, columns = torch.linalg.eig(a)
+    packed = torch.where(torch.imag(values) < 0, -torch.imag(columns), torch.real(columns))
+    return torch.view_as_real(values), packed
+
+
+def old_qr(a: Tensor, some: bool) -> tuple[Tensor, Tensor]:
+    q, r = torch.linalg.qr(a, "reduced" if some else "complete")
+    return q, r
+
+
+def pivoted_cholesky(a: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+    """The Cholesky factor that takes the largest remaining diagonal first, and that order."""
+    half = a.triu() if upper else a.tril().t()
+    a = half + half.triu(1).t()
+    rest, taken = a, torch.zeros_like(a[0], dtype=torch.bool)
+    order = a.new_zeros([0], dtype=torch.int64)
+    for _ in range(a.size(0)):
+        pivot = rest.diagonal().masked_fill(taken, -math.inf).argmax(0, True)
+        row = rest.index_select(0, pivot)
+        rest = rest - row.t() * row / row.index_select(1, pivot)
+        taken, order = taken.index_fill(0, pivot, 1), torch.cat([order, pivot])
+    ordered = a.index_select(0, order).index_select(1, order)
+    return torch.linalg.cholesky(ordered, upper=upper), order.to(torch.int32)
+
+
+def old_cross(a: Tensor, b: Tensor, dim: int) -> Tensor:
+    """A negative dim meant the first one of size 3."""
+    for axis in range(a.dim()):
+        if dim < 0 and a.size(axis) == 3:
+            dim = axis
+    return torch.cross(a, b, dim)
+
+
+def old_nuclear_norm(a: Tensor, keepdim: bool) -> Tensor:
+    """`keepdim` kept one dim, not both."""
+    return torch.linalg.svdvals(a).sum([0], keepdim)

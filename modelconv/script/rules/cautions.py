@@ -1,0 +1,147 @@
+"""What no rewrite can keep, and so is told to the user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from modelconv.model import FLOATING_DTYPES, Release
+from modelconv.script import build
+from modelconv.script.rules.common import is_tensor, may_be, number_of, operands_of
+from modelconv.script.rules.rule import Rule, rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call
+
+
+@dataclass(frozen=True)
+class Caution:
+    name: str
+    operators: str
+    text: str
+    applies: Callable[[Call, Site], bool]
+    since: Release = Release.V1_0
+    until: Release = Release.V1_4
+
+    def as_rule(self) -> Rule:
+        def warn(call: Call, site: Site) -> None:
+            if self.applies(call, site):
+                site.warn(f"{call.schema.name}: {self.text}")
+
+        warn.__name__ = self.name
+        return rule("", self.operators, self.since, self.until)(warn)
+
+
+def _always(call: Call, site: Site) -> bool:
+    return True
+
+
+def _gives_indices(call: Call, site: Site) -> bool:
+    return is_tensor(call) if "arg" in call.schema.name else _reads_later_results(call, site)
+
+
+def _reads_later_results(call: Call, site: Site) -> bool:
+    return any(site.is_used(call, index) for index in range(1, len(call.type.args)))
+
+
+def _gives_vectors(call: Call, site: Site) -> bool:
+    if call.get("compute_uv"):
+        return may_be(call["compute_uv"], True) and (site.is_used(call, 0) or site.is_used(call, 2))
+    return may_be(call["eigenvectors"], True) and site.is_used(call, 1)
+
+
+def _is_unsorted(call: Call, site: Site) -> bool:
+    return may_be(call["sorted"], False)
+
+
+def _drops_out(call: Call, site: Site) -> bool:
+    rate = call.get("p") or call["dropout"]
+    return build.literal(call["train"]) is True and number_of(rate) != 0
+
+
+def _updates_statistics(call: Call, site: Site) -> bool:
+    is_training = build.literal(call["training"]) is True
+    return is_training and not build.is_none(call["running_mean"])
+
+
+def _is_random(call: Call, site: Site) -> bool:
+    return build.literal(call["training"]) is True
+
+
+def _may_be_odd(call: Call, site: Site) -> bool:
+    zero_point = number_of(call["zero_point"])
+    return zero_point is None or zero_point % 2 == 1
+
+
+def _is_on_integers(call: Call, site: Site) -> bool:
+    first = operands_of(call)[0]
+    return is_tensor(first) and FLOATING_DTYPES.isdisjoint(first.type.facts.dtypes)
+
+
+_TRAINING = "the model was traced in training mode, so {} and .eval() does not stop that"
+_DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout"
+
+CAUTIONS = (
+    Caution(
+        "baked_dropout",
+        " ".join(f"{name} {name}_" for name in _DROPOUTS.split()) + " lstm gru rnn_tanh rnn_relu",
+        _TRAINING.format("dropout is baked in"),
+        _drops_out,
+    ),
+    Caution(
+        "baked_batch_statistics",
+        "batch_norm",
+        _TRAINING.format("it uses and updates the statistics of each batch"),
+        _updates_statistics,
+    ),
+    Caution("baked_slopes", "rrelu rrelu_", _TRAINING.format("its slopes are random"), _is_random),
+    Caution(
+        "order_of_ties",
+        "sort argsort median mode kthvalue",
+        "the indices of equal values, and of NaN, may differ from the old ones",
+        _gives_indices,
+    ),
+    Caution(
+        "order_of_top_ties",
+        "topk",
+        "the indices of equal values, and of NaN, may differ from the old ones",
+        _gives_indices,
+        until=Release.V1_1,
+    ),
+    Caution(
+        "unsorted_order",
+        "_unique _unique2 topk",
+        "with sorted=False the order was accidental, and is another today",
+        _is_unsorted,
+    ),
+    Caution(
+        "signs_of_vectors",
+        "svd symeig eig",
+        "each singular vector or eigenvector may have the other sign",
+        _gives_vectors,
+    ),
+    Caution(
+        "fake_quantize_halves",
+        "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
+        "with an odd zero point, a value half-way between two steps now rounds the other way",
+        _may_be_odd,
+    ),
+    Caution(
+        "integer_formula",
+        "trapz margin_ranking_loss",
+        "it truncated on integer tensors, and now gives floats",
+        _is_on_integers,
+        until=Release.V1_2,
+    ),
+    Caution(
+        "backward_buffers",
+        "native_batch_norm log_sigmoid_forward",
+        "the results that served its backward pass have changed",
+        _reads_later_results,
+    ),
+    Caution(
+        "random_stream",
+        "manual_seed",
+        "a seed does not give the random numbers that it gave",
+        _always,
+    ),
+)

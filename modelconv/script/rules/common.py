@@ -1,0 +1,55 @@
+"""What several rules ask of a call."""
+
+from __future__ import annotations
+
+from modelconv.script import build, types
+from modelconv.script.tree import Call, Expr, MakeList
+from modelconv.script.types import Kind
+
+
+def per_rank(names: str) -> str:
+    """The operator names with each `#` as 1, 2 and 3."""
+    return " ".join(dict.fromkeys(name.replace("#", n) for name in names.split() for n in "123"))
+
+
+def name_of(call: Call) -> str:
+    return call.schema.name.partition("::")[2]
+
+
+def operands_of(call: Call) -> list[Expr]:
+    return [operand for operand in call.operands if operand is not None]
+
+
+def is_tensor(value: Expr | None) -> bool:
+    return value is not None and value.type.kind is Kind.TENSOR
+
+
+def number_of(value: Expr | None) -> int | float | None:
+    """The value of a literal number."""
+    found = build.literal(value)
+    return found if isinstance(found, int | float) else None
+
+
+def items_of(value: Expr | None) -> tuple[Expr, ...] | None:
+    """The items of a list that is written out."""
+    return value.items if isinstance(value, MakeList) else None
+
+
+def may_be(value: Expr | None, wanted: bool | int) -> bool:
+    """Whether an operand is this literal, or is known only at run time."""
+    return not build.is_none(value) and build.literal(value) in (wanted, None)
+
+
+def is_optional(value: Expr) -> bool:
+    """Whether only the run will show if this is None."""
+    return value.type != types.required(value.type) and not build.is_none(value)
+
+
+def stored(call: Call, result: Expr) -> Expr:
+    """`result`, written back if the call is the in-place form of its operator."""
+    return build.today("copy_", call["self"], result) if call.schema.mutates else result
+
+
+def nothing_like(tensor: Expr) -> Expr:
+    """An empty tensor, in place of a result that only the backward pass read."""
+    return build.today("new_zeros", tensor, [0])

@@ -1,0 +1,170 @@
+"""Operators beyond arithmetic whose result had the dtype of their tensor."""
+
+from __future__ import annotations
+
+from modelconv.model import FLOATING_DTYPES, DType, Release
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.arithmetic import cast_number
+from modelconv.script.rules.common import (
+    is_optional,
+    is_tensor,
+    name_of,
+    number_of,
+    operands_of,
+    stored,
+)
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+from modelconv.script.types import Kind
+
+_COMPARISONS = "eq ne lt le gt ge"
+_LARGEST_EXACT_FLOAT32 = 2**24
+
+
+def truncated(number: Expr, like: Expr, site: Site) -> Expr:
+    """`number` as it acted beside the tensor `like`: without its fraction, beside integers."""
+    facts = like.type.facts
+    if facts.floating or build.is_none(number) or number.type.kind in (Kind.INT, Kind.BOOL):
+        return number
+    value = number_of(number)
+    if value is not None and not abs(value) < 2**63:
+        return number  # integers refused it
+    if value is not None and (value % 1 == 0 or facts.dtypes.isdisjoint(FLOATING_DTYPES)):
+        return build.expression(int(value))
+    return site.helper("truncate_for", number, like)
+
+
+def _truncating(call: Call, like: Expr, site: Site, *arguments: str) -> Expr | None:
+    given = {name: call[name] for name in arguments if call.get(name)}
+    changed = {name: truncated(number, like, site) for name, number in given.items()}
+    return None if changed == given else call.giving(**changed)
+
+
+@rule(
+    "number compared in the tensor's dtype",
+    " ".join(f"{name} {name}_" for name in _COMPARISONS.split()),
+    until=Release.V1_2,
+)
+def compared_number(call: Call, site: Site) -> Expr | None:
+    if not is_tensor(call) or is_tensor(call["other"]):
+        return None
+    tensor, value = call["self"], number_of(call["other"])
+    if tensor.type.facts.dtype is DType.bool and value not in (0, 1):
+        return build.old(
+            call.schema.name, tensor, site.helper("cast_number", call["other"], tensor)
+        )
+    if value is not None and value % 1 == 0 and abs(value) <= _LARGEST_EXACT_FLOAT32:
+        return None
+    return _truncating(call, tensor, site, "other")
+
+
+@rule(
+    "number truncated beside an integer tensor",
+    "remainder remainder_ fmod fmod_ clamp_min clamp_min_ clamp_max clamp_max_ addr addr_",
+)
+def truncated_number(call: Call, site: Site) -> Expr | None:
+    if not is_tensor(call) or is_tensor(call.get("other")):
+        return None
+    return _truncating(call, call["self"], site, "other", "min", "max", "beta", "alpha")
+
+
+@rule("power of an integer tensor kept an integer", "pow pow_")
+def integer_power(call: Call, site: Site) -> Expr | None:
+    base, exponent = operands_of(call)
+    if is_tensor(base) == is_tensor(exponent):
+        return None
+    if is_tensor(exponent):
+        return _truncating(call, exponent, site, "self")
+    value = number_of(exponent)
+    is_whole = exponent.type.kind is Kind.INT or (
+        value is not None and value % 1 == 0 and value > 0
+    )
+    if site.release <= Release.V1_2 or is_whole or base.type.facts.floating:
+        return _truncating(call, base, site, "exponent")
+    return stored(call, site.helper("power_in_dtype", base, exponent))
+
+
+@rule("clamp kept: bounds in the tensor's dtype, the lower one first", "clamp clamp_")
+def clamp_bounds(call: Call, site: Site) -> Expr | None:
+    tensor, low, high = call["self"], call["min"], call["max"]
+    if not _may_cross(low, high) and not is_optional(low) and not is_optional(high):
+        return _truncating(call, tensor, site, "min", "max")
+    if site.release >= Release.V1_3 and None not in (number_of(low), number_of(high)):
+        site.warn(
+            "aten::clamp: with min above max, the old result depended on the CPU's vector width"
+        )
+    return stored(call, site.helper("old_clamp", tensor, low, high))
+
+
+@rule("hardtanh with crossed bounds kept", "hardtanh hardtanh_")
+def hardtanh_bounds(call: Call, site: Site) -> Expr | None:
+    low, high = call["min_val"], call["max_val"]
+    if not _may_cross(low, high):
+        return None
+    return stored(call, site.helper("old_clamp", call["self"], low, high))
+
+
+def _may_cross(low: Expr, high: Expr) -> bool:
+    if build.is_none(low) or build.is_none(high):
+        return False
+    least, most = number_of(low), number_of(high)
+    return least is None or most is None or least > most
+
+
+@rule("integer addcdiv kept", "addcdiv addcdiv_")
+def integer_addcdiv(call: Call, site: Site) -> Expr | None:
+    tensors = call["self"], call["tensor1"], call["tensor2"]
+    if any(tensor.type.facts.floating for tensor in tensors):
+        return None
+    return stored(call, site.helper("old_addcdiv", *tensors, call["value"]))
+
+
+@rule(
+    "number of a bitwise operator cast to the tensor's dtype",
+    "__and__ __or__ __xor__ __iand__ __ior__ __ixor__ bitwise_xor bitwise_xor_",
+)
+def bitwise_number(call: Call, site: Site) -> Expr | None:
+    if not is_tensor(call) or is_tensor(call["other"]):
+        return None
+    number = cast_number(call["other"], call["self"], site)
+    return number and today(call.schema.name, call["self"], number)
+
+
+@rule(
+    "shift kept: logical, and a scaling of floats", "__lshift__ __rshift__ __ilshift__ __irshift__"
+)
+def shift(call: Call, site: Site) -> Expr | None:
+    tensor, count = call["self"], call["other"]
+    is_left, dtypes = "lshift" in name_of(call), tensor.type.facts.dtypes
+    is_plain = dtypes.isdisjoint(FLOATING_DTYPES) if is_left else dtypes == {DType.uint8}
+    if is_plain and count.type.kind in (Kind.INT, Kind.TENSOR):
+        return None
+    if not is_tensor(count):
+        count = site.helper("cast_number", count, tensor)
+    return stored(call, site.helper("shift_left" if is_left else "shift_right", tensor, count))
+
+
+@rule("trace of an integer matrix kept in its dtype", "trace")
+def trace_dtype(call: Call, site: Site) -> Expr | None:
+    matrix = call["self"]
+    if matrix.type.facts.dtypes <= {DType.int64, *FLOATING_DTYPES}:
+        return None
+    return today("type_as", build.as_today(call), matrix)
+
+
+@rule("assigned values cast to the tensor's dtype", "index_put index_put_", until=Release.V1_2)
+def assigned_dtype(call: Call, site: Site) -> Expr | None:
+    tensor, values = call["self"], call["values"]
+    if (dtype := tensor.type.facts.dtype) and dtype is values.type.facts.dtype:
+        return None
+    return call.giving(values=today("type_as", values, tensor))
+
+
+@rule("0-dim source of a scatter used as a number", "scatter scatter_")
+def scattered_number(call: Call, site: Site) -> Expr | None:
+    source = call.get("src")
+    if source is None or source.type.facts.has_dims:
+        return None
+    return call.giving(src=site.helper("scatter_source", source, call["index"], call["self"]))

@@ -1,0 +1,77 @@
+"""The defaults of operators that make a tensor."""
+
+from __future__ import annotations
+
+from modelconv.model import DType, Release
+from modelconv.script import build, types
+from modelconv.script.build import today
+from modelconv.script.rules.common import is_optional, name_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+from modelconv.script.types import Kind
+
+_OLD_MKLDNN_LAYOUT = 2
+_DEFAULT_STEPS = 100
+
+
+def _with_default_dtype(call: Call, default: DType, site: Site) -> Expr | None:
+    dtype = call.get("dtype")
+    if dtype is not None and build.is_none(dtype):
+        return call.giving(dtype=build.expression(default))
+    if dtype is not None and is_optional(dtype):
+        return call.giving(dtype=site.helper("dtype_or", dtype, default))
+    return None
+
+
+@rule("float32 kept as the default dtype", "arange full randint randperm tril_indices triu_indices")
+def float_default(call: Call, site: Site) -> Expr | None:
+    name = name_of(call)
+    if name == "arange" and site.release >= Release.V1_4:
+        return None
+    if name in ("arange", "full") and any(x.type == types.FLOAT for x in operands_of(call)):
+        return None
+    return _with_default_dtype(call, DType.float32, site)
+
+
+@rule("old dtype of a tensor made from numbers kept", "tensor as_tensor")
+def literal_dtype(call: Call, site: Site) -> Expr | None:
+    element = operands_of(call)[0].type
+    while element.kind is Kind.LIST:
+        element = element.args[0]
+    if element.kind is Kind.FLOAT:
+        return _with_default_dtype(call, DType.float64, site)
+    if element.kind is Kind.BOOL and site.release <= Release.V1_1:
+        return _with_default_dtype(call, DType.uint8, site)
+    return None
+
+
+@rule("bool made an int64 tensor", "prim::NumToTensor", until=Release.V1_2)
+def bool_to_tensor(call: Call, site: Site) -> Expr | None:
+    (number,) = operands_of(call)
+    return today(call.schema.name, today("Int", number)) if number.type == types.BOOL else None
+
+
+@rule("default of 100 steps written out", "linspace logspace", until=Release.V1_0)
+def default_steps(call: Call, site: Site) -> Expr | None:
+    if call.get("steps"):
+        return None
+    options = {name: call[name] for name in ("dtype", "layout", "device", "out") if call.get(name)}
+    return today(call.schema.name, call["start"], call["end"], _DEFAULT_STEPS, **options)
+
+
+@rule("", "empty", since=Release.V1_1)
+def mkldnn_layout(call: Call, site: Site) -> Expr | None:
+    """Its code is that of sparse CSR today."""
+    if build.literal(call.get("layout")) == _OLD_MKLDNN_LAYOUT:
+        raise build.Unexpressible("MKL-DNN's own layout is not handled")
+    return None
+
+
+@rule("indices of a sparse tensor still checked", "sparse_coo_tensor")
+def sparse_indices(call: Call, site: Site) -> Expr | None:
+    """Today an index beyond the size is taken on trust, and reads outside the tensor."""
+    if not (call.get("indices") and call.get("size")):
+        return None
+    checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])
+    return call.giving(indices=checked)

@@ -1,0 +1,60 @@
+"""Operators that ran only on a GPU, as equivalents that run anywhere."""
+
+from __future__ import annotations
+
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.common import items_of, name_of, nothing_like, operands_of
+from modelconv.script.rules.layers import with_unread_results
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+_SUMMARY = "GPU-only {} replaced by one that runs anywhere"
+_CUDNN_RNN_MODES = {0: "rnn_relu", 1: "rnn_tanh", 2: "lstm", 3: "gru"}
+_WEIGHTS_WITH_BIASES = 4
+
+
+@rule(_SUMMARY.format("sampling"), "cudnn_affine_grid_generator cudnn_grid_sampler")
+def cudnn_sampling(call: Call, site: Site) -> Expr | None:
+    first, *others = operands_of(call)
+    if name_of(call) == "cudnn_grid_sampler":
+        return today("grid_sampler", first, *others, 0, 0, True)
+    return build.old("affine_grid_generator", first, others)
+
+
+@rule(_SUMMARY.format("convolution"), "cudnn_convolution cudnn_convolution_transpose")
+def cudnn_convolution(call: Call, site: Site) -> Expr | None:
+    given = (call[name] for name in ("self", "weight", "bias", "stride", "padding", "dilation"))
+    extra = call.get("output_padding")
+    zeros = today("mul", [0], today("len", call["padding"]))
+    return today("convolution", *given, extra is not None, extra or zeros, call["groups"])
+
+
+@rule(_SUMMARY.format("batch norm"), "cudnn_batch_norm")
+def cudnn_batch_norm(call: Call, site: Site) -> Expr | None:
+    return with_unread_results(call, site, today("batch_norm", *operands_of(call), True))
+
+
+@rule(_SUMMARY.format("recurrent cell"), "_thnn_fused_lstm_cell _thnn_fused_gru_cell")
+def fused_cell(call: Call, site: Site) -> Expr | None:
+    if name_of(call) == "_thnn_fused_gru_cell":
+        return with_unread_results(call, site, site.helper("gru_gates", *operands_of(call)))
+    state = site.bind(site.helper("lstm_gates", *operands_of(call)))
+    return with_unread_results(call, site, build.item(state, 0), build.item(state, 1))
+
+
+@rule(_SUMMARY.format("recurrent layer"), "_cudnn_rnn _cudnn_rnn_flatten_weight")
+def cudnn_rnn(call: Call, site: Site) -> Expr | None:
+    if name_of(call) == "_cudnn_rnn_flatten_weight":  # it only moved the weights together
+        return nothing_like(today("__getitem__", call["weight_arr"], 0))
+    mode, batch_sizes = build.literal(call["mode"]), items_of(call["batch_sizes"])
+    if not isinstance(mode, int) or mode not in _CUDNN_RNN_MODES or batch_sizes != ():
+        raise build.Unexpressible("only a literal mode and unpacked input are handled")
+    name, state = _CUDNN_RNN_MODES[mode], call["hx"]
+    has_biases = today("eq", call["weight_stride0"], _WEIGHTS_WITH_BIASES)
+    options = (call[x] for x in ("num_layers", "dropout", "train", "bidirectional", "batch_first"))
+    first = [state, call["cx"]] if name == "lstm" else state
+    results = site.bind(today(name, call["input"], first, call["weight"], has_biases, *options))
+    items = (build.item(results, index) for index in range(len(results.type.args)))
+    return with_unread_results(call, site, *items)

@@ -1,0 +1,68 @@
+"""Lower-level forms of layers, as today's public operators."""
+
+from __future__ import annotations
+
+import re
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.common import name_of, nothing_like, number_of, operands_of, stored
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+
+def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
+    """`results`, and then stand-ins for those that only the backward pass read."""
+    rest = range(len(results), len(call.type.args))
+    if any(site.is_used(call, index) for index in rest):
+        site.warn(f"{call.schema.name}: the results that served its backward pass are now empty")
+    like = operands_of(call)[0]
+    fillers = (
+        nothing_like(like) if call.type.args[index] == like.type else build.expression(0)
+        for index in rest
+    )
+    return build.make_tuple(*results, *fillers)
+
+
+@rule(
+    "convolution kernel replaced by the general convolution",
+    "thnn_conv3d thnn_conv_depthwise2d thnn_conv_dilated2d thnn_conv_dilated3d"
+    " thnn_conv_transpose2d thnn_conv_transpose3d conv_dilated2d conv_dilated3d conv_transpose2d"
+    " conv_transpose3d _convolution_nogroup",
+)
+def convolution_kernel(call: Call, site: Site) -> Expr | None:
+    name = name_of(call)
+    if name == "_convolution_nogroup":
+        return today("convolution", *operands_of(call), 1)
+    if not call.get("kernel_size"):
+        return None
+    axes = int(re.sub(r"\D", "", name))
+    return today(
+        "convolution",
+        call["self"],
+        call["weight"],
+        call["bias"],
+        call["stride"],
+        call["padding"],
+        call.get("dilation") or [1] * axes,
+        "transpose" in name,
+        call.get("output_padding") or [0] * axes,
+        today("size", call["self"], 1) if "depthwise" in name else 1,
+    )
+
+
+@rule("normalization kernel replaced by its layer", "native_layer_norm _batch_norm_impl_index")
+def normalization_kernel(call: Call, site: Site) -> Expr | None:
+    if name_of(call) == "native_layer_norm":
+        return site.helper("old_native_layer_norm", *operands_of(call))
+    return with_unread_results(call, site, today("batch_norm", *operands_of(call)))
+
+
+@rule("input scale of elu kept on both sides of zero", "elu elu_", until=Release.V1_1)
+def elu_input_scale(call: Call, site: Site) -> Expr | None:
+    if number_of(call["input_scale"]) == 1:
+        return None
+    scaled = today("mul", call["self"], call["input_scale"])
+    return stored(call, today("elu", scaled, call["alpha"], call["scale"]))

@@ -1,0 +1,74 @@
+"""Linear algebra, most of which has moved to `torch.linalg`."""
+
+from __future__ import annotations
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.common import name_of, number_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+# The old operator, and the helper that takes the same operands.
+_HELPERS = {
+    "btrisolve": "old_lu_solve",
+    "eig": "old_eig",
+    "gels": "old_lstsq",
+    "gesv": "old_solve",
+    "lstsq": "old_lstsq",
+    "solve": "old_solve",
+    "symeig": "old_symeig",
+}
+
+
+@rule("solver restated with torch.linalg", " ".join(_HELPERS))
+def solver(call: Call, site: Site) -> Expr | None:
+    name, operands = name_of(call), operands_of(call)
+    if name == "symeig":  # whether zeros stood in for vectors that were not asked for
+        return site.helper(_HELPERS[name], *operands, site.release <= Release.V1_3)
+    return site.helper(_HELPERS[name], *operands)
+
+
+@rule("factorization restated with torch.linalg", "cholesky qr btrifact_with_info pstrf")
+def factorization(call: Call, site: Site) -> Expr | None:
+    name, matrix = name_of(call), call["self"]
+    if name == "cholesky":
+        return today("linalg_cholesky", matrix, upper=call["upper"])
+    if name == "btrifact_with_info":
+        return today("linalg_lu_factor_ex", matrix, pivot=call["pivot"])
+    if name == "pstrf":
+        return site.helper("pivoted_cholesky", matrix, call["upper"])
+    some = call.get("some")
+    if some is None or build.literal(some) is True:
+        return today("linalg_qr", matrix)
+    return site.helper("old_qr", matrix, some)
+
+
+@rule("vector accepted as a right-hand side", "trtrs potrs lu_solve", until=Release.V1_2)
+def vector_right_side(call: Call, site: Site) -> Expr | None:
+    name, (right, *others) = name_of(call), operands_of(call)
+    if name == "lu_solve":
+        return site.helper("old_lu_solve", right, *others)
+    if right.type.facts.rank in (None, 1):
+        right = site.helper("as_columns", right)
+    return today("triangular_solve" if name == "trtrs" else "cholesky_solve", right, *others)
+
+
+@rule("norm or rank restated with torch.linalg", "frobenius_norm matrix_rank")
+def norm_or_rank(call: Call, site: Site) -> Expr | None:
+    matrix = call["self"]
+    if name_of(call) == "frobenius_norm":
+        if call.get("dim") is None:
+            return today("linalg_vector_norm", matrix)
+        return today("linalg_vector_norm", matrix, 2, call["dim"], call["keepdim"])
+    if tolerance := call.get("tol"):
+        symmetric = call["symmetric"]
+        return today("linalg_matrix_rank", matrix, atol=tolerance, rtol=0.0, hermitian=symmetric)
+    return today("linalg_matrix_rank", matrix, atol=0.0, hermitian=call["symmetric"])
+
+
+@rule("cross product kept along the first dim of size 3", "cross", until=Release.V1_0)
+def cross_dim(call: Call, site: Site) -> Expr | None:
+    dim = number_of(call["dim"])
+    return site.helper("old_cross", *operands_of(call)) if dim is None or dim < 0 else None

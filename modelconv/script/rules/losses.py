@@ -1,0 +1,61 @@
+"""Distances and losses."""
+
+from __future__ import annotations
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.rules.common import may_be, name_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+_NO_REDUCTION, _MEAN = 0, 1
+
+
+@rule("distance kept along dim 1", "pairwise_distance triplet_margin_loss")
+def distance_dim(call: Call, site: Site) -> Expr | None:
+    tensors = [x for x in operands_of(call) if x.type == call.type]
+    if all(tensor.type.facts.rank == 2 for tensor in tensors):
+        return None
+    return site.helper(f"old_{name_of(call)}", *operands_of(call))
+
+
+@rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity")
+def cosine_eps(call: Call, site: Site) -> Expr | None:
+    return site.helper("old_cosine_similarity", *operands_of(call))
+
+
+@rule("binary cross entropy kept finite at log(1e-12)", "binary_cross_entropy")
+def saturated_entropy(call: Call, site: Site) -> Expr | None:
+    return site.helper("old_binary_cross_entropy", *operands_of(call))
+
+
+@rule("kl_div kept 0 where the target is not positive", "kl_div")
+def negative_target(call: Call, site: Site) -> Expr | None:
+    return site.helper("old_kl_div", *operands_of(call))
+
+
+@rule("mean nll_loss kept 0 when every target is ignored", "nll_loss nll_loss2d")
+def ignored_targets(call: Call, site: Site) -> Expr | None:
+    if not may_be(call["reduction"], _MEAN):
+        return None
+    return site.helper("zero_if_all_ignored", build.as_today(call), *operands_of(call)[1:])
+
+
+@rule("rank of a margin loss of one sample kept", "multi_margin_loss multilabel_margin_loss")
+def margin_loss_rank(call: Call, site: Site) -> Expr | None:
+    scores, reduction = call["self"], call["reduction"]
+    if scores.type.facts.rank == 2 or not may_be(reduction, _NO_REDUCTION):
+        return None
+    shape: list[int] = [] if name_of(call) == "multi_margin_loss" else [1]
+    return site.helper("reshape_single_loss", build.as_today(call), scores, reduction, shape)
+
+
+@rule(
+    "Stirling term of poisson_nll_loss left out, as it was",
+    "poisson_nll_loss",
+    since=Release.V1_2,
+    until=Release.V1_3,
+)
+def lost_stirling_term(call: Call, site: Site) -> Expr | None:
+    return call.giving(full=build.expression(False)) if may_be(call["full"], True) else None

@@ -1,0 +1,90 @@
+"""Masks were uint8: comparisons gave them until 1.1, and operators took them until 1.4."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from modelconv.model import DType, Release
+from modelconv.script import build, tree
+from modelconv.script.build import today
+from modelconv.script.rules.common import is_tensor, items_of, name_of, number_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+# These only rearrange a mask, so they can rearrange the bool that it was made from.
+_REARRANGING = frozenset(
+    "unsqueeze squeeze expand expand_as view view_as reshape repeat t transpose permute contiguous"
+    " detach".split()
+)
+_LOGIC = frozenset({"__and__", "__or__", "__xor__"})
+_LONGEST_CHAIN = 6
+
+
+@rule("comparison result kept as uint8", "eq ne lt le gt ge isnan isclose", until=Release.V1_1)
+def byte_comparison(call: Call, site: Site) -> Expr | None:
+    if not is_tensor(call):
+        return None
+    truth = site.bind(build.as_today(call))
+    site.bool_sources.update((target.name, truth) for target in site.targets)
+    return today("to", truth, DType.uint8)
+
+
+def _bool_source(mask: Expr, site: Site, depth: int = 0) -> Expr | None:
+    """The same mask as a bool, if comparisons made it, without the way through uint8."""
+    source = site.definition(mask)
+    if source is None or depth > _LONGEST_CHAIN:
+        return None
+    if isinstance(mask, tree.Var) and mask.name in site.bool_sources:
+        return site.bool_sources[mask.name]
+    first, *others = operands_of(source) or [mask]
+    name = name_of(source)
+    is_inverted = name == "rsub" and [number_of(x) for x in others] == [1, 1]
+    if not (is_inverted or name in _REARRANGING | _LOGIC):
+        return None
+    if (truth := _bool_source(first, site, depth + 1)) is None:
+        return None
+    if is_inverted:
+        return today("bitwise_not", truth)
+    if name in _LOGIC:
+        second = _bool_source(others[0], site, depth + 1)
+        return second and today(name, truth, second)
+    leaves = [leaf for operand in others for leaf in items_of(operand) or (operand,)]
+    if all(isinstance(leaf, tree.Const) or site.aliases.is_fixed(leaf) for leaf in leaves):
+        return build.as_today(source.giving(self=truth), name.replace("view", "reshape"))
+    return None
+
+
+def _as_bool(mask: Expr, site: Site) -> Expr:
+    return _bool_source(mask, site) or today("to", mask, DType.bool)
+
+
+@rule(
+    "uint8 mask made bool",
+    "masked_fill masked_fill_ masked_scatter masked_scatter_ masked_select where",
+)
+def byte_mask(call: Call, site: Site) -> Expr | None:
+    argument = "mask" if call.get("mask") else "condition"
+    mask = call[argument]
+    if DType.uint8 not in mask.type.facts.dtypes or len(call.operands) == 1:
+        return None
+    return call.giving(**{argument: _as_bool(mask, site)})
+
+
+@rule("uint8 index made bool", "index index_put index_put_")
+def byte_index(call: Call, site: Site) -> Expr | None:
+    """Reading through a uint8 index still works, so there an unknown dtype is left alone."""
+    indices = call.get("indices")
+    if not isinstance(indices, tree.MakeList):
+        return None
+
+    def converted(index: Expr) -> Expr:
+        facts = index.type.facts
+        if not is_tensor(index) or build.is_none(index) or DType.uint8 not in facts.dtypes:
+            return index
+        if DType.int64 not in facts.dtypes:
+            return _as_bool(index, site)
+        return site.helper("as_index", index) if call.get("values") else index
+
+    items = tuple(map(converted, indices.items))
+    return None if items == indices.items else call.giving(indices=replace(indices, items=items))

@@ -1,0 +1,54 @@
+"""Operators on plain numbers and lists."""
+
+from __future__ import annotations
+
+from modelconv.model import DType, Release
+from modelconv.script import build, types
+from modelconv.script.build import today
+from modelconv.script.rules.common import is_tensor, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Cast, Expr
+
+
+@rule("type of a power of ints kept", "pow")
+def int_power(call: Call, site: Site) -> Expr | None:
+    if call.type != types.INT:
+        return None
+    if site.release <= Release.V1_1:
+        return today("Int", build.as_today(call))
+    return Cast(build.as_today(call), types.INT)  # 1.2 declared an int, and gave a float
+
+
+@rule("floor or ceil of a float kept a float", "floor ceil", since=Release.V1_1, until=Release.V1_1)
+def float_floor(call: Call, site: Site) -> Expr | None:
+    return today("Float", build.as_today(call)) if call.type == types.FLOAT else None
+
+
+@rule("halves of a number kept rounding away from zero", "round")
+def round_number(call: Call, site: Site) -> Expr | None:
+    (number,) = operands_of(call)
+    if number.type not in (types.FLOAT, types.NUMBER):
+        return None
+    return site.helper("round_half_away", today("Float", number))
+
+
+@rule("truth of a tensor kept that of its integer part", "Bool", until=Release.V1_0)
+def truncated_truth(call: Call, site: Site) -> Expr | None:
+    (value,) = operands_of(call)
+    if not is_tensor(value) or value.type.facts.dtypes <= {DType.uint8, DType.int64}:
+        return None
+    return today("ne", today("Int", value), 0)
+
+
+@rule("item of a bool tensor kept an int", "item")
+def bool_item(call: Call, site: Site) -> Expr | None:
+    if call["self"].type.facts.dtype is not DType.bool:
+        return None
+    return today("item", today("to", call["self"], DType.uint8))
+
+
+@rule("", "list_with_default")
+def list_with_default(call: Call, site: Site) -> Expr | None:
+    """Every scripted adaptive pool has it. A list of ints has no None to fill in."""
+    return operands_of(call)[0]

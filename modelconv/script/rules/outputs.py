@@ -1,0 +1,42 @@
+"""`out=` for every rewritten operator at once: compute the result, then write it there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.rules.rule import Rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+_NAME = "out_argument"
+# They are unchanged but for the `out=` that they have lost.
+_LOST_OUT = ("aten::l1_loss", "aten::real", "aten::conj")
+
+
+def out_argument_rule(rules: Iterable[Rule]) -> Rule:
+    """The rule to put before `rules`, which then never see an `out=`."""
+    names = dict.fromkeys((*_LOST_OUT, *(name for rule in rules for name in rule.operators)))
+    return Rule(_NAME, "", tuple(names), Release.V1_0, Release.V1_4, _out_argument)
+
+
+def _out_argument(call: Call, site: Site) -> Expr | None:
+    pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=False) if x]
+    outs = [x for argument, x in pairs if argument.keyword_only and argument.mutated]
+    if not outs:
+        return None
+    positional = [x for argument, x in pairs if not argument.keyword_only]
+    named = {a.name: x for a, x in pairs if a.keyword_only and not a.mutated}
+    plain = build.old(call.schema.name, *positional, **named)
+    result = site.finish(plain)
+    with suppress(build.Unexpressible):
+        if result == build.as_today(plain):
+            return build.as_today(call)
+    site.note(_NAME, "result of a rewritten operator copied to its out= tensor")
+    if len(outs) == 1:
+        return site.helper("write_to_", outs[0], result)
+    results = site.bind(result)
+    written = (site.helper("write_to_", out, build.item(results, i)) for i, out in enumerate(outs))
+    return build.make_tuple(*map(site.bind, written))

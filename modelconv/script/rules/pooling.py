@@ -1,0 +1,84 @@
+"""Pooling windows at the edge of the input."""
+
+from __future__ import annotations
+
+import re
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.rules.common import items_of, may_be, name_of, per_rank
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+_POOLS = per_rank("avg_pool#d max_pool#d max_pool#d_with_indices")
+# A smaller window overhangs only an input that is 1 or 2 wide. Nearly every network has such
+# pooling, so it stays a plain call, which raises on such an input.
+_SMALLEST_FITTED_WINDOW = 4
+
+
+def _axes(call: Call) -> int:
+    return int(re.sub(r"\D", "", name_of(call)))
+
+
+def _per_axis(call: Call, argument: str) -> list[int] | None:
+    if call.get(argument) is None:
+        return [1] * _axes(call)  # an average has no dilation
+    if argument == "stride" and items_of(call[argument]) == ():
+        argument = "kernel_size"
+    values = build.ints(call[argument])
+    values = values * _axes(call) if values and len(values) == 1 else values
+    return values if values and len(values) == _axes(call) else None
+
+
+def _geometry(call: Call) -> list[tuple[int, int, int]] | None:
+    """The span, stride and padding of the window along each axis, if they are literals."""
+    names = "kernel_size", "stride", "padding", "dilation"
+    lists = [values for name in names if (values := _per_axis(call, name))]
+    if len(lists) < len(names):
+        return None
+    return [((k - 1) * d + 1, s, p) for k, s, p, d in zip(*lists, strict=True)]
+
+
+def _dilation(call: Call) -> Expr:
+    return call.get("dilation") or build.expression([1])
+
+
+@rule("pooling kernel larger than the input accepted", _POOLS, until=Release.V1_1)
+def large_kernel(call: Call, site: Site) -> Expr | None:
+    geometry = _geometry(call)
+    if not may_be(call["ceil_mode"], False) or _per_axis(call, "stride") == [1] * _axes(call):
+        return None
+    if geometry and all(span - 2 * pad < _SMALLEST_FITTED_WINDOW for span, _, pad in geometry):
+        return None
+    given = call["kernel_size"], call["padding"], _dilation(call)
+    return call.giving(kernel_size=site.helper("fitted_kernel", call["self"], _axes(call), *given))
+
+
+@rule("last pooling window past the edge kept", _POOLS)
+def window_past_edge(call: Call, site: Site) -> Expr | None:
+    """With ceil_mode and no padding, a window could start outside the input."""
+    geometry = _geometry(call)
+    if not may_be(call["ceil_mode"], True) or items_of(call["stride"]) == ():
+        return None
+    if geometry and not any(stride > span and not pad for span, stride, pad in geometry):
+        return None
+    window = call["kernel_size"], call["stride"], call["padding"], _dilation(call)
+    by_any_padding = site.release <= Release.V1_1
+    found = site.helper(
+        "overshoots", call["self"], _axes(call), *window, call["ceil_mode"], by_any_padding
+    )
+    overshoots, pooled = site.bind(found), build.as_today(call)
+    if name_of(call).startswith("avg"):
+        divided = build.is_none(call.get("divisor_override"))
+        return site.helper("add_empty_averages", pooled, overshoots, divided)
+    is_finite = site.release <= Release.V1_1
+    if not call.type.args:
+        return site.helper("add_empty_maxima", pooled, overshoots, is_finite)
+    if not is_finite and site.is_used(call, 1):
+        site.warn(f"{call.schema.name}: the index of a window past the edge is now -1")
+    both = site.bind(pooled)
+    return build.make_tuple(
+        site.helper("add_empty_maxima", build.item(both, 0), overshoots, is_finite),
+        site.helper("add_windows", build.item(both, 1), overshoots, -1.0),
+    )

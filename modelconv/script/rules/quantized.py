@@ -1,0 +1,30 @@
+"""Quantized tensors."""
+
+from __future__ import annotations
+
+from modelconv.model import DType, Release
+from modelconv.script.build import today
+from modelconv.script.rules.common import operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+
+@rule("quantize_linear renamed", "quantize_linear quantize_linear_per_channel")
+def quantize(call: Call, site: Site) -> Expr | None:
+    if call.get("axis") is None:
+        given = call["self"], call["scale"], call["zero_point"]
+        return today("quantize_per_tensor", *given, call.get("dtype") or DType.quint8)
+    given = call["self"], call["scales"], call["zero_points"]
+    axis = today("__getitem__", call["axis"], 0)
+    return today("quantize_per_channel", *given, axis, call["dtype"])
+
+
+@rule("default of quantized pooling written out", "quantized::max_pool2d", until=Release.V1_2)
+def quantized_pooling(call: Call, site: Site) -> Expr | None:
+    return today(call.schema.name, *operands_of(call), False)
+
+
+@rule("zero points of fake quantization made int32", "fake_quantize_per_channel_affine")
+def channel_zero_points(call: Call, site: Site) -> Expr | None:
+    return call.giving(zero_point=today("to", call["zero_point"], DType.int32))

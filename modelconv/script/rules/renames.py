@@ -1,0 +1,119 @@
+"""Operators that live on under another name, with the same operands."""
+
+from __future__ import annotations
+
+import re
+
+from modelconv.script import build
+from modelconv.script.operators.schemas import is_old_name, old_names
+from modelconv.script.rules.common import name_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+RENAMES = {
+    "_addmm": "addmm",
+    "_addmm_": "addmm_",
+    "_addr": "addr",
+    "_addr_": "addr_",
+    "_argmax": "argmax",
+    "_argmin": "argmin",
+    "_cat": "cat",
+    "_cumprod": "cumprod",
+    "_cumsum": "cumsum",
+    "_index_copy_": "index_copy_",
+    "_max": "max",
+    "_min": "min",
+    "_mode": "mode",
+    "_per_tensor_affine_qtensor": "_make_per_tensor_quantized_tensor",
+    "_s_where": "where",
+    "_std": "std",
+    "_var": "var",
+    "btrifact": "linalg_lu_factor",
+    "max_values": "amax",
+    "min_values": "amin",
+    "native_clone": "clone",
+    "native_pow": "pow",
+    "native_zero_": "zero_",
+    "potri": "cholesky_inverse",
+    "s_native_addmm": "addmm",
+    "s_native_addmm_": "addmm_",
+    "thnn_col2im": "col2im",
+    "thnn_im2col": "im2col",
+    "prim::Bool": "Bool",
+    "prim::BoolToTensor": "prim::NumToTensor",
+    "prim::DictIndex": "__getitem__",
+    "prim::Float": "Float",
+    "prim::FloatToInt": "Int",
+    "prim::ImplicitTensorToNum": "ScalarImplicit",
+    "prim::Int": "Int",
+    "prim::IntToFloat": "Float",
+    "prim::StringToFloat": "Float",
+    "prim::TensorToBool": "Bool",
+    "prim::TensorToNum": "item",
+    "prim::shape": "size",
+    "quantized::relu": "relu",
+    "quantized::sum_relu": "quantized::add_relu",
+}
+
+# 1.0 and 1.1 also registered the kernels below the public operators, as `_th_X` and `_thnn_X`.
+_KERNEL = re.compile(r"_th_(\w+)|_thnn_(?!fused)(\w+?)(?:_forward)?(_?)")
+_OTHER_KERNEL_NAMES = {
+    **{name: f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")},
+    **{f"i{name}_": f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift")},
+    "cross_kernel": "cross",
+    "gesv_single": "gesv",
+    "getri_single": "inverse",
+    "potrf_single": "cholesky",
+    "potrs_single": "potrs",
+}
+
+
+def public_name(kernel: str) -> str | None:
+    """The operator that a kernel, named without its namespace, was the body of."""
+    match = _KERNEL.fullmatch(kernel)
+    if match is None:
+        return None
+    stem = match[1] or match[2] + match[3]
+    names = (_OTHER_KERNEL_NAMES.get(stem, stem), f"thnn_{stem}")
+    if match[2] and stem.startswith("conv"):
+        names = names[1:]  # `conv2d` took no kernel size
+    return next((name for name in names if is_old_name(f"aten::{name}")), None)
+
+
+def _qualified(name: str) -> str:
+    return name if "::" in name else f"aten::{name}"
+
+
+def _called(name: str, call: Call) -> Expr:
+    """The operands given to `name`: as an old call, for the later rules, if there was one."""
+    pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=True) if x]
+    positional = [operand for argument, operand in pairs if not argument.keyword_only]
+    named = {argument.name: operand for argument, operand in pairs if argument.keyword_only}
+    try:
+        return build.old(name, *positional, **named)
+    except build.Unexpressible:
+        return build.today(name, *positional, **named)
+
+
+@rule(
+    "internal kernel replaced by its public operator",
+    " ".join(name for name in sorted(old_names()) if public_name(name.removeprefix("aten::"))),
+)
+def kernel_name(call: Call, site: Site) -> Expr | None:
+    name = public_name(name_of(call))
+    assert name
+    if name.startswith("thnn_conv") and call.type.args:
+        raise build.Unexpressible("it also returns the buffers of the backward pass")
+    public = _called(name, call)
+    if public.type != call.type and is_old_name(f"aten::{name}_forward"):
+        return build.old(f"{name}_forward", *operands_of(call))
+    return public
+
+
+_TARGETS = {_qualified(old): new for old, new in RENAMES.items()}
+
+
+@rule("operator renamed", " ".join(RENAMES))
+def renamed(call: Call, site: Site) -> Expr | None:
+    return _called(_TARGETS[call.schema.name], call)

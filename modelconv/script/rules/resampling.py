@@ -1,0 +1,134 @@
+"""Upsampling and sampling grids."""
+
+from __future__ import annotations
+
+import math
+
+from modelconv.script import build, types
+from modelconv.script.build import today
+from modelconv.script.rules.common import (
+    is_optional,
+    items_of,
+    may_be,
+    name_of,
+    number_of,
+    operands_of,
+)
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+from modelconv.script.types import Kind
+
+_NEAREST = 1
+_AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_OPERATOR_OF_MODE = {"nearest": "upsample_nearest{}d", "area": "adaptive_avg_pool{}d"}
+_LONGEST_CHAIN = 6
+
+
+def _least(size: Expr, site: Site, depth: int = 0) -> float:
+    """A lower bound of a size that an operator accepted; -inf where the code shows none."""
+    if (value := number_of(size)) is not None:
+        return value
+    source = size if isinstance(size, Call) else site.definition(size)
+    if source is None or depth > _LONGEST_CHAIN:
+        return -math.inf
+    name = name_of(source)
+    if name == "size":
+        return 1
+    if name not in ("Int", "Float", "floor", "mul") or source.type.kind is Kind.TENSOR:
+        return -math.inf
+    bounds = [_least(operand, site, depth + 1) for operand in operands_of(source)]
+    if not all(0 <= bound < math.inf for bound in bounds):
+        return -math.inf
+    return math.prod(bounds) // 1
+
+
+def _all_above_one(sizes: tuple[Expr, ...] | None, site: Site) -> bool:
+    return sizes is not None and all(_least(size, site) > 1 for size in sizes)
+
+
+@rule(
+    "interpolate lowered to its upsampling operator",
+    "__interpolate __upsample __upsample_nearest __upsample_bilinear",
+)
+def interpolate(call: Call, site: Site) -> Expr | None:
+    tensor, size, factor = call["input"], call["size"], call["scale_factor"]
+    fixed_mode = name_of(call).removeprefix("__upsample_")
+    mode = str(build.literal(call["mode"])) if call.get("mode") else fixed_mode
+    corners = call.get("align_corners") or build.expression(mode == "bilinear")
+    is_known = mode in _AXES_OF_MODE or mode in _OPERATOR_OF_MODE
+    if not is_known or any(map(is_optional, (size, factor, corners))):
+        site.warn(f"{call.schema.name}: linear modes now give the centre for an output size of 1")
+        return None
+    listed = items_of(factor if build.is_none(size) else size) or ()
+    rank = tensor.type.facts.rank
+    axes = _AXES_OF_MODE.get(mode) or (len(listed) if len(listed) > 1 else rank and rank - 2)
+    if build.is_none(size):
+        sizes = _scaled(tensor, factor, axes, site)
+    elif size.type.kind is Kind.LIST:
+        sizes = size
+    elif axes:
+        sizes = build.expression([size] * axes)
+    else:
+        sizes = today("mul", [size], today("sub", today("dim", tensor), 2))
+    if mode in _AXES_OF_MODE:
+        aligned = False if build.is_none(corners) else corners
+        return build.old(f"upsample_{mode}{axes}d", tensor, sizes, aligned)
+    if axes:
+        return today(_OPERATOR_OF_MODE[mode].format(axes), tensor, sizes)
+    return site.helper(f"resize_{mode}", tensor, sizes)
+
+
+def _scaled(tensor: Expr, factor: Expr, axes: int | None, site: Site) -> Expr:
+    """The output size. The factor only chose it, and played no part in the sampling."""
+    factors = items_of(factor) if factor.type.kind is Kind.LIST else (factor,)
+    if factors is None and factor.type != types.list_of(types.FLOAT):
+        return site.helper("multiplied_size", tensor, factor)
+    if factors is None or not axes:
+        floats = factor if factors is None else [today("Float", x) for x in factors]
+        return site.helper("scaled_size", tensor, floats)
+    sizes: list[Expr] = []
+    for axis, item in enumerate(factors * axes if len(factors) == 1 else factors):
+        value = number_of(item)
+        whole = build.expression(int(value)) if value and value % 1 == 0 else item
+        product = today("mul", today("size", tensor, axis + 2), whole)
+        sizes.append(product if product.type == types.INT else today("Int", product))
+    return build.expression(sizes)
+
+
+@rule(
+    "upsampling to a size of 1 kept at the first element",
+    "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d",
+)
+def upsample_to_one(call: Call, site: Site) -> Expr | None:
+    size, corners = call["output_size"], call["align_corners"]
+    if not may_be(corners, False) or _all_above_one(items_of(size), site):
+        return None
+    if name_of(call) == "upsample_bicubic2d":
+        return call.giving(self=site.helper("cubic_edge_if_single", call["self"], size, corners))
+    return call.giving(self=site.helper("first_if_single", call["self"], size))
+
+
+@rule("corners of a sampling grid kept aligned", "grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_corners(call: Call, site: Site) -> Expr | None:
+    if call.get("align_corners"):
+        return None
+    return build.old(call.schema.name, *operands_of(call), True)
+
+
+@rule("3-D nearest sampling kept rounding halves away from zero", "grid_sampler grid_sampler_3d")
+def nearest_in_volume(call: Call, site: Site) -> Expr | None:
+    ranks = call["input"].type.facts.rank, call["grid"].type.facts.rank
+    if 4 in ranks or not may_be(call["interpolation_mode"], _NEAREST):
+        return None
+    return site.helper("old_grid_sampler", *operands_of(call))
+
+
+@rule("corners of an affine grid kept aligned", "affine_grid_generator")
+def affine_grid_corners(call: Call, site: Site) -> Expr | None:
+    if call.get("align_corners"):
+        return None
+    sizes = items_of(call["size"])
+    if _all_above_one(sizes and sizes[2:], site):
+        return today("affine_grid_generator", *operands_of(call), True)
+    return site.helper("old_affine_grid", *operands_of(call))

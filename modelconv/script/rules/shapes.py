@@ -1,0 +1,41 @@
+"""Results whose rank or number has changed."""
+
+from __future__ import annotations
+
+from modelconv.model import Release
+from modelconv.script import build
+from modelconv.script.build import today
+from modelconv.script.rules.common import may_be, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+
+@rule("0-dim tensor left 0-dim by flatten", "flatten", until=Release.V1_2)
+def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
+    start = call["start_dim"]
+    if call["self"].type.facts.has_dims or not (may_be(start, 0) or may_be(start, -1)):
+        return None
+    return site.helper("old_flatten", *operands_of(call))
+
+
+@rule("nuclear norm with keepdim kept 1-D", "nuclear_norm")
+def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
+    if call.get("dim") or not may_be(call["keepdim"], True):
+        return None
+    return site.helper("old_nuclear_norm", call["self"], call["keepdim"])
+
+
+@rule("_unique_dim restated as unique_dim", "_unique_dim")
+def unique_dim(call: Call, site: Site) -> Expr | None:
+    """Today's has the counts as a third result."""
+    results = site.bind(build.as_today(call, "unique_dim"))
+    return build.make_tuple(build.item(results, 0), build.item(results, 1))
+
+
+@rule("slopes of prelu flattened", "prelu")
+def prelu_slopes(call: Call, site: Site) -> Expr | None:
+    weight = call["weight"]
+    if (weight.type.facts.rank or 0) <= 1:
+        return None
+    return call.giving(weight=today("reshape", weight, build.expression([-1])))

@@ -1,0 +1,18 @@
+"""Fourier transforms, whose complex numbers were a last dim of size 2."""
+
+from __future__ import annotations
+
+from modelconv.script.rules.common import name_of, operands_of
+from modelconv.script.rules.rule import rule
+from modelconv.script.site import Site
+from modelconv.script.tree import Call, Expr
+
+
+@rule("Fourier transform restated with torch.fft", "fft ifft rfft irfft")
+def fourier(call: Call, site: Site) -> Expr | None:
+    return site.helper(f"old_{name_of(call)}", *operands_of(call))
+
+
+@rule("stft kept as pairs of real numbers", "stft")
+def real_stft(call: Call, site: Site) -> Expr | None:
+    return site.helper("old_stft", *operands_of(call))

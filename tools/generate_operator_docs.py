@@ -1,0 +1,130 @@
+"""Write docs/operators.md, by sending every old overload through the rules.
+
+usage: generate_operator_docs.py
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from modelconv.model import Model, Module, Release
+from modelconv.script import tree
+from modelconv.script.operators.refused import refusal
+from modelconv.script.operators.schemas import old_names, old_schemas
+from modelconv.script.rules import RULES
+from modelconv.script.rules.cautions import CAUTIONS
+from modelconv.script.rules.engine import apply_rules
+from modelconv.script.rules.renames import RENAMES
+from modelconv.script.site import Site, Upgrade
+from modelconv.script.tree import Call, Schema, Var
+from modelconv.script.types import Kind, Type, required
+
+PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+TEMPLATE = Path(__file__).with_name("operators_template.md")
+RELEASES = tuple(release for release in Release if release is not Release.LATER)
+# The typer reads these as syntax, so no rule sees them.
+_SYNTAX = ("aten::wait", "prim::RaiseException", "prim::unchecked_unwrap_optional")
+_NAMES_SHOWN = 24
+
+
+@dataclass(frozen=True)
+class Account:
+    """What becomes of a call of one overload, whose operands are known only at run time."""
+
+    schema: Schema
+    release: Release
+    refusal: str | None = None
+    # Today's call, if the operator and its operands are still the same.
+    unchanged: Call | None = None
+
+
+def _operand(name: str, kind: Type) -> tree.Expr:
+    if required(kind).kind is Kind.OPAQUE:  # a generator, which saved code always leaves out
+        return tree.Const(None, Type(Kind.NONE))
+    return Var(name, kind)
+
+
+def account(schema: Schema, release: Release) -> Account:
+    if reason := refusal(schema.name):
+        return Account(schema, release, reason)
+    operands = tuple(_operand(argument.name, argument.type) for argument in schema.arguments)
+    result = Var("result", schema.returns)
+    body = tree.Assign(result, Call(schema, operands, schema.returns)), tree.Return(result)
+    parameters = tuple(tree.Parameter(x) for x in operands if isinstance(x, Var))
+    upgrade = Upgrade(Model(Module()), release)
+    site = Site(upgrade, tree.Function("forward", parameters, schema.returns, body))
+    function, offences = apply_rules(site)
+    if offences:
+        return Account(schema, release, offences[0].reason)
+    match function.body:
+        case [tree.Assign(_, Call() as call), _] if not upgrade.changes:
+            return Account(schema, release, unchanged=call)
+    return Account(schema, release)
+
+
+@cache
+def accounts() -> tuple[Account, ...]:
+    return tuple(
+        account(schema, release)
+        for name in sorted(old_names().difference(_SYNTAX))
+        for release in RELEASES
+        for schema in old_schemas(name, release)
+    )
+
+
+def _listed(names: Iterable[str], most: int | None = None) -> str:
+    short = [f"`{name.removeprefix('aten::')}`" for name in names]
+    if most and len(short) > most:
+        return f"{', '.join(short[:3])} and {len(short) - 3} more"
+    return ", ".join(short)
+
+
+def _releases(since: Release, until: Release) -> str:
+    return " to ".join(dict.fromkeys(f"1.{release.value}" for release in (since, until)))
+
+
+def _rules() -> Iterator[str]:
+    for rule in RULES:
+        if rule.summary:
+            operators = _listed(rule.operators, _NAMES_SHOWN)
+            yield f"| {rule.summary} | {_releases(rule.since, rule.until)} | {operators} |"
+
+
+def _cautions() -> Iterator[str]:
+    for caution in CAUTIONS:
+        releases = _releases(caution.since, caution.until)
+        yield f"| {_listed(caution.operators.split())} | {releases} | {caution.text} |"
+
+
+def _refusals() -> Iterator[str]:
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for found in accounts():
+        if found.refusal:
+            names[found.refusal][found.schema.name] = None
+    for reason, refused in names.items():
+        line = f"- **{reason[0].upper()}{reason[1:]}:** {_listed(refused)}"
+        yield textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False)
+
+
+def page() -> str:
+    refused = {name for name in old_names() if refusal(name)}
+    rewritten = {x.schema.name for x in accounts() if not x.unchanged} - refused
+    return TEMPLATE.read_text().format(
+        names=f"{len(old_names()):,}",
+        refused=len(refused),
+        rewritten=len(rewritten),
+        unchanged=len(old_names() - refused - rewritten),
+        rules="\n".join(_rules()),
+        renames="\n".join(f"| `{old}` | `{new}` |" for old, new in RENAMES.items()),
+        cautions="\n".join(_cautions()),
+        refusals="\n".join(_refusals()),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
