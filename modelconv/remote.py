@@ -182,7 +182,7 @@ def _download_records(filesystem: Any, path: str, copy: Path) -> None:
     for name in {copy.stem + ".zip", *RECORD_FILES} - {copy.name}:
         if filesystem.isfile(f"{parent}/{name}"):
             filesystem.get_file(f"{parent}/{name}", str(copy.with_name(name)))
-    for name in RECORD_FOLDERS:
+    for name in {copy.stem, *RECORD_FOLDERS} - {copy.name}:
         download_folder(filesystem, f"{parent}/{name}", copy.with_name(name))
 
 

@@ -28,7 +28,7 @@ def name_outputs(
     if to.name == "torchscript":  # programs load these by name
         return outputs | {name: name for name in models}
     waiting = set(models)
-    folders = {folder for name in (*waiting, *outputs) for folder in ancestors(name)}
+    folders = {folder for name in (*waiting, *outputs, *owners) for folder in ancestors(name)}
     for output, claim in owners.items():
         is_free = output not in folders and outputs.get(output) != output
         if claim.source in waiting and claim.to == to.name and is_free:

@@ -80,7 +80,8 @@ class Migration:
         )
         self._executor, self._jobs = executor, jobs or _usable_cores()
         self._dry_run, self._progress = dry_run, progress
-        self._log = None if memory_log is None or dry_run else Log(memory_log)
+        self._log_target = memory_log
+        self._log: Log | None = None
         self._step_ids = itertools.count(1)
         self._journal = Journal(self._new)
         self._plan = Plan(self._old, self._new, self._journal, self._policy)
@@ -156,6 +157,9 @@ class Migration:
                 self._new.remove_temporaries()
                 if isinstance(self._new, LocalStore):  # its folder for them is still there
                     held.callback(self._new.remove_temporaries)
+                # Only now: a run that is refused must not replace the log of the one at work.
+                if self._log is None and self._log_target is not None:
+                    self._log = Log(self._log_target)
             self._journal.refresh()
             yield
 

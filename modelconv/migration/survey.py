@@ -15,8 +15,11 @@ from modelconv.migration.lock import LOCK_NAME
 from modelconv.migration.naming import ancestors
 from modelconv.migration.store import Entry, Node, digest
 from modelconv.readers import Identity, Kind
+from modelconv.readers.layout import JSON_DESCRIPTOR, PICKLED_ROOT
 
 _OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, remote.TEMPORARY_PREFIX)
+_PICKLED_FILES = ("constants.pkl", "version")
+_PICKLED_FOLDERS = ("data", "constants", "code", "extra")
 
 
 class Role(Enum):
@@ -82,12 +85,11 @@ def group(
     items: dict[str, Item] = {}
     grouped: set[str] = set()
     for descriptor in (name for name, kind in kinds.items() if kind is Kind.DESCRIPTOR):
-        name, members = _with_records(descriptor, files, listing)
-        items[name] = Item(name, Role.MODEL, members, combined_stamp(members, stamps))
+        item, parts = _model_of_parts(descriptor, files, stamps)
+        items[item.name] = item
         # A zip of records can be a whole model too, and then it is also converted by itself.
-        grouped.update(member for member in members if kinds.get(member) is not Kind.MODEL)
-        if name != descriptor:
-            grouped.update(members)
+        is_folder = item.name != descriptor
+        grouped.update(part for part in parts if is_folder or kinds.get(part) is not Kind.MODEL)
 
     for name, entry in listing.items():
         if name in grouped or name not in selection or entry.node is Node.EMPTY_FOLDER:
@@ -105,21 +107,36 @@ def group(
     return dict(sorted(items.items()))
 
 
-def _with_records(
-    descriptor: str, files: list[str], listing: Mapping[str, Entry]
-) -> tuple[str, tuple[str, ...]]:
-    """The name of a bare descriptor's model, and all its files."""
+def _model_of_parts(
+    descriptor: str, files: list[str], stamps: Mapping[str, str]
+) -> tuple[Item, Sequence[str]]:
+    """The model that a descriptor heads, and the files that are nothing but its parts."""
     folder, base = posixpath.split(descriptor)
-    beside = (posixpath.join(folder, name) for name in remote.RECORD_FILES)
-    zipped = posixpath.splitext(descriptor)[0] + ".zip"
-    members = [descriptor]
-    for name in (zipped, *beside):
-        if name != descriptor and name in listing and listing[name].node is Node.FILE:
-            members.append(name)
-    for name in remote.RECORD_FOLDERS:
-        members += _below(posixpath.join(folder, name), files)
-    is_unzipped = folder and base == "model.json" and len(_below(folder, files)) == len(members)
-    return folder if is_unzipped else descriptor, tuple(members)
+    stem = posixpath.splitext(descriptor)[0]
+
+    def beside(names: Iterable[str], folders: Iterable[str]) -> list[str]:
+        found = [path for name in names if (path := posixpath.join(folder, name)) in stamps]
+        found += [path for name in folders for path in _below(posixpath.join(folder, name), files)]
+        return [path for path in found if path != descriptor]
+
+    # The reader looks in the zip, then in the descriptor's folder, then in that of its stem.
+    zipped = beside([posixpath.basename(stem) + ".zip"], ())
+    if base == PICKLED_ROOT:
+        zipped, records = [], beside(_PICKLED_FILES, _PICKLED_FOLDERS)
+    elif beside((), ["tensors"]) or (not zipped and beside(["attributes.pkl"], ["code"])):
+        records = beside(remote.RECORD_FILES, remote.RECORD_FOLDERS)
+    else:
+        records = [] if zipped else _below(stem, files)
+    parts = (descriptor, *(records or zipped))
+    members = (descriptor, *records, *zipped)
+
+    fills_folder = bool(folder) and len(_below(folder, files)) == len(members)
+    if base == PICKLED_ROOT and not fills_folder:
+        cause = "this unzipped archive has no folder to itself; give its folder to `convert`"
+        return Item(descriptor, Role.UNREADABLE, description=cause), parts
+    name = folder if fills_folder and base in (JSON_DESCRIPTOR, PICKLED_ROOT) else descriptor
+    item = Item(name, Role.MODEL, members, combined_stamp(members, stamps))
+    return item, parts if name == descriptor else members
 
 
 def _below(folder: str, files: list[str]) -> list[str]:

@@ -21,7 +21,8 @@ from modelconv.migration.journal import Claim, Finished
 from modelconv.migration.results import FileReport, Status
 from modelconv.migration.store import LocalStore, Store, digest
 from modelconv.migration.survey import Item, Role
-from modelconv.readers import Identity, identify
+from modelconv.readers import Identity, Kind, identify
+from modelconv.readers.layout import PICKLED_ROOT
 from modelconv.text import counted, some_of
 
 Result = TypeVar("Result")
@@ -121,10 +122,21 @@ def identify_files(settings: Settings, names: Sequence[str]) -> dict[str, Identi
 
 def _identify(settings: Settings, name: str, scratch: Path) -> Identity | str:
     try:
+        if posixpath.basename(name) == PICKLED_ROOT and _is_unzipped_legacy(settings.old, name):
+            return Identity(Kind.DESCRIPTOR, "unzipped TorchScript of PyTorch 1.3 or 1.4")
         with settings.old.open(name, sniffing=True) as file:
             return identify(file)
     except Exception as error:
         return failure(name, error).cause
+
+
+def _is_unzipped_legacy(store: Store, pickled_root: str) -> bool:
+    folder = posixpath.dirname(pickled_root)
+    version, constants = (posixpath.join(folder, name) for name in ("version", "constants.pkl"))
+    if store.stamp(constants) is None or store.stamp(version) is None or store.is_folder(version):
+        return False
+    with store.open(version, sniffing=True) as file:
+        return file.read(8).strip() == b"1"
 
 
 def migrate_file(settings: Settings, job: Job) -> Outcome:
@@ -171,7 +183,7 @@ def _bring_up_to_date(
     settings: Settings, job: Job, sources: LocalStore, checksum: str, staging: Path
 ) -> tuple[Finished, Status]:
     new, output, previous = settings.new, job.claim.output, job.previous
-    _check_outside_old(settings, output)
+    _check_no_link_above(new, output)
     stamp = new.stamp(output)
     if previous is not None and stamp is not None:
         recipe = (previous.source, previous.options, previous.source_sha256)
@@ -184,6 +196,8 @@ def _bring_up_to_date(
     staged = staging / posixpath.basename(output)
     facts = _produce(settings, job, sources.root / job.item.name, staged)
     written = _checksum(LocalStore(staging), staged.name)
+    if stamp is not None and previous is None and _is_foreign_folder(new, output, staged):
+        raise OutputError(f"its output {output} is the name of a folder", "Move that away.")
     if stamp is not None and not job.may_replace:
         ours = previous.output_sha256 if previous and previous.source == job.item.name else written
         if _checksum(new, output) not in (ours, written):
@@ -205,6 +219,14 @@ def _bring_up_to_date(
     return record, "copied" if job.claim.to == COPY else "converted"
 
 
+def _is_foreign_folder(store: Store, name: str, staged: Path) -> bool:
+    """Not even --force removes a folder, unless it looks like the one that replaces it."""
+    if not store.is_folder(name):
+        return False
+    code = [path.name for path in staged.glob("*.py")]
+    return not code or any(store.stamp(f"{name}/{file}") is None for file in code)
+
+
 def _checksum(store: Store, name: str) -> str:
     if isinstance(store, LocalStore):
         path = store.root / name
@@ -213,12 +235,12 @@ def _checksum(store: Store, name: str) -> str:
     return store.sha256(name)
 
 
-def _check_outside_old(settings: Settings, output: str) -> None:
-    old, new = settings.old, settings.new
-    if isinstance(old, LocalStore) and isinstance(new, LocalStore):
-        folder = Path(os.path.realpath((new.root / output).parent))
-        if folder.is_relative_to(old.root) or old.root.is_relative_to(folder / Path(output).name):
-            raise OutputError(f"a link leads its output {output} into OLD", "Remove the link.")
+def _check_no_link_above(new: Store, output: str) -> None:
+    """Through a link, an output could land in OLD or on top of another."""
+    if isinstance(new, LocalStore):
+        folder = (new.root / output).parent
+        if os.path.realpath(folder) != str(folder):
+            raise OutputError(f"a link in NEW leads its output {output} elsewhere", "Remove it.")
 
 
 def _produce(settings: Settings, job: Job, source: Path, staged: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -68,3 +69,14 @@ def test_a_migration_outlives_a_worker(old, new, tmp_path, cluster):
     }
     assert outputs_in(new) == good
     assert [worker.poll() for worker in workers].count(None) == 1
+
+
+def test_a_scheduler_that_does_not_answer(old, new):
+    env = {**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        command = start_command(old, new, "--scheduler", address, env=env)
+        stderr = command.communicate(timeout=120)[1]
+    assert command.returncode == 1 and not new.exists()
+    assert stderr.startswith(f"Error: {address}: cannot reach the scheduler")

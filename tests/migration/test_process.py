@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
@@ -168,6 +169,55 @@ def test_a_model_of_several_files_is_one_model(old, new):
     assert [name for name in again if again[name] != "unchanged"] == ["unzipped/model"]
 
 
+def test_files_that_only_have_the_names_of_records_are_copied(old, new):
+    files = {
+        path.name: path.read_bytes() for path in (SAMPLES / "packagings/bare_beside_zip").iterdir()
+    }
+    fill(old, {**files, "code/train.py": b"pass", "version": b"2.0"})
+    run(old, new, copy_others=True)
+    assert outputs_in(new) == ["code/train.py", "old.pt", "version"]
+
+
+def test_unzipped_torchscript_and_records_in_the_folder_of_the_stem(old, new):
+    later = next(SAMPLES.glob("later/1.4.0/*.pt"))
+    for place in ("whole", "mixed", "modern"):
+        with zipfile.ZipFile(later) as archive:
+            fill(old / place, {n.partition("/")[2]: archive.read(n) for n in archive.namelist()})
+    fill(old, {"mixed/README": b"text", "modern/version": b"3\n"})
+    shutil.unpack_archive(SAMPLES / "packagings/bare_beside_zip/old.zip", old / "net")
+    shutil.copyfile(SAMPLES / "packagings/bare_beside_zip/old.pb", old / "net.pb")
+    found = statuses(run(old, new))
+    assert {name: found[name] for name in found if not name.startswith("modern/")} == {
+        "whole": "converted",
+        "net.pb": "converted",
+        "mixed/data.pkl": "failed",
+        "mixed/README": "skipped",
+    }
+    assert found["modern/data.pkl"] == "skipped"
+    assert not modelconv.verify(later, new / "whole.pt").differences
+
+
+@pytest.mark.parametrize(("to", "folder"), [("state-dict", "a.pt"), ("python", "a")])
+def test_force_removes_no_unrelated_folder(old, new, to, folder):
+    fill(old, {"a.pt": MODEL})
+    fill(new, {f"{folder}/thesis.tex": b"mine"})
+    assert "name of a folder" in run(old, new, to=to, force=True)["a.pt"].cause
+    assert outputs_in(new) == [f"{folder}/thesis.tex"]
+
+
+def test_example_inputs_travel_and_count_as_options(old, new):
+    fill(old, {"a.pt": MODEL})
+    example = torch.zeros(1, 1, 8, 8)
+
+    def pending(inputs):
+        return (
+            modelconv.Migration(old, new, to="export", example_inputs=inputs).initialize().pending
+        )
+
+    assert run(old, new, to="export", example_inputs=example)["a.pt"].output == "a.pt2"
+    assert (pending((example.clone(),)), pending(example + 1)) == ((), ("a.pt",))
+
+
 def test_a_generated_package_is_replaced_whole_and_may_be_imported(old, new):
     fill(old, {"net.pt": MODEL})
     with modelconv.Migration(old, new, to="python", jobs=1) as migration:
@@ -198,7 +248,7 @@ def test_old_is_never_written_to(old, new):
     new.mkdir()
     (new / "sub").symlink_to(old / "sub")
     before = snapshot(old)
-    assert "into OLD" in run(old, new, force=True)["sub/a.pt"].cause
+    assert "a link in NEW" in run(old, new, force=True)["sub/a.pt"].cause
     assert snapshot(old) == before
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -91,6 +92,9 @@ def s3(tmp_path_factory):
             s3fs.S3FileSystem.clear_instance_cache()
             server.kill()
             server.wait()
+            for port in ports:  # it makes these wherever its folder is
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                    leftover.unlink()
 
 
 @pytest.fixture

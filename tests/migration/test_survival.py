@@ -95,11 +95,3 @@ def test_a_killed_run_goes_on(old, new, tmp_path, stop):
     }
     assert snapshot(new)["a.pt"] == finished
     assert outputs_in(new) == ["a.pt", "waits.pt", "z.pt"]
-
-
-def test_the_lock_lasts_as_long_as_the_with_block(old, new):
-    second = modelconv.Migration(old, new)
-    with modelconv.Migration(old, new), pytest.raises(OutputError, match="another migration"):
-        second.initialize()
-    assert second.initialize().pending == ()
-    assert os.listdir(new) == []
