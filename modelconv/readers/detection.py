@@ -100,7 +100,9 @@ class _Opener:
                 " data.pkl), without which no tensor has a name, a shape or a dtype",
                 FETCH_AGAIN,
             ) from error
-        return self.archive(root)
+        model = self.archive(root)
+        damage = ("the zip's directory or headers are damaged",) if records.damaged else ()
+        return replace(model, warnings=(*damage, *model.warnings))
 
     def archive(self, root: Records) -> Model:
         names = root.top_level()
@@ -132,7 +134,8 @@ class _Opener:
         if path is None:
             return self.modeldef(descriptor, layout.NoRecords())
         records, place = layout.records_beside(path, self.stack, self.salvage)
-        return self.modeldef(descriptor, records, str(place))
+        model = self.modeldef(descriptor, records, str(place))
+        return replace(model, warnings=(*layout.rival_warnings(path, place), *model.warnings))
 
     def modeldef(self, descriptor: Storage, records: Records, *other_inputs: str) -> Model:
         # Imported here, as each reader is, so that a file pays for no schema but its own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -71,6 +72,13 @@ def records_beside(descriptor: Path, stack: ExitStack, salvage: bool) -> tuple[R
         if _has_records(records.top_level()):
             return records, path
     return NoRecords(), descriptor
+
+
+def rival_warnings(descriptor: Path, chosen: Path) -> tuple[str, ...]:
+    """Someone who has edited the unzipped records would not expect the zip's to be read."""
+    if chosen != descriptor.parent and os.path.isdir(descriptor.parent / "tensors"):
+        return (f"the records were read from {chosen.name}, not from the tensors/ beside it",)
+    return ()
 
 
 def _has_records(names: list[str]) -> bool:

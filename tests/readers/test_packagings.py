@@ -81,6 +81,13 @@ def test_records_beside_a_bare_descriptor(tmp_path, descriptor, place):
         assert {str(tmp_path / "old.pb"), str(tmp_path / place)} <= set(model.inputs)
 
 
+def test_the_zip_wins_over_the_folder_with_a_warning(tmp_path):
+    write_folder(tmp_path, {**RECORDS, "tensors/0": b"", "model.zip": OLD})
+    assert contents(tmp_path / "model.json") == contents(OLD)
+    with open_model(tmp_path / "model.json") as model:
+        assert "read from model.zip" in model.warnings[0]
+
+
 @each_descriptor
 def test_records_at_a_named_path(tmp_path, descriptor):
     (tmp_path / "records.bin").write_bytes(OLD)

@@ -56,7 +56,10 @@ def test_a_header_that_names_another_record():
 
 
 def test_a_zip_without_its_directory():
-    assert lost(OLD[: OLD.index(b"PK\1\2")]) == []
+    data = OLD[: OLD.index(b"PK\1\2")]
+    assert lost(data) == []
+    with opened(data, salvage=True) as model:
+        assert "directory or headers are damaged" in model.warnings[0]
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -95,6 +95,8 @@ class TensorTable:
             try:
                 self._storages[key] = (self._records.get(key), dtype)
             except ModelConvError as error:
+                if self._salvage:  # whose list of losses has the name
+                    raise
                 raise type(error)(f"{what}: {error.cause}", error.advice) from error
         storage, first_dtype = self._storages[key]
         if dtype != first_dtype:
