@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import signal
 import threading
@@ -71,3 +72,5 @@ def main() -> None:
 
     Exit codes: 0 done, 1 refused or failed, 2 wrong usage.
     """
+    # A model's tree lives to the end, so frequent collections would only scan it again and again.
+    gc.set_threshold(50_000)

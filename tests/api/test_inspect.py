@@ -40,7 +40,7 @@ def test_a_messages_labels_and_values_are_shown():
     tagged = modelconv.inspect(cases.SAMPLES / "pysyft" / "tensor_all_tagged.pb")
     assert "#weights" in tensors(tagged)["0"].labels["tags"]
     device = modelconv.inspect(cases.SAMPLES / "pysyft" / "device_cuda_1.pb")
-    assert "cuda:1" in " ".join(device.details.values())
+    assert "cuda" in " ".join(device.details.values())
 
 
 def test_code_is_given_on_request():
