@@ -17,12 +17,12 @@ from modelconv.writers.python import syntax
 from modelconv.writers.python.layers.passes import recover_architecture
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.printing import support
-from modelconv.writers.python.printing.classes import Classes
+from modelconv.writers.python.printing.classes import UNNAMED, Classes
 from modelconv.writers.python.printing.data import Data
 from modelconv.writers.python.printing.expressions import SELF
 from modelconv.writers.python.printing.loader import READ, WEIGHTS, Loader
 from modelconv.writers.python.printing.names import Names
-from modelconv.writers.python.tidy import passes
+from modelconv.writers.python.tidy import idioms, passes
 from modelconv.writers.python.tidy.effects import Effects
 
 _PICKLING = ("__getstate__", "__setstate__")
@@ -49,7 +49,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
         for name in _PICKLING:
             if (node.path, name) not in called:
                 node.methods.pop(name, None)
-    passes.prepare(plan)
+    plan.change(idioms.keep_copies)
     recover_architecture(plan)
     return print_plan(model, plan)
 
@@ -59,7 +59,7 @@ def print_plan(model: Model, plan: Plan) -> Generated:
     data = Data(plan, names)
     effects = Effects(plan)
     saved = (model.root.class_name or "").rpartition(".")[2]
-    root = names.new_class("" if saved.endswith("Module") else saved, model.name, "Model")
+    root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
     # A class that is named later is used only in an `__init__`, where no variable can hide it.
     reserved = frozenset(names.globals)
 
@@ -67,12 +67,12 @@ def print_plan(model: Model, plan: Plan) -> Generated:
         return passes.polish(plan, function, effects, reserved)
 
     classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
-    records = list(classes.records())
+    records = dict(classes.records())
     modules = list(classes.modules(root, loader.ties(2, SELF)))
-    body = "\n\n\n".join([*records, *modules, READ, loader.function(root)])
+    body = "\n\n\n".join([*modules, READ, loader.function(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
-        preamble = support.preamble(body, helpers, postpone_annotations=bool(records))
+        preamble = support.preamble(body, helpers, records)
         source = f"{_docstring(model, root)}\n\n{preamble}\n\n\n{body}\n"
         compile(source, "model.py", "exec", dont_inherit=True)
     except SyntaxError as error:

@@ -116,9 +116,9 @@ class Plan:
             self.nodes[node.path[:-1]].children[node.name] = node
         return node
 
-    def temporary(self, kind: Type) -> Var:
+    def temporary(self, kind: Type, hint: str = "_") -> Var:
         # No variable of the file has a name like this, and every variable is renamed in the end.
-        return Var(f"_.{next(self._temporaries)}", kind)
+        return Var(f"{hint}.{next(self._temporaries)}", kind)
 
     def method_tables(self) -> list[dict[str, Function]]:
         return [node.methods for node in self.nodes.values()] + list(self.classes.values())
@@ -134,13 +134,16 @@ class Plan:
     def change(self, change: Callable[[Function], Function]) -> None:
         for methods in self.method_tables():
             methods.update({name: change(function) for name, function in methods.items()})
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what is remembered about the code, which has changed."""
         self._members_read = None
 
     def rewrite(self, change: Callable[[Block], Block]) -> None:
         self.change(lambda function: replace(function, body=change(function.body)))
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
-        """As of the last `change` or `rewrite`."""
         if self._members_read is None:
             self._members_read = set(filter(None, map(syntax.member_of, self.expressions())))
         return self._members_read

@@ -17,6 +17,7 @@ from modelconv.writers.python.identifiers import unused
 from modelconv.writers.python.memory import instantiate
 from modelconv.writers.python.plan import Node, Plan
 from modelconv.writers.python.printing.names import Names
+from modelconv.writers.python.tidy import idioms
 from modelconv.writers.python.tidy.passes import prepare
 
 
@@ -35,6 +36,7 @@ def restore(model: Model) -> Model:
             )
             node.attributes[name] = Attribute("", saved.value)
             node.attribute_types[name] = method.parameters[0].variable.type
+    plan.change(idioms.keep_copies)
     prepare(plan)
     generated = print_plan(model, plan)
     restorer = _Restorer(generated.names, holders)

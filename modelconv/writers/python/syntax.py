@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 from modelconv.script import tree, types, walk
@@ -137,3 +137,19 @@ def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:
 
 def depth(expr: Expr) -> int:
     return 1 + max(map(depth, walk.children(expr)), default=0)
+
+
+def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:
+    def renamed(expr: Expr) -> Expr:
+        return rename(expr) if isinstance(expr, Var) else expr
+
+    done = []
+    for statement in block:
+        statement = walk.map_expressions(statement, lambda expr: walk.rewrite(expr, renamed))
+        statement = walk.map_blocks(statement, lambda inner: rename_variables(inner, rename))
+        if isinstance(statement, tree.Assign | tree.For):
+            statement = replace(statement, target=rename(statement.target))
+        elif isinstance(statement, tree.Unpack):
+            statement = replace(statement, targets=tuple(map(rename, statement.targets)))
+        done.append(statement)
+    return tuple(done)

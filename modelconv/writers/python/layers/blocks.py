@@ -86,6 +86,9 @@ def _with_tail(body: Body, node: Node, parent: Node, start: int, stop: int) -> t
         and body.outputs(start - 1, stop) == body.outputs(start, stop)
     ):
         start -= 1
+    has_own = any(child.is_empty for child in node.children.values())
+    if not (has_own or parent.is_list) and len(body.outputs(start, stop)) == 1:
+        return start, stop
     inputs = body.inputs(start, stop)
     for end in range(stop + 1, stop + _MAX_TAIL):
         if not body.can_move(end - 1) or body.inputs(start, end) != inputs:
@@ -97,7 +100,6 @@ def _with_tail(body: Body, node: Node, parent: Node, start: int, stop: int) -> t
     if layer and stateless.is_activation(layer) and _continues(body, start, stop):
         siblings = list(parent.children.values())
         following = siblings[siblings.index(node) + 1 :][:1] if parent.is_list else []
-        has_own = any(child.is_empty for child in node.children.values())
         stop += has_own or (parent.is_list and not any(each.is_empty for each in following))
     return start, stop
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from modelconv.script import tree, walk
 from modelconv.script.tree import Block, Expr, Function, Statement, Var
 from modelconv.writers.python import syntax
+from modelconv.writers.python.layers import stateless
 from modelconv.writers.python.plan import Node, Plan
 from modelconv.writers.python.tidy.liveness import IGNORED
 
@@ -19,7 +20,11 @@ def call_instead(plan: Plan) -> None:
             if node.is_list:
                 function = _as_chain(node, function)
             for inner in node.walk():
-                if inner is not node and "forward" in inner.methods:
+                if (
+                    inner is not node
+                    and "forward" in inner.methods
+                    and "weight_ih_l0" not in inner.tensors
+                ):
                     function = replace_copies(function, inner)
             node.methods[name] = function
 
@@ -28,10 +33,20 @@ def _as_chain(node: Node, function: Function) -> Function:
     """Children without weights can only be told by their place among the others."""
     body, uses = function.body, syntax.reads(function.body)
     for index, child in enumerate(node.children.values()):
-        found = _replaced(body, index, child, uses) if "forward" in child.methods else None
-        if found is None:
-            return function
-        body = found
+        if index >= len(body):
+            break
+        if "forward" in child.methods:
+            body = _replaced(body, index, child, uses) or body
+        elif (found := stateless.match(body[index], child)) and found[0] == child.layer:
+            owner, kind = syntax.module(child.path), walk.targets(body[index])[0].type
+            call = syntax.LayerCall(owner, "forward", (found[1],), kind)
+            body = (
+                *body[:index],
+                tree.Assign(walk.targets(body[index])[0], call),
+                *body[index + 1 :],
+            )
+        if syntax.modules_used(body[index]) != {child.path}:
+            break
     return replace(function, body=body)
 
 
@@ -105,6 +120,7 @@ class _Copy:
     def _statements(self, pattern: Statement, found: Statement) -> bool:
         if type(pattern) is not type(found) or isinstance(pattern, tree.Return):
             return False
+        found = self._as_layer_call(pattern, found)
         if isinstance(pattern, tree.SetAttr) and pattern.name != getattr(found, "name", None):
             return False
         ours, theirs = (walk.expressions(s) + walk.targets(s) for s in (pattern, found))
@@ -113,6 +129,17 @@ class _Copy:
             and all(map(self._expressions, ours, theirs))
             and all(map(self._blocks, walk.blocks(pattern), walk.blocks(found)))
         )
+
+    def _as_layer_call(self, pattern: Statement, found: Statement) -> Statement:
+        """`relu(x)` is a copy of `self.relu(x)`."""
+        call = walk.expressions(pattern)[0]
+        if not isinstance(call, syntax.LayerCall):
+            return found
+        owner = next(n for n in self._node.walk() if n.path == call.owner.type.names)
+        match = stateless.match(found, owner)
+        if match is None or match[0] != owner.layer:
+            return found
+        return walk.map_expressions(found, lambda _: replace(call, operands=(match[1],)))
 
     def _expressions(self, pattern: Expr, found: Expr) -> bool:
         if isinstance(pattern, Var):
@@ -129,7 +156,8 @@ class _Copy:
         is_argument = variable.name in self._parameters
         if not isinstance(found, Var | tree.Const if is_argument else Var):
             return False
-        if not is_argument and found in self._paired.values():
+        taken = (x.name for x in self._paired.values() if isinstance(x, Var))
+        if not is_argument and isinstance(found, Var) and found.name in taken:
             return False
         self._paired[variable.name] = found
         return True

@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
-from modelconv.writers.python.layers import blocks, claims, copies, ranks, recovery
+from modelconv.writers.python.layers import (
+    blocks,
+    claims,
+    copies,
+    packing,
+    preamble,
+    ranks,
+    recovery,
+)
 from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.tidy.methods import inline_calls
+from modelconv.writers.python.tidy.passes import prepare
 
 
 def recover_architecture(plan: Plan) -> None:
+    inline_calls(plan, recovery.is_internal)
+    prepare(plan)
+    if any(name == "training" for _, name in plan.members_read()):
+        plan.rewrite(preamble.fix_momentum)
+        prepare(plan)
     copies.call_instead(plan)
     recovery.recover(plan)
+    if inline_calls(plan, recovery.only_wraps_an_rnn):
+        prepare(plan)
+    recovery.dissolve_methods(plan)
+    plan.change(lambda function: packing.rejoin(plan, function))
+    # Copies that differed in their checks are alike now.
+    copies.call_instead(plan)
     blocks.outline(plan)
     recovery.dissolve_methods(plan)
     claims.claim(plan)

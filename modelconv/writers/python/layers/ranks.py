@@ -10,7 +10,6 @@ from modelconv.script import tree, walk
 from modelconv.script.tree import Expr, Function
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import words
-from modelconv.writers.python.layers.batch_norm import CLASS_OF_RANK
 from modelconv.writers.python.plan import Node, Plan
 
 _SAME_RANK = words("""
@@ -21,6 +20,7 @@ _SAME_RANK = words("""
 _BROADCASTING = words("add div mul sub")
 # No old release convolved a tensor without a batch axis.
 _CONVOLUTION = re.compile(r"conv(?:_?transpose)?([123])d")
+_BATCH_NORMS = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
 _OTHER_RANK = ("Embedding", "Flatten", "GRU", "LSTM", "RNN")
 _MAX_CALLS = 20_000
 Rank = int | None
@@ -32,7 +32,7 @@ def resolve(plan: Plan) -> None:
         ranks.run(function, [None] * len(function.parameters))
     for node in plan.nodes.values():
         if node.layer is not None and node.layer.name == "BatchNorm":
-            names = {CLASS_OF_RANK.get(rank or 0, "BatchNorm") for rank in ranks.seen[node]}
+            names = {_BATCH_NORMS.get(rank or 0, "BatchNorm") for rank in ranks.seen[node]}
             if len(names) == 1 and ranks.calls <= _MAX_CALLS:
                 node.layer = replace(node.layer, name=names.pop())
         elif node.layer is not None and node.layer.name == "Dropout2d":

@@ -10,19 +10,24 @@ from modelconv.script import tree, walk
 from modelconv.script.tree import Assign, Block, Call, Expr, Function, Statement
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import words
-from modelconv.writers.python.layers import batch_norm, recurrent, stateless, weighted
+from modelconv.writers.python.layers import preamble, recurrent, stateless, weighted
+from modelconv.writers.python.layers.preamble import Preamble
 from modelconv.writers.python.layers.weighted import COUNTER, NoMatchError, Use
 from modelconv.writers.python.plan import Layer, Node, Plan
 from modelconv.writers.python.syntax import LayerCall, ModulePath
 from modelconv.writers.python.tidy.effects import Effects
 from modelconv.writers.python.tidy.liveness import Liveness
 
-# What the script compiler saved of torch's own layers beside `forward` and the weights.
-_INTERNAL_METHODS = words("""
-    _check_input_dim _conv_forward _get_flat_weights _output_padding check_forward_args
-    check_hidden_size check_input conv2d_forward forward__0 forward__1 forward_impl forward_packed
-    forward_tensor get_expected_hidden_size get_flat_weights permute_hidden run_impl
-""")
+# What the script compiler saved of torch's own layers beside `forward`, by their weights.
+_INTERNAL_METHODS = {
+    "running_mean": words("_check_input_dim"),
+    "weight": words("_check_input_dim _conv_forward _output_padding conv2d_forward"),
+    "weight_ih_l0": words("""
+        _get_flat_weights check_forward_args check_hidden_size check_input forward__0 forward__1
+        forward_impl forward_packed forward_tensor get_expected_hidden_size get_flat_weights
+        permute_hidden run_impl
+    """),
+}
 _INTERNAL_ATTRIBUTES = words("bias running_mean running_var transposed weight")
 # A module that a trace of 1.4 called several times has a method for each call.
 _TRACED_CALL = re.compile(r"forward\d*")
@@ -31,17 +36,48 @@ _TRACED_CALL = re.compile(r"forward\d*")
 @dataclass(frozen=True)
 class _Site:
     use: Use
-    # The statements before it that do what the layer does by itself.
-    absorbed: tuple[Statement, ...] = ()
+    preamble: Preamble
+
+
+def is_internal(node: Node, method: str) -> bool:
+    return any(method in names for key, names in _INTERNAL_METHODS.items() if key in node.tensors)
+
+
+def only_wraps_an_rnn(node: Node, method: str) -> bool:
+    """What a trace makes of an RNN's `forward`: the call, with the results that were used."""
+    if node.layer is None or "weight_ih_l0" not in node.tensors or not node.path:
+        return False
+    return not any(
+        isinstance(expr, Call | tree.HelperCall)
+        and not syntax.calls(expr, "python::PackedSequence")
+        for expr in walk.all_expressions(node.methods[method].body)
+    )
 
 
 def recover(plan: Plan) -> None:
+    """A real layer has no use for the old one's internals, so they have no say either."""
+    called, internals = _methods_called(plan), {}
+    for node in plan.nodes.values():
+        names = [name for name in node.methods if is_internal(node, name)]
+        if not any((node.path, name) in called for name in names):
+            internals[node] = {name: node.methods.pop(name) for name in names}
+    plan.forget()
+    _recover(plan)
+    for node, methods in internals.items():
+        if node.layer is None:
+            node.methods.update(methods)
+    plan.forget()
+
+
+def _recover(plan: Plan) -> None:
     sites: dict[int, _Site] = {}
     for function in plan.functions():
         _find(plan, function.body, recurrent.zero_states(function.body), sites)
     _choose_layers(plan, list(sites.values()))
     accepted = {key: s for key, s in sites.items() if s.use.owner.layer == s.use.layer}
-    absorbed = {id(statement) for site in accepted.values() for statement in site.absorbed}
+    absorbed = {
+        id(statement) for site in accepted.values() for statement in site.preamble.statements
+    }
 
     def rewritten(block: Block) -> Block:
         done: list[Statement] = []
@@ -53,9 +89,11 @@ def recover(plan: Plan) -> None:
         return tuple(done)
 
     plan.rewrite(rewritten)
+    for site in accepted.values():
+        if site.preamble.checked_class:
+            site.use.owner.layer = replace(site.use.layer, name=site.preamble.checked_class)
     effects = Effects(plan)
     plan.change(lambda function: Liveness(function, effects).function)
-    dissolve_methods(plan)
 
 
 def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Site]) -> None:
@@ -65,14 +103,12 @@ def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Si
         if isinstance(statement, Assign | tree.Unpack) and isinstance(statement.value, Call):
             try:
                 if syntax.operator(statement.value) in recurrent.OPERATORS:
-                    site = _Site(recurrent.match(plan, statement.value, zeros))
+                    use = recurrent.match(plan, statement.value, zeros)
                 else:
-                    site = _Site(weighted.match(plan, statement.value))
+                    use = weighted.match(plan, statement.value)
             except NoMatchError:
                 continue
-            if site.use.layer.name == "BatchNorm":
-                site = _Site(*batch_norm.with_preamble(site.use, block, index))
-            sites[id(statement)] = site
+            sites[id(statement)] = _Site(use, preamble.find(use, block, index))
 
 
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
@@ -83,9 +119,10 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
     counter_uses = Counter(map(syntax.member_of, plan.expressions()))
     for site in sites:
         if first[site.use.owner] == site.use.layer:
-            counter_uses.subtract(map(syntax.member_of, walk.all_expressions(site.absorbed)))
+            counter_uses.subtract(
+                map(syntax.member_of, walk.all_expressions(site.preamble.statements))
+            )
     changed = {path for path, name in plan.members_set() if name != COUNTER}
-    called = _methods_called(plan)
     for node, layer in first.items():
         reads = {name for name in node.attributes if (node.path, name) in plan.members_read()}
         if node.children or reads or node.attributes.keys() - _INTERNAL_ATTRIBUTES:
@@ -94,22 +131,19 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
             continue
         if layer.training is not None and (node.path, "training") in plan.members_read():
             continue
-        others = {name for name in node.methods if not _TRACED_CALL.fullmatch(name)}
-        if others - _INTERNAL_METHODS or any((node.path, name) in called for name in others):
-            continue
-        node.layer, node.attributes = layer, {}
-        node.methods = {name: f for name, f in node.methods.items() if name not in others}
+        if all(map(_TRACED_CALL.fullmatch, node.methods)):
+            node.layer, node.attributes = layer, {}
 
 
 def _methods_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
     """Those that other code than torch's own internals calls."""
     return {
         (syntax.path_of(expr.owner), expr.name)
-        for methods in plan.method_tables()
-        for name, function in methods.items()
-        if name not in _INTERNAL_METHODS
+        for node in plan.nodes.values()
+        for name, function in node.methods.items()
+        if not is_internal(node, name)
         for expr in walk.all_expressions(function.body)
-        if isinstance(expr, tree.MethodCall)
+        if type(expr) is tree.MethodCall
     }
 
 
@@ -143,8 +177,10 @@ def _is_just(node: Node, function: Function) -> Layer | None:
 
 def dissolve_methods(plan: Plan) -> None:
     """Drop the methods that are just a layer's own `forward`."""
-    dissolved = set()
+    dissolved, called = set(), _methods_called(plan)
     for node in plan.nodes.values():
+        if all(only_wraps_an_rnn(node, m) and (node.path, m) not in called for m in node.methods):
+            node.methods = {}
         if node.children or node.attributes or not node.methods:
             continue
         layers = {_is_just(node, function) for function in node.methods.values()}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from modelconv.script import tree, types, walk
 from modelconv.script.tree import Block, Call, Expr, Unpack, Var
 from modelconv.writers.python import syntax
-from modelconv.writers.python.layers import weighted
+from modelconv.writers.python.layers import packing, weighted
 from modelconv.writers.python.layers.weighted import NoMatchError, Use, known, require
 from modelconv.writers.python.plan import Plan, Setting
 from modelconv.writers.python.tidy.liveness import IGNORED
@@ -58,9 +58,7 @@ def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
 def _sequence(call: Call) -> Expr:
     if call.schema.overload != "data":
         return call["input"]
-    kind = types.tuple_of(types.TENSOR, types.TENSOR)
-    data, sizes = call["data"], call["batch_sizes"]
-    return syntax.make_call("python::PackedSequence", kind, data=data, batch_sizes=sizes)
+    return packing.sequence(call["data"], call["batch_sizes"])
 
 
 def _state(state: Expr, zeros: Mapping[str, Expr]) -> tuple[Expr, ...]:
@@ -74,11 +72,13 @@ def _state(state: Expr, zeros: Mapping[str, Expr]) -> tuple[Expr, ...]:
 
 
 def zero_states(body: Block) -> dict[str, Expr]:
-    """The variables that are set to zeros once, and only ever start an RNN."""
+    """The variables that are set to zeros once, and only measured or given to an RNN."""
     starts: list[Expr] = []
     for expr in walk.all_expressions(body):
         if syntax.calls(expr, *OPERATORS):
             starts += expr["hx"].items if isinstance(expr["hx"], tree.MakeList) else [expr["hx"]]
+        elif syntax.calls(expr, "size"):
+            starts.append(expr["self"])
     uses, assignments = syntax.reads(body), syntax.assignments(body)
     return {
         statement.target.name: statement.value
@@ -102,10 +102,10 @@ def statements(plan: Plan, statement: tree.Statement, use: Use) -> Block:
         after = (tree.Assign(statement.target, tree.MakeTuple(results, call.type)),)
     hidden = state[0]
     if len(state) == 2:
-        hidden = plan.temporary(types.tuple_of(types.TENSOR, types.TENSOR))
+        hidden = plan.temporary(types.tuple_of(types.TENSOR, types.TENSOR), "hidden")
         after = (Unpack(tuple(state), hidden), *after)
     if syntax.calls(use.operands[0], "python::PackedSequence") and output.name != IGNORED:
-        packed = plan.temporary(use.operands[0].type)
+        packed = plan.temporary(use.operands[0].type, "packed")
         after = (*after, tree.Assign(output, tree.GetAttr(packed, "data", output.type)))
         output = packed
     kind = types.tuple_of(output.type, hidden.type)

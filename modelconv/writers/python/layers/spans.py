@@ -74,19 +74,16 @@ class Body:
         """Make the span the `forward` of `node`, and call that instead."""
         inputs, (output,) = self.inputs(start, stop), self.outputs(start, stop)
         moved = self.lines[start:stop]
+        names = {old.name: f"{new}." for old, new in zip(inputs, "xyz", strict=False)}
+
+        def rename(variable: Var) -> Var:
+            return Var(names.get(variable.name, variable.name), variable.type)
+
         body = (*(line.statement for line in moved), tree.Return(output))
-        for variable, name in zip(inputs, ("x", "y", "z"), strict=False):
-            body = _renamed(body, variable, Var(f"{name}.", variable.type))
-        parameters = tuple(
-            tree.Parameter(Var(f"{name}.", variable.type))
-            for variable, name in zip(inputs, ("x", "y", "z"), strict=False)
-        )
+        body = syntax.rename_variables(body, rename)
+        parameters = tuple(tree.Parameter(rename(variable)) for variable in inputs)
         node.methods["forward"] = Function("forward", parameters, types.TENSOR, body)
         call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), output.type)
         self.lines[start:stop] = [line := Line.of(Assign(output, call))]
         self._uses.subtract(var.name for old in moved for var in old.reads)
         self._uses.update(var.name for var in line.reads)
-
-
-def _renamed(block: tree.Block, old: Var, new: Var) -> tree.Block:
-    return walk.rewrite_block(block, lambda expr: new if expr == old else expr)

@@ -18,6 +18,8 @@ from modelconv.writers.python.printing.literals import literal
 from modelconv.writers.python.printing.names import Names
 from modelconv.writers.python.printing.source import INDENT, Code, lines
 
+# What torch called a class whose name it did not keep.
+UNNAMED = ("Module", "PlaceholderModule", "ScriptModule")
 _MAX_ARGUMENTS = 6
 # Containers nested deeper than this get a class, which starts again at the margin.
 _MAX_NESTING = 4
@@ -43,7 +45,7 @@ class Classes:
         self._polish = polish
         self._constructions: dict[Node, Construction] = {}
 
-    def records(self) -> Iterator[str]:
+    def records(self) -> Iterator[tuple[str, str]]:
         """The file's named tuples and script classes."""
         names = self._names
         for name, kind in self._plan.program.named_tuples.items():
@@ -51,9 +53,11 @@ class Classes:
                 f"{INDENT}{names.fields[name][field]}: {names.annotation(item)}"
                 for field, item in zip(kind.names, kind.args, strict=True)
             ]
-            yield _class(f"{names.classes[name]}(NamedTuple)", ["\n".join(fields)] * bool(fields))
+            members = ["\n".join(fields)] * bool(fields)
+            yield names.classes[name], _class(f"{names.classes[name]}(NamedTuple)", members)
         for name, methods in self._plan.classes.items():
-            yield _class(names.classes[name], self._methods(None, methods, names.fields[name]))
+            members = self._methods(None, methods, names.fields[name])
+            yield names.classes[name], _class(names.classes[name], members)
 
     def modules(self, root_name: str, root_ending: list[str]) -> Iterator[str]:
         """Each class after those that it uses."""
@@ -182,7 +186,7 @@ def _wishes(drafts: list[_Draft]) -> Iterator[str]:
     """The name that the class had, or else one from what its modules are called."""
     node = drafts[0].node
     saved = (node.module.class_name or "").rpartition(".")[2]
-    if saved not in ("Module", "ScriptModule", "PlaceholderModule"):
+    if saved not in UNNAMED:
         yield saved
     names = {class_name(draft.node.name).rstrip("0123456789") for draft in drafts}
     if len(names) == 1:

@@ -89,8 +89,8 @@ class Expressions:
             return self.names.members[self.plan.nodes[path]].get(self.expr(owner), name)
         if owner.type.name in self.names.fields:
             return source.attribute(self.expr(owner), self.names.fields[owner.type.name][name])
-        assert name == "data", "only a PackedSequence has a member and no class of the file's"
-        return source.attribute(self.expr(owner), "data")
+        assert name in ("data", "batch_sizes"), "any other owner is a PackedSequence"
+        return source.attribute(self.expr(owner), name)
 
     def _module(self, path: syntax.ModulePath) -> Code:
         if self.node is None or path[: len(self.node.path)] != self.node.path:

@@ -183,6 +183,7 @@ def _wrap(depth: int, code: Code, comma: str = "") -> Iterator[str]:
         yield margin + code.text + comma
     else:
         index, bracket = found
+        bracket = _hugging(bracket)
         yield margin + _text(code.parts[:index]) + bracket.opening
         yield from _contents(depth + 1, bracket)
         yield from _wrap(depth, Code((bracket.closing, *code.parts[index + 1 :])), comma)
@@ -193,6 +194,15 @@ def _bracket_to_open(depth: int, code: Code) -> tuple[int, Bracket] | None:
     brackets = [(i, p) for i, p in enumerate(code.parts) if isinstance(p, Bracket) and p.items]
     near = [pair for pair in brackets if _fits(depth, _text(code.parts[: pair[0]]) + "(")]
     return max(near or brackets[:1], key=lambda pair: len(pair[1].inside), default=None)
+
+
+def _hugging(bracket: Bracket) -> Bracket:
+    """`([` and `])` stay together where the list is the only argument and has an item a line."""
+    match bracket.items:
+        case [Code([Bracket(one_per_line=True) as inner])] if not bracket.lone_comma:
+            opening, closing = bracket.opening + inner.opening, inner.closing + bracket.closing
+            return Bracket(opening, inner.items, closing, inner.lone_comma, one_per_line=True)
+    return bracket
 
 
 def _contents(depth: int, bracket: Bracket) -> Iterator[str]:

@@ -87,6 +87,9 @@ class _Statements:
         match statement:
             case Assign(target, Call() as call) if _updated(call) == target:
                 yield from self._effect(call, depth)
+            case Assign(target, Call() as call) if _counts_on(target, call):
+                sign, step = tables.INFIX[syntax.operator(call)], walk.children(call)[1]
+                yield from lines(depth, f"{target.name} {sign}= ", printer.expr(step))
             case Assign(target, value):
                 yield from lines(depth, f"{target.name} = ", printer.expr(value))
             case Unpack(targets, value):
@@ -139,9 +142,7 @@ class _Statements:
         return source.assignment(depth, target, value)
 
     def _condition(self, condition: Expr) -> Code:
-        while syntax.calls(condition, "Bool"):
-            condition = walk.children(condition)[0]
-        return self._printer.expr(condition)
+        return self._printer.expr(values.tested(condition))
 
     def _if(self, word: str, statement: tree.If, depth: int) -> Iterator[str]:
         yield from lines(depth, f"{word} ", self._condition(statement.condition), ":")
@@ -166,3 +167,9 @@ def _updated(call: Call) -> Var | None:
     first = walk.children(call)[0]
     names = [argument.name for argument in call.schema.arguments[:2]]
     return first if isinstance(first, Var) and syntax.only_gives(call, *names) else None
+
+
+def _counts_on(target: Var, call: Call) -> bool:
+    """`n = n + 1`. On a tensor or a list, `+=` would change the object."""
+    is_number = target.type.kind in (Kind.INT, Kind.FLOAT)
+    return is_number and syntax.calls(call, "add", "sub", "mul") and call.operands[0] == target

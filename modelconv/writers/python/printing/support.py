@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
-from modelconv.script.types import Kind
 from modelconv.writers.python.printing import source
 from modelconv.writers.python.printing.literals import ENUMS, enum, literal
 
@@ -77,11 +76,11 @@ def _names_in(text: str) -> set[str]:
     return {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
 
 
-def preamble(body: str, helpers: Mapping[str, str], postpone_annotations: bool) -> str:
-    """What must stand before `body`. Each helper comes after those that it calls."""
+def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) -> str:
+    """What must stand before `body`. Each helper and record comes after those that it uses."""
     used = _names_in(body)
     definitions = []
-    for name, text in reversed({**_tables(), **_DEFINITIONS, **helpers}.items()):
+    for name, text in reversed({**_tables(), **_DEFINITIONS, **helpers, **records}.items()):
         if name in used:
             definitions.append(text.strip("\n"))
             used |= _names_in(text)
@@ -90,7 +89,8 @@ def preamble(body: str, helpers: Mapping[str, str], postpone_annotations: bool) 
     for module, names in _FROM_TORCH.items():
         if wanted := [name for name in names if name in used]:
             from_torch.append(f"from {module} import {', '.join(wanted)}")
-    future = ["from __future__ import annotations"] * postpone_annotations
+    # A script class may name itself in its signatures.
+    future = ["from __future__ import annotations"] * bool(used & records.keys())
     imports = "\n\n".join("\n".join(group) for group in (future, standard, from_torch) if group)
     if definitions and not definitions[-1].startswith(("def ", "class ")):
         imports += "\n\n" + definitions.pop()

@@ -63,7 +63,7 @@ def bounds(call: Call, printer: Printer) -> Code:
     known = syntax.value(call, "step")
     forwards = syntax.is_tensor(call) or (isinstance(known, int) and known > 0)
     start, end = (part("start", 0), part("end", _END)) if forwards else (part("start"), part("end"))
-    spaced = Level.UNARY > min(start.level, end.level) and start.text and end.text
+    spaced = min(start.level, end.level) < Level.UNARY and start.text and end.text
     code = source.join(start, " : " if spaced else ":", end, ":" * bool(step.text), step)
     return _EVERYTHING if code.text == ":" else code
 

@@ -63,10 +63,27 @@ BARE_DIM = words("""
 """)
 
 INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "remainder": "%"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "matmul": "@"},
-    **{"__and__": "&", "__or__": "|", "__xor__": "^", "__lshift__": "<<", "__rshift__": ">>"},
-    **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "pow": "**",
+    "remainder": "%",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "matmul": "@",
+    "__and__": "&",
+    "__or__": "|",
+    "__xor__": "^",
+    "__lshift__": "<<",
+    "__rshift__": ">>",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
 }
 PREFIX = {"neg": "-", "bitwise_not": "~"}
 AUGMENTED = {"add_": "+=", "sub_": "-=", "mul_": "*=", "div_": "/="}
@@ -77,8 +94,12 @@ PROPERTIES = {
     )
 }
 CASTS = {
-    **{"float32": "float", "float64": "double", "float16": "half", "bool": "bool"},
-    **{"int64": "long", "int32": "int"},
+    "float32": "float",
+    "float64": "double",
+    "float16": "half",
+    "bool": "bool",
+    "int64": "long",
+    "int32": "int",
 }
 
 # The strings that stand for an argument's codes.
@@ -164,10 +185,9 @@ TEMPLATES = {
         name: f"F.{name} self target reduction="
         for name in words("l1_loss mse_loss multilabel_margin_loss smooth_l1_loss soft_margin_loss")
     },
-    **{
-        name: "F.nll_loss self target weight= ignore_index= reduction="
-        for name in ("nll_loss", "nll_loss2d")
-    },
+    **dict.fromkeys(
+        ("nll_loss", "nll_loss2d"), "F.nll_loss self target weight= ignore_index= reduction="
+    ),
 }
 for _dims in (1, 2, 3):
     TEMPLATES |= {

@@ -88,30 +88,7 @@ def _special(call: Call, printer: Printer) -> Code | None:
         left, right, *dims = map(printer.expr, operands)
         dimensions = source.keyword("dims", source.tuple_of(dims))
         return source.call("torch.tensordot", left, right, dimensions)
-    return _packing(call, printer)
-
-
-def _packing(call: Call, printer: Printer) -> Code | None:
-    name = syntax.operator(call)
-    if name not in ("_pack_padded_sequence", "_pad_packed_sequence"):
-        return None
-    data, sizes = map(printer.expr, walk.children(call)[:2])
-    options = [
-        source.keyword(option, printer.expr(given))
-        for option in ("batch_first", "padding_value")
-        if (given := call.get(option)) is not None and syntax.constant(given) != 0
-    ]
-    if name == "_pack_padded_sequence":
-        packed = source.call("pack_padded_sequence", data, sizes, *options)
-        return source.subscript(packed, source.raw(":2"))
-    length = call["total_length"]
-    is_longest = syntax.calls(length, "size") and length["self"] == call["batch_sizes"]
-    if not is_longest:
-        known = syntax.constant(length)
-        if not isinstance(known, int) or known <= 0:
-            return None
-        options.append(source.keyword("total_length", literal(known)))
-    return source.call("pad_packed_sequence", source.call("PackedSequence", data, sizes), *options)
+    return None
 
 
 def _operator(call: Call, printer: Printer) -> Code | None:
@@ -146,11 +123,11 @@ def _argument(call: Call, argument: Argument, printer: Printer) -> Code:
     windows = "pool" in name or name.startswith("conv") or name in ("im2col", "col2im")
     if argument.size is not None and isinstance(short, int) and (windows or argument.size == 1):
         return literal(short)
-    if argument.name in ("dim", "dims") and isinstance(given, tree.MakeList):
-        if len(given.items) == 1 and (argument.size or name == "flip"):
-            return printer.expr(given.items[0])
-    if argument.name == "indices" and isinstance(given, tree.MakeList):
-        return source.tuple_of(map(printer.expr, given.items))
+    match argument.name, given:
+        case "dim" | "dims", tree.MakeList([only]) if argument.size or name == "flip":
+            return printer.expr(only)
+        case "indices", tree.MakeList(items):
+            return source.tuple_of(map(printer.expr, items))
     return printer.operand(given)
 
 
@@ -231,9 +208,9 @@ def _arguments(call: Call, name: str, printer: Printer) -> list[Code]:
             by_name = True
             continue
         rest_is_optional = all(later.has_default for later in listed[index + 1 :])
-        by_name |= argument.keyword_only or (
-            rest_is_optional and index > 0 and _reads_better_by_name(name, argument)
-        )
+        is_flag = required(argument.type).kind is Kind.BOOL
+        is_option = is_flag or (rest_is_optional and _reads_better_by_name(name, argument))
+        by_name |= argument.keyword_only or (index > 0 and is_option)
         code = _argument(call, argument, printer)
         if by_name:
             arguments.append(source.keyword(argument.name, code))
@@ -247,6 +224,4 @@ def _arguments(call: Call, name: str, printer: Printer) -> list[Code]:
 def _reads_better_by_name(name: str, argument: Argument) -> bool:
     if argument.name == "dim":
         return name not in tables.BARE_DIM
-    if argument.name in ("bias", "start_dim"):
-        return False
-    return argument.has_default or required(argument.type).kind is Kind.BOOL
+    return argument.has_default and argument.name not in ("bias", "start_dim")

@@ -16,10 +16,14 @@ from modelconv.writers.python.spelling import indexing, tables
 from modelconv.writers.python.spelling.printer import Printer
 
 _NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
+_SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
 _INFIX = {
     **tables.INFIX,
-    **{"floordiv": "//", "__is__": "is", "__isnot__": "is not"},
-    **{"python::and": "and", "python::or": "or"},
+    "floordiv": "//",
+    "__is__": "is",
+    "__isnot__": "is not",
+    "python::and": "and",
+    "python::or": "or",
 }
 _OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
 _ARITHMETIC = ("add", "sub", "mul", "div")
@@ -30,8 +34,13 @@ _MATH = words("""
 """)
 _BUILTINS = words("all any bin chr hex len oct ord sorted sum prim::abs prim::max prim::min")
 _CONVERSIONS = {
-    **{"Int": "int", "IntImplicit": "int", "Float": "float", "FloatImplicit": "float"},
-    **{"Bool": "bool", "list": "list", "python::PackedSequence": "PackedSequence"},
+    "Int": "int",
+    "IntImplicit": "int",
+    "Float": "float",
+    "FloatImplicit": "float",
+    "Bool": "bool",
+    "list": "list",
+    "python::PackedSequence": "PackedSequence",
 }
 # Methods of str, list and dict that take Python's arguments in Python's order.
 _METHODS = words("""
@@ -50,9 +59,9 @@ def spell(call: Call, printer: Printer) -> Code | None:
         return code
     if not operands or syntax.is_tensor(operands[0]):
         return None
-    if operands[0].type.kind in (Kind.LIST, Kind.DICT, Kind.STR):
-        if (code := _container(name, call, operands, printer)) is not None:
-            return code
+    is_container = operands[0].type.kind in (Kind.LIST, Kind.DICT, Kind.STR)
+    if is_container and (code := _container(name, call, operands, printer)) is not None:
+        return code
     if any(syntax.is_tensor(expr) for expr in (call, *operands)):
         return None
     return _number(name, call, operands, printer)
@@ -69,12 +78,16 @@ def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
 def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
     if name in _CONVERSIONS:
         return _conversion(_CONVERSIONS[name], operands, printer)
+    if name in ("python::pack_padded_sequence", "python::pad_packed_sequence"):
+        given = zip(call.schema.arguments, map(printer.expr, operands), strict=True)
+        named = (x if a.type.kind in _SEQUENCES else source.keyword(a.name, x) for a, x in given)
+        return source.call(name.removeprefix("python::"), *named)
     match name, operands:
         case "__not__", [Call() as inner] if syntax.operator(inner) in _OPPOSITES:
             left, right = map(printer.expr, walk.children(inner))
             return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
         case "__not__", [condition]:
-            return source.unary("not", printer.expr(condition))
+            return source.unary("not", printer.expr(tested(condition)))
         case "__is__" | "__isnot__", [left_operand, right_operand]:
             return source.binary(
                 printer.expr(left_operand), _INFIX[name], printer.expr(right_operand)
@@ -106,6 +119,11 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         case "manual_seed", [seed]:
             return source.call("torch.manual_seed", printer.expr(seed))
     return None
+
+
+def tested(condition: Expr) -> Expr:
+    """Without the `bool(...)` that `if`, `while` and `not` imply."""
+    return walk.children(condition)[0] if syntax.calls(condition, "Bool") else condition
 
 
 def _from_a_size(expr: Expr) -> bool:

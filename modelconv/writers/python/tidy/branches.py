@@ -78,24 +78,34 @@ def _boolean(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
 
 
 def _thread(first: Statement, second: If) -> If | None:
-    """One `if` for two, where the first sets the flag that the second tests."""
-    if not isinstance(first, If) or not isinstance(second.condition, Var):
+    """One `if` for two, where the branch taken in the first decides the second."""
+    flag, yes, no = _on_flag(second)
+    if not isinstance(first, If) or not isinstance(flag, Var):
         return None
-    flags = [_last_value(block, second.condition) for block in (first.body, first.orelse)]
-    if flags == [True, False]:
-        return If(first.condition, first.body + second.body, first.orelse + second.orelse)
-    if flags == [False, True]:
-        return If(first.condition, first.body + second.orelse, first.orelse + second.body)
+    tested, *branches = _on_flag(first)
+    known = (True, False) if tested == flag else (syntax.UNKNOWN,) * 2
+    values = [_last_value(block, flag, start) for block, start in zip(branches, known, strict=True)]
+    if values == [True, False]:
+        return If(tested, branches[0] + yes, branches[1] + no)
+    if values == [False, True]:
+        return If(tested, branches[0] + no, branches[1] + yes)
     return None
 
 
-def _last_value(block: Block, variable: Var) -> object:
+def _on_flag(statement: If) -> tuple[Expr, Block, Block]:
+    """The condition without a `not`, and the blocks for true and for false."""
+    if syntax.calls(statement.condition, "__not__"):
+        return negation(statement.condition), statement.orelse, statement.body
+    return statement.condition, statement.body, statement.orelse
+
+
+def _last_value(block: Block, variable: Var, at_start: object) -> object:
     for statement in reversed(block):
         if isinstance(statement, Assign) and statement.target.name == variable.name:
             return syntax.constant(statement.value)
         if variable.name in syntax.assignments((statement,)):
-            break
-    return syntax.UNKNOWN
+            return syntax.UNKNOWN
+    return at_start
 
 
 def return_early(block: Block) -> Block:
@@ -108,6 +118,12 @@ def return_early(block: Block) -> Block:
             return (*block[:-2], If(condition, body, ()), *orelse)
         case [Assign(target, value), tree.Return(Var() as result)] if target.name == result.name:
             return (*block[:-2], tree.Return(value))
+        case [
+            tree.Unpack(targets, tree.MethodCall() as call),
+            tree.Return(tree.MakeTuple(items) as whole),
+        ]:
+            if items == targets and call.type == whole.type:
+                return (*block[:-2], tree.Return(call))
     return block
 
 

@@ -14,6 +14,7 @@ from modelconv.writers.python.plan import Plan
 _VISIBLE = words("prim::Print warn manual_seed set_grad_enabled backward")
 _RANDOM = words("bernoulli multinomial normal poisson rrelu gru lstm rnn_relu rnn_tanh")
 _FACTS = words("size dim numel prim::device prim::dtype prim::is_cuda is_floating_point")
+_VIEWS = words("expand narrow permute select slice squeeze t transpose unsqueeze view")
 _RESHAPING = words("as_strided_ resize_ resize_as_ set_ squeeze_ t_ transpose_ unsqueeze_")
 _MUTABLE = (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.TUPLE, Kind.OPTIONAL)
 
@@ -86,7 +87,8 @@ class Effects:
         # These update their running statistics, though their schemas do not say so.
         if "batch_norm" in name or name == "instance_norm":
             return Effect.WRITES
-        if name in _FACTS and not self._shapes_change:
+        is_view = name in _VIEWS and all(map(_is_fixed, call.operands[1:])) and call.get("self")
+        if (name in _FACTS or is_view) and not self._shapes_change:
             return Effect.NONE
         mutable = any(child.type.kind in _MUTABLE for child in walk.children(call))
         return Effect.READS if mutable else Effect.NONE
@@ -95,4 +97,11 @@ class Effects:
 def _has_out(expr: Expr) -> bool:
     return isinstance(expr, Call) and any(
         a.mutated and a.keyword_only for a in expr.schema.arguments
+    )
+
+
+def _is_fixed(operand: Expr | None) -> bool:
+    """No list that could be changed between here and there."""
+    return (
+        operand is None or isinstance(operand, tree.MakeList) or operand.type.kind not in _MUTABLE
     )

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from modelconv.model import FLOATING_DTYPES, Tensor
 from modelconv.script import tree, types, walk
-from modelconv.script.tree import Argument, Block, Call, Expr, Statement
+from modelconv.script.aliases import Aliases
+from modelconv.script.tree import Argument, Block, Call, Expr, Function, Statement
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.tidy.liveness import IGNORED
@@ -34,6 +35,35 @@ def restore(plan: Plan, block: Block) -> Block:
         return tuple(walk.map_blocks(_pool(each), statements) for each in inner)
 
     return statements(walk.rewrite_block(block, expression))
+
+
+def keep_copies(function: Function) -> Function:
+    """`index` copies, but Python's `x[i]` is a view if `i` is a 0-dim tensor.
+
+    That shows only where one of the two is written to.
+    """
+    if not any(syntax.calls(expr, "index") for expr in walk.all_expressions(function.body)):
+        return function
+    aliases = Aliases(function)
+
+    def visit(block: Block) -> Block:
+        return tuple(walk.map_blocks(copied(each), visit) for each in block)
+
+    def copied(statement: Statement) -> Statement:
+        match statement:
+            case tree.Assign(target, Call() as call) if syntax.calls(call, "index"):
+                if syntax.is_tensor(call) and _may_be_a_view(call, aliases, target):
+                    return tree.Assign(target, syntax.make_call("python::copy", call.type, of=call))
+        return statement
+
+    return replace(function, body=visit(function.body))
+
+
+def _may_be_a_view(call: Call, aliases: Aliases, result: Expr) -> bool:
+    indices = filter(syntax.is_tensor, walk.subexpressions(call["indices"]))
+    if any(index.type.facts.has_dims or index.type.facts.rank for index in indices):
+        return False
+    return aliases.is_written(result) or aliases.is_written(call["self"])
 
 
 def _transposed_matrix(plan: Plan, expr: Expr) -> Expr | None:

@@ -10,7 +10,7 @@ from modelconv.script.tree import Assign, Expr, Function, Statement, Var
 from modelconv.script.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.tidy import branches, idioms, variables
+from modelconv.writers.python.tidy import branches, folding, idioms, variables
 from modelconv.writers.python.tidy.effects import Effects
 from modelconv.writers.python.tidy.inlining import Inliner, propagate
 from modelconv.writers.python.tidy.liveness import Liveness
@@ -29,9 +29,11 @@ def prepare(plan: Plan) -> None:
     def settle(function: Function) -> Function:
         for _ in range(_MAX_ROUNDS):
             before = function
+            function = folding.scatter_tuples(plan, function)
             function = Liveness(propagate(function, effects), effects).function
             function = Inliner(function, effects, _is_an_argument).run()
-            body = branches.simplify(idioms.restore(plan, function.body), effects)
+            body = folding.fold(idioms.restore(plan, function.body), effects)
+            body = branches.simplify(body, effects)
             function = replace(function, body=body)
             if function == before:
                 break
@@ -94,6 +96,8 @@ def polish(
         name = variables.stem(definition.target.name)
         if name and name not in (variables.stem(var.name) for var in walk.targets(user)):
             return False
+        if syntax.calls(definition.value, *_INDEXING) and _nesting(definition.value) == 0:
+            return True
         if any(map(is_a_step, walk.subexpressions(definition.value))) and any(
             is_a_step(found)
             for expr in walk.expressions(user)
@@ -125,6 +129,8 @@ def _width(expr: Expr) -> int:
     if syntax.calls(expr, *_INDEXING):
         return _width(children[0]) + 5
     match expr:
+        case Var():
+            return len(variables.stem(expr.name)) or 2
         case tree.Const():
             return min(len(repr(expr.value)), 12)
         case tree.Self():

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from modelconv.script import tree, walk
-from modelconv.script.tree import Assign, Block, Expr, Function, Statement, Var
+from modelconv.script.tree import Assign, Block, Function, Statement, Var
 from modelconv.script.types import Kind, required
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import identifier, unused, words
@@ -17,6 +17,7 @@ from modelconv.writers.python.tidy.liveness import IGNORED, Liveness
 
 # The names that torch's own layers and functions left in the code.
 _MEANINGLESS = words("argument input other output result ret self tensor x")
+_WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
 _BY_KIND = {
     Kind.TENSOR: ("x", "out", "y", "z"),
     Kind.INT: ("n", "m", "k"),
@@ -30,7 +31,7 @@ _BY_KIND = {
 
 def stem(name: str) -> str:
     """The name that the author chose, without the compiler's number; empty if there is none."""
-    found = "" if name.startswith("_") else re.sub(r"[_\d]+$", "", name)
+    found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)
     return "" if found in _MEANINGLESS else found
 
 
@@ -44,11 +45,26 @@ def rename(function: Function, effects: Effects, reserved: Container[str]) -> Fu
     for statement in statements:
         if isinstance(statement, Assign) and isinstance(statement.value, Var):
             names.unite(statement.target.name, statement.value.name)
-    for statement in statements:
-        for target in walk.targets(statement):
-            names.choose(target, statement)
+    targets = [(target, each) for each in statements for target in walk.targets(each)]
+    # The author's names get the first choice.
+    for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
+        names.choose(target, statement)
     parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
-    return replace(function, parameters=parameters, body=names.apply(function.body))
+    return replace(
+        function,
+        parameters=parameters,
+        body=_without_self_copies(syntax.rename_variables(function.body, names.of)),
+    )
+
+
+def _without_self_copies(block: Block) -> Block:
+    def is_one(statement: Statement) -> bool:
+        match statement:
+            case Assign(target, Var() as source):
+                return target.name == source.name
+        return False
+
+    return tuple(walk.map_blocks(s, _without_self_copies) for s in block if not is_one(s))
 
 
 class _Names:
@@ -86,24 +102,6 @@ class _Names:
     def of(self, variable: Var) -> Var:
         return Var(self._chosen[variable.name], variable.type)
 
-    def apply(self, block: Block) -> Block:
-        def renamed(expr: Expr) -> Expr:
-            return self.of(expr) if isinstance(expr, Var) else expr
-
-        done = []
-        for statement in block:
-            statement = walk.map_expressions(statement, lambda e: walk.rewrite(e, renamed))
-            statement = walk.map_blocks(statement, self.apply)
-            if isinstance(statement, Assign | tree.For):
-                statement = replace(statement, target=self.of(statement.target))
-            elif isinstance(statement, tree.Unpack):
-                statement = replace(statement, targets=tuple(map(self.of, statement.targets)))
-            match statement:
-                case Assign(target, Var() as source) if target.name == source.name:
-                    continue
-            done.append(statement)
-        return tuple(done)
-
     def _group(self, name: str) -> list[str]:
         return self._groups.setdefault(name, [name])
 
@@ -115,6 +113,7 @@ class _Names:
             usual = ["i", "j", "k"]
         else:
             usual = list(_BY_KIND.get(required(variable.type).kind, ("value",)))
+            yield from _of_result(variable, statement)
             yield from self._carried_on(variable, statement)
         yield from usual
         yield from (f"{usual[0]}{number}" for number in itertools.count(2))
@@ -127,3 +126,16 @@ class _Names:
         names = [self._chosen.get(source, "") for source in sources]
         if len(names) == 1 and (stem(names[0]) or names[0] == "x"):
             yield names[0]
+
+
+def _of_result(variable: Var, statement: Statement) -> Iterator[str]:
+    """What the results of some calls are usually named."""
+    if not isinstance(statement, tree.Unpack) or len(statement.targets) != 2:
+        return
+    index = statement.targets.index(variable)
+    if syntax.calls(statement.value, *_WITH_INDICES):
+        yield ("values", "indices")[index]
+    elif isinstance(statement.value, syntax.LayerCall):
+        yield ("x", "hidden")[index]
+    elif isinstance(statement.value, Var) and stem(statement.value.name) == "hidden":
+        yield ("h", "c")[index]
