@@ -22,7 +22,7 @@ from modelconv.model import DType, Model, Source, Storage, Tensor
 from modelconv.options import WriteOptions
 from modelconv.readers import identify, open_model
 from modelconv.readers.modeldef.attributes import parse_table
-from modelconv.writers import torchscript
+from modelconv.writers import python, torchscript
 
 SAMPLES = Path(__file__).resolve().parent.parent / "samples"
 
@@ -57,7 +57,7 @@ def attribute_table(data: bytes) -> None:
 
 
 def code(data: bytes) -> None:
-    """The way from code to TorchScript. The first line names the sample whose root gets it."""
+    """From code to TorchScript and Python. The first line names the sample whose root gets it."""
     name, _, text = data.decode(errors="replace").partition("\n")
     if name not in _code_samples():
         return
@@ -65,6 +65,9 @@ def code(data: bytes) -> None:
     model = replace(model, root=replace(model.root, code=Source("code/fuzz.py", lambda: text)))
     with tempfile.TemporaryDirectory() as scratch, suppress(ModelConvError):
         torchscript.write(model, Path(scratch, "out.pt"), WriteOptions())
+        if not model.root.saved_state:  # whose code would run, perhaps for ever
+            python.write(model, Path(scratch, "out"), WriteOptions())
+            compile(Path(scratch, "out/model.py").read_bytes(), "model.py", "exec")
 
 
 def pickled_root(data: bytes) -> None:
