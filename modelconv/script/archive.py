@@ -34,17 +34,28 @@ class Archive:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._records: dict[Source, Record] = {}
-        self._bytes = 0
+        self._bytes = self._lines = self._symbols = 0
 
     def record(self, source: Source) -> Record:
         if source not in self._records:
             text = source.read()
-            self._bytes += len(text)
-            limits.require(self._bytes, limits.MAX_CODE_BYTES, "the code's size", WEIGHTS_ADVICE)
+            self._count(text)
             tree = parse(text, source.name)
             found = {node.name: node for node in tree.body if isinstance(node, Definition)}
             self._records[source] = Record(source.name, tree, found)
         return self._records[source]
+
+    def _count(self, text: str) -> None:
+        """Python's parser takes hundreds of bytes for each symbol, so count before parsing."""
+        self._bytes += len(text)
+        limits.require(self._bytes, limits.MAX_CODE_BYTES, "the code's size", WEIGHTS_ADVICE)
+        self._lines += text.count("\n")
+        limits.require(
+            self._lines, limits.MAX_STATEMENTS, "the number of lines of code", WEIGHTS_ADVICE
+        )
+        self._symbols += limits.code_symbols(text)
+        what = "the number of symbols in the code"
+        limits.require(self._symbols, limits.MAX_CODE_SYMBOLS, what, WEIGHTS_ADVICE)
 
     def find(self, qualified: str) -> Definition | None:
         """A class or function of the libraries."""

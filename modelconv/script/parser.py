@@ -46,7 +46,7 @@ def parse(text: str, record: str) -> ast.Module:
             f"the code in {record}{line} cannot be parsed: {cause}", WEIGHTS_ADVICE
         ) from None
     except (RecursionError, MemoryError):
-        raise LimitError(f"the code in {record} is nested too deeply", WEIGHTS_ADVICE) from None
+        raise LimitError(f"the code in {record} is too large or too deep", WEIGHTS_ADVICE) from None
 
 
 def parse_type(text: str) -> ast.expr | None:

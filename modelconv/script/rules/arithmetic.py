@@ -75,6 +75,7 @@ def alpha_dtype(call: Call, site: Site) -> Expr | None:
     if second.type.kind is Kind.TENSOR:
         both = site.bind(site.helper("cast_operands", first, second))
         first, second = site.bind(build.item(both, 0)), site.bind(build.item(both, 1))
+        second = site.bind(today("to", second, today("result_type", first, second)))
     else:
         second = site.bind(site.helper("cast_number", second, first))
     name = call.schema.name
@@ -98,7 +99,7 @@ def integer_division(call: Call, site: Site) -> Expr | None:
     if known and (second.type.kind is Kind.INT or second.type.facts.dtype is DType.int64):
         return today(call.schema.name, first, second, rounding_mode="trunc", **_out(call))
     if second.type.kind is not Kind.TENSOR:
-        if promotes and second.type.kind is not Kind.INT:
+        if promotes:
             second = today("prim::NumToTensor", second)
         elif call.schema.mutates:
             second = site.helper("cast_number", second, first)

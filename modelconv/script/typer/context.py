@@ -71,7 +71,7 @@ class Context(ABC):
         raise Untypable(name, f"{owner} has no such method")
 
     def count_statement(self) -> None:
-        """Called for all work, since inlining can multiply it."""
+        """Called for each statement, and each step of an inlined call, which can multiply."""
         return
 
     def note_fork(self) -> None:

@@ -54,6 +54,8 @@ class Expressions:
 
     def value_or_function(self, node: ast.expr) -> Expr | Inlinable | Function:
         scope = self.scope
+        if scope.inlining:
+            self.context.count_statement()
         match node:
             case ast.Name(name) if name in scope.bindings:
                 return scope.bindings[name]

@@ -64,6 +64,7 @@ class Scope:
         self.names = Names()
         self.bindings: Bindings = {}
         self.statements: list[Statement] = []
+        self.inlining: list[ast.FunctionDef] = []
         self.line = 0
 
     def emit(self, statement: Statement) -> None:

@@ -41,7 +41,6 @@ class _Typer:
         self.expressions = Expressions(scope, self._inline)
         # None where a `return` may not stand: in a loop, or early in an inlined function.
         self._returns: Type | None = None
-        self._inlining: list[ast.FunctionDef] = []
 
     def function(self, definition: ast.FunctionDef, last: Expr | None) -> Function:
         scope, declared = self.scope, list(definition.args.args)
@@ -79,7 +78,7 @@ class _Typer:
         for node in nodes:
             if always_returns(self.scope.statements):
                 return
-            if not self._inlining:
+            if not self.scope.inlining:
                 self.scope.line = node.lineno
             self.context.count_statement()
             try:
@@ -243,7 +242,7 @@ class _Typer:
 
     def _inline(self, function: Inlinable, operands: list[Expr], keywords: dict[str, Expr]) -> Expr:
         scope, definition = self.scope, function.definition
-        if definition in self._inlining:
+        if definition in self.scope.inlining:
             raise Untypable(definition.name, "it calls itself")
         declared = definition.args.args
         names = [argument.arg for argument in declared]
@@ -259,7 +258,7 @@ class _Typer:
             bindings[argument.arg] = scope.named(operand, spelled(argument.arg))
         outer = scope.bindings, self._returns
         scope.bindings, self._returns = bindings, None
-        self._inlining.append(definition)
+        self.scope.inlining.append(definition)
         *body, last = definition.body
         result: Expr = Const(None, types.NONE)
         if isinstance(last, ast.Return):
@@ -267,7 +266,7 @@ class _Typer:
             result = self.expressions.value(last.value) if last.value else result
         else:
             self.block(definition.body)
-        self._inlining.pop()
+        self.scope.inlining.pop()
         scope.bindings, self._returns = outer
         return result
 
