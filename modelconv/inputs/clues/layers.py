@@ -109,5 +109,5 @@ def _lookup(clues: Clues, part: Part, operands: Operands) -> object:
 
 @use("_pack_padded_sequence", "lengths")
 def _lengths(clues: Clues, part: Part, operands: Operands) -> None:
-    clues.require(of_rank(clues, part, 1), dtype=DType.int64)
+    clues.require(changed(of_rank(clues, part, 1), same_dtype=True), dtype=DType.int64)
     clues.note(part, "holds the lengths of padded sequences")

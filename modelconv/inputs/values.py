@@ -1,0 +1,116 @@
+"""Arguments and results: tensors and plain values inside tuples, lists and dicts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from modelconv.text import printable
+
+# Two correct runtimes sum in different orders.
+_TOLERANCES = {
+    torch.float16: 1e-2,
+    torch.bfloat16: 5e-2,
+    torch.float32: 1e-4,
+    torch.complex64: 1e-4,
+    torch.float64: 1e-7,
+    torch.complex128: 1e-7,
+}
+
+
+def map_leaves(change: Callable[[Any], object], value: object) -> Any:
+    """`value` with each leaf changed. Named tuples become plain ones."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_leaves(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)
+
+
+def leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf in order, with a name such as `x[0]['a']`."""
+    if isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(item, f"{name}[{key!r}]")
+    else:
+        yield name, value
+
+
+def tensors(value: object) -> list[torch.Tensor]:
+    return [leaf for _, leaf in leaves(value, "") if isinstance(leaf, torch.Tensor)]
+
+
+def copied(value: object) -> Any:
+    """A copy that a model may write to, or that its later writes leave alone."""
+    return map_leaves(lambda x: x.detach().clone() if isinstance(x, torch.Tensor) else x, value)
+
+
+def spell(value: object) -> str:
+    """As `float32[2, 3]` for a tensor."""
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"a dict of {len(value)}"
+    if isinstance(value, list | tuple):
+        return f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
+    return printable(repr(value)[:80])
+
+
+def differences(got: Any, want: Any, name: str, *, exact: bool = False) -> Iterator[str]:
+    """Where `got` is not `want`, by structure, dtype, shape and value."""
+    if isinstance(want, torch.Tensor) and spell(got) == spell(want):
+        if problem := _other_values(got, want, 0 if exact else _TOLERANCES.get(want.dtype, 0)):
+            yield f"{name} {problem}"
+    elif isinstance(want, Mapping) and isinstance(got, Mapping):
+        if got.keys() != want.keys():
+            yield f"{name} has other keys"
+            return
+        for key in want:
+            yield from differences(got[key], want[key], printable(f"{name}[{key!r}]"), exact=exact)
+    elif isinstance(want, list | tuple) and spell(got) == spell(want):
+        for index, item in enumerate(want):
+            yield from differences(got[index], item, f"{name}[{index}]", exact=exact)
+    elif (
+        hasattr(want, "__dict__")
+        and type(got).__name__ == type(want).__name__
+        and not tensors(want)
+    ):
+        yield from differences(vars(got), vars(want), name, exact=exact)
+    elif not _same_plain(got, want, 0 if exact else _TOLERANCES[torch.float32]):
+        yield f"{name} is {spell(got)}, not {spell(want)}"
+
+
+def _same_plain(got: object, want: object, tolerance: float) -> bool:
+    if isinstance(got, float) and isinstance(want, float):
+        both_nan = math.isnan(got) and math.isnan(want)
+        return both_nan or math.isclose(got, want, rel_tol=tolerance, abs_tol=tolerance)
+    is_plain = not isinstance(want, torch.Tensor | Mapping | list | tuple)
+    return is_plain and type(got) is type(want) and got == want
+
+
+def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float) -> str:
+    got, want = (x.dequantize() if x.is_quantized else x.detach().to_dense() for x in (got, want))
+    if torch.equal(got, want):
+        return ""
+    if want.is_floating_point() or want.is_complex():
+        # Rounding errors grow with the values. The median ignores a few huge ones, as in a mask.
+        finite = want[want.isfinite()].abs() if tolerance else want.new_empty(0)
+        scale = max(float(finite.median()), 1.0) if finite.numel() else 1.0
+        wrong = ~torch.isclose(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+    else:
+        wrong = got != want
+    if not wrong.any():
+        return ""
+    first, count = got[wrong][0].item(), int(wrong.sum())
+    return (
+        f"differs in {count:,} of {want.numel():,} values, "
+        f"such as {_number(first)} for {_number(want[wrong][0].item())}"
+    )
+
+
+def _number(value: object) -> str:
+    return f"{value:.8g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,154 @@
+"""What the writers of `export` and `onnx` share: capturing one run, and checking the output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from modelconv.errors import ModelConvError, OptionError, UnsupportedError
+from modelconv.inputs.compare import compare, fixed_axis
+from modelconv.inputs.converted import open_converted
+from modelconv.inputs.examples import Example
+from modelconv.inputs.original import Original
+from modelconv.inputs.running import causes, reason
+from modelconv.inputs.specs import TensorSpec
+from modelconv.inputs.values import leaves, map_leaves, spell
+from modelconv.model import Model
+from modelconv.options import WriteOptions
+from modelconv.text import printable, some_of
+from modelconv.writers import Written
+
+USE_PYTHON = "Use --to python, which keeps the whole model as code."
+
+# Patterns in the exporters' errors, and what they mean.
+_KNOWN_FAILURES = {
+    r"[Cc]ould not (?:guard on|extract specialized integer from) data-dependent": (
+        "its control flow or its sizes depend on the values in a tensor, which a graph cannot follow"
+    ),
+    r"^invalid syntax": "torch.export writes invalid code for one of its operators",
+    r"No ONNX function found for <OpOverload\(op='([\w.]+)'": r"ONNX has no operator for \1",
+    r"Could not find an implementation for (\w+)\(": (
+        r"ONNX Runtime has no \1 for the dtype that the model uses"
+    ),
+    r"Type 'tensor\((\w+)\)' of input parameter .* of operator \((\w+)\)": (
+        r"ONNX has no \2 for \1 tensors"
+    ),
+}
+
+
+def prepare(model: Model, options: WriteOptions) -> Original:
+    tensors = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
+    if devices := sorted({tensor.device for tensor in tensors} - {"cpu"}):
+        cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
+        raise OptionError(cause, "Leave out --map-location, and move the model where you load it.")
+    original = Original(model, options.inputs, options.example_inputs)
+    for name, leaf in leaves(original.outcome.result, "result"):
+        if not isinstance(leaf, torch.Tensor | int | float | None):
+            cause = (
+                f"a graph gives tensors and numbers only, and the model's {name} is {spell(leaf)}"
+            )
+            raise UnsupportedError(printable(cause), USE_PYTHON)
+    return original
+
+
+@contextmanager
+def explaining(failure: str) -> Iterator[None]:
+    """Turn an exporter's error, which can be of any class and run to pages, into a line."""
+    try:
+        yield
+    except (ModelConvError, MemoryError):
+        raise
+    except Exception as error:
+        for cause in causes(error):
+            if isinstance(cause, OSError) and cause.errno:
+                raise cause from None
+        raise UnsupportedError(f"{failure}: {_explained(error)}", USE_PYTHON) from error
+
+
+def _explained(error: Exception) -> str:
+    text = "\n".join(map(str, causes(error)))
+    for pattern, meaning in _KNOWN_FAILURES.items():
+        if match := re.search(pattern, text):
+            return match.expand(meaning)
+    return reason(error)
+
+
+def capture(original: Original) -> ExportedProgram:
+    example = original.outcome.example
+
+    def axes(leaf: object) -> dict[int, object] | None:
+        # A named Dim would refuse every condition on the size, even "at least 3".
+        sizes = leaf.axes if isinstance(leaf, TensorSpec) else ()
+        return {i: Dim.AUTO for i, size in enumerate(sizes) if isinstance(size, str)} or None
+
+    shapes = map_leaves(axes, example.specs) if example.sizes else None
+    failure = "it cannot be exported"
+    if original.uses("aten::_pack_padded_sequence"):
+        failure += ", as it packs sequences by lengths that only a run can tell"
+    with explaining(failure), torch.no_grad(), _sequences_of_any_length(example):
+        program = torch.export.export(
+            original.module, example.arguments(), dynamic_shapes=shapes, strict=False
+        )
+    _check_axes(program, example)
+    return program
+
+
+@contextmanager
+def _sequences_of_any_length(example: Example) -> Iterator[None]:
+    """By default torch unrolls an LSTM or a GRU to find its shapes, which fixes the length."""
+    with ExitStack() as stack:
+        if example.sizes:
+            with suppress(ImportError):
+                from torch.export import _patches
+
+                stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+                stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        yield
+
+
+def _check_axes(program: ExportedProgram, example: Example) -> None:
+    specs = [leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec)]
+    for spec, tensor in zip(specs, input_tensors(program), strict=False):
+        for axis, size in zip(spec.axes, tensor.shape, strict=True):
+            if isinstance(axis, str) and str(size).isdigit():
+                raise fixed_axis(
+                    axis, f"a graph of this model holds only for one size, here {size}"
+                )
+
+
+def input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
+    """Stand-ins for the tensors among the arguments, whose dynamic sizes are symbols."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    specs = program.graph_signature.input_specs
+    values = [nodes[x.arg.name].meta.get("val") for x in specs if x.kind.name == "USER_INPUT"]
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def checked(original: Original, path: Path, format: str) -> Written:
+    """The report, if the file at `path` computes what the source does."""
+    with explaining("the exported model does not load"):
+        converted = open_converted(path, format)
+    comparison = compare(original, converted, {})
+    if comparison.differences:
+        cause = f"the exported model does not match the source: {comparison.differences[0]}"
+        raise UnsupportedError(cause, USE_PYTHON)
+
+    example = original.outcome.example
+    others = "".join(
+        f", and with {name}={', '.join(map(str, sizes))}"
+        for name, sizes in comparison.other_sizes.items()
+    )
+    notes = [f"its results match the source's on {example}{others}"]
+    plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
+    if plain:
+        notes.append(f"the output holds only for the given value of {some_of(plain)}")
+    if methods := original.other_methods:
+        notes.append(f"the output holds only forward, and not {some_of(methods)}")
+    written = original.written
+    return replace(written, warnings=(*written.warnings, *comparison.warnings), notes=tuple(notes))

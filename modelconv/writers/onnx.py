@@ -1,0 +1,120 @@
+"""One run of `forward` as an ONNX model in one file."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from modelconv.errors import OptionError, UnsupportedError
+from modelconv.inputs.converted import as_onnx_outputs
+from modelconv.inputs.original import Original
+from modelconv.inputs.running import quietly
+from modelconv.inputs.specs import TensorSpec
+from modelconv.inputs.values import leaves
+from modelconv.model import Model
+from modelconv.options import WriteOptions
+from modelconv.text import byte_size
+from modelconv.writers import Written, exporting
+
+if TYPE_CHECKING:
+    from onnxscript import ir
+
+_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+# An ONNX file is one protobuf message.
+MAX_FILE_BYTES = 2**31 - 1
+
+
+def write(model: Model, destination: Path, options: WriteOptions) -> Written:
+    if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
+        advice = f"Install modelconv with its extra `onnx`, or run: pip install {' '.join(missing)}"
+        raise OptionError("--to onnx needs packages that are not installed", advice)
+    _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
+    with quietly():
+        original = exporting.prepare(model, options)
+        outputs = _output_names(original.outcome.result)
+        # The hook comes off again, since the source is run once more for each other size.
+        with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
+            program = exporting.capture(original)
+        with exporting.explaining("it cannot be exported to ONNX"):
+            _save(program, original, outputs, destination)
+        written = exporting.checked(original, destination, "onnx")
+    options.progress(destination.stat().st_size)
+    return written
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > MAX_FILE_BYTES:
+        raise UnsupportedError(
+            f"its weights take {byte_size(nbytes)}, and an ONNX file holds less than 2 GiB",
+            "Use --to export or --to python. From either, torch.onnx.export can write the weights "
+            "to a second file.",
+        )
+
+
+def _output_names(result: object) -> list[str]:
+    names = [name for name, leaf in leaves(result, "output") if leaf is not None]
+    if not names:
+        raise UnsupportedError("the model returns no tensor or number", exporting.USE_PYTHON)
+    return names
+
+
+def _plain(name: str) -> str:
+    """`x_0_a` for `x[0]['a']`."""
+    return re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")
+
+
+def _save(
+    program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
+) -> None:
+    exported = torch.onnx.export(program, dynamo=True, verbose=False)
+    assert exported is not None
+    graph = exported.model.graph
+    leaves = original.outcome.example.named_leaves()
+    inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
+    _name_values(graph, [*inputs, *outputs])
+    _name_axes(graph, list(inputs.values()))
+    for node in graph:  # Each has a Python traceback, with the paths of this machine.
+        node.metadata_props.clear()
+    _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
+    with path.open("xb") as file:
+        file.write(exported.model_proto.SerializeToString())
+
+
+def _values(graph: ir.Graph) -> list[ir.Value]:
+    computed = (value for node in graph.all_nodes() for value in node.outputs)
+    return [*graph.inputs, *graph.initializers.values(), *computed]
+
+
+def _name_values(graph: ir.Graph, names: list[str]) -> None:
+    """Name the inputs after the parameters, and the outputs after their places in the result."""
+    ends = [*graph.inputs, *graph.outputs]
+    taken = {value.name for value in _values(graph) if value not in ends}
+    for value, name in zip(ends, map(_plain, names), strict=True):
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        value.name = name
+
+
+def _name_axes(graph: ir.Graph, inputs: list[torch.Tensor | TensorSpec]) -> None:
+    """Put the user's names in the place of torch's symbols, which sizes such as `2*s7` use too."""
+    names: dict[str, str] = {}
+    for value, spec in zip(graph.inputs, inputs, strict=True):
+        if isinstance(spec, TensorSpec) and value.shape:
+            pairs = zip(value.shape, spec.axes, strict=True)
+            names |= {str(size): axis for size, axis in pairs if isinstance(axis, str)}
+
+    def renamed(size: str) -> str:
+        return names.get(size) or re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size)
+
+    # Values may share a shape object, which must not be renamed twice.
+    for value in _values(graph):
+        if (shape := value.shape) and not shape.is_static():
+            value.shape = shape.copy()
+            for index, size in enumerate(shape):
+                if not isinstance(size, int) and size.value:
+                    value.shape[index] = renamed(str(size))
