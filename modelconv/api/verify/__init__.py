@@ -79,11 +79,12 @@ def verify(
         )
         found = read_output(path, name_of(converted), output.name, model, trusted=run)
         comparison = compare_states(weights.state, found)
-        differences = comparison.differences
         if run:
             from modelconv.inputs.compare import compare_runs
 
-            differences += compare_runs(model, path, output.name, texts, arguments)
+            runs = compare_runs(model, path, output.name, texts, arguments)
+            comparison.differences += runs.differences
+            comparison.warnings += runs.warnings
         elif found.is_optimized and comparison.warnings:
             advice = "Add --input, as for convert, to compare the results of a run."
             raise OptionError(comparison.warnings[0], advice, name_of(converted))
@@ -93,6 +94,6 @@ def verify(
         format=output.name,
         tensors=comparison.tensors,
         ran=run,
-        differences=tuple(differences),
+        differences=tuple(comparison.differences),
         warnings=(*weights.warnings, *found.warnings, *comparison.warnings),
     )
