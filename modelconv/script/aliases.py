@@ -71,6 +71,8 @@ class Aliases:
         self._definitions: dict[str, Call] = {}
         self._unpacked: dict[int, tuple[Var, ...]] = {}
         self.reads: Counter[str] = Counter()
+        # The variables that an in-place operator is given by name.
+        self.written_variables: set[str] = set()
         written: list[str] = []
         for statement in walk.statements(function.body):
             self._record(statement)
@@ -101,6 +103,7 @@ class Aliases:
         if not isinstance(node, Call) or not node.schema.mutates:
             return []
         written = written_operands(node)
+        self.written_variables.update(x.name for x in written if isinstance(x, Var))
         if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
             self._merge([key for operand in walk.children(node) for key in _sources(operand)])
         return [key for operand in written for key in _sources(operand)]

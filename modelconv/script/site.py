@@ -97,9 +97,9 @@ class Site:
         function = self.function
         return Function(function.name, function.parameters, function.returns, block(function.body))
 
-    def bind(self, value: Expr) -> Var:
+    def bind(self, value: Expr, wish: str = "") -> Var:
         """Compute `value` before the current statement, so that it can be used twice."""
-        variable = Var(self._names.fresh(), value.type)
+        variable = Var(self._names.fresh(wish), value.type)
         finished = self.finish(value)
         self._before.append(tree.Assign(variable, finished))
         return variable

@@ -75,27 +75,26 @@ def test_before_and_after(before, expected):
 @pytest.mark.parametrize(
     ("before", "expected"),
     [
-        ("int(n)", "torch.size(x, 0)"),
-        ("int(torch.div(n, CONSTANTS.c0))", "torch.floordiv(torch.size(x, 0), 2)"),
+        ("int(n)", "n_1"),
+        ("int(torch.div(n, CONSTANTS.c0))", "torch.floordiv(n_1, 2)"),
         (
             "int(torch.div(torch.neg(n), CONSTANTS.c0))",
-            "divide_ints(torch.neg(torch.size(x, 0)), 2)",
+            "divide_ints(torch.neg(n_1), 2)",
         ),
         # As a second operand, 1.5 was cast to the size's int64.
-        ("int(torch.mul(n, CONSTANTS.c1))", "torch.mul(torch.size(x, 0), 1)"),
+        ("int(torch.mul(n, CONSTANTS.c1))", "torch.mul(n_1, 1)"),
         (
             "int(torch.floor(torch.mul(n, torch.detach(CONSTANTS.c1))))",
-            "torch.floordiv(torch.mul(torch.size(x, 0), 3), 2)",
+            "torch.floordiv(torch.mul(n_1, 3), 2)",
         ),
         (
             "int(torch.mul(CONSTANTS.c2, n))",
-            "torch.Int(round_to_float32(torch.mul(0.699999988079071,"
-            " torch.Float(torch.size(x, 0)))))",
+            "torch.Int(round_to_float32(torch.mul(0.699999988079071, torch.Float(n_1))))",
         ),
     ],
 )
 def test_sizes_become_numbers(before, expected):
-    assert after(f"{SIZE}return {before}", "int") == f"return {expected}"
+    assert after(f"{SIZE}return {before}", "int") == f"n_1 = torch.size(x, 0)\nreturn {expected}"
 
 
 def test_a_size_that_is_written_to_stays_a_tensor():

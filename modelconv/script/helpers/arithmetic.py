@@ -62,6 +62,13 @@ def divide_by_number(a: Tensor, number: Number) -> Tensor:
     return torch.div(a, cast_number(number, a), rounding_mode="trunc")
 
 
+def divide_by_int(a: Tensor, number: int) -> Tensor:
+    """`a / number`, which rounded integers towards zero."""
+    if a.is_floating_point():
+        return a / number
+    return torch.div(a, number, rounding_mode="trunc")
+
+
 def divide_ints(a: int, b: int) -> int:
     """The quotient rounded towards zero."""
     if (a < 0) != (b < 0):

@@ -17,7 +17,7 @@ _ROUNDS = 8
 def simplify(function: Function) -> Function:
     for _ in range(_ROUNDS):
         simplifier = _Simplifier(function)
-        function = replace(function, body=simplifier.block(function.body))
+        function = replace(function, body=simplifier.renamed(simplifier.block(function.body)))
         if not simplifier.removed_branch:
             break
     return remove_dead_code(function)
@@ -29,6 +29,16 @@ class _Simplifier:
         self._assignments = Counter(x.name for found in statements for x in walk.targets(found))
         self._copies: dict[str, Expr] = {}
         self.removed_branch = False
+        # A temporary takes the name of its copy.
+        self._names = {
+            found.value.name: found.target.name
+            for found in walk.statements(function.body)
+            if isinstance(found, tree.Assign)
+            and isinstance(found.value, tree.Var)
+            and found.value.name.startswith("_")
+            and not found.target.name.startswith("_")
+            and self._is_copy(found.target, found.value)
+        }
 
     def block(self, block: Block) -> Block:
         result: list[Statement] = []
@@ -45,6 +55,22 @@ class _Simplifier:
             if result and isinstance(result[-1], tree.Return):
                 break
         return tuple(result)
+
+    def renamed(self, block: Block) -> Block:
+        def name(variable: tree.Var) -> tree.Var:
+            return tree.Var(self._names.get(variable.name, variable.name), variable.type)
+
+        def targets(statement: Statement) -> Statement:
+            if isinstance(statement, tree.Assign | tree.For):
+                statement = replace(statement, target=name(statement.target))
+            elif isinstance(statement, tree.Unpack):
+                statement = replace(statement, targets=tuple(map(name, statement.targets)))
+            return walk.map_blocks(statement, lambda inner: tuple(map(targets, inner)))
+
+        if not self._names:
+            return block
+        block = walk.rewrite_block(block, lambda x: name(x) if isinstance(x, tree.Var) else x)
+        return tuple(map(targets, block))
 
     def _is_copy(self, target: tree.Var, value: Expr) -> bool:
         is_fixed = isinstance(value, tree.Var) and self._assignments[value.name] <= 1

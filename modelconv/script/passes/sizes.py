@@ -51,7 +51,10 @@ class _Sizes:
             return statement
         call = statement.value
         if self._site.aliases.is_fixed(statement.target) and (number := self._result(call)):
-            self._numbers[statement.target.name] = replace(number, value=self._atom(number.value))
+            name = statement.target.name
+            is_literal = isinstance(number.value, tree.Const)
+            value = number.value if is_literal else self._site.bind(number.value, name)
+            self._numbers[name] = replace(number, value=value)
             return statement
         return walk.map_expressions(statement, lambda _: self._use(call) or call)
 

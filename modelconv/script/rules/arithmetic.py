@@ -99,6 +99,8 @@ def integer_division(call: Call, site: Site) -> Expr | None:
     if known and (second.type.kind is Kind.INT or second.type.facts.dtype is DType.int64):
         return today(call.schema.name, first, second, rounding_mode="trunc", **_out(call))
     if second.type.kind is not Kind.TENSOR:
+        if promotes and second.type.kind is Kind.INT and not call.schema.mutates:
+            return site.helper("divide_by_int", first, second)
         if promotes:
             second = today("prim::NumToTensor", second)
         elif call.schema.mutates:
