@@ -114,9 +114,10 @@ def test_inputs_run_both_sides(to, out):
 
 
 def test_an_exported_program_is_read_without_unpickling(out, monkeypatch):
-    modelconv.convert(NET.source, out, to="export", example_inputs=arguments())
+    case = sample("tree_awkward_names")
+    modelconv.convert(case.source, out, to="export", example_inputs=case.calls[0].args)
     monkeypatch.delattr(torch.export, "load")
-    assert modelconv.verify(NET.source, out).ok
+    assert modelconv.verify(case.source, out).ok
     assert not modelconv.verify(sample("net_detector_head").source, out).ok
 
 

@@ -82,9 +82,7 @@ def verify(
         if run:
             from modelconv.inputs.compare import compare_runs
 
-            runs = compare_runs(model, path, output.name, texts, arguments)
-            comparison.differences += runs.differences
-            comparison.warnings += runs.warnings
+            comparison.differences += compare_runs(model, path, output.name, texts, arguments)
         elif found.is_optimized and comparison.warnings:
             advice = "Add --input, as for convert, to compare the results of a run."
             raise OptionError(comparison.warnings[0], advice, name_of(converted))

@@ -8,7 +8,6 @@ first two are loaded only if their code is what the source converts to, and the 
 from __future__ import annotations
 
 import tempfile
-import types
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -30,10 +29,13 @@ from modelconv.errors import (
     UnknownFormatError,
     UnsafeError,
 )
+from modelconv.inputs.converted import load_python
 from modelconv.model import Model
 from modelconv.options import WriteOptions
 from modelconv.text import printable
 from modelconv.writers import FORMATS
+from modelconv.writers.export_names import source_keys
+from modelconv.writers.python import restore
 
 _ADD_INPUT = "If you trust it, add --input: verify then runs both models and compares the results."
 
@@ -71,7 +73,12 @@ def read_output(path: Path, name: str, format: str, source: Model, *, trusted: b
         with _converted_again(source, format) as reference, _loading(name):
             return read(path, reference, trusted)
     with _loading(name):
-        return _READERS[format](path, trusted)
+        found = _READERS[format](path, trusted)
+    if format == "export":
+        # torch.export cannot take every name, so the writer may have changed some.
+        keys = source_keys(restore(source))
+        found.state = {keys.get(key, key): value for key, value in found.state.items()}
+    return found
 
 
 @contextmanager
@@ -146,11 +153,7 @@ def _python(path: Path, reference: Path | None, trusted: bool) -> Found:
     if not (is_ours or trusted):
         cause = "model.py is not what the source converts to, and importing it would run it"
         raise UnsafeError(cause, _ADD_INPUT)
-    # An import could take a cached file in place of the text that was compared.
-    generated = types.ModuleType("model")
-    generated.__file__ = str(path / "model.py")
-    exec(compile(code, generated.__file__, "exec", dont_inherit=True), vars(generated))
-    found = Found(generated.load().state_dict(), holds_code=True)
+    found = Found(load_python(path, code).state_dict(), holds_code=True)
     if reference and is_ours:
         for file in reference.glob("*.pt"):
             found.other_differences += changed_storages(path / file.name, file)
