@@ -4,6 +4,7 @@ Every figure compares whole processes, which take turns within this one run.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import shutil
@@ -134,6 +135,8 @@ def main() -> None:
     parser.add_argument("--folder", default=".", help="a folder on the disk to measure")
     options = parser.parse_args()
 
+    # pip does this when it installs the package, but not for an editable install.
+    compileall.compile_dir(HERE.parent / "modelconv", quiet=1)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}, torch {version('torch')}.\n")
     if measures := [measure for name, measure in TABLE.items() if name in options.only]:

@@ -19,6 +19,7 @@ _SYNTAX = frozenset(
     " BinOp UnaryOp IfExp Dict Compare Call keyword Constant Attribute Subscript Name List Tuple"
     " Slice".split()
 )
+_SIGNS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
 _GLOBALS = frozenset(
     "annotate uninitialized unchecked_cast getattr fork range print int float bool str len min max"
     " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType".split()
@@ -169,8 +170,7 @@ class Check:
 
 
 def _parts(node: ast.AST) -> list[ast.AST]:
-    signs = ast.expr_context | ast.operator | ast.unaryop | ast.cmpop | ast.boolop
-    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, signs)]
+    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
 
 
 def _is_plain(node: ast.AST) -> bool:

@@ -6,6 +6,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from modelconv.model import DType, Model, Release, Tensor
 from modelconv.script import build, tree, walk
@@ -71,8 +72,6 @@ class Site:
         self.upgrade = upgrade
         self.release = upgrade.release
         self.function = function
-        self.aliases = Aliases(function)
-        self._names = Names.of(function)
         self._before: list[Statement] = []
         # Sends the old calls in a bound value on to the later rules.
         self.finish: walk.Rewrite = lambda value: value
@@ -80,6 +79,14 @@ class Site:
         self.targets: tuple[Var, ...] = ()
         # For each variable that holds a comparison as uint8, the bool that it was cast from.
         self.bool_sources: dict[str, Var] = {}
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self.function)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.function)
 
     def rewritten(self, change: Callable[[Statement], Statement]) -> Function:
         """The function with `change` applied to each statement, in the order of the text."""

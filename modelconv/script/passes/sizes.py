@@ -50,7 +50,14 @@ class _Sizes:
         if not isinstance(statement, tree.Assign) or not isinstance(statement.value, Call):
             return statement
         call = statement.value
-        if self._site.aliases.is_fixed(statement.target) and (number := self._result(call)):
+        is_number = short_name(call) == "NumToTensor" or self._number(
+            next(iter(call.operands), None)
+        )
+        if (
+            is_number
+            and self._site.aliases.is_fixed(statement.target)
+            and (number := self._result(call))
+        ):
             name = statement.target.name
             is_literal = isinstance(number.value, tree.Const)
             value = number.value if is_literal else self._site.bind(number.value, name)
