@@ -32,14 +32,12 @@ MODULE_MEMBERS = words("""
     set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
 """)
 
-# The imports, functions and builtins that generated code relies on, which nothing may shadow.
+# The imports and builtins that generated code relies on, which nothing may shadow.
 GLOBALS = words("""
-    BatchNorm DTYPES DTYPE_CODES F LAYOUTS LAYOUT_CODES MEMORY_FORMATS MEMORY_FORMAT_CODES
-    NamedTuple Number PackedSequence Path RuntimeError Tensor ValueError
-    abs all annotations any assign_weights bin bool chr dict divmod enumerate float getattr hex int
-    isinstance len list load map_tensors math max min nn object oct ord pack_padded_sequence
-    pad_packed_sequence print range read reversed round self setattr slice sorted str sum super
-    torch tuple type warnings with_fields zip
+    F NamedTuple Number PackedSequence Path RuntimeError Tensor abs all annotations any bin bool chr
+    dict float getattr hex int isinstance len list load math max min nn object oct ord
+    pack_padded_sequence pad_packed_sequence print range read round self setattr sorted str sum
+    super torch tuple type warnings
 """)
 
 

@@ -5,9 +5,10 @@ A cut changes no answer wherever it is made: the rules here only look for the li
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import pairwise
 
-from modelconv.script import tree
+from modelconv.script import tree, walk
 from modelconv.script.tree import Function
 from modelconv.writers.python import syntax
 from modelconv.writers.python.layers import copies, stateless
@@ -28,7 +29,7 @@ def outline(plan: Plan) -> None:
             if _outline(body, node, plan.nodes[node.path[:-1]]) and _lines_of(body, node)[1:]:
                 body = Body(copies.replace_copies(body.function(), node))
         if owner.is_list and len(owner.methods["forward"].parameters) == 1:
-            _chain(body, owner, 0, len(body.lines) - 1)
+            _chain(body, owner, 0, len(body.lines) - 1 - _ends_contiguous(body.function()))
         owner.methods["forward"] = body.function()
 
 
@@ -101,7 +102,20 @@ def _with_tail(body: Body, node: Node, parent: Node, start: int, stop: int) -> t
         siblings = list(parent.children.values())
         following = siblings[siblings.index(node) + 1 :][:1] if parent.is_list else []
         stop += has_own or (parent.is_list and not any(each.is_empty for each in following))
-    return start, stop
+    return start, _with_named_layers(body, node, start, stop)
+
+
+def _with_named_layers(body: Body, node: Node, start: int, stop: int) -> int:
+    """Take in a pooling or a dropout, if the block has a child for it that is still unused."""
+    spare = [child for child in node.children.values() if child.is_empty]
+    for index in range(start, stop + _MAX_TAIL):
+        hints = stateless.hints(body.lines[index].statement) if _layer_at(body, index, node) else []
+        child = next((each for each in spare if stateless.is_named(each, hints)), None)
+        if index >= stop and not (child and _continues(body, start, index)):
+            return index
+        if child:
+            spare.remove(child)
+    return stop
 
 
 def _continues(body: Body, start: int, stop: int) -> bool:
@@ -149,7 +163,12 @@ def _chain(body: Body, node: Node, start: int, stop: int) -> tuple[int, int] | N
     if not all(_is_function(body, start, end) for end in {i + 1 for i in calls[1:]}):
         return None
     for (first, last), child in reversed(moves):
-        body.move(first, last, child)
+        found_layer = stateless.match(body.lines[first].statement, child)
+        if found_layer and last == first + 1:
+            child.layer = found_layer[0]
+            body.call_layer(first, child, found_layer[1])
+        else:
+            body.move(first, last, child)
         stop -= last - first - 1
     for child in node.children.values():
         if child.is_empty:
@@ -170,10 +189,31 @@ def _cuts(body: Body, start: int, stop: int, most: int) -> list[int] | None:
     return [*cuts[:most], stop] if len(cuts) > most + 1 else cuts
 
 
+def _ends_contiguous(function: Function) -> bool:
+    """The upgrade makes a result contiguous where the old release returned it so."""
+    match function.body[-2:]:
+        case [tree.Assign(target, call), tree.Return(result)] if syntax.calls(call, "contiguous"):
+            return result == target and isinstance(call["self"], tree.Var)
+    return False
+
+
 def find_sequentials(plan: Plan) -> None:
     for node in plan.nodes.values():
-        if node.is_list and node.methods and _calls_in_turn(node, node.methods["forward"]):
-            node.is_sequential = True
+        if not (node.is_list and node.methods):
+            continue
+        forward = node.methods["forward"]
+        if _calls_in_turn(node, forward):
+            node.is_sequential, node.methods = True, {}
+        elif _ends_contiguous(forward):
+            *chain, finish, last = forward.body
+            (result,) = syntax.variables(walk.expressions(finish)[0])
+            if _calls_in_turn(node, replace(forward, body=(*chain, tree.Return(result)))):
+                given = (forward.parameters[0].variable,)
+                call = syntax.LayerCall(syntax.module(node.path), "forward", given, result.type)
+                node.methods["forward"] = replace(
+                    forward, body=(tree.Assign(result, call), finish, last)
+                )
+                node.is_sequential = True
 
 
 def _calls_in_turn(node: Node, forward: Function) -> bool:

@@ -48,7 +48,7 @@ class _Claims:
 
     def _child(self, layer: Layer, hints: list[str]) -> Node | None:
         for hint in hints:
-            named = [child for child in self._free if hint in child.name.lower().replace("_", "")]
+            named = [child for child in self._free if stateless.is_named(child, [hint])]
             for wanted in (None, layer):
                 if child := next((each for each in named if each.layer == wanted), None):
                     return child

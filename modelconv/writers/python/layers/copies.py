@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -27,6 +28,37 @@ def call_instead(plan: Plan) -> None:
                 ):
                     function = replace_copies(function, inner)
             node.methods[name] = function
+
+
+def merge_traced_calls(plan: Plan) -> None:
+    """A trace of 1.4 has `forward1` for a module's second call, mostly the same as the first."""
+    merged: set[tuple[object, str]] = set()
+
+    def redirect(expr: Expr) -> Expr:
+        if isinstance(expr, tree.MethodCall) and (syntax.path_of(expr.owner), expr.name) in merged:
+            return replace(expr, name="forward")
+        return expr
+
+    for node in plan.root.bottom_up():
+        for name, function in node.methods.items() if merged else ():
+            node.methods[name] = replace(function, body=walk.rewrite_block(function.body, redirect))
+        again = [name for name in node.methods if re.fullmatch(r"forward\d+", name)]
+        for name in again if node.path and "forward" in node.methods else ():
+            if _canonical(node.methods[name]) == _canonical(node.methods["forward"]):
+                merged.add((node.path, name))
+                del node.methods[name]
+
+
+def _canonical(function: Function) -> object:
+    """Equal for two functions that differ only in their names."""
+    numbers: dict[str, str] = {}
+
+    def numbered(variable: Var) -> Var:
+        return Var(numbers.setdefault(variable.name, str(len(numbers))), variable.type)
+
+    parameters = [(numbered(each.variable), each.default) for each in function.parameters]
+    body = syntax.rename_variables(function.body, numbered)
+    return parameters, body, [_shell(expr) for expr in walk.all_expressions(body)]
 
 
 def _as_chain(node: Node, function: Function) -> Function:

@@ -27,11 +27,11 @@ def recover_architecture(plan: Plan) -> None:
     if inline_calls(plan, recovery.only_wraps_an_rnn):
         prepare(plan)
     recovery.dissolve_methods(plan)
+    copies.merge_traced_calls(plan)
     plan.change(lambda function: packing.rejoin(plan, function))
     # Copies that differed in their checks are alike now.
     copies.call_instead(plan)
     blocks.outline(plan)
-    recovery.dissolve_methods(plan)
     claims.claim(plan)
     ranks.resolve(plan)
     blocks.find_sequentials(plan)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from modelconv.model import DType
 from modelconv.script import tree, walk
 from modelconv.script.tree import Assign, Block, Call, Expr, If, Statement, Var
 from modelconv.writers.python import syntax
 from modelconv.writers.python.layers.weighted import COUNTER, Use
+from modelconv.writers.python.plan import Plan
 
 _CHECKED_RANKS = {(2, 3): "BatchNorm1d", (4,): "BatchNorm2d", (5,): "BatchNorm3d"}
 _SIZE_ARITHMETIC = ("size", "len", "__getitem__", "select", "add", "sub", "mul", "eq", "format")
@@ -22,7 +24,7 @@ class Preamble:
     checked_class: str | None = None
 
 
-def find(use: Use, block: Block, index: int) -> Preamble:
+def find(plan: Plan, use: Use, block: Block, index: int) -> Preamble:
     """The statements before `block[index]` that the layer of `use` makes needless."""
     call = walk.expressions(block[index])[0]
     before = block[max(index - _REACH, 0) : index]
@@ -34,7 +36,7 @@ def find(use: Use, block: Block, index: int) -> Preamble:
     for statement in reversed(before):
         if name := _CHECKED_RANKS.get(_allowed_ranks(statement, use.operands[0])):
             return Preamble((*found, statement), name)
-        if not _is_bookkeeping(use, statement, block[index:]):
+        if not _is_bookkeeping(plan, use, statement, block[index:]):
             break
         found.append(statement)
     return Preamble(tuple(found))
@@ -78,19 +80,19 @@ def _checks_rnn(use: Use, call: Call, statement: Statement) -> bool:
     return left["self"] in walk.subexpressions(call["hx"]) and len(right.items) == 3
 
 
-def _is_bookkeeping(use: Use, statement: Statement, later: Block) -> bool:
+def _is_bookkeeping(plan: Plan, use: Use, statement: Statement, later: Block) -> bool:
     if use.layer.training is not None:
-        return use.layer.training and _counts(use, (statement,))
+        return use.layer.training and _counts(plan, use, (statement,))
     if not isinstance(statement, If) or statement.orelse:
         return False
     if syntax.member_of(statement.condition) != (use.owner.path, "training"):
         return False
     if syntax.assignments(statement.body).keys() & syntax.reads(later).keys():
         return False
-    return _counts(use, statement.body) or _checks_size(statement.body, use.operands[0])
+    return _counts(plan, use, statement.body) or _checks_size(statement.body, use.operands[0])
 
 
-def _counts(use: Use, block: Block) -> bool:
+def _counts(plan: Plan, use: Use, block: Block) -> bool:
     """`num_batches_tracked += 1`, in one of its spellings."""
     counter = (use.owner.path, COUNTER)
     match block:
@@ -105,7 +107,15 @@ def _counts(use: Use, block: Block) -> bool:
             return False
     if not syntax.calls(step, "add", "add_") or not syntax.only_gives(step, "self", "other"):
         return False
-    return syntax.member_of(step.get("self")) == counter and syntax.value(step, "other") == 1
+    return syntax.member_of(step.get("self")) == counter and _is_one(plan, step["other"])
+
+
+def _is_one(plan: Plan, expr: Expr) -> bool:
+    if not isinstance(expr, tree.TensorConstant):
+        return syntax.constant(expr) == 1
+    tensor = plan.program.constants[expr.index]
+    is_number = tensor.dtype is DType.int64 and not tensor.shape and tensor.storage.nbytes == 8
+    return is_number and int.from_bytes(tensor.storage.read(), "little") == 1
 
 
 def _checks_size(block: Block, tensor: Expr) -> bool:

@@ -71,8 +71,10 @@ def recover(plan: Plan) -> None:
 
 def _recover(plan: Plan) -> None:
     sites: dict[int, _Site] = {}
-    for function in plan.functions():
-        _find(plan, function.body, recurrent.zero_states(function.body), sites)
+    # From the leaves up, so that a module's own code says first what it is.
+    for node in plan.root.bottom_up():
+        for function in node.methods.values():
+            _find(plan, function.body, recurrent.zero_states(function.body), sites)
     _choose_layers(plan, list(sites.values()))
     accepted = {key: s for key, s in sites.items() if s.use.owner.layer == s.use.layer}
     absorbed = {
@@ -108,7 +110,7 @@ def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Si
                     use = weighted.match(plan, statement.value)
             except NoMatchError:
                 continue
-            sites[id(statement)] = _Site(use, preamble.find(use, block, index))
+            sites[id(statement)] = _Site(use, preamble.find(plan, use, block, index))
 
 
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from modelconv.script import tree, types, walk
-from modelconv.script.tree import Assign, Function, Statement, Var
+from modelconv.script.tree import Assign, Expr, Function, Statement, Var
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Node
 from modelconv.writers.python.syntax import ModulePath
@@ -69,6 +69,17 @@ class Body:
         inside = Counter(var.name for line in lines for var in line.reads)
         written = (var for line in lines for var in line.writes)
         return [var for var in written if self._uses[var.name] > inside[var.name]]
+
+    def call_layer(self, index: int, node: Node, operand: Expr) -> None:
+        statement = self.lines[index].statement
+        kind = walk.expressions(statement)[0].type
+        call = syntax.LayerCall(syntax.module(node.path), "forward", (operand,), kind)
+        old, self.lines[index] = (
+            self.lines[index],
+            Line.of(walk.map_expressions(statement, lambda _: call)),
+        )
+        self._uses.subtract(var.name for var in old.reads)
+        self._uses.update(var.name for var in self.lines[index].reads)
 
     def move(self, start: int, stop: int, node: Node) -> None:
         """Make the span the `forward` of `node`, and call that instead."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from modelconv.script.tree import Assign, Call, Expr, Statement
+from modelconv.script.tree import Assign, Call, Expr, HelperCall, Statement
 from modelconv.writers.python import syntax
 from modelconv.writers.python.layers.weighted import NoMatchError, known, mode, require
 from modelconv.writers.python.plan import Layer, Node, Setting
+from modelconv.writers.python.tidy.sizes import FITTED_KERNEL
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ def hints(statement: Statement) -> list[str]:
     return _KINDS[syntax.operator(statement.value).removesuffix("_")].hints.split()
 
 
+def is_named(node: Node, hints: list[str]) -> bool:
+    return any(hint in node.name.lower().replace("_", "") for hint in hints)
+
+
 def is_activation(layer: Layer) -> bool:
     return any(kind.name == layer.name and "act" in kind.hints for kind in _KINDS.values())
 
@@ -69,13 +74,28 @@ def match(statement: Statement, owner: Node) -> tuple[Layer, Expr] | None:
     if not isinstance(statement, Assign) or not isinstance(statement.value, Call):
         return None
     try:
-        return _layer(statement.value, owner), statement.value[_input(statement.value)]
+        return _fitted(statement.value, owner), statement.value[_input(statement.value)]
     except NoMatchError:
         return None
 
 
 def _input(call: Call) -> str:
     return call.schema.arguments[0].name
+
+
+def _fitted(call: Call, owner: Node) -> Layer:
+    """Pooling that allows for a small input, as 1.0 and 1.1 did, has classes of our own."""
+    kernel = call.get("kernel_size")
+    if not isinstance(kernel, HelperCall) or kernel.name != FITTED_KERNEL:
+        return _layer(call, owner)
+    tensor, _, size, padding, dilation = kernel.operands
+    require(
+        tensor == call[_input(call)] and syntax.only_gives(call, "self", "kernel_size", "stride")
+    )
+    size_is, *others = (syntax.collapsed(syntax.constant(x)) for x in (size, padding, dilation))
+    require(isinstance(size_is, int) and others == [0, 1])
+    layer = _layer(call.giving(kernel_size=size), owner)
+    return replace(layer, name=f"Fitted{layer.name}")
 
 
 def _layer(call: Call, owner: Node) -> Layer:

@@ -13,10 +13,11 @@ from modelconv.writers.python.plan import Node, Plan, Setting
 from modelconv.writers.python.printing import source, statements
 from modelconv.writers.python.printing.constructors import Construction, Constructor, as_given
 from modelconv.writers.python.printing.data import Data
-from modelconv.writers.python.printing.expressions import SELF, Expressions, layer_class
+from modelconv.writers.python.printing.expressions import SELF, Expressions
 from modelconv.writers.python.printing.literals import literal
 from modelconv.writers.python.printing.names import Names
 from modelconv.writers.python.printing.source import INDENT, Code, lines
+from modelconv.writers.python.printing.support import layer_class
 
 # What torch called a class whose name it did not keep.
 UNNAMED = ("Module", "PlaceholderModule", "ScriptModule")
@@ -95,7 +96,7 @@ class Classes:
         elif node.is_list:
             container = "nn.Sequential" if node.is_sequential else "nn.ModuleList"
             base = Construction(container, items=tuple(children.values()))
-        methods = {} if node.is_sequential else node.methods
+        methods = node.methods
         is_plain = node.is_empty or (not methods and (node.layer or node.is_list))
         if is_plain and node.path and base.depth <= _MAX_NESTING:
             self._constructions[node] = base
@@ -120,7 +121,14 @@ class Classes:
         for index, column in enumerate(columns):
             if column is not None and column not in arguments:
                 taken = {"constants", *(name for name, _ in arguments.values())}
+                same = {
+                    s.name
+                    for s, other in zip(first.settings, columns, strict=True)
+                    if other == column
+                }
                 wish = first.settings[index].name
+                if {wish, wish.replace("in_", "out_")} <= same:
+                    wish = wish.removeprefix("in_")
                 arguments[column] = (unused(wish, taken, self._names.globals), index)
 
         def settings_of(draft: _Draft) -> list[Setting]:
@@ -142,7 +150,7 @@ class Classes:
             return as_given(setting) if column is None else source.raw(arguments[column][0])
 
         body = first.constructor.body(fill) + ending
-        signature = source.call("__init__", SELF, *map(_parameter, settings_of(first)))
+        signature = source.call("__init__", SELF, *map(_parameter, *map(settings_of, drafts)))
         constructor = "\n".join([*lines(1, "def ", signature, " -> None:"), *body])
         is_inherited = body == [f"{INDENT * 2}super().__init__()"]
         members = [*([] if is_inherited else [constructor]), *first.methods]
@@ -177,9 +185,20 @@ def _common_default(settings: list[Setting]) -> object:
     return default if is_used and all(s.default == default for s in settings) else syntax.UNKNOWN
 
 
-def _parameter(setting: Setting) -> Code:
-    name = source.raw(setting.name)
-    return source.keyword(setting.name, literal(setting.default)) if setting.by_name else name
+def _parameter(*settings: Setting) -> Code:
+    """One parameter of an `__init__`, from its setting in each module."""
+    kinds = sorted(
+        {_annotation(setting.value) for setting in settings}, key=lambda k: (k == "None", k)
+    )
+    first = settings[0]
+    text = f"{first.name}: {' | '.join(kinds)}"
+    return source.join(f"{text} = ", literal(first.default)) if first.by_name else source.raw(text)
+
+
+def _annotation(value: object) -> str:
+    if isinstance(value, tuple):
+        return "tuple[int, ...]"
+    return {"NoneType": "None", "DType": "torch.dtype"}.get(kind := type(value).__name__, kind)
 
 
 def _wishes(drafts: list[_Draft]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from modelconv.writers.python.printing.data import Data
 from modelconv.writers.python.printing.literals import ENUMS, enum, literal, string
 from modelconv.writers.python.printing.names import Names
 from modelconv.writers.python.printing.source import Code
-from modelconv.writers.python.printing.support import ENUM_TABLES
+from modelconv.writers.python.printing.support import ENUM_TABLES, layer_class
 from modelconv.writers.python.spelling import tensors, values
 
 SELF = source.raw("self")
@@ -151,11 +151,6 @@ class Expressions:
         if call.name == "forward" and node is not self.node:
             return source.call(owner, *arguments)
         return source.method(owner, self.names.members[node].methods[call.name], *arguments)
-
-
-def layer_class(name: str) -> str:
-    """A batch norm of unknown rank is a class of our own."""
-    return name if name == "BatchNorm" else f"nn.{name}"
 
 
 def _constant(const: tree.Const) -> Code:

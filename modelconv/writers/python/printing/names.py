@@ -16,7 +16,7 @@ from modelconv.writers.python.identifiers import (
     words,
 )
 from modelconv.writers.python.plan import Node, Plan
-from modelconv.writers.python.printing import source
+from modelconv.writers.python.printing import source, support
 from modelconv.writers.python.printing.literals import literal, string
 from modelconv.writers.python.printing.source import Code
 
@@ -122,7 +122,7 @@ class Names:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         program = plan.program
-        self.globals = {*GLOBALS, *program.helpers}
+        self.globals = {*GLOBALS, *support.NAMES, *program.helpers}
         self.members = {node: Members(node) for node in plan.nodes.values()}
         self.classes = {
             name: self.new_class(name.rpartition(".")[2], "Record")

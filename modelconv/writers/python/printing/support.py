@@ -63,6 +63,32 @@ def with_fields(cls, /, **fields):
 }
 
 
+_FITTED_POOL = '''
+class Fitted{kind}Pool{n}d(nn.{kind}Pool{n}d):
+    """As in PyTorch 1.0 and 1.1, a kernel larger than the input pools what is there."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        kernel = [min({size}, size) for size in input.shape[-{n}:]]
+        return F.{function}_pool{n}d(input, kernel, self.stride)
+'''
+_DEFINITIONS |= {
+    f"Fitted{kind}Pool{n}d": _FITTED_POOL.format(
+        kind=kind,
+        n=n,
+        function=kind.lower(),
+        size="self.kernel_size[0]" if (kind, n) == ("Avg", 1) else "self.kernel_size",
+    )
+    for kind in ("Avg", "Max")
+    for n in (1, 2, 3)
+}
+# No name from a file may take the place of one of these.
+NAMES = frozenset({*_DEFINITIONS, *(name for pair in ENUM_TABLES.values() for name in pair)})
+
+
+def layer_class(name: str) -> str:
+    return name if name in _DEFINITIONS else f"nn.{name}"
+
+
 def _tables() -> dict[str, str]:
     tables = {}
     for kind, (forth, back) in ENUM_TABLES.items():

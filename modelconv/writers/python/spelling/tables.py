@@ -50,7 +50,8 @@ NAMESPACED = words("""
 """)
 # Overloads that Python reaches in another way than their names suggest.
 NOT_PUBLIC = words("""
-    repeat_interleave.Tensor bernoulli.p bernoulli.Tensor bernoulli_.float bernoulli_.Tensor
+    addmm.dtype baddbmm.dtype bernoulli.Tensor bernoulli.p bernoulli_.Tensor bernoulli_.float
+    is_contiguous.memory_format repeat_interleave.Tensor stft.center
 """)
 FUNCTION_OVERLOADS = words("max.other min.other pow.Scalar")
 
@@ -125,7 +126,6 @@ TEMPLATES = {
     "affine_grid_generator": "F.affine_grid theta size align_corners=",
     "batch_norm": "F.batch_norm input running_mean running_var weight bias"
     f" training=training|False {_STATISTICS}",
-    "binary_cross_entropy": "F.binary_cross_entropy self target weight= reduction=",
     "binary_cross_entropy_with_logits": "F.binary_cross_entropy_with_logits self target weight="
     " reduction= pos_weight=",
     "broadcast_tensors": "torch.broadcast_tensors *tensors",

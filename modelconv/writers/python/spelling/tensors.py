@@ -79,11 +79,12 @@ def _special(call: Call, printer: Printer) -> Code | None:
         code = syntax.value(call, "dtype")
         cast = tables.CASTS.get(ENUMS[Kind.DTYPE].get(code, "")) if isinstance(code, int) else None
         return source.method(printer.expr(operands[0]), cast) if cast else None
-    if name == "hardtanh" and (syntax.value(call, "min_val"), syntax.value(call, "max_val")) == (
-        0,
-        6,
-    ):
-        return source.call("F.relu6", printer.expr(operands[0]))
+    if name in ("hardtanh", "hardtanh_"):
+        low, high = syntax.value(call, "min_val"), syntax.value(call, "max_val")
+        if (name, low, high) == ("hardtanh", 0, 6):
+            return source.call("F.relu6", printer.expr(operands[0]))
+        if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+            return fallback(call, printer)  # F.hardtanh refuses these
     if name == "tensordot":
         left, right, *dims = map(printer.expr, operands)
         dimensions = source.keyword("dims", source.tuple_of(dims))

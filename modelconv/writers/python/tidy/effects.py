@@ -34,7 +34,7 @@ class Effects:
         self.members_set = plan.members_set()
         bodies = [helper.function.body for helper in plan.program.helpers.values()]
         bodies += [function.body for function in plan.functions()]
-        self._shapes_change = any(
+        self.shapes_change = any(
             syntax.operator(expr) in _RESHAPING or _has_out(expr)
             for body in bodies
             for expr in walk.all_expressions(body)
@@ -88,7 +88,7 @@ class Effects:
         if "batch_norm" in name or name == "instance_norm":
             return Effect.WRITES
         is_view = name in _VIEWS and all(map(_is_fixed, call.operands[1:])) and call.get("self")
-        if (name in _FACTS or is_view) and not self._shapes_change:
+        if (name in _FACTS or is_view) and not self.shapes_change:
             return Effect.NONE
         mutable = any(child.type.kind in _MUTABLE for child in walk.children(call))
         return Effect.READS if mutable else Effect.NONE

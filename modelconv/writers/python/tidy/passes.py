@@ -10,7 +10,8 @@ from modelconv.script.tree import Assign, Expr, Function, Statement, Var
 from modelconv.script.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.tidy import branches, folding, idioms, variables
+from modelconv.writers.python.spelling.tables import AUGMENTED
+from modelconv.writers.python.tidy import branches, folding, idioms, sizes, variables
 from modelconv.writers.python.tidy.effects import Effects
 from modelconv.writers.python.tidy.inlining import Inliner, propagate
 from modelconv.writers.python.tidy.liveness import Liveness
@@ -37,7 +38,7 @@ def prepare(plan: Plan) -> None:
             function = replace(function, body=body)
             if function == before:
                 break
-        return _name_result(plan, function)
+        return _name_result(plan, sizes.drop_needless_fitting(plan, function, effects))
 
     plan.change(settle)
 
@@ -49,6 +50,8 @@ def _is_an_argument(definition: Assign, user: Statement, merged: Statement) -> b
             return True
     if isinstance(value, tree.MethodCall):
         return False
+    if syntax.member_of(value):
+        return True
     if not syntax.is_tensor(value):
         return not any(map(_is_heavy, walk.subexpressions(value)))
     taker = walk.expressions(user)[0]
@@ -93,6 +96,8 @@ def polish(
     def reads_well(definition: Assign, user: Statement, merged: Statement) -> bool:
         if isinstance(user, Assign | tree.Return) and isinstance(user.value, Var):
             return True
+        if _is_update(definition.value) or _is_update(walk.expressions(user)[0], definition.target):
+            return False
         name = variables.stem(definition.target.name)
         if name and name not in (variables.stem(var.name) for var in walk.targets(user)):
             return False
@@ -111,6 +116,13 @@ def polish(
     function = variables.rename(function, effects, reserved)
     body = branches.simplify(function.body, effects)
     return replace(function, body=branches.return_early(branches.test_in_place(body)))
+
+
+def _is_update(expr: Expr, of: Var | None = None) -> bool:
+    """`x += y`, which is a statement."""
+    if not syntax.calls(expr, *AUGMENTED):
+        return False
+    return isinstance(expr.operands[0], Var) and of in (None, expr.operands[0])
 
 
 def _nesting(expr: Expr) -> int:
@@ -138,5 +150,5 @@ def _width(expr: Expr) -> int:
         case tree.GetAttr() | tree.HelperCall():
             return inner + len(expr.name)
         case tree.Call():
-            return inner + len(syntax.operator(expr))
+            return inner + len(syntax.operator(expr)) + 3
     return inner + 2

@@ -17,6 +17,8 @@ from modelconv.writers.python.tidy.liveness import IGNORED, Liveness
 
 # The names that torch's own layers and functions left in the code.
 _MEANINGLESS = words("argument input other output result ret self tensor x")
+# What a trace calls a parameter that it has no name for.
+_INVENTED = re.compile(r"argument_\d+")
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
 _BY_KIND = {
     Kind.TENSOR: ("x", "out", "y", "z"),
@@ -43,8 +45,12 @@ def rename(function: Function, effects: Effects, reserved: Container[str]) -> Fu
     for parameter in function.parameters:
         names.keep(parameter.variable.name)
     for statement in statements:
-        if isinstance(statement, Assign) and isinstance(statement.value, Var):
-            names.unite(statement.target.name, statement.value.name)
+        match statement:
+            case Assign(target, Var() as original):
+                names.unite(target.name, original.name)
+            case Assign(target, tree.Call(schema, [Var() as original, *_])) if schema.mutates:
+                if target.type == original.type:
+                    names.unite(target.name, original.name)
     targets = [(target, each) for each in statements for target in walk.targets(each)]
     # The author's names get the first choice.
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
@@ -77,7 +83,7 @@ class _Names:
         self._groups: dict[str, list[str]] = {}
 
     def keep(self, parameter: str) -> None:
-        name = identifier(parameter, "argument")
+        name = "x" if _INVENTED.fullmatch(parameter) else identifier(parameter, "argument")
         name = f"{name}_" if name in self._reserved or name == IGNORED else name
         self._chosen[parameter] = unused(name, self._reserved, self._parameters)
         self._parameters.add(self._chosen[parameter])
