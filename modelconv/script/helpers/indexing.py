@@ -31,6 +31,15 @@ def old_flatten(x: Tensor, start_dim: int, end_dim: int) -> Tensor:
     return torch.flatten(x, start_dim, end_dim)
 
 
+def separate_views(pieces: list[Tensor], whole: Tensor, dim: int) -> list[Tensor]:
+    """The same pieces, each a view of its own. Autograd now forbids writing to those of a split."""
+    start = 0
+    for index in range(len(pieces)):
+        pieces[index] = whole.narrow(dim, start, pieces[index].size(dim))
+        start = start + pieces[index].size(dim)
+    return pieces
+
+
 def write_to_(out: Tensor, result: Tensor) -> Tensor:
     """What `out=` does."""
     return out.resize_(result.size()).copy_(result)

@@ -17,7 +17,9 @@ def old_solve(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     """The solution of `a @ x = b`, and the LU factors of `a`."""
     factors, pivots = torch.linalg.lu_factor(a)
     x = torch.linalg.lu_solve(factors, pivots, as_columns(b))
-    return x, factors.expand(list(x.size()[:-1]) + [-1])
+    batches = list(x.size())
+    batches[-1] = -1
+    return x, factors.expand(batches)
 
 
 def old_lu_solve(b: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
@@ -86,6 +88,6 @@ def old_cross(a: Tensor, b: Tensor, dim: int) -> Tensor:
     return torch.cross(a, b, dim)
 
 
-def old_nuclear_norm(a: Tensor, keepdim: bool) -> Tensor:
-    """`keepdim` kept one dim, not both."""
-    return torch.linalg.svdvals(a).sum([0], keepdim)
+def with_last_dim(norm: Tensor, keepdim: bool) -> Tensor:
+    """`keepdim` of a nuclear norm kept one dim, not both."""
+    return norm.unsqueeze(-1) if keepdim else norm

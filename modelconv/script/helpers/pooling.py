@@ -30,14 +30,10 @@ def overshoots(
     padding: list[int],
     dilation: list[int],
     ceil_mode: bool,
-    by_any_padding: bool,
 ) -> list[int]:
-    """How far past the edge each axis had its last window start; negative if it had none there.
-
-    Padding kept windows inside: along its own axis, or at first along all of them.
-    """
+    """How far past the edge each axis had its last window start; negative if it was inside."""
     found = [-1] * axes
-    if not ceil_mode or len(stride) == 0 or (by_any_padding and max(padding) > 0):
+    if not ceil_mode or len(stride) == 0:
         return found
     for axis in range(axes):
         if along(padding, axis) == 0:

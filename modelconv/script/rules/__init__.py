@@ -33,7 +33,7 @@ _WITH_OUT = (
     factories.default_steps,
     factories.mkldnn_layout,
 )
-_RENAMES = (renames.kernel_name, renames.renamed)
+_RENAMES = (renames.kernel_reduction, renames.kernel_name, renames.renamed)
 _MEANINGS = (
     gpu.cudnn_sampling,
     gpu.cudnn_convolution,
@@ -56,11 +56,11 @@ _MEANINGS = (
     masks.byte_index,
     extremes.last_of_ties,
     extremes.nan_in_pair,
-    factories.bool_to_tensor,
     factories.sparse_indices,
     shapes.flatten_zero_dim,
     shapes.nuclear_norm_rank,
     shapes.unique_dim,
+    shapes.written_pieces,
     shapes.prelu_slopes,
     pooling.large_kernel,
     pooling.window_past_edge,
@@ -90,7 +90,7 @@ _MEANINGS = (
     numbers.float_floor,
     numbers.round_number,
     numbers.truncated_truth,
-    numbers.bool_item,
+    numbers.bool_as_int,
     numbers.list_with_default,
     quantized.quantize,
     quantized.quantized_pooling,

@@ -126,6 +126,19 @@ CAUTIONS = (
         _may_be_odd,
     ),
     Caution(
+        "quantized_rounding",
+        "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
+        "later operators on the quantized tensor may round to the next step",
+        _always,
+    ),
+    Caution(
+        "unsigned_qint8",
+        "quantize_linear",
+        "its result was called qint8 but unsigned, and is now quint8",
+        _always,
+        until=Release.V1_1,
+    ),
+    Caution(
         "integer_formula",
         "trapz margin_ranking_loss",
         "it truncated on integer tensors, and now gives floats",

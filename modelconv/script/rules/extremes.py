@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.model import FLOATING_DTYPES
+from modelconv.model import FLOATING_DTYPES, Release
 from modelconv.script import build
 from modelconv.script.build import today
 from modelconv.script.rules.common import name_of
@@ -13,14 +13,17 @@ from modelconv.script.tree import Call, Expr
 
 @rule("index of the last of equal extremes kept", "max min argmax argmin")
 def last_of_ties(call: Call, site: Site) -> Expr | None:
-    name, dim = name_of(call), call.get("dim")
-    if name.startswith("arg"):
-        if dim is None or build.is_none(dim):
-            return site.helper(f"last_{name}", call["self"], None, False)
-        return site.helper(f"last_{name}", call["self"], dim, call["keepdim"])
-    if dim is None or not site.is_used(call, 1):
+    name, tensor, dim = name_of(call), call["self"], call.get("dim")
+    if not name.startswith("arg") and (dim is None or not site.is_used(call, 1)):
         return None
-    return site.helper(f"last_{name}", call["self"], dim, call["keepdim"])
+    facts = tensor.type.facts
+    ignored_strides = name.startswith("arg") and site.release >= Release.V1_3
+    is_contiguous = facts.was_contiguous and facts.same_strides
+    if (facts.was_contiguous or ignored_strides) and not is_contiguous:
+        tensor = today("contiguous", tensor)
+    if dim is None or build.is_none(dim):
+        return site.helper(f"last_{name}", tensor, None, False)
+    return site.helper(f"last_{name}", tensor, dim, call["keepdim"])
 
 
 @rule("NaN in the first operand of max or min ignored", "max min")

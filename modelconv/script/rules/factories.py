@@ -24,7 +24,7 @@ def _with_default_dtype(call: Call, default: DType, site: Site) -> Expr | None:
     return None
 
 
-@rule("float32 kept as the default dtype", "arange full randint randperm tril_indices triu_indices")
+@rule("float32 kept as the default dtype", "arange full randint randperm")
 def float_default(call: Call, site: Site) -> Expr | None:
     name = name_of(call)
     if name == "arange" and site.release >= Release.V1_4:
@@ -44,12 +44,6 @@ def literal_dtype(call: Call, site: Site) -> Expr | None:
     if element.kind is Kind.BOOL and site.release <= Release.V1_1:
         return _with_default_dtype(call, DType.uint8, site)
     return None
-
-
-@rule("bool made an int64 tensor", "prim::NumToTensor", until=Release.V1_2)
-def bool_to_tensor(call: Call, site: Site) -> Expr | None:
-    (number,) = operands_of(call)
-    return today(call.schema.name, today("Int", number)) if number.type == types.BOOL else None
 
 
 @rule("default of 100 steps written out", "linspace logspace", until=Release.V1_0)

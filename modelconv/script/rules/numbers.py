@@ -11,13 +11,17 @@ from modelconv.script.site import Site
 from modelconv.script.tree import Call, Cast, Expr
 
 
-@rule("type of a power of ints kept", "pow")
+@rule("type of a power of an int kept", "pow", until=Release.V1_2)
 def int_power(call: Call, site: Site) -> Expr | None:
-    if call.type != types.INT:
+    """Whatever type they declared, 1.0 and 1.1 gave an int here, and 1.2 gave a float."""
+    if is_tensor(call) or operands_of(call)[0].type != types.INT:
         return None
+    if site.release == Release.V1_2 and call.type == types.FLOAT:
+        return None
+    power = build.as_today(call)
     if site.release <= Release.V1_1:
-        return today("Int", build.as_today(call))
-    return Cast(build.as_today(call), types.INT)  # 1.2 declared an int, and gave a float
+        power = today("Int", power)
+    return power if power.type == call.type else Cast(power, call.type)
 
 
 @rule("floor or ceil of a float kept a float", "floor ceil", since=Release.V1_1, until=Release.V1_1)
@@ -41,11 +45,14 @@ def truncated_truth(call: Call, site: Site) -> Expr | None:
     return today("ne", today("Int", value), 0)
 
 
-@rule("item of a bool tensor kept an int", "item")
-def bool_item(call: Call, site: Site) -> Expr | None:
-    if call["self"].type.facts.dtype is not DType.bool:
-        return None
-    return today("item", today("to", call["self"], DType.uint8))
+@rule("bool kept an integer between tensor and number", "item prim::NumToTensor")
+def bool_as_int(call: Call, site: Site) -> Expr | None:
+    (value,) = operands_of(call)
+    if value.type.facts.dtype is DType.bool:
+        return today("item", today("to", value, DType.uint8))
+    if value.type == types.BOOL and site.release <= Release.V1_2:
+        return today("prim::NumToTensor", today("Int", value))
+    return None
 
 
 @rule("", "list_with_default")

@@ -47,7 +47,7 @@ def _dilation(call: Call) -> Expr:
 @rule("pooling kernel larger than the input accepted", _POOLS, until=Release.V1_1)
 def large_kernel(call: Call, site: Site) -> Expr | None:
     geometry = _geometry(call)
-    if not may_be(call["ceil_mode"], False) or _per_axis(call, "stride") == [1] * _axes(call):
+    if _per_axis(call, "stride") == [1] * _axes(call):
         return None
     if geometry and all(span - 2 * pad < _SMALLEST_FITTED_WINDOW for span, _, pad in geometry):
         return None
@@ -64,14 +64,11 @@ def window_past_edge(call: Call, site: Site) -> Expr | None:
     if geometry and not any(stride > span and not pad for span, stride, pad in geometry):
         return None
     window = call["kernel_size"], call["stride"], call["padding"], _dilation(call)
-    by_any_padding = site.release <= Release.V1_1
-    found = site.helper(
-        "overshoots", call["self"], _axes(call), *window, call["ceil_mode"], by_any_padding
-    )
+    found = site.helper("overshoots", call["self"], _axes(call), *window, call["ceil_mode"])
     overshoots, pooled = site.bind(found), build.as_today(call)
     if name_of(call).startswith("avg"):
-        divided = build.is_none(call.get("divisor_override"))
-        return site.helper("add_empty_averages", pooled, overshoots, divided)
+        by_count = build.is_none(call.get("divisor_override"))
+        return site.helper("add_empty_averages", pooled, overshoots, by_count)
     is_finite = site.release <= Release.V1_1
     if not call.type.args:
         return site.helper("add_empty_maxima", pooled, overshoots, is_finite)

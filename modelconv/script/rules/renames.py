@@ -19,11 +19,7 @@ RENAMES = {
     "_argmax": "argmax",
     "_argmin": "argmin",
     "_cat": "cat",
-    "_cumprod": "cumprod",
-    "_cumsum": "cumsum",
     "_index_copy_": "index_copy_",
-    "_max": "max",
-    "_min": "min",
     "_mode": "mode",
     "_per_tensor_affine_qtensor": "_make_per_tensor_quantized_tensor",
     "_s_where": "where",
@@ -109,6 +105,18 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
     if public.type != call.type and is_old_name(f"aten::{name}_forward"):
         return build.old(f"{name}_forward", *operands_of(call))
     return public
+
+
+@rule(
+    "internal reduction replaced by its public operator",
+    "_max _min _cumsum _cumprod _th_max _th_min _th_cumsum _th_cumprod",
+)
+def kernel_reduction(call: Call, site: Site) -> Expr | None:
+    """Unlike the public operators, these gave the first of ties and did not widen integers."""
+    if call.get("dim") is None:
+        return None
+    result = build.as_today(call, name_of(call).rpartition("_")[2])
+    return result if call.type.args else build.today("type_as", result, call["self"])
 
 
 _TARGETS = {_qualified(old): new for old, new in RENAMES.items()}

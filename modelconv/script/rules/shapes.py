@@ -1,4 +1,4 @@
-"""Results whose rank or number has changed."""
+"""Results whose rank, number or form has changed."""
 
 from __future__ import annotations
 
@@ -19,11 +19,12 @@ def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
     return site.helper("old_flatten", *operands_of(call))
 
 
-@rule("nuclear norm with keepdim kept 1-D", "nuclear_norm")
+@rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm")
 def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
-    if call.get("dim") or not may_be(call["keepdim"], True):
+    if not may_be(call["keepdim"], True):
         return None
-    return site.helper("old_nuclear_norm", call["self"], call["keepdim"])
+    norm = build.as_today(call.giving(keepdim=build.expression(False)))
+    return site.helper("with_last_dim", norm, call["keepdim"])
 
 
 @rule("_unique_dim restated as unique_dim", "_unique_dim")
@@ -31,6 +32,15 @@ def unique_dim(call: Call, site: Site) -> Expr | None:
     """Today's has the counts as a third result."""
     results = site.bind(build.as_today(call, "unique_dim"))
     return build.make_tuple(build.item(results, 0), build.item(results, 1))
+
+
+@rule("pieces of a split kept writable under autograd", "chunk split split_with_sizes")
+def written_pieces(call: Call, site: Site) -> Expr | None:
+    if site.aliases.written_variables.isdisjoint(target.name for target in site.targets):
+        return None
+    if call.get("dim") is None:  # a string
+        return None
+    return site.helper("separate_views", build.as_today(call), call["self"], call["dim"])
 
 
 @rule("slopes of prelu flattened", "prelu")

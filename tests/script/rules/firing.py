@@ -1,0 +1,29 @@
+"""Finding out which rules fire, those that tell the user nothing included."""
+
+from dataclasses import replace
+from unittest import mock
+
+from modelconv import script
+from modelconv.script.rules import RULES, engine
+
+
+def rules_fired(model):
+    """The names of the rules that rewrite a call of the model, or warn about one."""
+    fired = set()
+
+    def watched(rule):
+        def rewrite(call, site):
+            warnings = len(site.upgrade.warnings)
+            result = rule.rewrite(call, site)
+            if result is not None or len(site.upgrade.warnings) > warnings:
+                fired.add(rule.name)
+            return result
+
+        return replace(rule, rewrite=rewrite)
+
+    uncached = engine._rules_by_operator.__wrapped__
+    with mock.patch.object(engine, "RULES", tuple(map(watched, RULES))):
+        by_operator = uncached(model.release)
+    with mock.patch.object(engine, "_rules_by_operator", lambda release: by_operator):
+        script.upgrade(model)
+    return fired

@@ -1,0 +1,49 @@
+"""Every rule against what an old release computed."""
+
+import pytest
+import torch
+from torch.jit._serialization import load
+
+import modelconv
+from modelconv.readers import open_model
+from modelconv.script.helper_library import helper, helper_names
+from modelconv.script.rules import RULES
+from tests import cases
+from tests.script.rules.firing import rules_fired
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# It only refuses, so no case can run through it.
+_ONLY_REFUSES = {"mkldnn_layout"}
+
+
+@cases.each("operators")
+def test_torchscript_gives_the_old_answers(case, tmp_path):
+    modelconv.convert(case.source, tmp_path / "model.ts")
+    case.check_calls(load(str(tmp_path / "model.ts")))
+
+
+@cases.each("operators")
+def test_python_gives_the_old_answers(case):
+    case.check_calls(modelconv.load(case.source))
+
+
+@cases.each("operators", where=lambda case: "gpu_" in case.name)
+def test_gpu_operator_gives_what_its_cpu_twin_gave(case):
+    (call,) = case.calls
+    *args, _ = call.args
+    takes_gpu_branch = torch.tensor(1)
+    case.check_result(modelconv.load(case.source)(*args, takes_gpu_branch), call.result)
+
+
+def test_every_rule_has_a_recorded_case():
+    fired = set()
+    for case in cases.find("operators"):
+        with open_model(case.source) as model:
+            fired |= rules_fired(model)
+    assert {rule.name for rule in RULES} - fired == _ONLY_REFUSES
+
+
+@pytest.mark.parametrize("name", helper_names())
+def test_helper_is_in_the_language_of_both_outputs(name):
+    assert helper(name).function.name == name
