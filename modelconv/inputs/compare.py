@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,34 +36,28 @@ def compare_runs(
             raise OptionError(f"running it needs a package: {error}", advice) from error
         except Exception as error:
             return [f"it cannot be run: {reason(error)}"]
-        return compare(original, converted, {}).differences
+        return compare(original, converted).differences
 
 
-def compare(
-    original: Original, converted: Converted, doubtful: Mapping[str, Sequence[int]]
-) -> Comparison:
-    """`doubtful` has further sizes to try, by the name of a dynamic axis."""
+def compare(original: Original, converted: Converted) -> Comparison:
     outcome = original.outcome
     result = Comparison(warnings=list(_lost_effects(outcome, converted)))
     found = _differences(outcome, converted)
     if isinstance(found, Exception):
         found = [f"it fails on {outcome.example}: {reason(found)}"]
     result.differences += found
-    for name, size in outcome.example.sizes.items():
-        # One more finds a size that was taken to be even, and 1 an axis that is squeezed away.
-        others = dict.fromkeys((size + 1, 2 * size, *doubtful.get(name, ()), 1))
+    for name in outcome.example.sizes:
         if not result.differences:
-            _vary(name, others, original, converted, result)
+            _vary(name, original, converted, result)
     return result
 
 
-def _vary(
-    name: str, others: Iterable[int], original: Original, converted: Converted, result: Comparison
-) -> None:
+def _vary(name: str, original: Original, converted: Converted, result: Comparison) -> None:
+    """One more finds a size that was taken to be even, and 1 an axis that is squeezed away."""
     example = original.outcome.example
     size = example.sizes[name]
     agreed, refused, failures = result.other_sizes.setdefault(name, []), [], []
-    for other in others:
+    for other in (size + 1, 2 * size, 1):
         outcome = original.run(example.resized(name, other))
         if isinstance(outcome, Exception):
             failures.append(f"at {other} ({reason(outcome)})")
@@ -91,8 +85,8 @@ def fixed_axis(name: str, why: str) -> OptionError:
 
 def _differences(outcome: Outcome, converted: Converted) -> list[str] | Exception:
     wanted = {"the result": outcome.result}
-    if not _lost_members(outcome, converted):
-        wanted |= {"the result of a second call": later for later in outcome.later_results}
+    if outcome.later_results and not _lost_members(outcome, converted):
+        wanted["the result of a second call"] = outcome.later_results[0]
     try:
         model = converted.fresh()
         results = [run(model, outcome.example.arguments())[0] for _ in wanted]
@@ -104,9 +98,16 @@ def _differences(outcome: Outcome, converted: Converted) -> list[str] | Exceptio
             if isinstance(got, list) and len(got) == len(want) == 1:
                 got, want = got[0], want[0]
         if found := list(differences(got, want, name)):
-            is_chance = outcome.is_random and converted.is_onnx
-            return [f"the model draws random numbers, and {found[0]}"] if is_chance else found
+            return [text + _likely_cause(outcome, converted) for text in found]
     return []
+
+
+def _likely_cause(outcome: Outcome, converted: Converted) -> str:
+    if converted.is_onnx and outcome.is_random:
+        return " (the model draws random numbers, as dropout does in training mode)"
+    if converted.is_onnx and any(x.endswith("running_mean") for x in outcome.changed_members):
+        return " (its batch norm was saved in training mode)"
+    return ""
 
 
 def _lost_members(outcome: Outcome, converted: Converted) -> list[str]:

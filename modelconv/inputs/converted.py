@@ -14,7 +14,7 @@ from modelconv.inputs.original import use_plain_tuples
 from modelconv.inputs.running import Runnable
 from modelconv.inputs.values import leaves, tensors
 
-_NUMBERS: tuple[tuple[type, type, torch.dtype], ...] = (
+_NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (bool, torch.SymBool, torch.bool),
     (int, torch.SymInt, torch.int64),
     (float, torch.SymFloat, torch.float64),

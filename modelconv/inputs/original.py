@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,6 @@ from modelconv.inputs.examples import Example, examples, what_the_code_shows
 from modelconv.inputs.running import Arguments, reason, run
 from modelconv.inputs.values import differences, map_leaves, tensors
 from modelconv.model import Model
-from modelconv.script import tree, walk
 from modelconv.writers import python
 from modelconv.writers.export_names import SafeNames
 from modelconv.writers.python.generate import generate
@@ -47,29 +46,15 @@ class Original:
         self, model: Model, texts: Sequence[str], example_inputs: Arguments | None
     ) -> None:
         model = python.restore(model)
-        self._program = script.upgrade(model)
-        candidates = examples(self._program, texts, example_inputs)
+        self.program = script.upgrade(model)
+        candidates = examples(self.program, texts, example_inputs)
         names = SafeNames(model)
-        generated = generate(names.model, names.program(self._program))
+        generated = generate(names.model, names.program(self.program))
         self.module = instantiate(generated)
         changes = (*generated.written.changes, *names.changes())
         self.written = replace(generated.written, changes=changes)
         use_plain_tuples(self.module)
         self.outcome = self._first_that_runs(candidates)
-
-    @property
-    def other_methods(self) -> list[str]:
-        """The root's methods that `forward` does not stand for."""
-        root = self._program.modules[()]
-        called = {node.name for node in self._nodes() if isinstance(node, tree.MethodCall)}
-        return [x for x in root.methods if x not in {"forward", *called} and not x.startswith("__")]
-
-    def uses(self, operator: str) -> bool:
-        return any(isinstance(x, tree.Call) and x.schema.name == operator for x in self._nodes())
-
-    def _nodes(self) -> Iterator[tree.Expr]:
-        for function in walk.functions(self._program):
-            yield from walk.all_expressions(function.body)
 
     def run(self, example: Example) -> Outcome | Exception:
         arguments, module = example.arguments(), copy.deepcopy(self.module)
@@ -99,12 +84,12 @@ class Original:
             if outcomes:
                 return outcomes[0]
         example, error = failures[0]
-        advice = what_the_code_shows(self._program)
+        advice = what_the_code_shows(self.program)
         if example.sizes:
-            name = next(iter(example.sizes))
+            name = list(example.sizes)[-1]
             advice = (
-                f"Give a named axis a size that works, as {name}=32, or a number alone if the model "
-                f"takes only one.\n{advice}"
+                f"Give a named axis a size that works, as {name}=32, or a number alone if the "
+                f"model takes only one.\n{advice}"
             )
         raise OptionError(
             f"the model does not run on {example}: {reason(error)}", advice

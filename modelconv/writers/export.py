@@ -19,10 +19,13 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         original = exporting.prepare(model, options)
         program = exporting.capture(original)
         if not _runs_with_gradients(original):
-            with exporting.explaining("it cannot be exported"):
+            with exporting.explaining("it cannot be exported", original):
                 program = program.run_decompositions({})
         # Given a path, torch would put the temporary name into the archive.
-        with destination.open("xb") as file, exporting.explaining("its graph cannot be saved"):
+        with (
+            destination.open("xb") as file,
+            exporting.explaining("its graph cannot be saved", original),
+        ):
             torch.export.save(program, file)
         written = exporting.checked(original, destination, "export")
     options.progress(destination.stat().st_size)

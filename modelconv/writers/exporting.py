@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,9 +18,10 @@ from modelconv.inputs.examples import Example
 from modelconv.inputs.original import Original
 from modelconv.inputs.running import causes, reason
 from modelconv.inputs.specs import TensorSpec
-from modelconv.inputs.values import leaves, map_leaves, spell
+from modelconv.inputs.values import leaves, map_leaves, spell, tensors
 from modelconv.model import Model
 from modelconv.options import WriteOptions
+from modelconv.script import tree, walk
 from modelconv.text import printable, some_of
 from modelconv.writers import Written
 
@@ -29,13 +30,12 @@ USE_PYTHON = "Use --to python, which keeps the whole model as code."
 # Patterns in the exporters' errors, and what they mean.
 _KNOWN_FAILURES = {
     r"[Cc]ould not (?:guard on|extract specialized integer from) data-dependent": (
-        "its control flow or its sizes depend on the values in a tensor, which a graph cannot follow"
+        "its branches, loops or sizes depend on the values in a tensor, which a graph cannot follow"
     ),
+    r"^(aten\.\w+)\.\w+$": r"torch.export cannot tell the sizes of the results of \1",
     r"^invalid syntax": "torch.export writes invalid code for one of its operators",
     r"No ONNX function found for <OpOverload\(op='([\w.]+)'": r"ONNX has no operator for \1",
-    r"Could not find an implementation for (\w+)\(": (
-        r"ONNX Runtime has no \1 for the dtype that the model uses"
-    ),
+    r"Could not find an implementation for (\w+)\(": (r"ONNX Runtime has no \1 for {dtypes}"),
     r"Type 'tensor\((\w+)\)' of input parameter .* of operator \((\w+)\)": (
         r"ONNX has no \2 for \1 tensors"
     ),
@@ -43,8 +43,8 @@ _KNOWN_FAILURES = {
 
 
 def prepare(model: Model, options: WriteOptions) -> Original:
-    tensors = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
-    if devices := sorted({tensor.device for tensor in tensors} - {"cpu"}):
+    saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
+    if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
         cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
         raise OptionError(cause, "Leave out --map-location, and move the model where you load it.")
     original = Original(model, options.inputs, options.example_inputs)
@@ -58,7 +58,7 @@ def prepare(model: Model, options: WriteOptions) -> Original:
 
 
 @contextmanager
-def explaining(failure: str) -> Iterator[None]:
+def explaining(failure: str, original: Original) -> Iterator[None]:
     """Turn an exporter's error, which can be of any class and run to pages, into a line."""
     try:
         yield
@@ -68,15 +68,23 @@ def explaining(failure: str) -> Iterator[None]:
         for cause in causes(error):
             if isinstance(cause, OSError) and cause.errno:
                 raise cause from None
-        raise UnsupportedError(f"{failure}: {_explained(error)}", USE_PYTHON) from error
+        raise UnsupportedError(f"{failure}: {_explained(error, original)}", USE_PYTHON) from error
 
 
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, original: Original) -> str:
+    if "aten::_pack_padded_sequence" in operators(walk.functions(original.program)):
+        return "it packs sequences, whose sizes depend on the values in a tensor"
     text = "\n".join(map(str, causes(error)))
     for pattern, meaning in _KNOWN_FAILURES.items():
         if match := re.search(pattern, text):
-            return match.expand(meaning)
+            return match.expand(meaning).format(dtypes=_dtypes(original))
     return reason(error)
+
+
+def _dtypes(original: Original) -> str:
+    """ONNX Runtime does not name the dtype that it lacks, which is seldom float32."""
+    found = {str(x.dtype).removeprefix("torch.") for x in tensors(original.outcome.result)}
+    return "float64 tensors" if found == {"float64"} else "the dtype that the model gives it"
 
 
 def capture(original: Original) -> ExportedProgram:
@@ -88,10 +96,11 @@ def capture(original: Original) -> ExportedProgram:
         return {i: Dim.AUTO for i, size in enumerate(sizes) if isinstance(size, str)} or None
 
     shapes = map_leaves(axes, example.specs) if example.sizes else None
-    failure = "it cannot be exported"
-    if original.uses("aten::_pack_padded_sequence"):
-        failure += ", as it packs sequences by lengths that only a run can tell"
-    with explaining(failure), torch.no_grad(), _sequences_of_any_length(example):
+    with (
+        explaining("it cannot be exported", original),
+        torch.no_grad(),
+        sequences_of_any_length(example),
+    ):
         program = torch.export.export(
             original.module, example.arguments(), dynamic_shapes=shapes, strict=False
         )
@@ -100,7 +109,7 @@ def capture(original: Original) -> ExportedProgram:
 
 
 @contextmanager
-def _sequences_of_any_length(example: Example) -> Iterator[None]:
+def sequences_of_any_length(example: Example) -> Iterator[None]:
     """By default torch unrolls an LSTM or a GRU to find its shapes, which fixes the length."""
     with ExitStack() as stack:
         if example.sizes:
@@ -114,7 +123,7 @@ def _sequences_of_any_length(example: Example) -> Iterator[None]:
 
 def _check_axes(program: ExportedProgram, example: Example) -> None:
     specs = [leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec)]
-    for spec, tensor in zip(specs, input_tensors(program), strict=False):
+    for spec, tensor in zip(specs, _input_tensors(program), strict=False):
         for axis, size in zip(spec.axes, tensor.shape, strict=True):
             if isinstance(axis, str) and str(size).isdigit():
                 raise fixed_axis(
@@ -122,7 +131,7 @@ def _check_axes(program: ExportedProgram, example: Example) -> None:
                 )
 
 
-def input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
+def _input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
     """Stand-ins for the tensors among the arguments, whose dynamic sizes are symbols."""
     nodes = {node.name: node for node in program.graph.nodes}
     specs = program.graph_signature.input_specs
@@ -132,9 +141,9 @@ def input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
 
 def checked(original: Original, path: Path, format: str) -> Written:
     """The report, if the file at `path` computes what the source does."""
-    with explaining("the exported model does not load"):
+    with explaining("the exported model does not load", original):
         converted = open_converted(path, format)
-    comparison = compare(original, converted, {})
+    comparison = compare(original, converted)
     if comparison.differences:
         cause = f"the exported model does not match the source: {comparison.differences[0]}"
         raise UnsupportedError(cause, USE_PYTHON)
@@ -148,7 +157,22 @@ def checked(original: Original, path: Path, format: str) -> Written:
     plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
     if plain:
         notes.append(f"the output holds only for the given value of {some_of(plain)}")
-    if methods := original.other_methods:
+    if methods := _other_methods(original.program):
         notes.append(f"the output holds only forward, and not {some_of(methods)}")
     written = original.written
     return replace(written, warnings=(*written.warnings, *comparison.warnings), notes=tuple(notes))
+
+
+def operators(functions: Iterable[tree.Function]) -> set[str]:
+    return {node.schema.name for node in _nodes(functions) if isinstance(node, tree.Call)}
+
+
+def _other_methods(program: tree.Program) -> list[str]:
+    """The root's methods that `forward` does not stand for."""
+    nodes = _nodes(walk.functions(program))
+    covered = {"forward", *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
+    return [x for x in program.modules[()].methods if x not in covered and not x.startswith("__")]
+
+
+def _nodes(functions: Iterable[tree.Function]) -> Iterator[tree.Expr]:
+    return (node for function in functions for node in walk.all_expressions(function.body))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,8 @@ from modelconv.inputs.specs import TensorSpec
 from modelconv.inputs.values import leaves
 from modelconv.model import Model
 from modelconv.options import WriteOptions
-from modelconv.text import byte_size
+from modelconv.script import tree, walk
+from modelconv.text import byte_size, printable
 from modelconv.writers import Written, exporting
 
 if TYPE_CHECKING:
@@ -39,11 +41,38 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         # The hook comes off again, since the source is run once more for each other size.
         with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
             program = exporting.capture(original)
-        with exporting.explaining("it cannot be exported to ONNX"):
+        with exporting.explaining("it cannot be exported to ONNX", original):
             _save(program, original, outputs, destination)
         written = exporting.checked(original, destination, "onnx")
     options.progress(destination.stat().st_size)
-    return written
+    return replace(written, warnings=(*written.warnings, *_unchecked_sizes(program, original)))
+
+
+def _unchecked_sizes(program: torch.export.ExportedProgram, original: Original) -> list[str]:
+    """A branch on a size leaves a condition, which torch.export checks and ONNX drops."""
+    helpers = (helper.function for helper in original.program.helpers.values())
+    functions = [*walk.functions(original.program), *helpers]
+    if not original.outcome.example.sizes or not any(map(_may_branch_on_a_size, functions)):
+        return []
+    guards = getattr(program, "_guards_code", ["the sizes are like the example's"])
+    # The size 1 has been tried.
+    conditions = [re.sub(r"L\['(\w+)'\]", r"\1", x) for x in guards if not x.endswith("!= 1")]
+    if not conditions:
+        return []
+    return [
+        "the code has branches, and the output may give other results than the source unless "
+        + printable(" and ".join(conditions))
+    ]
+
+
+def _may_branch_on_a_size(function: tree.Function) -> bool:
+    def decides(statement: tree.Statement) -> bool:
+        blocks = walk.blocks(statement)
+        return bool(blocks) and not any(x and isinstance(x[-1], tree.Raise) for x in blocks)
+
+    has_sizes = exporting.operators([function]) & {"aten::size", "aten::numel", "aten::len"}
+    has_ints = any("int" in str(x.variable.type) for x in function.parameters)
+    return bool(has_sizes or has_ints) and any(map(decides, walk.statements(function.body)))
 
 
 def _check_size(nbytes: int) -> None:
@@ -70,7 +99,9 @@ def _plain(name: str) -> str:
 def _save(
     program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
 ) -> None:
-    exported = torch.onnx.export(program, dynamo=True, verbose=False)
+    _plain_convolutions(program)
+    with exporting.sequences_of_any_length(original.outcome.example):
+        exported = torch.onnx.export(program, dynamo=True, verbose=False)
     assert exported is not None
     graph = exported.model.graph
     leaves = original.outcome.example.named_leaves()
@@ -82,6 +113,15 @@ def _save(
     _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
     with path.open("xb") as file:
         file.write(exported.model_proto.SerializeToString())
+
+
+def _plain_convolutions(program: torch.export.ExportedProgram) -> None:
+    """The exporter lacks the `_convolution` of traces, whose further operands only tune cuDNN."""
+    aten = torch.ops.aten
+    for node in program.graph.nodes:
+        if node.target in (aten._convolution.default, aten._convolution.deprecated):
+            node.target, node.args = aten.convolution.default, node.args[:9]
+    program.graph_module.recompile()
 
 
 def _values(graph: ir.Graph) -> list[ir.Value]:

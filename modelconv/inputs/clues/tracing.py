@@ -190,6 +190,8 @@ class _Tracer:
                 self._values = {}
             self._values = {key: x for key, x in self._values.items() if x is not first}
             return None
+        if name == "scalar_tensor" or (name == "to" and isinstance(first, Spelled)):
+            return Spelled("?")
         if isinstance(first, Weight) and name in ("t", "to", "detach", "contiguous"):
             return replace(first, transposed=first.transposed != (name == "t"))
         if call.type.kind is Kind.INT and name in _SIGNS and None not in values:
