@@ -163,7 +163,7 @@ SCRIPTED = {
     "powers": ("124", "x.size(0) ** 2, x.size(1) ** 0.75, math.floor(float(half) - 3.0)"),
     "rounding": ("24", "round(float(half)), round(-float(half) - 2.0), round(float(half) - 0.1)"),
     "truth": ("01", "bool(half), bool(half * 3)"),
-    "seed": ("2", "torch.manual_seed(1); torch.trapz(divisors.long() * 2).float()"),
+    "seed": ("2", "torch.manual_seed(1); torch.trapz(divisors[1:].long()).float()"),
     "sparse": ("2", "torch.sparse_coo_tensor(labels.unsqueeze(0), row[:3], [4]).to_dense()"),
     "written_pieces": ("2", "z = x * 2; left, right = z.chunk(2, 1); left.sigmoid_(); z, right"),
     "quantize_1_1": ("1", "torch.quantize_linear(x, 0.1, 60).dequantize()"),
@@ -193,7 +193,8 @@ GPU_AND_CPU = {
         "torch.batch_norm(image, gain, -gain, gain / 2, gain, False, 0.1, 1e-3, False)",
     ),
     "gpu_lstm_cell": (
-        "torch.ops.aten._thnn_fused_lstm_cell(x.mm(w.t()), y.mm(w.t()), -y, w.sum(1), w.mean(1))[0]",
+        "torch.ops.aten._thnn_fused_lstm_cell(x.mm(w.t()), y.mm(w.t()), -y,"
+        " w.sum(1), w.mean(1))[0]",
         "torch.lstm_cell(x, [y, -y], w, w, w.sum(1), w.mean(1))[0]",
     ),
     "gpu_gru_cell": (

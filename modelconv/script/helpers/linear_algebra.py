@@ -32,12 +32,16 @@ def old_lu_solve(b: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
 def old_lstsq(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     """The solution with the residuals below it, and the QR or LQ factors of `a`."""
     b = as_columns(b)
-    x = torch.linalg.lstsq(a, b, driver="gels")[0]
-    if a.size(0) < a.size(1):
-        return x, torch.geqrf(a.t())[0].t()
+    rows, columns = a.size(0), a.size(1)
+    if rows < columns:
+        factors, scales = torch.geqrf(a.t())
+        x = torch.linalg.solve_triangular(factors[:rows].t(), b, upper=False)
+        x = torch.constant_pad_nd(x, [0, 0, 0, columns - rows])
+        return torch.ormqr(factors, scales, x, True, False), factors.t()
     factors, scales = torch.geqrf(a)
     rotated = torch.ormqr(factors, scales, b, True, True)
-    return torch.cat([x, rotated[a.size(1) :]]), factors
+    x = torch.linalg.solve_triangular(factors[:columns], rotated[:columns], upper=True)
+    return torch.cat([x, rotated[columns:]]), factors
 
 
 def old_symeig(a: Tensor, vectors: bool, upper: bool, zeros: bool) -> tuple[Tensor, Tensor]:

@@ -52,7 +52,7 @@ def old_stft(
     onesided: bool,
 ) -> Tensor:
     """The signal was not padded here, and the result was real pairs."""
-    spectrum = torch.stft(
-        x, n_fft, hop_length, win_length, window, False, "reflect", normalized, onesided, True
+    spectrum = torch.ops.aten.stft(
+        x, n_fft, hop_length, win_length, window, normalized, onesided, return_complex=True
     )
     return torch.view_as_real(spectrum)

@@ -63,9 +63,8 @@ def norm_or_rank(call: Call, site: Site) -> Expr | None:
             return today("linalg_vector_norm", matrix)
         return today("linalg_vector_norm", matrix, 2, call["dim"], call["keepdim"])
     if tolerance := call.get("tol"):
-        symmetric = call["symmetric"]
-        return today("linalg_matrix_rank", matrix, atol=tolerance, rtol=0.0, hermitian=symmetric)
-    return today("linalg_matrix_rank", matrix, atol=0.0, hermitian=call["symmetric"])
+        return today("linalg_matrix_rank", matrix, tolerance, call["symmetric"])
+    return today("linalg_matrix_rank", matrix, hermitian=call["symmetric"])
 
 
 @rule("cross product kept along the first dim of size 3", "cross", until=Release.V1_0)

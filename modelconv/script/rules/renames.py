@@ -71,7 +71,7 @@ def public_name(kernel: str) -> str | None:
     if match is None:
         return None
     stem = match[1] or match[2] + match[3]
-    names = (_OTHER_KERNEL_NAMES.get(stem, stem), f"thnn_{stem}")
+    names = [_OTHER_KERNEL_NAMES.get(stem, stem), f"thnn_{stem}"]
     if match[2] and stem.startswith("conv"):
         names = names[1:]  # `conv2d` took no kernel size
     return next((name for name in names if is_old_name(f"aten::{name}")), None)

@@ -79,14 +79,18 @@ def interpolate(call: Call, site: Site) -> Expr | None:
     return site.helper(f"resize_{mode}", tensor, sizes)
 
 
+def _as_float(number: Expr) -> Expr:
+    return number if number.type == types.FLOAT else today("Float", number)
+
+
 def _scaled(tensor: Expr, factor: Expr, axes: int | None, site: Site) -> Expr:
     """The output size. The factor only chose it, and played no part in the sampling."""
     factors = items_of(factor) if factor.type.kind is Kind.LIST else (factor,)
     if factors is None and factor.type != types.list_of(types.FLOAT):
         return site.helper("multiplied_size", tensor, factor)
     if factors is None or not axes:
-        floats = factor if factors is None else [today("Float", x) for x in factors]
-        return site.helper("scaled_size", tensor, floats)
+        floats: list[Expr] = [_as_float(item) for item in factors or ()]
+        return site.helper("scaled_size", tensor, floats or factor)
     sizes: list[Expr] = []
     for axis, item in enumerate(factors * axes if len(factors) == 1 else factors):
         value = number_of(item)
