@@ -59,9 +59,10 @@ _LAYERS = _names(
     " max_unpool#d upsample_nearest#d reflection_pad#d replication_pad#d"
 )
 # All tensor operands had to share the result's dtype, and the result has dimensions.
-_PRODUCTS = _names(
-    "_convolution convolution mm bmm addmm baddbmm addbmm mv addmv ger addr bilinear cat stack"
-) | _sized("conv#d conv_transpose#d")
+_CONVOLUTIONS = _names("_convolution convolution") | _sized("conv#d conv_transpose#d")
+_PRODUCTS = _CONVOLUTIONS | _names(
+    "mm bmm addmm baddbmm addbmm mv addmv ger addr bilinear cat stack"
+)
 # The first result has the dtype of the first operand.
 _SAME_DTYPE = _names(
     "view view_as reshape reshape_as flatten squeeze unsqueeze select unbind expand expand_as"
@@ -76,6 +77,7 @@ _INDICES = _names("argmax argmin _argmax _argmin argsort nonzero")
 _SUMS = _names("sum prod cumsum cumprod")
 _FIXED_RANKS = {"mm": 2, "addmm": 2, "bmm": 3, "baddbmm": 3, "mv": 1, "addmv": 1, "nonzero": 2}
 _FIXED_RANKS |= {"arange": 1, "linspace": 1, "eye": 2, "NumToTensor": 0, "scalar_tensor": 0}
+_KEEP_RANK = ("pool", "norm", "pad", "upsample", "interpolate")
 _REDUCTIONS = _names("sum prod mean max min norm std var")
 
 # These kept the strides of their operands then, as they do today.
@@ -221,7 +223,7 @@ def _rank(call: Call, name: str, tensors: list[Facts]) -> tuple[int | None, bool
         ranks = [facts.rank for facts in tensors if facts.rank is not None]
         known = len(ranks) == len(tensors)
         return max(ranks, default=0) if known else None, any(x.has_dims for x in tensors)
-    if name in ("_convolution", "convolution") or name.startswith(("conv1", "conv2", "conv3")):
+    if name in _CONVOLUTIONS:
         return call["weight"].type.facts.rank, True
     if name in _REDUCTIONS and len(tensors) == 1 and call.get("dim") is None:
         return 0, False
@@ -238,7 +240,7 @@ def _rank(call: Call, name: str, tensors: list[Facts]) -> tuple[int | None, bool
         return None, first.has_dims
     if name in ("matmul", "linear"):
         return None, any((facts.rank or 0) > 1 for facts in tensors)
-    keeps_rank = name == "cat" or (name in _LAYERS and ("pool" in name or "norm" in name))
+    keeps_rank = name == "cat" or (name in _LAYERS and any(word in name for word in _KEEP_RANK))
     has_dims = name in _LAYERS or name in _PRODUCTS or name == "embedding"
     return first.rank if keeps_rank and first.rank != 1 else None, has_dims
 
