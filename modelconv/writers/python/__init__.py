@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from modelconv import script
+from modelconv.errors import CodeError
 from modelconv.model import Model
 from modelconv.options import WriteOptions
 from modelconv.writers import Written, state_dict
@@ -50,7 +51,14 @@ def restore(model: Model) -> Model:
         return model
     from modelconv.writers.python import state
 
-    return state.restore(model)
+    try:
+        return state.restore(model)
+    except CodeError as error:
+        error.advice = (
+            "Its __setstate__ builds the weights, so they cannot be converted without the code. "
+            "Open the file with the release that wrote it, and save its state_dict there."
+        )
+        raise
 
 
 def _generate(model: Model) -> Generated:

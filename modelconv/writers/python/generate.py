@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import CodeType
 
 from modelconv.errors import LimitError, UnsupportedError
 from modelconv.model import Model, Tensor
@@ -74,7 +76,7 @@ def print_plan(model: Model, plan: Plan) -> Generated:
     try:
         preamble = support.preamble(body, helpers, records)
         source = f"{_docstring(model, root)}\n\n{preamble}\n\n\n{body}\n"
-        compile(source, "model.py", "exec", dont_inherit=True)
+        compiled(source, "model.py")
     except SyntaxError as error:
         if "too many" not in error.msg:
             raise
@@ -82,6 +84,13 @@ def print_plan(model: Model, plan: Plan) -> Generated:
     renamings = tuple(text for members in names.members.values() for text in members.renamings())
     written = Written(tuple(map(str, plan.program.changes)), plan.program.warnings + renamings)
     return Generated(source, {WEIGHTS: _weights(model), **data.files}, names, written)
+
+
+def compiled(source: str, filename: str) -> CodeType:
+    with warnings.catch_warnings():
+        # A branch that never runs may do what Python warns of, such as to index None.
+        warnings.simplefilter("ignore", SyntaxWarning)
+        return compile(source, filename, "exec", dont_inherit=True)
 
 
 def _docstring(model: Model, root: str) -> str:

@@ -13,7 +13,7 @@ import torch
 
 from modelconv.api.tensors import TensorBuilder
 from modelconv.model import Tensor
-from modelconv.writers.python.generate import Generated
+from modelconv.writers.python.generate import Generated, compiled
 
 # Models with the same source share its module, and `read` there is swapped for each.
 _LOCK = threading.Lock()
@@ -53,6 +53,6 @@ def _imported(source: str) -> ModuleType:
     if name not in sys.modules:
         module = ModuleType(name)
         module.__file__ = filename
-        exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+        exec(compiled(source, filename), vars(module))
         sys.modules[name] = module
     return sys.modules[name]

@@ -11,7 +11,11 @@ from modelconv.writers.python import syntax
 from modelconv.writers.python.layers.weighted import COUNTER, Use
 from modelconv.writers.python.plan import Plan
 
-_CHECKED_RANKS = {(2, 3): "BatchNorm1d", (4,): "BatchNorm2d", (5,): "BatchNorm3d"}
+_CHECKED_RANKS: dict[object, str] = {
+    (2, 3): "BatchNorm1d",
+    (4,): "BatchNorm2d",
+    (5,): "BatchNorm3d",
+}
 _SIZE_ARITHMETIC = ("size", "len", "__getitem__", "select", "add", "sub", "mul", "eq", "format")
 # How far before the call a layer's own statements can stand.
 _REACH = 10

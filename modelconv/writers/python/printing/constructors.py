@@ -87,7 +87,7 @@ class Constructor:
     def _register(self, method: str, name: str, value: Code) -> list[str]:
         plain = is_identifier(name) and method != "register_buffer"
         if plain or self._members.needs_table(name):
-            return source.assignment(2, self._members.registered(SELF, name), value)
+            return source.assignment(2, self._members.get(SELF, name), value)
         return lines(2, "", source.method(SELF, method, string(name), value))
 
     def _attributes(self, data: Data) -> Iterator[str]:

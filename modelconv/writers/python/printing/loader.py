@@ -76,7 +76,7 @@ class Loader:
         return self._names.module(self._plan.root, root, node.path)
 
     def _tensor(self, node: Node, name: str, root: Code = _MODEL) -> Code:
-        return self._names.members[node].registered(self._module(node, root), name)
+        return self._names.members[node].get(self._module(node, root), name)
 
     def ties(self, depth: int, root: Code) -> list[str]:
         """Make one Parameter of those that are the same view."""

@@ -101,12 +101,6 @@ class Members:
             return source.attribute(owner, name)
         return source.call("getattr", owner, string(name))
 
-    def registered(self, owner: Code, name: str) -> Code:
-        """A tensor or a submodule, which unlike `get` is never the mode."""
-        if name == "training":
-            return source.subscript(source.attribute(owner, self.table(name)), string(name))
-        return self.get(owner, name)
-
     def renamings(self) -> list[str]:
         where = printable(".".join(self._node.path)) or "the model"
         return [
@@ -149,7 +143,7 @@ class Names:
         """The module at `path`, reached from `start`, which the code calls `owner`."""
         node = start
         for name in path[len(start.path) :]:
-            owner, node = self.members[node].registered(owner, name), node.children[name]
+            owner, node = self.members[node].get(owner, name), node.children[name]
         return owner
 
     def annotation(self, kind: Type) -> str:
@@ -162,7 +156,7 @@ class Names:
         return _ANNOTATIONS.get(kind.kind, "object")
 
 
-_ANNOTATIONS = {
+_ANNOTATIONS: dict[Kind, str] = {
     **{kind: kind.value for kind in (Kind.TENSOR, Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)},
     Kind.NONE: "None",
     Kind.NUMBER: "Number",

@@ -23,17 +23,17 @@ METHODS = words("""
 TORCH = words("""
     acos allclose arange as_tensor asin atan atan2 bartlett_window bincount blackman_window bmm cat
     cholesky_inverse cholesky_solve combinations convolution cos cosh cross det diag diag_embed
-    diagflat digamma dist dot embedding_renorm_ empty empty_like empty_strided equal erf erfc erfinv
-    exp expm1 eye fake_quantize_per_channel_affine fake_quantize_per_tensor_affine feature_dropout
-    feature_dropout_ frobenius_norm full full_like geqrf ger gru gru_cell hamming_window hann_window
-    histc inverse isclose isfinite isinf isnan lerp lgamma linspace log log10 log1p log2 logdet
-    logspace lstm lstm_cell lu_solve matmul matrix_power maximum minimum mm multinomial mv mvlgamma
-    nan_to_num norm_except_dim nuclear_norm ones ones_like orgqr ormqr pinverse poisson polygamma
-    promote_types quantize_per_channel quantize_per_tensor rand rand_like randint randint_like randn
-    randn_like randperm range rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell rot90 rsqrt rsub
-    scalar_tensor sigmoid sin sinh slogdet sqrt stack std_mean svd tan tanh tensor trace trapz
-    triangular_solve tril_indices triu_indices var_mean view_as_complex view_as_real where zeros
-    zeros_like
+    diagflat digamma dist dot embedding_bag embedding_renorm_ empty empty_like empty_strided equal
+    erf erfc erfinv exp expm1 eye fake_quantize_per_channel_affine fake_quantize_per_tensor_affine
+    feature_dropout feature_dropout_ frobenius_norm full full_like geqrf ger gru gru_cell
+    hamming_window hann_window histc inverse isclose isfinite isinf isnan lerp lgamma linspace log
+    log10 log1p log2 logdet logspace lstm lstm_cell lu_solve matmul matrix_power maximum minimum mm
+    multinomial mv mvlgamma nan_to_num norm_except_dim nuclear_norm ones ones_like orgqr ormqr
+    pinverse poisson poisson_nll_loss polygamma promote_types quantize_per_channel
+    quantize_per_tensor rand rand_like randint randint_like randn randn_like randperm range
+    result_type rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell rot90 rsqrt rsub scalar_tensor sigmoid
+    sin sinh slogdet sqrt stack std_mean svd tan tanh tensor trace trapz triangular_solve
+    tril_indices triu_indices var_mean view_as_complex view_as_real where zeros zeros_like
 """)
 FUNCTIONAL = words("""
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d
@@ -103,6 +103,8 @@ CASTS = {
     "int32": "int",
 }
 
+OLD_CASTS = {f"_cast_{n}": n.lower() for n in words("Byte Char Double Float Half Int Long Short")}
+
 # The strings that stand for an argument's codes.
 CHOICES = {
     "reduction": ("none", "mean", "sum"),
@@ -123,6 +125,8 @@ _TO = "non_blocking= copy= memory_format="
 #   -a        an argument that makes no difference
 # A call that gives an argument which its template lacks is not written this way.
 TEMPLATES = {
+    "_convolution": "torch.convolution input weight bias stride padding dilation transposed"
+    " output_padding groups -benchmark -deterministic -cudnn_enabled",
     "affine_grid_generator": "F.affine_grid theta size align_corners=",
     "batch_norm": "F.batch_norm input running_mean running_var weight bias"
     f" training=training|False {_STATISTICS}",

@@ -67,6 +67,8 @@ def _special(call: Call, printer: Printer) -> Code | None:
     name, operands = syntax.operator(call), walk.children(call)
     if name in tables.PROPERTIES:
         return source.attribute(printer.expr(operands[0]), tables.PROPERTIES[name])
+    if name in tables.OLD_CASTS:
+        return source.method(printer.expr(operands[0]), tables.OLD_CASTS[name])
     if name == "size" and len(operands) == 1:
         return source.attribute(printer.expr(operands[0]), "shape")
     if name == "prim::NumToTensor":

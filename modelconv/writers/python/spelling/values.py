@@ -112,7 +112,7 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.dict_of(())
         case "dict", [pairs]:
             return source.call("dict", printer.expr(pairs))
-        case "_unwrap_optional" | "prim::unchecked_unwrap_optional" | "Size", [item]:
+        case "Size", [item]:
             return printer.expr(item)
         case "prim::TupleIndex", [items, index]:
             return source.subscript(printer.expr(items), printer.expr(index))

@@ -22,6 +22,8 @@ def simplify(block: Block, effects: Effects) -> Block:
     done: list[Statement] = []
     for statement in block:
         statement = walk.map_blocks(statement, lambda inner: simplify(inner, effects))
+        if done and isinstance(done[-1], tree.Raise | tree.Return):
+            break
         if not isinstance(statement, If):
             done.append(statement)
             continue
@@ -46,6 +48,10 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
     match body, orelse:
         case [If(inner, inner_body, [])], []:
             return (If(_logical("and", condition, inner), tuple(inner_body), ()), *shared)
+        case [*_], [If(second, same, rest)] if len(body) == len(same) and all(
+            map(_identical, body, same)
+        ):
+            return (If(_logical("or", condition, second), body, rest), *shared)
         case [Assign(target, yes)], [Assign(other, no)] if target == other:
             if (value := _boolean(condition, yes, no)) is not None:
                 return (Assign(target, value), *shared)

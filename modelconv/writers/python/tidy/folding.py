@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from modelconv.script import tree, types, walk
@@ -17,6 +18,8 @@ def fold(block: Block, effects: Effects) -> Block:
         match expr:
             case tree.TupleItem(tree.MakeTuple(items) as whole, index):
                 return items[index] if effects.of(whole) is Effect.NONE else expr
+        if syntax.calls(expr, "_unwrap_optional", "prim::unchecked_unwrap_optional"):
+            return tree.Cast(walk.children(expr)[0], expr.type)
         if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
             left, right = map(uncast, walk.children(expr))
             if syntax.constant(right) is None and (known := _is_none(left)) is not None:
@@ -34,7 +37,8 @@ def scatter_tuples(plan: Plan, function: Function) -> Function:
     counts.update(parameter.variable.name for parameter in function.parameters)
     owners = [e.owner for e in walk.all_expressions(function.body) if isinstance(e, tree.TupleItem)]
     owners += [s.value for s in walk.statements(function.body) if isinstance(s, tree.Unpack)]
-    uses.subtract(owner.name for owner in owners if isinstance(owner, Var))
+    times = Counter(x.name for x in owners if isinstance(x, Var) and x.type.kind is Kind.TUPLE)
+    scattered = {name for name in times if (uses[name], counts[name]) == (times[name], 1)}
     tuples: dict[str, Expr] = {}
 
     def resolve(expr: Expr) -> Expr:
@@ -45,18 +49,19 @@ def scatter_tuples(plan: Plan, function: Function) -> Function:
         for statement in block:
             statement = walk.map_expressions(statement, lambda e: walk.rewrite(e, resolve))
             match statement:
-                case Assign(Var(name), tree.MakeTuple(items) as whole) if (
-                    uses[name],
-                    counts[name],
-                ) == (0, 1):
+                case Assign(Var(name), tree.MakeTuple(items) as whole) if name in scattered:
                     parts = tuple(plan.temporary(item.type) for item in items)
                     done += map(Assign, parts, items)
                     tuples[name] = replace(whole, items=parts)
+                case Assign(Var(name, kind), value) if name in scattered and times[name] > 1:
+                    parts = tuple(map(plan.temporary, kind.args))
+                    done.append(tree.Unpack(parts, value))
+                    tuples[name] = tree.MakeTuple(parts, kind)
                 case _:
                     done.append(walk.map_blocks(statement, visit))
         return tuple(done)
 
-    return replace(function, body=visit(function.body)) if owners else function
+    return replace(function, body=visit(function.body)) if scattered else function
 
 
 def uncast(expr: Expr) -> Expr:
