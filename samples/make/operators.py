@@ -98,6 +98,7 @@ TRACED = {
         " F.multi_margin_loss(row, labels[:1], reduction='none'),"
         " F.multilabel_margin_loss(row, mask.long(), reduction='none')",
     ),
+    "ranking": ("3", "F.margin_ranking_loss(x, y, row.sign(), 0.5, reduction='none')"),
     "poisson": ("2", "torch.poisson_nll_loss(x, y.abs() + 1, True, True, 1e-8, 0)"),
     "solvers": (
         "0",

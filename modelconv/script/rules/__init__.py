@@ -73,6 +73,7 @@ _MEANINGS = (
     layers.normalization_kernel,
     layers.elu_input_scale,
     losses.distance_dim,
+    losses.ranking_broadcast,
     losses.cosine_eps,
     losses.saturated_entropy,
     losses.negative_target,

@@ -128,7 +128,7 @@ CAUTIONS = (
     Caution(
         "quantized_rounding",
         "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
-        "later operators on the quantized tensor may round to the next step",
+        "a half-way value, here or in a later quantized operator, may round to the next step",
         _always,
     ),
     Caution(

@@ -20,6 +20,16 @@ def distance_dim(call: Call, site: Site) -> Expr | None:
     return site.helper(f"old_{name_of(call)}", *operands_of(call))
 
 
+@rule("operands of margin_ranking_loss still broadcast", "margin_ranking_loss")
+def ranking_broadcast(call: Call, site: Site) -> Expr | None:
+    names = "input1", "input2", "target"
+    ranks = {call[name].type.facts.rank for name in names}
+    if len(ranks) == 1 and None not in ranks:
+        return None
+    tensors = site.bind(build.today("broadcast_tensors", [call[name] for name in names]))
+    return call.giving(**{x: build.today("__getitem__", tensors, i) for i, x in enumerate(names)})
+
+
 @rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity")
 def cosine_eps(call: Call, site: Site) -> Expr | None:
     return site.helper("old_cosine_similarity", *operands_of(call))
