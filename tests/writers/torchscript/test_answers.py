@@ -54,6 +54,7 @@ def test_the_result_can_be_saved_again(name, tmp_path):
     case.check_module(load(io.BytesIO(again.getvalue())))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its _convolution has no meta kernel")
 @pytest.mark.parametrize("name", ["models/1.1.0/net_constants", "packagings/traced_on_gpu"])
 def test_baked_devices_and_constants_follow_the_module(name, tmp_path):
     case = cases.load(name)
