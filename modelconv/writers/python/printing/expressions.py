@@ -114,7 +114,14 @@ class Expressions:
             return code
         on_tensors = any("Tensor" in str(expr.type) for expr in (call, *walk.children(call)))
         if not on_tensors or (code := tensors.spell(call, self)) is None:
-            return tensors.fallback(call, self)
+            code = tensors.fallback(call, self)
+            # torch.ops gives a dtype back as its code.
+            is_enum = call.type.kind in ENUM_KINDS
+            return (
+                source.subscript(source.raw(ENUM_TABLES[call.type.kind][0]), code)
+                if is_enum
+                else code
+            )
         return source.call("list", code) if call.type.kind is Kind.LIST else code
 
     def _helper(self, call: tree.HelperCall) -> Code:

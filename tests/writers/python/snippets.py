@@ -1,0 +1,44 @@
+"""Models made of a few lines of old code, and the Python that is generated for them."""
+
+import importlib.util
+import textwrap
+
+import torch
+
+from modelconv import script
+from modelconv.api.tensors import from_torch
+from modelconv.model import Model, Module, Release, Source
+from modelconv.options import WriteOptions
+from modelconv.writers import python
+from modelconv.writers.python.generate import generate
+
+
+def tensor(*shape, requires_grad=True):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+    return from_torch(values.requires_grad_(requires_grad))
+
+
+def module(code="", **members):
+    text = textwrap.dedent(code)
+    return Module(code=Source("code/model.py", lambda: text) if code else None, **members)
+
+
+def model(code="", constants=(), name="net", **members):
+    root = module(code, **members)
+    return Model(root, name, release=Release.V1_2, constants=dict(enumerate(constants)))
+
+
+def source_of(found):
+    return generate(found, script.upgrade(found)).source
+
+
+def imported(folder):
+    spec = importlib.util.spec_from_file_location("model", folder / "model.py")
+    generated = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(generated)
+    return generated
+
+
+def written_and_loaded(found, tmp_path):
+    python.write(found, tmp_path / "out", WriteOptions())
+    return imported(tmp_path / "out").load()

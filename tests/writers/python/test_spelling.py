@@ -1,0 +1,313 @@
+"""Every public spelling must reach the operator that it stands for, with the same arguments."""
+
+import copy
+import itertools
+import math
+import warnings
+from contextlib import suppress
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from modelconv.model import DType, Module
+from modelconv.script import tree, types
+from modelconv.script.operators.schemas import old_names, today_schemas
+from modelconv.script.types import Kind
+from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.printing.data import Data
+from modelconv.writers.python.printing.expressions import Expressions
+from modelconv.writers.python.printing.names import Names
+from modelconv.writers.python.spelling import tables
+from tests.cases import assert_same
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+ENUMS = {
+    Kind.DTYPE: (7, torch.float64),
+    Kind.LAYOUT: (0, torch.strided),
+    Kind.MEMORY_FORMAT: (2, torch.channels_last),
+    Kind.DEVICE: ("cpu", torch.device("cpu")),
+}
+
+
+def printed(expr):
+    plan = Plan(tree.Program({(): tree.ModuleCode(Module(), {}, {})}))
+    names = Names(plan)
+    return Expressions(plan, names, Data(plan, names), plan.root).expr(expr).text
+
+
+def evaluated(text, variables):
+    scope = {"torch": torch, "F": F, "math": math, "warnings": warnings}
+    return eval(text, scope, dict(variables))
+
+
+def operator_of(schema):
+    namespace, _, name = schema.name.partition("::")
+    return getattr(getattr(getattr(torch.ops, namespace), name), schema.overload or "default")
+
+
+class Operands:
+    """A call of `schema` with these values, as a tree and as arguments of the operator itself."""
+
+    def __init__(self, schema, values):
+        self.schema = schema
+        self.variables, self.keywords = {}, {}
+        operands = []
+        for argument in schema.arguments:
+            if argument.name in values:
+                expr, self.keywords[argument.name] = self._both(
+                    values[argument.name], argument.type
+                )
+            operands.append(expr if argument.name in values else None)
+        self.text = printed(tree.Call(schema, tuple(operands), schema.returns))
+
+    def _both(self, value, kind):
+        kind = types.required(kind)
+        if isinstance(value, torch.Tensor):
+            name = f"t{len(self.variables)}"
+            self.variables[name] = value
+            return tree.Var(name, types.TENSOR), value
+        if isinstance(value, list):
+            pairs = [self._both(item, kind.args[0]) for item in value]
+            listed = types.list_of(pairs[0][0].type if pairs else kind.args[0])
+            return tree.MakeList(tuple(p[0] for p in pairs), listed), [p[1] for p in pairs]
+        if kind.kind in ENUMS and value is not None:
+            return tree.Const(ENUMS[kind.kind][0], kind), ENUMS[kind.kind][1]
+        by_class = {bool: types.BOOL, int: types.INT, float: types.FLOAT, str: types.STR}
+        return tree.Const(value, by_class.get(type(value), types.NONE)), value
+
+    def public(self):
+        result = evaluated(self.text, self.variables)
+        # The operator itself gives a dtype as its code.
+        return (
+            DType[str(result).removeprefix("torch.")].code
+            if isinstance(result, torch.dtype)
+            else result
+        )
+
+    def direct(self):
+        return operator_of(self.schema)(**self.keywords)
+
+
+class Reached(BaseException):
+    pass
+
+
+class FirstOperator(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        names = [argument.name for argument in func._schema.arguments]
+        raise Reached(func, {**dict(zip(names, args, strict=False)), **(kwargs or {})})
+
+
+def reached(run):
+    """The first operator that `run` dispatches to, and its arguments; tensors by identity."""
+
+    def plain(value):
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return id(value) if isinstance(value, torch.Tensor) and value.dim() else repr(value)
+
+    try:
+        with FirstOperator():
+            run()
+    except Reached as stop:
+        operator, arguments = stop.args
+        # Python fills these in where the operator takes None for the same.
+        usual = {"layout": torch.strided, "device": torch.device("cpu"), "pin_memory": False}
+        given = {k: v for k, v in arguments.items() if k not in usual or v != usual[k]}
+        return str(operator), {name: plain(value) for name, value in given.items()}
+    return None
+
+
+def invented(argument, index):
+    """A value of the argument's type that is not its default, and unlike its neighbours'."""
+    kind = types.required(argument.type)
+    if kind.kind is Kind.LIST:
+        count = argument.size or 2
+        is_tensors = types.required(kind.args[0]) == types.TENSOR
+        if kind.args[0].kind is not Kind.INT and not is_tensors:
+            return None
+        return [rand(2, 3, 4, 5) if is_tensors else index + n + 2 for n in range(count)]
+    if argument.name in tables.CHOICES:
+        return 2
+    if argument.name == "pin_memory":
+        return False
+    return {
+        Kind.TENSOR: rand(2, 3, 4, 5),
+        Kind.INT: index + 2,
+        Kind.FLOAT: 1 / (index + 3),
+        Kind.NUMBER: index + 3,
+        Kind.BOOL: not argument.default,
+        Kind.STR: "text",
+        **dict.fromkeys(ENUMS, True),
+    }.get(kind.kind)
+
+
+def rand(*shape):
+    return torch.rand(shape, generator=GENERATOR)
+
+
+GENERATOR = torch.Generator().manual_seed(0)
+SCALAR, INTS, CLASSES = torch.tensor(2.5), torch.tensor([[5, -3], [0, 9]]), torch.tensor([2, 0, 1])
+SIGNAL, VOLUME = rand(2, 3, 7), rand(1, 2, 9, 9, 9)
+# Valid values, where a spelling goes through other operators and so its result must be compared.
+VALID = {
+    "affine_grid_generator": {"theta": rand(1, 2, 3), "size": [1, 1, 3, 4]},
+    "_convolution": {
+        "input": rand(1, 2, 9, 9),
+        "weight": rand(2, 2, 1, 1),
+        "bias": rand(2),
+        "padding": [0, 1],
+        "output_padding": [1, 0],
+        "groups": 1,
+    },
+    "embedding": {"weight": rand(9, 2), "indices": CLASSES},
+    "group_norm": {"weight": rand(3), "bias": rand(3)},
+    "layer_norm": {"normalized_shape": [5], "weight": rand(5), "bias": rand(5)},
+    "linalg_matrix_rank": {"self": rand(3, 3)},
+    "multi_margin_loss": {"self": rand(3, 4), "target": CLASSES, "p": 2, "weight": rand(4)},
+    "nll_loss": {"self": rand(3, 4), "target": CLASSES, "weight": rand(4), "ignore_index": 0},
+    "nll_loss2d": {"target": torch.ones(2, 4, 5, dtype=torch.int64), "weight": rand(3)},
+    "reflection_pad2d": {"padding": [1, 2, 3, 0]},
+    "size": {"dim": 1},
+    "stride": {"dim": 1},
+    **{name: {"a": SCALAR} for name in ("Bool", "Float", "Int")},
+    **{name: {"self": INTS} for name in ("bitwise_not", "bitwise_xor")},
+    **{name: {"rounding_mode": "floor"} for name in ("div", "div_")},
+    **{name: {"max_val": 9} for name in ("hardtanh", "hardtanh_")},
+    **{f"conv{n}d": {"padding": "same", "stride": [1] * n} for n in (1, 2, 3)},
+    **{name: {"dim": [1]} for name in ("all", "any", "norm", "std", "std_mean", "var", "var_mean")},
+    **{
+        name: {"self": SIGNAL}
+        for name in (
+            "reflection_pad1d",
+            "replication_pad1d",
+            "upsample_linear1d",
+            "upsample_nearest1d",
+        )
+    },
+    **{
+        name: {"self": VOLUME}
+        for name in ("replication_pad3d", "upsample_nearest3d", "upsample_trilinear3d")
+    },
+}
+VALID["bitwise_xor.Tensor"] = {"self": INTS, "other": INTS.t()}
+
+
+def spelled_schemas():
+    names = {f"aten::{name}" for name in tables.NAMESPACED | tables.METHODS | tables.TORCH}
+    for name in sorted(names | old_names()):
+        for schema in today_schemas(name):
+            is_out = any(a.mutated and a.keyword_only for a in schema.arguments)
+            kinds = [schema.returns, *(argument.type for argument in schema.arguments)]
+            # These are methods of a list, whose items happen to be tensors.
+            if title(schema) in ("count.Tensor", "index.list_Tensor", "remove.Tensor"):
+                continue
+            # Called through torch.ops, these can crash torch.
+            if title(schema).startswith("to.prim_"):
+                continue
+            if name.startswith("aten::") and not is_out and types.TENSOR in kinds:
+                yield schema
+
+
+def title(schema):
+    return f"{schema.name.removeprefix('aten::')}.{schema.overload}".rstrip(".")
+
+
+def invented_calls(schema):
+    """One with the required arguments alone, and one for each optional argument in turn."""
+    values = {a.name: invented(a, index) for index, a in enumerate(schema.arguments)}
+    valid = VALID.get(title(schema)) or VALID.get(title(schema).partition(".")[0], {})
+    values |= {k: v for k, v in valid.items() if type(values.get(k)) is type(v)}
+    required = {a.name: values[a.name] for a in schema.arguments if not a.has_default}
+    if None in required.values():
+        return
+    yield Operands(schema, required)
+    for name, value in values.items():
+        if name not in required and value is not None:
+            yield Operands(schema, {**required, name: value})
+
+
+def outcome(run, call):
+    """What `run` returns on tensors that it may change, which are put back afterwards."""
+    originals = {name: tensor.clone() for name, tensor in call.variables.items()}
+    try:
+        return copy.deepcopy(run())
+    finally:
+        for name, tensor in originals.items():
+            call.variables[name].copy_(tensor)
+
+
+def compare(call):
+    """True if both forms do the same, and None if the invented arguments do not show it."""
+    with suppress(Exception):
+        if (expected := reached(call.direct)) and reached(call.public) == expected:
+            return True
+    try:
+        expected = outcome(call.direct, call)
+    except (IndexError, RuntimeError, ValueError):
+        return None
+    assert_same(outcome(call.public, call), expected, call.text)
+    return True
+
+
+def test_each_spelling_does_what_its_operator_does():
+    compared, unproven = 0, set()
+    with torch.inference_mode():
+        for schema in spelled_schemas():
+            calls = [call for call in invented_calls(schema) if "torch.ops." not in call.text]
+            results = [compare(call) for call in calls if schema.name != "aten::cuda"]
+            compared += results.count(True)
+            if results and True not in results:
+                unproven.add(title(schema))
+    assert compared > 1000
+    assert not unproven
+
+
+def test_every_listed_name_is_an_operator():
+    names = {*tables.METHODS, *tables.TORCH, *tables.FUNCTIONAL, *tables.NAMESPACED}
+    names |= {name.partition(".")[0] for name in tables.TEMPLATES}
+    assert not [name for name in names if not today_schemas(f"aten::{name}")]
+
+
+NUMBERS = {Kind.INT: [7, -3, 2], Kind.FLOAT: [2.5, -0.75, 0.1, 1.0], Kind.BOOL: [True, False]}
+NUMBERS[Kind.STR] = ["  ab, Ab\tc ", "ab", "b", ","]
+
+
+def candidates(argument):
+    kind = types.required(argument.type)
+    if kind.kind is Kind.LIST and kind.args[0].kind in NUMBERS:
+        return [NUMBERS[kind.args[0].kind]]
+    return NUMBERS.get(kind.kind, [])
+
+
+def test_operators_on_numbers_and_strings_keep_their_meaning():
+    compared, wrong = 0, []
+    for schema in (schema for name in sorted(old_names()) for schema in today_schemas(name)):
+        if "Tensor" in str(schema.returns) or schema.mutates or schema.returns == types.NONE:
+            continue
+        required = [argument for argument in schema.arguments if not argument.has_default]
+        for values in itertools.product(*map(candidates, required)) if required else ():
+            call = Operands(schema, {a.name: v for a, v in zip(required, values, strict=True)})
+            # torch defines neither a negative shift nor a negative width of text.
+            is_undefined = -3 in values[1:] and (
+                isinstance(values[0], str) or "shift" in schema.name
+            )
+            if "torch." in call.text or is_undefined:
+                continue
+            try:
+                expected = call.direct()
+            except (IndexError, RuntimeError, ValueError):
+                continue
+            # Outside a function's domain Python raises, where TorchScript gives NaN or infinity.
+            if isinstance(expected, float) and not math.isfinite(expected):
+                continue
+            compared += 1
+            try:
+                assert_same(call.public(), expected)
+            except Exception:
+                wrong.append(f"{title(schema)}: {call.text} is not {expected!r}")
+    assert compared > 1000
+    assert not wrong, "\n".join(wrong)
