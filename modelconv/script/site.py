@@ -14,7 +14,7 @@ from modelconv.script.aliases import Aliases
 from modelconv.script.helper_library import call_helper
 from modelconv.script.names import Names
 from modelconv.script.tree import Block, Call, Expr, Function, Statement, Var
-from modelconv.script.types import Kind
+from modelconv.script.types import INT, Kind
 
 _NUMBER_FORMATS = {
     DType.uint8: "<B",
@@ -110,6 +110,11 @@ class Site:
         finished = self.finish(value)
         self._before.append(tree.Assign(variable, finished))
         return variable
+
+    def repeat(self, count: Expr, effect: Callable[[Var], Expr]) -> None:
+        """Run `effect` of each index below `count` before the current statement."""
+        index = Var(self._names.fresh("index"), INT)
+        self._before.append(tree.For(index, self.bind(count), (tree.Evaluate(effect(index)),)))
 
     def definition(self, value: Expr | None) -> Call | None:
         """The call, as it was before this pass, whose unchanged result `value` is."""

@@ -163,6 +163,11 @@ SCRIPTED = {
     "layer_norm_kernel": ("2", "torch.native_layer_norm(cube, x, y, 2, 12, 1e-5)"),
     "powers": ("124", "x.size(0) ** 2, x.size(1) ** 0.75, math.floor(float(half) - 3.0)"),
     "rounding": ("24", "round(float(half)), round(-float(half) - 2.0), round(float(half) - 0.1)"),
+    "dict_order": ("1", "d = {'pear': x, 'Zoo': y, 'fig': row}; d.keys(), d.values()"),
+    "dict_items": (
+        "24",
+        "d = {30: x, -4: y, 7: row}; d.keys(), d.values(), d.items(), d.popitem(), d.keys()",
+    ),
     "truth": ("01", "bool(half), bool(half * 3)"),
     "seed": ("2", "torch.manual_seed(1); torch.trapz(divisors[1:].long()).float()"),
     "sparse": ("2", "torch.sparse_coo_tensor(labels.unsqueeze(0), row[:3], [4]).to_dense()"),

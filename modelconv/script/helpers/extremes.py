@@ -10,7 +10,7 @@ def last_max(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     if x.dim() == 0 or not x.is_contiguous():
         return values, first
     last = x.size(dim) - 1 - torch.max(x.flip([dim]), dim, keepdim)[1]
-    return values, torch.where(values != values, first, last)
+    return values, torch.where(values.ne(values), first, last)
 
 
 def last_min(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -19,7 +19,7 @@ def last_min(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     if x.dim() == 0 or not x.is_contiguous():
         return values, first
     last = x.size(dim) - 1 - torch.min(x.flip([dim]), dim, keepdim)[1]
-    return values, torch.where(values != values, first, last)
+    return values, torch.where(values.ne(values), first, last)
 
 
 def last_argmax(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:

@@ -1,5 +1,7 @@
 """Upsampling and sampling grids."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,7 +10,7 @@ from torch import Tensor
 def scaled_size(x: Tensor, factors: list[float]) -> list[int]:
     size = [0] * (x.dim() - 2)
     for axis in range(len(size)):
-        size[axis] = int(x.size(axis + 2) * factors[min(axis, len(factors) - 1)])
+        size[axis] = math.floor(x.size(axis + 2) * factors[min(axis, len(factors) - 1)])
     return size
 
 

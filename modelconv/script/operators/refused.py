@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from modelconv.script.operators.schemas import is_old_name
 
@@ -58,6 +59,7 @@ REFUSED = (
 )
 
 
+@lru_cache(maxsize=4096)
 def refusal(name: str) -> str | None:
     """Why code may not call this operator, or None if it may."""
     for reason, pattern in REFUSED:

@@ -2,6 +2,7 @@
 
 from modelconv.script.rules import (
     arithmetic,
+    dicts,
     dtypes,
     extremes,
     factories,
@@ -93,6 +94,7 @@ _MEANINGS = (
     numbers.truncated_truth,
     numbers.bool_as_int,
     numbers.list_with_default,
+    dicts.key_order,
     quantized.quantize,
     quantized.quantized_pooling,
     quantized.channel_zero_points,

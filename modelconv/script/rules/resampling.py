@@ -96,7 +96,7 @@ def _scaled(tensor: Expr, factor: Expr, axes: int | None, site: Site) -> Expr:
         value = number_of(item)
         whole = build.expression(int(value)) if value and value % 1 == 0 else item
         product = today("mul", today("size", tensor, axis + 2), whole)
-        sizes.append(product if product.type == types.INT else today("Int", product))
+        sizes.append(product if product.type == types.INT else today("floor", product))
     return build.expression(sizes)
 
 
