@@ -33,6 +33,7 @@ def test_two_loads_share_nothing():
     case.check_module(second)
 
 
+@pytest.mark.filterwarnings("error")
 def test_tied_weights_are_one_parameter():
     module = modelconv.load(cases.load("models/1.2.0/tree_tied_weights").source)
     assert module.embed.weight is module.out.weight

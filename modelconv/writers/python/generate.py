@@ -37,6 +37,8 @@ class Generated:
     files: Mapping[str, Mapping[str, object]]
     names: Names
     written: Written
+    # A method, and not only a constructor, reads one of the files.
+    reads_when_run: bool
 
 
 def generate(model: Model, program: tree.Program) -> Generated:
@@ -83,7 +85,8 @@ def print_plan(model: Model, plan: Plan) -> Generated:
         raise LimitError(f"its code is nested too deeply for Python: {error.msg}") from error
     renamings = tuple(text for members in names.members.values() for text in members.renamings())
     written = Written(tuple(map(str, plan.program.changes)), plan.program.warnings + renamings)
-    return Generated(source, {WEIGHTS: _weights(model), **data.files}, names, written)
+    files = {WEIGHTS: _weights(model), **data.files}
+    return Generated(source, files, names, written, reads_when_run=data.has_file(None))
 
 
 def compiled(source: str, filename: str) -> CodeType:

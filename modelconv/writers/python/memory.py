@@ -6,6 +6,7 @@ import hashlib
 import linecache
 import sys
 import threading
+import uuid
 from collections.abc import Mapping
 from types import ModuleType
 
@@ -14,6 +15,7 @@ import torch
 from modelconv.api.tensors import TensorBuilder
 from modelconv.model import Tensor
 from modelconv.writers.python.generate import Generated, compiled
+from modelconv.writers.python.printing.loader import WEIGHTS
 
 # Models with the same source share its module, and `read` there is swapped for each.
 _LOCK = threading.Lock()
@@ -33,20 +35,22 @@ def instantiate(generated: Generated) -> torch.nn.Module:
     def read(name: str, device: object = None) -> Mapping[str, object]:
         return files[name]
 
+    # Such a model needs its `read` for good, so it cannot share a module.
+    salt = uuid.uuid4().hex if generated.reads_when_run else ""
     with _LOCK:
-        namespace = vars(_imported(generated.source))
-        namespace["read"] = read
+        namespace = vars(_imported(generated.source, salt))
+        original, namespace["read"] = namespace["read"], read
         try:
             model: torch.nn.Module = namespace["load"]()
         finally:
-            # Methods may go on reading constants, but nothing else should keep the weights alive.
-            del files[next(iter(files))]
+            del files[WEIGHTS]
+            namespace["read"] = read if generated.reads_when_run else original
     return model
 
 
-def _imported(source: str) -> ModuleType:
+def _imported(source: str, salt: str) -> ModuleType:
     """A real module, so that pickle, inspect and tracebacks find the classes and their lines."""
-    name = f"modelconv_model_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    name = f"modelconv_model_{hashlib.sha256(source.encode()).hexdigest()[:16]}{salt}"
     filename = f"{name}.py"
     # With no time of modification, linecache never drops the entry as stale.
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)

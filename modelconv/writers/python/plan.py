@@ -109,6 +109,7 @@ class Plan:
             for name in _BOOKKEEPING & node.attributes.keys():
                 if (node.path, name) not in self.members_read():
                     del node.attributes[name]
+                    node.attribute_types.pop(name, None)
 
     def add(self, node: Node) -> Node:
         self.nodes[node.path] = node

@@ -135,3 +135,18 @@ def test_an_attribute_that_is_a_weight_follows_it():
     built = build(model(parameters={"weight": weight}, attributes=attributes))
     assert built.weights[0].data_ptr() == built.weight.data_ptr()
     assert built.double().weights[0].dtype == torch.float64
+
+
+def test_a_loop_flag_that_is_read_later_is_kept():
+    found = model("""
+        def forward(self, n: int, run: bool) -> Tuple[int, bool]:
+          if run:
+            more = torch.lt(n, 3)
+            while more:
+              n = torch.add(n, 1)
+              more = torch.lt(n, 3)
+          else:
+            more = True
+          return (n, more)
+    """)
+    assert build(found)(0, True) == (3, False)

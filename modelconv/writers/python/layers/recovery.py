@@ -134,7 +134,7 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
         if layer.training is not None and (node.path, "training") in plan.members_read():
             continue
         if all(map(_TRACED_CALL.fullmatch, node.methods)):
-            node.layer, node.attributes = layer, {}
+            node.layer, node.attributes, node.attribute_types = layer, {}, {}
 
 
 def _methods_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:

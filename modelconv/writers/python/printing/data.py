@@ -70,7 +70,7 @@ class Data:
         stays = not constant.follows_module and tensor.device != "cpu"
         return replace(tensor, device="cpu") if stays else tensor
 
-    def has_file(self, node: Node) -> bool:
+    def has_file(self, node: Node | None) -> bool:
         return node in self._file_of
 
     def reading(self, node: Node) -> Code:

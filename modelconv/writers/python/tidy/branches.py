@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from modelconv.script import tree, types, walk
 from modelconv.script.tree import Assign, Block, Expr, If, Statement, Var
 from modelconv.writers.python import syntax
@@ -133,12 +135,11 @@ def return_early(block: Block) -> Block:
     return block
 
 
-def test_in_place(block: Block) -> Block:
+def test_in_place(block: Block, uses: Counter[str]) -> Block:
     """`while condition`, for a flag that is set to it before the loop and after each round."""
     done: list[Statement] = []
-    uses = syntax.reads(block)
     for statement in block:
-        statement = walk.map_blocks(statement, test_in_place)
+        statement = walk.map_blocks(statement, lambda inner: test_in_place(inner, uses))
         match done[-1:], statement:
             case [Assign(flag, condition) as start], tree.While(Var() as tested, [*body, last]):
                 if flag == tested and _identical(start, last) and uses[flag.name] == 1:

@@ -115,7 +115,8 @@ def polish(
     function = Inliner(Liveness(function, effects).function, effects, reads_well).run()
     function = variables.rename(function, effects, reserved)
     body = branches.simplify(function.body, effects)
-    return replace(function, body=branches.return_early(branches.test_in_place(body)))
+    body = branches.test_in_place(body, syntax.reads(body))
+    return replace(function, body=branches.return_early(body))
 
 
 def _is_update(expr: Expr, of: Var | None = None) -> bool:
