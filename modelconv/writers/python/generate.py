@@ -85,7 +85,7 @@ def print_plan(model: Model, plan: Plan) -> Generated:
         raise LimitError(f"its code is nested too deeply for Python: {error.msg}") from error
     renamings = tuple(text for members in names.members.values() for text in members.renamings())
     written = Written(tuple(map(str, plan.program.changes)), plan.program.warnings + renamings)
-    files = {WEIGHTS: _weights(model), **data.files}
+    files: dict[str, Mapping[str, object]] = {WEIGHTS: _weights(model), **data.files}
     return Generated(source, files, names, written, reads_when_run=data.has_file(None))
 
 

@@ -48,6 +48,15 @@ def operator_of(schema):
     return getattr(getattr(getattr(torch.ops, namespace), name), schema.overload or "default")
 
 
+def is_installed(schema):
+    """The table lists overloads that the oldest supported torch does not have yet."""
+    try:
+        operator_of(schema)
+    except AttributeError:
+        return False
+    return True
+
+
 class Operands:
     """A call of `schema` with these values, as a tree and as arguments of the operator itself."""
 
@@ -205,6 +214,8 @@ def spelled_schemas():
             # These are methods of a list, whose items happen to be tensors.
             if title(schema) in ("count.Tensor", "index.list_Tensor", "remove.Tensor"):
                 continue
+            if not is_installed(schema):
+                continue
             # Called through torch.ops, these can crash torch.
             if title(schema).startswith("to.prim_"):
                 continue
@@ -301,6 +312,8 @@ def test_operators_on_numbers_and_strings_keep_their_meaning():
                 expected = call.direct()
             except (IndexError, RuntimeError, ValueError):
                 continue
+            # Older torch gives some of its bools as ints.
+            expected = bool(expected) if schema.returns == types.BOOL else expected
             # Outside a function's domain Python raises, where TorchScript gives NaN or infinity.
             if isinstance(expected, float) and not math.isfinite(expected):
                 continue

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from modelconv.script import walk
 from modelconv.script.tree import Function
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import class_name, unused
@@ -212,4 +213,10 @@ def _wishes(drafts: list[_Draft]) -> Iterator[str]:
         yield names.pop() if len(drafts) > 1 else node.name
     if node.children:
         yield "Block"
+    elif "forward" in node.methods:
+        body = node.methods["forward"].body
+        calls = [syntax.operator(e) for statement in body for e in walk.expressions(statement)]
+        # A module that does one thing is named for it.
+        if len(operators := set(calls) - {"", "contiguous"}) == 1:
+            yield operators.pop().rpartition(":")[2]
     yield "Layer" if node.methods else "Weights"
