@@ -52,6 +52,8 @@ MAX_STATEMENTS = 250_000
 MAX_CODE_SYMBOLS = 2_500_000
 # Python's own parser stops at 100 levels of indentation, and generated code adds a few.
 MAX_CODE_DEPTH = 90
+# A tuple of tuples can double its type with each line.
+MAX_TYPE_PARTS = 10_000
 
 # A PySyft message is parsed whole, and protobuf stops here.
 MAX_MESSAGE_BYTES = 2 * GIB - 1

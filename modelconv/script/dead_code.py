@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 
 from modelconv.script import build, tree, walk
 from modelconv.script.helper_library import helper
@@ -34,39 +36,45 @@ def _node_has_effect(node: Expr) -> bool:
 
 
 def remove_dead_code(function: Function) -> Function:
-    live: set[str] = set()
+    needed, read = _needed(function.body)
 
-    def read(statement: Statement) -> None:
-        for expr in walk.expressions(statement):
-            live.update(x.name for x in walk.subexpressions(expr) if isinstance(x, tree.Var))
+    def sweep(block: Block) -> Block:
+        kept = (statement for statement in block if id(statement) in needed)
+        return tuple(walk.map_blocks(without_result(statement), sweep) for statement in kept)
 
-    def keep(statement: Statement) -> Statement | None:
-        if isinstance(statement, tree.For | tree.While):
-            # What one round reads, the round before must compute.
-            if isinstance(statement, tree.While):
-                read(statement)
-            known = -1
-            while known < len(live):
-                known, body = len(live), sweep(statement.body)
-            is_needed = body or isinstance(statement, tree.While)
-            return replace(statement, body=body) if is_needed else None
-        if isinstance(statement, tree.If):
-            swept = walk.map_blocks(statement, sweep)
-            return swept if any(walk.blocks(swept)) else None
-        if isinstance(statement, tree.Assign | tree.Unpack | tree.Evaluate):
-            if any(target.name in live for target in walk.targets(statement)):
-                return statement
-            if not has_effect(statement.value):
-                return None
+    def without_result(statement: Statement) -> Statement:
+        if isinstance(statement, tree.Assign | tree.Unpack) and read.isdisjoint(
+            target.name for target in walk.targets(statement)
+        ):
             return tree.Evaluate(statement.value, statement.line)
         return statement
 
-    def sweep(block: Block) -> Block:
-        kept = []
-        for statement in reversed(block):
-            if needed := keep(statement):
-                read(needed)
-                kept.append(needed)
-        return tuple(reversed(kept))
-
     return replace(function, body=sweep(function.body))
+
+
+def _needed(body: Block) -> tuple[set[int], set[str]]:
+    """The ids of the statements that an effect depends on, and the variables that they read."""
+    assigning: dict[str, list[Statement]] = defaultdict(list)
+    around: dict[int, list[Statement]] = defaultdict(list)
+    pending = []
+    for statement in walk.statements(body):
+        for target in walk.targets(statement):
+            assigning[target.name].append(statement)
+        for inner in chain.from_iterable(walk.blocks(statement)):
+            around[id(inner)].append(statement)
+        is_effect = isinstance(statement, tree.SetAttr | tree.While | tree.Raise | tree.Return)
+        if is_effect or any(map(has_effect, walk.expressions(statement))):
+            pending.append(statement)
+    needed: set[int] = set()
+    read: set[str] = set()
+    while pending:
+        statement = pending.pop()
+        if id(statement) in needed:
+            continue
+        needed.add(id(statement))
+        pending += around[id(statement)]
+        for node in chain.from_iterable(map(walk.subexpressions, walk.expressions(statement))):
+            if isinstance(node, tree.Var) and node.name not in read:
+                read.add(node.name)
+                pending += assigning[node.name]
+    return needed, read

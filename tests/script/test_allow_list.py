@@ -116,3 +116,8 @@ def test_inlining_cannot_multiply_without_limit(monkeypatch):
     libraries = {"__torch__": Source("code/__torch__.py", lambda: library)}
     with pytest.raises(LimitError, match="statements"):
         script.upgrade(replace(model_of(forward("y = __torch__.f30(x)")), libraries=libraries))
+
+
+def test_a_type_cannot_double_without_limit():
+    with pytest.raises(LimitError, match="parts of a type"):
+        program_of(forward("a = (x, x)", *["a = (a, a)"] * 60))

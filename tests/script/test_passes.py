@@ -126,3 +126,15 @@ def test_changes_are_counted_in_plain_words():
         "integer division kept, 2 places",
         "baked-in device made to follow the module, 1 place",
     }
+
+
+def test_an_int_that_stands_for_a_float_is_converted():
+    assert after("return torch.dim(x)", "float") == "return torch.Float(torch.dim(x))"
+
+
+def test_a_dtype_that_takes_many_rounds_to_arrive_is_not_ruled_out():
+    names = [f"v{number}" for number in range(12)]
+    start = "".join(f"{name} = self.w\n" for name in names)
+    shift = f"{', '.join(names)} = {', '.join(names[1:])}, x"
+    body = f"{start}for i in range(20):\n  {shift}\nreturn torch.div(v0, 2)"
+    assert "divide_by_number" in after(body)

@@ -20,6 +20,8 @@ _RESHAPING_IN_PLACE = frozenset(
 )
 # Past so many different calls of one method, the rest share the answer for unknown operands.
 _CALLS_PER_METHOD = 16
+# A loop whose facts have not settled after so many rounds is given none.
+_ROUNDS = 6
 
 
 def merge(left: Type, right: Type) -> Type:
@@ -121,10 +123,7 @@ class _Run:
 
     def _statement(self, statement: Statement) -> Statement:
         if isinstance(statement, tree.For | tree.While):
-            while True:
-                changes, result = self._changes, walk.map_blocks(statement, self.block)
-                if changes == self._changes:
-                    return walk.map_expressions(result, self._expression)
+            return self._loop(statement)
         statement = walk.map_expressions(statement, self._expression)
         match statement:
             case tree.Assign(target, value):
@@ -140,6 +139,18 @@ class _Run:
                 kind = _as(self._returns, value.type)
                 self.returned = merge(self.returned, kind) if self.returned else kind
         return walk.map_blocks(statement, self.block)
+
+    def _loop(self, loop: tree.For | tree.While) -> Statement:
+        rounds = 0
+        while True:
+            changes, result = self._changes, walk.map_blocks(loop, self.block)
+            if changes == self._changes:
+                return walk.map_expressions(result, self._expression)
+            rounds += 1
+            if rounds == _ROUNDS:
+                for inner in walk.statements(loop.body):
+                    for target in walk.targets(inner):
+                        self._types[target.name] = _with_facts(target.type, Facts())
 
     def _learn(self, target: Var, value: Expr) -> None:
         if isinstance(value, tree.Uninitialized):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from modelconv.script import types
+from modelconv.script.operators.schemas import today_schemas
 from modelconv.script.tree import (
     Argument,
     Call,
@@ -72,6 +73,8 @@ def coerce(value: Expr, wanted: Type) -> Expr:
         return MakeTuple(tuple(map(coerce, value.items, inner.args)), inner)
     if isinstance(value, Const) and isinstance(value.value, int) and inner.kind is Kind.FLOAT:
         return Const(float(value.value), inner)
+    if have == types.INT and inner == types.FLOAT:
+        return resolve(today_schemas("aten::Float"), [value], {}) or value
     if have.kind is Kind.OPTIONAL and wanted.kind is not Kind.OPTIONAL:
         return coerce(Cast(value, have.args[0]), wanted)
     if types.required(have) != inner and {types.required(have).kind, inner.kind} <= {*_CODES}:

@@ -6,8 +6,10 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
+from modelconv import limits
 from modelconv.script import types
 from modelconv.script.parser import dotted, unparse
+from modelconv.script.refusals import WEIGHTS_ADVICE
 from modelconv.script.tree import Call, Expr, Function
 from modelconv.script.types import Type
 
@@ -36,6 +38,14 @@ class Untypable(Exception):
         self.what = what
         self.reason = reason
         self.line = 0
+
+
+def require_small(kind: Type) -> None:
+    pending, size = [kind], 0
+    while pending:
+        size += 1
+        limits.require(size, limits.MAX_TYPE_PARTS, "the number of parts of a type", WEIGHTS_ADVICE)
+        pending += pending.pop().args
 
 
 class Context(ABC):

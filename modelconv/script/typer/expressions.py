@@ -12,7 +12,7 @@ from modelconv.script.tree import Expr, Function
 from modelconv.script.typer import operations
 from modelconv.script.typer.context import Untypable
 from modelconv.script.typer.operations import operate
-from modelconv.script.typer.scope import Inlinable, Scope, holds_list
+from modelconv.script.typer.scope import Bindings, Inlinable, Scope, holds_list
 from modelconv.script.types import Kind
 
 _BUILTINS = {
@@ -57,8 +57,8 @@ class Expressions:
         if scope.inlining:
             self.context.count_statement()
         match node:
-            case ast.Name(name) if name in scope.bindings:
-                return scope.bindings[name]
+            case ast.Name(name) if bound := scope.bindings.get(name):
+                return bound
             case ast.Name() | ast.Attribute() if parts := self._global(node):
                 return self._global_value(parts)
             case ast.Attribute(owner, name):
@@ -123,7 +123,7 @@ class Expressions:
         found = self.context.global_value(parts)
         if found is None:
             raise Untypable(".".join(parts), "it is not defined here")
-        return Inlinable(found, {}) if isinstance(found, ast.FunctionDef) else found
+        return Inlinable(found, Bindings()) if isinstance(found, ast.FunctionDef) else found
 
     def _either(self, test: ast.expr, then: ast.expr, orelse: ast.expr) -> Expr:
         def giving(node: ast.expr) -> Callable[[], None]:
@@ -209,7 +209,7 @@ class Expressions:
             return operate(self.scope, f"aten::{name}", owner, *operands, keywords=keywords)
         method = self.context.method(owner.type, name)
         if isinstance(method, ast.FunctionDef):
-            return self._inline(Inlinable(method, {}), [owner, *operands], keywords)
+            return self._inline(Inlinable(method, Bindings()), [owner, *operands], keywords)
         given = self._arguments(method, operands, keywords)
         if any(map(holds_list, given)):
             self.scope.list_is_written()

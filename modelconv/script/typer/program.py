@@ -18,7 +18,7 @@ from modelconv.script.operators.schemas import old_schemas
 from modelconv.script.parser import parse_type, spelled
 from modelconv.script.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.tree import Call, Expr, Function, ModuleCode, Program, ScriptClass
-from modelconv.script.typer.context import Context, Untypable
+from modelconv.script.typer.context import Context, Untypable, require_small
 from modelconv.script.typer.statements import type_function
 from modelconv.script.types import Kind, Type
 
@@ -100,6 +100,7 @@ class ArchiveContext(Context):
             fields = self._declared_fields(definition)
             del self._named_types[name]  # so that it comes after the types that it uses
             kind = Type(Kind.TUPLE, tuple(fields.values()), name, tuple(fields))
+            require_small(kind)
             self._named_types[name] = kind
             return kind
         kind = self._named_types[name] = Type(Kind.CLASS, name=name)

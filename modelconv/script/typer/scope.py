@@ -8,6 +8,7 @@ and lets conditions on constants be decided here.
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from modelconv.script import build, tree, types, walk
 from modelconv.script.names import Names
 from modelconv.script.operators.overloads import coerce, fits
 from modelconv.script.tree import Const, Expr, Statement, Var
-from modelconv.script.typer.context import Context, Untypable
+from modelconv.script.typer.context import Context, Untypable, require_small
 from modelconv.script.types import Type
 
 _LARGEST_ATOM = 200
@@ -32,7 +33,8 @@ class Inlinable:
     captured: Bindings
 
 
-Bindings = dict[str, Expr | Inlinable]
+# A branch holds only what it binds itself. None hides a name that the branches disagree on.
+Bindings = ChainMap[str, Expr | Inlinable | None]
 
 
 @dataclass
@@ -62,7 +64,7 @@ class Scope:
         self.owner = owner
         self.lists_are_atoms = lists_are_atoms
         self.names = Names()
-        self.bindings: Bindings = {}
+        self.bindings = Bindings()
         self.statements: list[Statement] = []
         self.inlining: list[ast.FunctionDef] = []
         self.line = 0
@@ -101,7 +103,8 @@ class Scope:
         value = self.atom(value, name)
         if isinstance(value, Var | Const):
             return value
-        # Tuples of tuples could otherwise double in size with each line.
+        # Tuples of tuples can double in size with each line.
+        require_small(value.type)
         large = sum(1 for _ in walk.subexpressions(value)) > _LARGEST_ATOM
         if large or (not self.lists_are_atoms and holds_list(value)):
             return self.store(value, name)
@@ -119,7 +122,7 @@ class Scope:
     @contextmanager
     def branch(self) -> Iterator[Branch]:
         outer = self.statements, self.bindings
-        inner = Branch([], dict(self.bindings))
+        inner = Branch([], self.bindings.new_child())
         self.statements, self.bindings = inner.statements, inner.bindings
         try:
             yield inner
@@ -135,19 +138,16 @@ class Scope:
         with self.branch() as no:
             orelse()
         if yes.returns or no.returns:
-            self.bindings.update((no if yes.returns else yes).bindings)
+            self.bindings.update((no if yes.returns else yes).bindings.maps[0])
         else:
             self._merge(condition, yes, no)
         self.emit(tree.If(condition, tuple(yes.statements), tuple(no.statements)))
 
     def _merge(self, condition: Expr, yes: Branch, no: Branch) -> None:
-        for name, left in yes.bindings.items():
-            right = no.bindings.get(name)
-            if left is right:
-                self.bindings[name] = left
-                continue
-            self.bindings.pop(name, None)
-            if right is None or isinstance(left, Inlinable) or isinstance(right, Inlinable):
+        for name in {**yes.bindings.maps[0], **no.bindings.maps[0]}:
+            left, right = yes.bindings.get(name), no.bindings.get(name)
+            self.bindings[name] = left if left is right else None
+            if not left or not right or isinstance(left, Inlinable) or isinstance(right, Inlinable):
                 continue
             if left == right and repr(left) == repr(right):  # 0.0 equals -0.0
                 self.bindings[name] = left

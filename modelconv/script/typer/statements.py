@@ -120,7 +120,7 @@ class _Typer:
             case ast.While(test, body):
                 self._while(test, body)
             case ast.FunctionDef(name):
-                scope.bindings[name] = Inlinable(node, dict(scope.bindings))
+                scope.bindings[name] = Inlinable(node, scope.bindings)
             case ast.Raise(ast.Call(_, [message])):
                 scope.emit(tree.Raise(expressions.atom(message)))
             case ast.Return(value) if self._returns:
@@ -250,7 +250,7 @@ class _Typer:
         named = dict(
             zip(names[len(names) - len(definition.args.defaults) :], defaults, strict=True)
         )
-        bindings = dict(function.captured)
+        bindings = function.captured.new_child()
         given = in_order(definition.name, names, operands, named | keywords)
         for argument, operand in zip(declared, given, strict=True):
             if argument.annotation:
