@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import copy
+import io
+import math
+import operator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,6 +18,11 @@ from modelconv.model import Model
 from modelconv.options import WriteOptions
 from modelconv.writers import Written, exporting
 
+_ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
+    math.floor: [(operator.floordiv, 1.0)],
+    math.ceil: [(operator.floordiv, -1.0), (operator.mul, -1.0)],
+}
+
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     with quietly():
@@ -21,15 +31,34 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         if not _runs_with_gradients(original):
             with exporting.explaining("it cannot be exported", original):
                 program = program.run_decompositions({})
-        # Given a path, torch would put the temporary name into the archive.
-        with (
-            destination.open("xb") as file,
-            exporting.explaining("its graph cannot be saved", original),
-        ):
-            torch.export.save(program, file)
+        _save(program, original, destination)
         written = exporting.checked(original, destination, "export")
     options.progress(destination.stat().st_size)
     return written
+
+
+def _save(program: torch.export.ExportedProgram, original: Original, path: Path) -> None:
+    # Writing by itself, torch records the temporary name, and takes a full disk for its own bug.
+    archive = io.BytesIO()
+    with exporting.explaining("its graph cannot be saved", original):
+        _round_by_division(program)
+        torch.export.save(program, archive)
+    with path.open("xb") as file:
+        file.write(archive.getbuffer())
+
+
+def _round_by_division(program: torch.export.ExportedProgram) -> None:
+    """torch cannot save the floor or the ceiling of a dynamic size, but it can save `//`."""
+    graph = program.graph
+    for node in [node for node in graph.nodes if node.target in _ROUNDINGS]:
+        [value] = node.args
+        for step, number in _ROUNDINGS[node.target]:
+            known = step(value.meta["val"], number)
+            with graph.inserting_before(node):
+                value = graph.call_function(step, (value, number))
+            value.meta = {**node.meta, "val": known}
+        node.target, node.args = math.trunc, (value,)
+    program.graph_module.recompile()
 
 
 def _runs_with_gradients(original: Original) -> bool:

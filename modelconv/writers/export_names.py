@@ -6,6 +6,7 @@ with a quote in it would become code.
 
 from __future__ import annotations
 
+import builtins
 import keyword
 import re
 from collections.abc import Iterator, Mapping
@@ -62,8 +63,6 @@ class SafeNames:
                 )
 
     def program(self, program: Program) -> Program:
-        if not any(self._names.values()):
-            return program
         renamed, modules = dict(self.model.root.walk()), {}
         for old, code in program.modules.items():
             path = self._paths[old]
@@ -92,6 +91,7 @@ class SafeNames:
         return {self._names[path].get(name, name): value for name, value in members.items()}
 
     def _function(self, function: Function) -> Function:
+        function = _without_clashing_parameters(function)
         return replace(function, body=self._block(walk.rewrite_block(function.body, self._read)))
 
     def _block(self, block: Block) -> Block:
@@ -116,6 +116,22 @@ class SafeNames:
         if expr.type.kind is not Kind.MODULE:
             return expr
         return replace(expr, type=replace(expr.type, names=self._paths[expr.type.names]))
+
+
+def _without_clashing_parameters(function: Function) -> Function:
+    """torch calls the builtin's namesake `input` `input_1`, and mistakes it for a real one."""
+    names = [parameter.variable.name for parameter in function.parameters]
+    clashing = [name for name in names if hasattr(builtins, name) and f"{name}_1" in names]
+    if not clashing:
+        return function
+    taken = {x.name for step in walk.statements(function.body) for x in walk.targets(step)}
+    parameters, body = list(function.parameters), function.body
+    for index in map(names.index, clashing):
+        old = parameters[index].variable
+        new = replace(old, name=unused(f"{old.name}_0", taken, names))
+        parameters[index] = replace(parameters[index], variable=new)
+        body = (tree.Assign(old, new), *body)
+    return replace(function, parameters=tuple(parameters), body=body)
 
 
 def source_keys(model: Model) -> dict[str, str]:

@@ -62,12 +62,9 @@ def explaining(failure: str, original: Original) -> Iterator[None]:
     """Turn an exporter's error, which can be of any class and run to pages, into a line."""
     try:
         yield
-    except (ModelConvError, MemoryError):
+    except (ModelConvError, MemoryError, OSError):
         raise
     except Exception as error:
-        for cause in causes(error):
-            if isinstance(cause, OSError) and cause.errno:
-                raise cause from None
         raise UnsupportedError(f"{failure}: {_explained(error, original)}", USE_PYTHON) from error
 
 
@@ -146,7 +143,10 @@ def checked(original: Original, path: Path, format: str) -> Written:
     comparison = compare(original, converted)
     if comparison.differences:
         cause = f"the exported model does not match the source: {comparison.differences[0]}"
-        raise UnsupportedError(cause, USE_PYTHON)
+        if not comparison.other_sizes:
+            raise UnsupportedError(cause, USE_PYTHON)
+        *_, axis = comparison.other_sizes
+        raise UnsupportedError(cause, f"Give a number for axis '{axis}', or use --to python.")
 
     example = original.outcome.example
     others = "".join(

@@ -99,7 +99,6 @@ def _plain(name: str) -> str:
 def _save(
     program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
 ) -> None:
-    _plain_convolutions(program)
     with exporting.sequences_of_any_length(original.outcome.example):
         exported = torch.onnx.export(program, dynamo=True, verbose=False)
     assert exported is not None
@@ -113,15 +112,6 @@ def _save(
     _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
     with path.open("xb") as file:
         file.write(exported.model_proto.SerializeToString())
-
-
-def _plain_convolutions(program: torch.export.ExportedProgram) -> None:
-    """The exporter lacks the `_convolution` of traces, whose further operands only tune cuDNN."""
-    aten = torch.ops.aten
-    for node in program.graph.nodes:
-        if node.target in (aten._convolution.default, aten._convolution.deprecated):
-            node.target, node.args = aten.convolution.default, node.args[:9]
-    program.graph_module.recompile()
 
 
 def _values(graph: ir.Graph) -> list[ir.Value]:

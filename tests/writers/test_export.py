@@ -8,10 +8,12 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.model import Attribute
+from modelconv.model import Attribute, Model, Module, Release, Source
 from modelconv.writers import exporting
 from tests import cases
 from tests.inputs.models import forward, layer, weights, write
+
+recent_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="older exporters do less")
 
 
 def loaded(path):
@@ -38,11 +40,30 @@ def test_the_export_gives_the_recorded_result(name, tmp_path):
     case.check_result(program.module()(*case.calls[0].args), case.calls[0].result)
 
 
+@recent_torch
 def test_named_axes_take_the_recorded_sizes(tmp_path):
     case = cases.load("models/1.0.0/net_gru")
     report = modelconv.convert(case.source, tmp_path / "new.pt2", inputs=["batch=7,time=9,3"])
     assert "float32[7, 9, 3], and with batch=8, 14, 1, and with time=10, 18, 1" in report.notes[0]
     case.check_calls(loaded(tmp_path / "new.pt2").module())
+
+
+@recent_torch
+def test_a_scripted_resize_follows_named_axes(tmp_path):
+    line = 'return torch.__interpolate(x, None, 2., "nearest", None)'
+    write(forward("x: Tensor", line), tmp_path / "new", "export", "1,1,height,width")
+    assert loaded(tmp_path / "new").module()(torch.ones(1, 1, 3, 5)).shape == (1, 1, 6, 10)
+
+
+@recent_torch
+def test_sizes_are_rounded_up_and_down(tmp_path):
+    lines = [
+        "size = torch.mul(float(torch.size(x, 0)), 0.3)",
+        "return torch.zeros([int(torch.floor(size)), int(torch.ceil(size))])",
+    ]
+    write(forward("x: Tensor", *lines), tmp_path / "new", "export", "n=25")
+    module = loaded(tmp_path / "new").module()
+    assert [module(torch.ones(n)).shape for n in (11, 20)] == [(3, 4), (6, 6)]
 
 
 def test_a_model_that_changes_is_exported_in_its_saved_state(tmp_path):
@@ -54,6 +75,7 @@ def test_a_model_that_changes_is_exported_in_its_saved_state(tmp_path):
     assert report.warnings == ()
 
 
+@recent_torch
 def test_state_that_a_graph_cannot_keep_is_reported(tmp_path):
     lines = ["_0 = torch.append(self.seen, 1)", "return torch.mul(x, torch.len(self.seen))"]
     model = forward("x: Tensor", *lines, attributes={"seen": Attribute("List[int]", [0])})
@@ -76,18 +98,38 @@ def test_containers_and_plain_arguments(tmp_path):
     assert [result.tolist() for result in results] == [[5] * 5, [6] * 5]
 
 
+NAMED_TUPLES = """
+class Pair(NamedTuple):
+  a : Tensor
+  b : Tensor
+class Net(Module):
+  __parameters__ = []
+  def forward(self: __torch__.Net, x: __torch__.Pair) -> __torch__.Pair:
+    return __torch__.Pair(torch.mul(x.a, x.b), x.a)
+"""
+
+
 def test_named_tuples_become_plain_ones(tmp_path):
-    case = cases.load("later/1.4.0/script_named_tuple")
-    modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=case.calls[0].args)
-    case.check_calls(loaded(tmp_path / "new.pt2").module())
+    libraries = {"__torch__": Source("code/__torch__.py", lambda: NAMED_TUPLES)}
+    model = Model(Module(class_name="__torch__.Net"), release=Release.V1_4, libraries=libraries)
+    write(model, tmp_path / "new", "export", "[1; 1]")
+    result = loaded(tmp_path / "new").module()((torch.tensor([2.0]), torch.tensor([3.0])))
+    assert (type(result), [x.item() for x in result]) == (tuple, [6, 2])
 
 
+@recent_torch
 def test_keywords_are_renamed_and_verify_knows(tmp_path):
     case = cases.load("models/1.1.0/tree_awkward_names")
     report = modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=case.calls[0].args)
     assert "'class' is named 'class_', as torch.export needs" in report.changes
     case.check_calls(loaded(tmp_path / "new.pt2").module())
     assert modelconv.verify(case.source, tmp_path / "new.pt2").differences == ()
+
+
+def test_parameters_that_torch_would_confuse(tmp_path):
+    model = forward("input: Tensor, input_1: Tensor", "return torch.cat([input, input_1])")
+    write(model, tmp_path / "new", "export", "1", "2")
+    assert loaded(tmp_path / "new").module()(torch.ones(1), torch.zeros(2)).tolist() == [1, 0, 0]
 
 
 def test_names_never_become_code(tmp_path):

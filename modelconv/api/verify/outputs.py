@@ -51,12 +51,14 @@ def format_of(path: Path) -> str:
             start = file.read(9)
         if start.startswith(b"PK\3\4"):
             with zipfile.ZipFile(path) as archive:
-                names = {name.partition("/")[2] for name in archive.namelist()}
+                paths = archive.namelist()
+            names = {path.partition("/")[2] for path in paths}
             if "constants.pkl" in names:
                 return "torchscript"
             if "data.pkl" in names:
                 return "state-dict"
-            if "archive_format" in names:
+            # An export by torch 2.6 has other records, and no folder round them.
+            if "archive_format" in names or "serialized_exported_program.json" in paths:
                 return "export"
         elif start[8:] == b"{":
             return "safetensors"
