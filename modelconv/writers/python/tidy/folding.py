@@ -22,6 +22,8 @@ def fold(block: Block, effects: Effects) -> Block:
             return tree.Cast(walk.children(expr)[0], expr.type)
         if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
             left, right = map(uncast, walk.children(expr))
+            if isinstance(left, Const) and isinstance(right, Const) and left.value != right.value:
+                return Const(syntax.operator(expr) == "__isnot__", types.BOOL)
             if syntax.constant(right) is None and (known := _is_none(left)) is not None:
                 return Const(known == (syntax.operator(expr) == "__is__"), types.BOOL)
         if syntax.calls(expr, "__not__") and isinstance(operand := walk.children(expr)[0], Const):

@@ -29,7 +29,7 @@ def restore(plan: Plan, block: Block) -> Block:
     def expression(expr: Expr) -> Expr:
         if not isinstance(expr, Call):
             return expr
-        return _linear(plan, expr) or _convolution(expr) or _relu(expr) or expr
+        return _linear(plan, expr) or _convolution(expr) or _relu(expr) or _nll_loss(expr) or expr
 
     def statements(inner: Block) -> Block:
         return tuple(walk.map_blocks(_pool(each), statements) for each in inner)
@@ -137,6 +137,15 @@ def _relu(call: Call) -> Call | None:
     name = call.schema.name.replace("threshold", "relu")
     schema = replace(call.schema, name=name, arguments=call.schema.arguments[:1])
     return Call(schema, call.operands[:1], call.type)
+
+
+def _nll_loss(call: Call) -> Call | None:
+    """F.nll_loss takes any rank, so a script's branches for two ranks become one."""
+    if syntax.operator(call) != "nll_loss2d" or call.schema.overload:
+        return None
+    if syntax.value(call, "reduction") not in (0, 1, 2):
+        return None
+    return replace(call, schema=replace(call.schema, name="aten::nll_loss"))
 
 
 def _pool(statement: Statement) -> Statement:
