@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from modelconv.errors import DamagedError, ModelConvError
 from modelconv.model import DType, Storage, Tensor
 
 FETCH_AGAIN = "Copy or download the file again."
-OR_SALVAGE = f"{FETCH_AGAIN} If it is the only copy, --salvage writes the weights that are intact."
+OR_SALVAGE = (
+    f"{FETCH_AGAIN} If it is the only copy, convert it with --to state-dict --salvage"
+    " (or safetensors) to get the weights that are intact."
+)
+BEYOND_SALVAGE = "No tensor can be read past this damage. Restore the file from a copy."
 
 
 def damaged(cause: str) -> DamagedError:
     """Damage to a part of the file, which may have left the rest intact."""
     return DamagedError(cause, OR_SALVAGE)
+
+
+@contextmanager
+def indispensable() -> Iterator[None]:
+    """Damage met inside leaves nothing to salvage, so its error must not advise that."""
+    try:
+        yield
+    except ModelConvError as error:
+        if error.advice == OR_SALVAGE:
+            error.advice = BEYOND_SALVAGE
+        raise
 
 
 def unreadable(name: str, error: OSError) -> ModelConvError:

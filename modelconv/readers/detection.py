@@ -10,11 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from modelconv.errors import DamagedError, OptionError, UnknownFormatError
+from modelconv.errors import (
+    DamagedError,
+    LimitError,
+    ModelConvError,
+    OptionError,
+    UnknownFormatError,
+)
 from modelconv.model import Model, Storage
 from modelconv.readers import layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
-from modelconv.readers.damage import FETCH_AGAIN
+from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.folder_records import FolderRecords
 from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
@@ -42,6 +48,8 @@ def open_model(
     """
     file = Path(source) if isinstance(source, str | os.PathLike) else source
     with ExitStack() as stack:
+        if salvage:  # whatever still fails is past saving
+            stack.enter_context(indispensable())
         records_path = None if records is None else Path(records)
         names_path = None if names_from is None else Path(names_from)
         model = _Opener(stack, records_path, names_path, from_format, salvage).open(file)
@@ -65,15 +73,51 @@ class _Opener:
                 f"there is no input format {self.from_format!r}",
                 f"Choose from {', '.join(FROM_FORMATS)}.",
             )
-        if self.from_format in kinds.FORMATS:
-            return self.pysyft(self.stack.enter_context(open_blob(source)))
-        if isinstance(source, Path) and os.path.isdir(source):
-            return self.archive(layout.archive_root(FolderRecords(source), "folder"))
-        blob = self.stack.enter_context(open_blob(source))
-        head = blob.read(0, sniffing.HEAD_BYTES)
-        if sniffing.looks_like_zip(head):
-            return self.zip(blob)
         path = source if isinstance(source, Path) else None
+        if path and os.path.isdir(path):
+            if self.from_format in kinds.FORMATS:
+                raise self.wrong_format("folder")
+            return self.archive(layout.archive_root(FolderRecords(path), "folder"))
+        blob = self.stack.enter_context(open_blob(source))
+        return self.file(blob, path) if self.from_format is None else self.as_told(blob, path)
+
+    def as_told(self, blob: Blob, path: Path | None) -> Model:
+        """Where --from gives no model and the content does, the file is not to blame."""
+        by_content = replace(self, from_format=None)
+        try:
+            model = self.file(blob, path)
+        except LimitError:
+            raise
+        except ModelConvError as error:
+            try:
+                found = by_content.file(blob, path)
+            except ModelConvError as other:
+                if other.cause != error.cause:
+                    error.advice = f"If --from may be wrong, try without it. {error.advice}".strip()
+                raise error from None
+            raise self.wrong_format(found.format) from error
+        if not model.nothing_to_convert:
+            return model
+        try:
+            found = by_content.file(blob, path)
+        except ModelConvError:
+            return model
+        if found.nothing_to_convert:
+            return model
+        raise self.wrong_format(found.format)
+
+    def wrong_format(self, found: str) -> OptionError:
+        return OptionError(
+            f"this is a {found}, not of the kind that --from {self.from_format} names",
+            "Try without --from.",
+        )
+
+    def file(self, blob: Blob, path: Path | None) -> Model:
+        if self.from_format in kinds.FORMATS:
+            return self.pysyft(blob)
+        head = blob.read(0, sniffing.HEAD_BYTES)
+        if sniffing.is_zip(blob, head):
+            return self.zip(blob)
         if self.from_format == MODELDEF:
             return self.bare_descriptor(blob, path)
         neighbours.refuse_known_file(blob, head)

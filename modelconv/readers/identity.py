@@ -13,7 +13,7 @@ from modelconv.readers import layout, neighbours, sniffing
 from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
-from modelconv.readers.zip_directory import first_name
+from modelconv.readers.zip_directory import first_name, listed_names
 from modelconv.readers.zip_records import ZipRecords
 
 # What an archive of torch can start with, as it was written or after it was zipped again.
@@ -22,6 +22,8 @@ _FIRST_RECORD = re.compile(
     r"|(.*/)?(code|tensors|data|constants|debug|extra|libs|__MACOSX)/.*"
     r"|(?!META-INF/|_rels/|docProps/).*/"
 )
+# What no archive of torch is without.
+_TELLING_RECORD = re.compile(r"(.*/)?(model\.(json|pb)|(constants|data)\.pkl|(code|tensors)/.+)")
 _LONGEST_VERSION = 64
 
 
@@ -45,7 +47,7 @@ def identify(source: str | os.PathLike[str] | IO[bytes]) -> Identity:
     with open_blob(Path(source) if isinstance(source, str | os.PathLike) else source) as blob:
         head = blob.read(0, sniffing.HEAD_BYTES)
         try:
-            return _of_zip(blob) if sniffing.looks_like_zip(head) else _of_plain_file(blob, head)
+            return _of_zip(blob) if sniffing.is_zip(blob, head) else _of_plain_file(blob, head)
         except UnknownFormatError as error:
             kind = Kind.DAMAGED if head.startswith(b"PYTORCH1") else Kind.OTHER
             return Identity(kind, error.cause.removeprefix("this is "))
@@ -68,8 +70,7 @@ def _of_zip(blob: Blob) -> Identity:
     try:
         records = ZipRecords.open(blob)
     except (DamagedError, LimitError):
-        name = first_name(blob)
-        if name is None or _FIRST_RECORD.fullmatch(name.replace("\\", "/")):
+        if _may_be_of_torch(blob):
             return Identity(Kind.DAMAGED, "a damaged zip")
         return Identity(Kind.OTHER, "a zip of another program")
     root = layout.archive_root(records, "zip")
@@ -77,6 +78,14 @@ def _of_zip(blob: Blob) -> Identity:
         return _of_archive(root)
     except ModelConvError as error:
         return Identity(Kind.DAMAGED, error.cause)
+
+
+def _may_be_of_torch(blob: Blob) -> bool:
+    """For a damaged zip: by its directory if that is sound, and else by its first record."""
+    if names := listed_names(blob):
+        return any(_TELLING_RECORD.fullmatch(name.replace("\\", "/")) for name in names)
+    name = first_name(blob)
+    return name is None or _FIRST_RECORD.fullmatch(name.replace("\\", "/")) is not None
 
 
 def _of_archive(root: Records) -> Identity:

@@ -48,7 +48,7 @@ def named_records(path: Path, stack: ExitStack, salvage: bool) -> Records:
         records: Records = FolderRecords(path)
     else:
         blob = stack.enter_context(open_blob(path, f"the records at {path}"))
-        if not sniffing.looks_like_zip(blob.read(0, sniffing.HEAD_BYTES)):
+        if not sniffing.is_zip(blob, blob.read(0, sniffing.HEAD_BYTES)):
             raise OptionError(
                 f"{path} is neither a zip nor a folder",
                 "--records takes the zip or the folder that holds tensors/ and code/.",
@@ -101,7 +101,7 @@ class NoRecords(Records):
         return DamagedError(
             f"record {key} is missing: this file is a bare ModelDef, which only describes a model",
             "Put its records (tensors/, code/) beside it, or in a zip of the same stem,"
-            " or name their folder or zip with --records.",
+            " or name their folder or zip with `modelconv convert --records`.",
         )
 
     def names(self, folder: str) -> list[str]:

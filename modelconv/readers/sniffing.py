@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelconv.model import Storage
 from modelconv.readers.blob import Blob
-from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC
+from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC, listed_names
 
 HEAD_BYTES = 1024
 
@@ -21,8 +21,13 @@ def looks_like_zip(head: bytes) -> bool:
     return head.startswith((LOCAL_MAGIC, END_MAGIC)) or head in (b"P", b"PK", b"PK\3")
 
 
+def is_zip(blob: Blob, head: bytes) -> bool:
+    """Damage can make the start look like anything, so a sound directory outweighs it."""
+    return looks_like_zip(head) or bool(listed_names(blob))
+
+
 def ends_like_zip(blob: Blob) -> bool:
-    """For a zip whose start is damaged."""
+    """For a zip whose start and directory are both damaged."""
     return blob.read(blob.size - _ZIP_END_BYTES, len(END_MAGIC)) == END_MAGIC
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from modelconv import limits
-from modelconv.errors import DamagedError
+from modelconv.errors import DamagedError, LimitError
 from modelconv.readers.blob import Blob
 from modelconv.readers.damage import damaged
 
@@ -64,6 +64,16 @@ def read_entries(blob: Blob, *, salvage: bool = False) -> tuple[list[Entry], boo
             if not salvage:
                 raise
     return entries, len(entries) < len(listed)
+
+
+def listed_names(blob: Blob) -> list[str]:
+    """The names in a sound directory that covers the file from its first byte, or else none."""
+    try:
+        listed = list(_listed(blob))
+    except (DamagedError, LimitError):
+        return []
+    starts_file = any(entry.header_offset == 0 for entry in listed)
+    return [entry.name for entry in listed] if starts_file else []
 
 
 def first_name(blob: Blob) -> str | None:

@@ -1,11 +1,14 @@
 """With salvage, damage costs only the tensors that it touches."""
 
+import io
 import json
+import tarfile
 import zipfile
 
 import pytest
 
 from modelconv.errors import DamagedError
+from modelconv.readers import Kind, identify
 from tests.readers import archives
 from tests.readers.archives import flipped, opened, zipped
 
@@ -78,3 +81,38 @@ def test_a_lost_tensor_says_why():
         storage = dict(model.root.state())["conv.bias"].storage
         with pytest.raises(DamagedError, match="tensors/1 is missing"):
             storage.read()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        bytes(600),
+        b"<html>",
+        b"\x1f\x8b",
+        b"\x80\x02",
+        b'{"a"',
+        b"\x08\x01\x12",
+        b"PK\3\4" + b"x" * 34,
+    ],
+    ids=["zeros", "html", "gzip", "pickle", "json", "protobuf", "name"],
+)
+@pytest.mark.parametrize("comment", [b"", b"a comment"])
+def test_a_sound_directory_outweighs_whatever_damage_left_at_the_start(start, comment):
+    sound = zipped(
+        {"version": b"1\n", "tensors/0": RECORDS["tensors/0"], "pad": bytes(600), **RECORDS}
+    )
+    data = start + sound[len(start) : -2] + len(comment).to_bytes(2, "little") + comment
+    assert identify(io.BytesIO(data)).kind is Kind.DAMAGED
+    with pytest.raises(DamagedError, match="--salvage"):
+        archives.contents(data)
+    assert lost(data) == (["conv.weight"] if len(start) == 600 else [])
+
+
+def test_a_tar_that_holds_an_archive_is_not_a_damaged_one():
+    data = tarfile.TarInfo("old.pb").tobuf() + OLD
+    assert identify(io.BytesIO(data)) == (Kind.OTHER, "a tar archive")
+
+
+def test_another_program_s_zip_with_a_damaged_start_is_no_model():
+    data = bytes(40) + zipped({"word/document.xml": bytes(100)})[40:]
+    assert identify(io.BytesIO(data)).kind is Kind.OTHER

@@ -63,7 +63,7 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         constants=constants,
         libraries={
             key.removeprefix("code/").removesuffix(".py").replace("/", "."): records.source(key)
-            for key in records.names("code")
+            for key in (*records.names("code"), *pickles.code_keys())
             if key.endswith(".py")
         },
         extra_files=dispensable(records.extra_files, {}),

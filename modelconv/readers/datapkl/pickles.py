@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
 from modelconv.model import Device, Instance, Tensor
-from modelconv.readers.damage import damaged
+from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
 from modelconv.readers.records import Records, read_code
@@ -39,8 +40,13 @@ class PickleReader:
         """The value of STEM.pkl, whose storages are the records under STEM/."""
         key = f"{stem}.pkl"
         storages = StorageTable(lambda name, _: self._records.get(f"{stem}/{name}"))
-        data = self._records.read(key, limits.MAX_PICKLE_BYTES)
+        with indispensable() if stem == "data" else nullcontext():
+            data = self._records.read(key, limits.MAX_PICKLE_BYTES)
         return unpickle(data, key, _Globals(self), persistent_load=storages.load)[0]
+
+    def code_keys(self) -> list[str]:
+        """The records that should declare the classes met so far, whether they exist or not."""
+        return list(self._classes)
 
     def script_class(self, qualifier: str, name: str) -> Global:
         class_name = f"{qualifier}.{name}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelconv.errors import DamagedError, ModelConvError
 from modelconv.model import Model, Module, Release, Source, Storage
-from modelconv.readers.damage import FETCH_AGAIN
+from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.modeldef.descriptor import read_descriptor, text_of
 from modelconv.readers.modeldef.modules import TreeReader
 from modelconv.readers.modeldef.tensors import TensorTable
@@ -23,7 +23,8 @@ _PRODUCERS = {
 
 def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -> Model:
     """The model that the descriptor in `record` describes."""
-    descriptor = read_descriptor(record)
+    with indispensable():
+        descriptor = read_descriptor(record)
     tensors = TensorTable(descriptor.tensors, records, salvage)
     tree = TreeReader(records, tensors, salvage)
     root = tree.read(descriptor.main_module)

@@ -60,6 +60,9 @@ def read_message(
     told = kind or _detect(fields, framed=bool(frame))
     contents = _Reader(data, fields, told, salvage).read()
     label = "script message" if kind is None and told in _SCRIPT_KINDS else told.name
+    if kind and contents.entries and (seen := kinds.kind_of(fields)) and seen is not kind:
+        doubt = f"it looks like {seen.value}, and was read as {kind.value}; try without --from"
+        contents = replace(contents, warnings=(*contents.warnings, doubt))
     if names is not None:
         contents = _with_names(contents, names, told)
     model = _model(contents, label)
