@@ -5,6 +5,7 @@ import os
 import random
 import threading
 import zipfile
+import zlib
 
 import pytest
 
@@ -102,28 +103,44 @@ def test_opening_reads_no_tensor_data():
 
 
 class SparseFile(io.FileIO):
-    """Skips blocks of zeros, so that they take no room on the disk."""
+    """Skips blocks of zeros, so that they take no room on the disk or in its cache."""
 
     zeros = bytes(1 << 24)
+    hole = range(0)
+
+    def readinto(self, buffer):
+        if self.tell() not in self.hole or self.tell() + len(buffer) not in self.hole:
+            return super().readinto(buffer)
+        buffer[:] = memoryview(self.zeros)[: len(buffer)]
+        self.seek(len(buffer), os.SEEK_CUR)
+        return len(buffer)
 
     def write(self, data):
         if data is not self.zeros:
             return super().write(data)
-        self.seek(len(data), os.SEEK_CUR)
+        start = self.hole.start or self.tell()
+        self.hole = range(start, self.seek(len(data), os.SEEK_CUR))
         return len(data)
 
 
-def test_a_record_over_4_gib_and_one_behind_it(tmp_path):
+def test_a_record_over_4_gib_and_one_behind_it(tmp_path, monkeypatch):
+    def crc32(data, crc=0):
+        # CRC-32 has the period 2**32 - 1, so 4 GiB of zeros have the CRC of one zero.
+        return zlib.crc32(b"\0") if data is SparseFile.zeros else zlib.crc32(data, crc)
+
+    monkeypatch.setattr(zipfile, "crc32", crc32)
     size = (1 << 32) + 4
     tensors = [tensor_def(), tensor_def("tensors/1", dims=[size // 4], strides=[1])]
-    with SparseFile(tmp_path / "big.pt", "w") as file, zipfile.ZipFile(file, "w") as archive:
+    file = SparseFile(tmp_path / "big.pt", "w+")
+    with zipfile.ZipFile(file, "w") as archive:
         with archive.open("m/tensors/1", "w", force_zip64=True) as record:
             for _ in range(size // len(file.zeros)):
                 record.write(file.zeros)
             record.write(b"last")
         for key, data in records_of(tensors=tensors).items():
             archive.writestr(f"m/{key}", data)
-    with opened(tmp_path / "big.pt") as model:
+    file.seek(0)
+    with file, opened(file) as model:
         assert storage_of(model).read() == archives.FLOATS
         ends = [(len(piece), bytes(piece[-4:])) for piece in model.constants[1].storage.chunks()]
     (tmp_path / "big.pt").unlink()

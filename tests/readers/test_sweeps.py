@@ -2,10 +2,12 @@
 
 import random
 import zipfile
+from functools import cache
 
 import pytest
 
 from modelconv.errors import ModelConvError
+from modelconv.readers.modeldef import descriptor
 from tests.readers import archives
 from tests.readers.archives import contents, flipped, opened
 
@@ -17,6 +19,12 @@ ZIPS = {
 TRUTH = contents(ZIPS["as_written"])
 
 each_zip = pytest.mark.parametrize("data", ZIPS.values(), ids=ZIPS)
+
+
+@pytest.fixture(autouse=True)
+def parse_each_descriptor_once(monkeypatch):
+    """Damage to it fails its CRC, so the parser would get the same bytes thousands of times."""
+    monkeypatch.setattr(descriptor, "_from_json", cache(descriptor._from_json))
 
 
 def outcome(data):
