@@ -8,11 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelconv import remote, script
+from modelconv.api.arguments import (
+    as_arguments,
+    as_destination,
+    as_location,
+    as_renames,
+    as_texts,
+    check_callback,
+)
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.prepare import Location, MapLocation, Source, convertible, name_of, open_source
 from modelconv.api.staging import staged
 from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
-from modelconv.errors import OutputError
+from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Release, Tensor
 from modelconv.options import Progress, WriteOptions, ignore_progress
@@ -20,6 +28,10 @@ from modelconv.writers import Format, choose_format
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
 LATER_CODE = "the code of archives from PyTorch 1.5 and later is not handled yet, and is left out"
+NUMBERED_KEYS = (
+    "PySyft saved no names, so the keys are numbers; --names-from FILE takes the names from a"
+    " state_dict of the same model"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +101,11 @@ def convert(
     Raises:
         ModelConvError: the source is refused or damaged, or the output cannot be written.
     """
-    source_name, destination_name = name_of(source), os.fspath(destination)
-    output = choose_format(to, destination_name)
+    output = choose_format(to, as_location(destination, "the destination"))
+    source_name = name_of(source)
+    destination_name = as_destination(destination, is_folder=output.is_folder)
+    rename, inputs = as_renames(rename), as_texts(inputs)
+    check_callback(progress, "progress")
     output.check_options(
         constants=constants,
         dequantize=dequantize,
@@ -99,6 +114,10 @@ def convert(
         inputs=bool(inputs),
     )
     device = device_name(map_location)
+    misfits = [output.misreading(destination_name)] if output.misreads(destination_name) else []
+    if device != "cpu" and not output.records_device:
+        misfits.append(f"{output.name} records no device, so --device {device} has no effect")
+        device = "cpu"
     _check_places(source, destination, memory_log)
 
     with (
@@ -134,15 +153,15 @@ def convert(
             prepared = replace(model, root=Module(buffers=weights.state))
         options = WriteOptions(
             example_inputs=as_arguments(example_inputs),
-            inputs=as_texts(inputs),
+            inputs=inputs,
             progress=_counting(progress, prepared, output),
         )
         written = output.write(prepared, temporary, options)
         unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
-        code_left_behind = not output.holds_code and script.has_code(model)
-        if code_left_behind and model.release is Release.LATER:
-            code_left_behind = False
-            weights.notes.append(LATER_CODE)
+        code_left_behind = not output.holds_code and _account_for_code(model, weights)
+        if names_from is None and _has_numbered_keys(model):
+            weights.notes.append(NUMBERED_KEYS)
+        warnings = (*model.warnings, *weights.warnings, *written.warnings, *misfits)
         return ConversionReport(
             source=source_name,
             destination=destination_name,
@@ -152,22 +171,31 @@ def convert(
             checksummed=model.checksummed,
             code_left_behind=code_left_behind,
             changes=(*weights.changes, *written.changes),
-            warnings=tuple(dict.fromkeys((*model.warnings, *weights.warnings, *written.warnings))),
+            warnings=tuple(dict.fromkeys(warnings)),
             notes=(*weights.notes, *written.notes, *unchecked),
             lost=weights.lost,
             peak_bytes=opened.step.peak_bytes if opened.step else None,
         )
 
 
-def as_arguments(example_inputs: object) -> tuple[object, ...] | None:
-    """A lone tensor stands for the one argument, as in `torch.onnx.export`."""
-    if example_inputs is None:
-        return None
-    return tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+def _account_for_code(model: Model, weights: Weights) -> bool:
+    """Whether another format would carry code. If there is code that none would, say so."""
+    try:
+        script.sources(model)
+    except ModelConvError as error:
+        state = "is damaged" if isinstance(error, DamagedError) else "cannot be read"
+        weights.warnings.append(f"the code {state}, so only weights can be had: {error.cause}")
+        return False
+    has_code = script.has_code(model)
+    if has_code and model.release is Release.LATER:
+        weights.notes.append(LATER_CODE)
+        return False
+    return has_code
 
 
-def as_texts(inputs: Sequence[str]) -> tuple[str, ...]:
-    return (inputs,) if isinstance(inputs, str) else tuple(inputs)
+def _has_numbered_keys(model: Model) -> bool:
+    is_list = model.format in ("PySyft State", "PySyft Plan")
+    return is_list and any(key == "0" for key, _ in model.root.state())
 
 
 def _check_places(source: Source, destination: Location, memory_log: Target | None) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from modelconv import remote
+from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
 from modelconv.errors import LimitError, ModelConvError, UnsupportedError
 from modelconv.memory_log import Step, Target, step
@@ -52,14 +53,14 @@ def naming(file: str) -> Iterator[None]:
 
 
 @contextmanager
-def downloaded(location: Location) -> Iterator[Path]:
+def downloaded(location: Location, name: str = "the converted file") -> Iterator[Path]:
     """A local path to the file or folder, for those who cannot read from a URL."""
-    if path := remote.local_path(location):
+    url = as_location(location, name)
+    if path := remote.local_path(url):
         yield path
         return
     import tempfile
 
-    url = os.fspath(location)
     filesystem, key = remote.resolve(url)
     with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
         copy = Path(scratch, "download")
@@ -81,14 +82,21 @@ def open_source(
     salvage: bool = False,
     memory_log: Target | None = None,
 ) -> Iterator[Opened]:
+    check_location_or_file(source, "the source", "read")
+    if memory_log is not None:
+        check_location_or_file(memory_log, "memory_log", "write")
     name = name_of(source)
     with naming(name), ExitStack() as stack:
+
+        def local(location: Location | None, option: str) -> Path | None:
+            return None if location is None else stack.enter_context(downloaded(location, option))
+
         logged = stack.enter_context(step(memory_log, name))
         reader = open_model(
             stack.enter_context(remote.local_source(source)),
-            records=None if records is None else stack.enter_context(downloaded(records)),
+            records=local(records, "records"),
             from_format=from_format,
-            names_from=None if names_from is None else stack.enter_context(downloaded(names_from)),
+            names_from=local(names_from, "names_from"),
             salvage=salvage,
         )
         yield Opened(stack.enter_context(reader), logged)

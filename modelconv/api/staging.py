@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from modelconv.api import permissions
 from modelconv.errors import OutputError
 
 # What a killed process can leave behind. Such a file or folder is safe to delete.
@@ -27,22 +28,26 @@ _ADVICE = {
 def staged(
     destination: Path, *, force: bool, is_folder: bool = False, inputs: Iterable[str] = ()
 ) -> Iterator[Path]:
-    """A free path beside `destination`. What the block creates there becomes the destination.
+    """A free path near `destination`. What the block creates there becomes the destination.
 
     `inputs` are the paths that must survive. After any exception nothing has changed.
     """
     target = Path(os.path.abspath(destination)) if destination.name in ("", "..") else destination
-    temporary = _temporary_beside(target)
+    temporary = scratch = _temporary_beside(target)
     try:
         _check(target, force, is_folder, inputs)
+        if target.exists():  # it may be private, so nobody may open its successor early
+            scratch.mkdir(mode=0o700)
+            temporary = scratch / scratch.name
         yield temporary
         _sync_tree(temporary)
+        permissions.inherit(temporary, target)
         (_publish_folder if is_folder else _publish_file)(temporary, target, force)
     except OSError as error:
         cause = f"cannot write {destination}: {error.strerror or error}"
         raise OutputError(cause, _ADVICE.get(error.errno or 0, "")) from error
     finally:
-        _remove(temporary)
+        _remove(scratch)
     # The output is whole under either name, so a folder that cannot be synced is no failure.
     with suppress(OSError):
         _sync(target.parent)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from modelconv import script
+from modelconv.api.arguments import as_renames
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, OptionError, UnsupportedError
 from modelconv.model import Instance, Model, Storage, Tensor
@@ -115,7 +116,7 @@ def _renamed(
     entries: list[tuple[str, Tensor]], rename: Renames, weights: Weights
 ) -> dict[str, Tensor]:
     keys = [key for key, _ in entries]
-    for old, new in rename.items() if isinstance(rename, Mapping) else rename:
+    for old, new in as_renames(rename):
         if not old:
             raise OptionError("--rename needs some text to replace")
         rule = f"'{printable(old)}' to '{printable(new)}'"

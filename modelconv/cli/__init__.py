@@ -5,14 +5,15 @@ from __future__ import annotations
 import gc
 import importlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
-from modelconv.cli.output import fail
+from modelconv.cli.output import discard_unprinted, fail
 from modelconv.errors import ModelConvError
 
 _COMMANDS = ["convert", "inspect", "verify", "migrate"]
@@ -30,6 +31,17 @@ class _Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            # The library reports its own files, so what is left without a name is printing.
+            what = f"use {error.filename}" if error.filename else "print the result"
+            with suppress(OSError):
+                fail(f"cannot {what}: {error.strerror or error}")
+            discard_unprinted()
+            sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -14,6 +14,7 @@ import modelconv
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
 from modelconv.text import byte_size, counted, printable
+from modelconv.writers import FORMATS
 
 _OPENING = {
     "state-dict": {"Python": "state = torch.load({path}, weights_only=True)"},
@@ -26,6 +27,8 @@ _OPENING = {
     "export": {"Python": "model = torch.export.load({path}).module()"},
     "onnx": {"Python": "session = onnxruntime.InferenceSession({path})"},
 }
+# What to hand the loader in place of a path whose suffix would mislead it.
+_CONTENT = {"state-dict": 'open({path}, "rb")', "onnx": 'open({path}, "rb").read()'}
 _SOURCE_FLAGS = {"records": "--records", "from_format": "--from", "names_from": "--names-from"}
 
 
@@ -54,7 +57,9 @@ def convert(source: str, destination: str, **options: Any) -> None:
         say(f"Note: {note}")
     if report.peak_bytes is not None:
         say(f"Peak of logged memory: {byte_size(report.peak_bytes)}")
-    if report.code_left_behind and not report.lost:
+    if report.code_left_behind and options["salvage"]:
+        say("Note: the source also has code, which converts only from an undamaged file")
+    elif report.code_left_behind:
         _show_runnable_commands(source, destination, options)
     _show_result(report)
     if report.lost:
@@ -80,6 +85,8 @@ def _show_result(report: modelconv.ConversionReport) -> None:
     facts = f"{report.format}, {counted(report.tensors, 'tensor')}, {byte_size(report.nbytes)}"
     say(f"Wrote {printable(report.destination)} ({facts}). Open it with:")
     path = json.dumps(report.destination, ensure_ascii=False)  # a literal of Python and of C++
+    if FORMATS[report.format].misreads(report.destination):
+        path = _CONTENT[report.format].format(path=path)
     lines = _OPENING[report.format]
     for language, line in lines.items():
         label = f"{language + ':':8}" if len(lines) > 1 else ""

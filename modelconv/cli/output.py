@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,16 @@ def warn(text: str) -> None:
 
 def fail(text: str) -> None:
     click.echo(f"{click.style('Error:', fg='red')} {printable_lines(text)}", err=True)
+
+
+def discard_unprinted() -> None:
+    """Else Python tries again at exit to write what a full disk refused, and complains."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nothing:
+                os.dup2(nothing.fileno(), stream.fileno())
 
 
 @contextmanager

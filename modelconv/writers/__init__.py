@@ -33,10 +33,22 @@ class Format:
     holds_code: bool = False
     needs_inputs: bool = False
     is_folder: bool = False
+    records_device: bool = True
+    # The suffix for which its stock loader expects another format.
+    misread_suffix: str = ""
 
     @property
     def suffix(self) -> str:
         return self.suffixes[0] if self.suffixes else ""
+
+    def misreads(self, path: str | PurePath) -> bool:
+        return bool(self.misread_suffix) and str(path).endswith(self.misread_suffix)
+
+    def misreading(self, path: str | PurePath) -> str:
+        return (
+            f"{path} is {self.name}, but its loader takes a path that ends in"
+            f" {self.misread_suffix} for another format; rename it to end in {self.suffix}"
+        )
 
     def check_options(self, *, inputs: bool, **for_weights: bool) -> None:
         """Refuse the options, given by name, that this format would have to ignore."""
@@ -58,12 +70,12 @@ class Format:
 FORMATS = {
     entry.name: entry
     for entry in (
-        Format("state-dict", (".pt", ".pth")),
-        Format("safetensors", (".safetensors",)),
+        Format("state-dict", (".pt", ".pth"), misread_suffix=".safetensors"),
+        Format("safetensors", (".safetensors",), records_device=False),
         Format("torchscript", (".ts", ".ot"), holds_code=True),
         Format("python", (), holds_code=True, is_folder=True),
         Format("export", (".pt2",), holds_code=True, needs_inputs=True),
-        Format("onnx", (".onnx",), holds_code=True, needs_inputs=True),
+        Format("onnx", (".onnx",), holds_code=True, needs_inputs=True, misread_suffix=".ort"),
     )
 }
 
@@ -74,6 +86,6 @@ def choose_format(to: str | None, destination: str = "") -> Format:
         suffix = PurePath(destination).suffix.lower()
         by_suffix = (entry for entry in FORMATS.values() if suffix in entry.suffixes)
         return next(by_suffix, FORMATS["state-dict"])
-    if to not in FORMATS:
+    if not isinstance(to, str) or to not in FORMATS:
         raise OptionError(f"there is no format {to!r}", f"Choose one of: {', '.join(FORMATS)}.")
     return FORMATS[to]

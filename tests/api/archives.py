@@ -40,7 +40,7 @@ def with_flipped_bit(source, destination, key):
         info = next(info for info in archive.infolist() if info.filename.endswith(f"/{key}"))
     lengths = raw[info.header_offset + 26 : info.header_offset + 30]
     before = int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little")
-    raw[info.header_offset + 30 + before] ^= 1
+    raw[info.header_offset + 30 + before + info.compress_size // 2] ^= 1
     destination.write_bytes(raw)
     return destination
 

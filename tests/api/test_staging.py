@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -178,8 +180,43 @@ def test_a_missing_folder_is_named(tmp_path):
         modelconv.convert(SOURCE, tmp_path / "absent" / "out.pt")
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 def test_a_read_only_folder_is_named(tmp_path):
+    # Root may write anywhere, so the child gives that up once its first run has imported all.
+    script = """
+import io, os, sys, modelconv
+data = open(sys.argv[1], "rb").read()
+modelconv.convert(io.BytesIO(data), "allowed.pt")
+if os.geteuid() == 0:
+    os.setuid(65534)
+try:
+    modelconv.convert(io.BytesIO(data), "locked/out.pt")
+except modelconv.errors.OutputError as error:
+    print(error)
+"""
+    tmp_path.chmod(0o755)
     (tmp_path / "locked").mkdir(mode=0o555)
-    with pytest.raises(OutputError, match="locked is read-only"):
-        modelconv.convert(SOURCE, tmp_path / "locked" / "out.pt")
+    command = [sys.executable, "-c", script, SOURCE]
+    assert "locked is read-only" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert not list((tmp_path / "locked").iterdir())
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444], ids=oct)
+def test_a_replaced_file_keeps_its_mode(tmp_path, mode):
+    out = tmp_path / "out.pt"
+    out.touch()
+    out.chmod(mode)
+    with staged(out, force=True) as temporary:
+        assert temporary.parent.stat().st_mode & 0o077 == 0
+        temporary.write_bytes(b"new")
+    assert (out.stat().st_mode & 0o777, out.read_bytes()) == (mode, b"new")
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_replaced_folder_keeps_its_modes(tmp_path):
+    out = tmp_path / "out"
+    modelconv.convert(SOURCE, out, to="python")
+    modes = {out: 0o750, out / "weights.pt": 0o600}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    modelconv.convert(SOURCE, out, to="python", force=True)
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes

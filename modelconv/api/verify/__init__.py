@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelconv.api.convert import as_arguments, as_texts
+from modelconv.api.arguments import as_arguments, as_renames, as_texts
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.verify.differences import compare_states
 from modelconv.api.verify.outputs import format_of, read_output
@@ -60,6 +60,7 @@ def verify(
         ModelConvError: one of the two cannot be read.
     """
     arguments, texts = as_arguments(example_inputs), as_texts(inputs)
+    rename = as_renames(rename)
     run = bool(texts) or arguments is not None
     with (
         open_prepared(
@@ -77,6 +78,8 @@ def verify(
         weights = collect_weights(
             model, "cpu", constants=constants, dequantize=dequantize, rename=rename
         )
+        if output.misreads(name_of(converted)):
+            weights.warnings.append(output.misreading(name_of(converted)))
         found = read_output(path, name_of(converted), output.name, model, trusted=run)
         comparison = compare_states(weights.state, found)
         if run:

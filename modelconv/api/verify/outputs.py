@@ -118,7 +118,11 @@ def _converted_again(source: Model, format: str) -> Iterator[Path | None]:
 
 
 def _state_dict(path: Path, trusted: bool) -> Found:
-    state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    if FORMATS["state-dict"].misreads(path):
+        with path.open("rb") as file:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+    else:
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     if not isinstance(state, dict):
         raise UnknownFormatError(f"it holds a {type(state).__name__}, not a state_dict")
     return Found(state)

@@ -1,0 +1,47 @@
+"""Keeps a private file private. A file system without owners or modes is no failure."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_PLAIN_BITS = stat.S_IRWXU | stat.S_IRWXG | stat.S_IRWXO
+
+
+def inherit(new: Path, replaced: Path) -> None:
+    """Give `new`, and what is in it, the mode and the group of what it is about to replace."""
+    with suppress(OSError):
+        status = replaced.stat()
+        if new.is_dir() != stat.S_ISDIR(status.st_mode):
+            return
+        mode = status.st_mode & _PLAIN_BITS
+        if new.is_dir():
+            mode |= stat.S_IRWXU  # or it could not be moved
+            for entry in new.iterdir():
+                inherit(entry, replaced / entry.name)
+        if new.stat().st_gid != status.st_gid:
+            try:
+                os.chown(new, -1, status.st_gid)
+            except OSError:
+                mode = _for_another_group(mode)
+        new.chmod(mode)
+
+
+def restrict(new: Path, sources: Iterable[Path]) -> None:
+    """Take from the group and from others whatever one of the source files denies them."""
+    allowed, group = _PLAIN_BITS, new.stat().st_gid
+    for status in map(os.stat, sources):
+        mode = status.st_mode if status.st_gid == group else _for_another_group(status.st_mode)
+        allowed &= mode | stat.S_IRWXU
+    searchable = (allowed & (stat.S_IRGRP | stat.S_IROTH)) >> 2
+    for path in (new, *new.rglob("*")):
+        with suppress(OSError):
+            path.chmod(path.stat().st_mode & (allowed | searchable if path.is_dir() else allowed))
+
+
+def _for_another_group(mode: int) -> int:
+    """A group that the mode was not meant for gets no more than everyone."""
+    return mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)

@@ -1,0 +1,104 @@
+"""What the command advises works, and what it reports is so."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import modelconv
+from modelconv.cli import main
+from tests.api.archives import rewritten, sample, with_flipped_bit
+from tests.cases import SAMPLES
+from tests.readers.archives import unzipped
+
+NET = sample("net_constants")
+PICKLED = min(SAMPLES.glob("later/1.4.0/net_*.pt"))
+
+
+@pytest.fixture(autouse=True)
+def in_folder_with_old_pb(tmp_path, monkeypatch):
+    shutil.copy(NET.source, tmp_path / "old.pb")
+    monkeypatch.chdir(tmp_path)
+
+
+def run(command):
+    return CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+
+
+@pytest.mark.parametrize("is_missing", [False, True])
+@pytest.mark.parametrize(
+    ("source", "flag"), [(NET.source, ""), (NET.source, "--salvage"), (PICKLED, "--salvage")]
+)
+def test_damaged_code_is_told_of_and_not_offered(source, flag, is_missing):
+    code = min(key for key in unzipped(source) if key.startswith("code/") and key.endswith(".py"))
+    if is_missing:
+        rewritten(source, Path("bad.pt"), lambda key, data: None if key == code else data)
+    else:
+        with_flipped_bit(source, Path("bad.pt"), code)
+    result = run(f"convert bad.pt out.pt {flag}")
+    assert result.exit_code == 0
+    assert "the code is damaged" in result.stderr and code in result.stderr
+    assert "torchscript" not in result.output and "has code" not in result.output
+
+
+def test_a_salvaged_file_is_not_offered_to_a_format_that_would_refuse_it():
+    Path("cut.pb").write_bytes(NET.source.read_bytes()[:-30])
+    result = run("convert cut.pb out.pt --salvage")
+    assert result.exit_code == 0 and "--to" not in result.output
+
+
+@pytest.mark.parametrize("flag", ["", "--salvage"])
+@pytest.mark.parametrize(("source", "key"), [(NET.source, "model.json"), (PICKLED, "data.pkl")])
+def test_salvage_is_not_advised_where_it_cannot_help(source, key, flag):
+    with_flipped_bit(source, Path("bad.pt"), key)
+    result = run(f"convert bad.pt out.pt {flag}")
+    assert result.exit_code == 1
+    assert key in result.stderr and "--salvage" not in result.stderr
+
+
+def test_the_advised_salvage_can_be_added_to_the_command():
+    with_flipped_bit(NET.source, Path("bad.pt"), "tensors/0")
+    command = "convert bad.pt out.pt --to torchscript"
+    assert "--to state-dict --salvage" in run(command).stderr
+    assert "Wrote out.pt" in run(f"{command} --to state-dict --salvage").stdout
+
+
+def test_a_suffix_that_misleads_the_loader():
+    result = run("convert old.pb out.safetensors --to state-dict")
+    assert "rename it to end in .pt" in result.stderr
+    names = {"torch": torch}
+    exec(result.stdout.splitlines()[-1].strip(), names)
+    NET.check_state(names["state"])
+    verified = run("verify old.pb out.safetensors")
+    assert verified.exit_code == 0 and "rename it to end in .pt" in verified.stderr
+
+
+@pytest.mark.parametrize("device", ["cuda", "keep"])
+def test_safetensors_records_no_device(device):
+    report = modelconv.convert("old.pb", "out.safetensors", map_location=device)
+    assert report.changes == ()
+    assert report.warnings == (
+        f"safetensors records no device, so --device {device} has no effect",
+    )
+
+
+@pytest.mark.parametrize("name", ["state_params", "plan_module_script"])
+def test_numbered_keys_lead_to_names_from(name):
+    shutil.copy(SAMPLES / f"pysyft/{name}.pb", "syft.pb")
+    assert "--names-from" in run("convert syft.pb out.pt").stdout
+    assert "--names-from FILE" not in run("convert syft.pb named.pt --names-from out.pt").stdout
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", ["inspect old.pb", "inspect old.pb --json", "--help"])
+def test_a_full_stdout_gives_one_line(arguments):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "modelconv", *arguments.split()]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "Error: cannot print the result: No space left on device\n"
