@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +56,7 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
         raise click.UsageError("--jobs does not go with --scheduler: the cluster has its workers.")
     reports: list[FileReport] = []
     files: list[str] = []
-    with ExitStack() as stack:
+    with _resumable(options["dry_run"]), ExitStack() as stack:
         if scheduler:
             from modelconv.migration.cluster import dask_executor
 
@@ -72,6 +72,8 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
 
         migration = modelconv.Migration(old, new, progress=on_report, **options)
         state = stack.enter_context(migration).initialize()
+        for warning in state.warnings:
+            warn(warning)
         files += (*state.finished, *state.skipped, *state.pending)
         for start in range(0, len(files), _FILES_PER_ROUND):
             state = migration.next(state, files[start : start + _FILES_PER_ROUND]).state
@@ -80,6 +82,17 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
     _show_problems(reports)
     _show_summary(reports, _to_stderr if as_json else say)
     if state.failed:
+        click.get_current_context().exit(1)
+
+
+@contextmanager
+def _resumable(dry_run: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if dry_run:
+            raise
+        fail("interrupted. The finished files are kept: run the same command to resume.")
         click.get_current_context().exit(1)
 
 
@@ -104,6 +117,11 @@ def _show_summary(reports: Sequence[FileReport], show: Callable[[str], None]) ->
     reasons = Counter(report.cause for report in reports if report.status == "skipped")
     for reason, count in reasons.most_common(_KINDS_OF_SKIPPED_SHOWN):
         show(f"Skipped {counted(count, 'file')}: {reason}")
+    replaced = Counter((r.status, r.changed_options) for r in reports if r.changed_options)
+    for (status, changes), count in replaced.most_common():
+        verb = "Would replace" if status == "planned" else "Replaced"
+        outputs = counted(count, "earlier output")
+        show(f"{verb} {outputs}, because the options changed: {'; '.join(changes)}")
     if with_code := sum(report.code_left_behind for report in reports):
         show(
             f"The code of {counted(with_code, 'model')} was left behind, since a file of weights"

@@ -44,6 +44,8 @@ class Finished(Claim):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     code_left_behind: bool = False
+    # The options in words, only to tell the user which have changed. A line may lack them.
+    flags: tuple[str, ...] = ()
 
 
 _EVENTS: dict[str, type[Claim]] = {"claim": Claim, "finished": Finished}
@@ -58,7 +60,7 @@ def _encode(record: Claim) -> bytes:
 def _decode(line: bytes) -> Claim | None:
     """None for a line that a crash has torn. At worst its file is done again."""
     try:
-        given = json.loads(line)
+        given = {"flags": [], **json.loads(line)}
         kind = _EVENTS[given["event"]]
         values: dict[str, Any] = {}
         for field in fields(kind):

@@ -5,26 +5,32 @@ from __future__ import annotations
 import hashlib
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from modelconv import remote
-from modelconv.api.convert import as_arguments, as_texts, convert
+from modelconv.api.arguments import as_arguments, as_location, as_renames, as_texts
+from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
 from modelconv.migration.store import open_store
 from modelconv.writers import Format
 
 _FOR_ONE_FILE = ("source", "destination", "records")
 _DEPENDING_ON_FORMAT = ("constants", "dequantize", "rename", "salvage", "inputs")
-
-
-def _pairs(renames: Any) -> tuple[tuple[str, ...], ...]:
-    return tuple(map(tuple, renames.items() if isinstance(renames, Mapping) else renames))
+_FLAGS = {
+    "example_inputs": "example_inputs",
+    "from_format": "--from",
+    "inputs": "--input",
+    "map_location": "--device",
+}
 
 
 def _absolute(location: Any) -> str | None:
     """A worker may have another working directory."""
-    return location if location is None or remote.is_url(location) else os.path.abspath(location)
+    if location is None:
+        return None
+    text = as_location(location, "names_from")
+    return text if remote.is_url(text) else os.path.abspath(text)
 
 
 _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
@@ -32,7 +38,7 @@ _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
     "inputs": as_texts,
     "map_location": device_name,
     "names_from": _absolute,
-    "rename": _pairs,
+    "rename": as_renames,
 }
 
 
@@ -51,14 +57,46 @@ def checked_options(to: Format, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def fingerprint(to: Format, options: Mapping[str, Any]) -> str:
-    """The journal stores this, so the same options must give the same text for ever."""
+class Recipe(NamedTuple):
+    # The journal stores this, so the same options must give the same text for ever.
+    fingerprint: str
+    # The format and each option given, as "--device cuda".
+    flags: tuple[str, ...]
+
+
+def recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
     facts = dict(options)
     if location := facts.get("names_from"):
         folder, name = os.path.split(location)
         with remote.reaching(location):
             facts["names_from"] = open_store(folder).sha256(name)
-    return hashlib.sha256("\n".join(_spell((to.name, facts))).encode()).hexdigest()[:16]
+    flags = (_in_words(name, value) for name, value in {"to": to.name, **facts}.items())
+    return Recipe(_checksum((to.name, facts)), tuple(flags))
+
+
+def changed_flags(before: Sequence[str], after: Sequence[str]) -> tuple[str, ...]:
+    """Each difference, as "--to torchscript -> state-dict"."""
+    old, new = (dict(flag.partition(" ")[::2] for flag in flags) for flags in (before, after))
+    return tuple(
+        f"{name} {old.get(name, 'not given')} -> {new.get(name, 'not given')}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    )
+
+
+def _in_words(name: str, value: Any) -> str:
+    if name in ("example_inputs", "names_from"):
+        value = f"with checksum {_checksum(value)}"
+    elif name == "rename":
+        value = " ".join(map("=".join, value))
+    elif name == "inputs":
+        value = " ".join(value)
+    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+    return f"{flag} {'given' if value is True else value}"
+
+
+def _checksum(value: object) -> str:
+    return hashlib.sha256("\n".join(_spell(value)).encode()).hexdigest()[:16]
 
 
 def _spell(value: Any) -> Iterator[str]:

@@ -10,13 +10,15 @@ from pathlib import Path
 from modelconv import remote
 from modelconv.errors import OptionError
 from modelconv.migration import survey
-from modelconv.migration.journal import Claim, Journal
+from modelconv.migration.journal import Claim, Finished, Journal
 from modelconv.migration.naming import name_outputs
+from modelconv.migration.options import Recipe, changed_flags
 from modelconv.migration.results import FileReport
 from modelconv.migration.store import Entry, LocalStore, Node, Store
 from modelconv.migration.survey import Item, Role, Selection
 from modelconv.migration.tasks import COPY, Job, report_of
 from modelconv.readers import Identity, Kind
+from modelconv.text import printable
 from modelconv.writers import Format
 
 Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
@@ -25,8 +27,7 @@ Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     to: Format
-    # A checksum of the format and the options.
-    options: str
+    recipe: Recipe
     selection: Selection
     copy_others: bool
     force: bool
@@ -133,7 +134,7 @@ class Plan:
         claim = Claim(
             source=item.name, output=output, to=self._policy.to.name if is_model else COPY
         )
-        options = self._policy.options if is_model else ""
+        options = self._policy.recipe.fingerprint if is_model else ""
         previous = self._journal.finished.get(output)
         earlier_claim = self._journal.claims.get(output)
         is_ours = earlier_claim is not None and earlier_claim.source == item.name
@@ -144,6 +145,28 @@ class Plan:
             # Another source's output may go only if that source is being given a new one.
             is_ours = previous.source in self._outputs
         may_replace = is_ours or output_stamp is None or self._policy.force
+        replaced = previous if is_model and output_stamp is not None else None
         return Job(
-            item=item, claim=claim, options=options, previous=previous, may_replace=may_replace
+            item=item,
+            claim=claim,
+            options=options,
+            previous=previous,
+            may_replace=may_replace,
+            changed_options=self._changed_since(replaced) if replaced else (),
+        )
+
+    def _changed_since(self, previous: Finished) -> tuple[str, ...]:
+        recipe = self._policy.recipe
+        if previous.to == COPY or previous.options == recipe.fingerprint:
+            return ()
+        if previous.flags:
+            changes = changed_flags(previous.flags, recipe.flags)
+        else:
+            changes = changed_flags([f"--to {previous.to}"], [f"--to {self._policy.to.name}"])
+        return changes or ("the journal does not say which",)
+
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(
+            f"--include {printable(pattern)} fits no file in {self._old.location}"
+            for pattern in self._policy.selection.idle_includes(self._listing)
         )

@@ -7,19 +7,26 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+from modelconv.api.arguments import (
+    as_destination,
+    as_location,
+    as_texts,
+    check_callback,
+    check_location_or_file,
+)
 from modelconv.errors import ModelConvError, OptionError
 from modelconv.memory_log import Log, Target
 from modelconv.migration import isolation, tasks
 from modelconv.migration.journal import Journal
 from modelconv.migration.lock import locked
-from modelconv.migration.options import checked_options, fingerprint
+from modelconv.migration.options import checked_options, recipe_of
 from modelconv.migration.plan import Plan, Policy
 from modelconv.migration.results import FileReport, IterationResult, State, advanced, metrics_of
-from modelconv.migration.store import LocalStore, check_apart, open_store
+from modelconv.migration.store import LocalStore, check_apart, mirror_folder, open_store
 from modelconv.migration.survey import Role, Selection
 from modelconv.migration.tasks import Job, Outcome, Settings
 from modelconv.readers import Identity
@@ -64,19 +71,28 @@ class Migration:
             raise OptionError("jobs must be 1 or more, and cannot go with an executor")
         if timeout is not None and not timeout > 0:
             raise OptionError("the timeout must be more than 0 seconds")
-        self._old, self._new = open_store(old), open_store(new)
+        check_callback(progress, "progress")
+        if memory_log is not None:
+            check_location_or_file(memory_log, "memory_log", "write")
+        self._old = open_store(as_location(old, "old"))
+        self._new = open_store(as_destination(new, is_folder=True))
         self._check_places(memory_log)
         chosen = choose_format(to)
         options = checked_options(chosen, options)
         self._policy = Policy(
             to=chosen,
-            options=fingerprint(chosen, options),
-            selection=Selection(_patterns(include), _patterns(exclude)),
+            recipe=recipe_of(chosen, options),
+            selection=Selection(as_texts(include, "include"), as_texts(exclude, "exclude")),
             copy_others=copy_others,
             force=force,
         )
         self._settings = Settings(
-            old=self._old, new=self._new, options=options, timeout=timeout, group=_new_group()
+            old=self._old,
+            new=self._new,
+            options=options,
+            flags=self._policy.recipe.flags,
+            timeout=timeout,
+            group=_new_group(),
         )
         self._executor, self._jobs = executor, jobs or _usable_cores()
         self._dry_run, self._progress = dry_run, progress
@@ -122,6 +138,7 @@ class Migration:
             pending=names_with("pending", "failed"),
             finished=names_with("unchanged"),
             skipped=names_with("skipped"),
+            warnings=self._plan.warnings(),
         )
 
     def next(
@@ -152,6 +169,7 @@ class Migration:
     def _locked(self) -> Iterator[None]:
         with ExitStack() as held:
             if self._check_lock is None and not self._dry_run:
+                mirror_folder(self._old, self._new, "")
                 self._check_lock = held.enter_context(locked(self._new))
                 held.callback(setattr, self, "_check_lock", None)
                 self._new.remove_temporaries()
@@ -168,9 +186,8 @@ class Migration:
         if self._policy.copy_others and not self._dry_run and isinstance(self._new, LocalStore):
             for name in self._plan.empty_folders:
                 folder = self._new.root / name
-                with suppress(OSError):  # something else has the name
-                    if os.path.realpath(folder) == str(folder):
-                        folder.mkdir(parents=True, exist_ok=True)
+                if os.path.realpath(folder) == str(folder):
+                    mirror_folder(self._old, self._new, name)
 
     def _identify(self, names: Sequence[str]) -> dict[str, Identity | str]:
         batches = [names[at : at + _FILES_PER_LOOK] for at in range(0, len(names), _FILES_PER_LOOK)]
@@ -195,7 +212,8 @@ class Migration:
             if isinstance(decision, FileReport):
                 tell(decision)
             elif self._dry_run:
-                tell(FileReport(source=name, status="planned", output=decision.claim.output))
+                report = FileReport(source=name, status="planned", output=decision.claim.output)
+                tell(replace(report, changed_options=decision.changed_options))
             else:
                 jobs.append(replace(decision, step_id=next(self._step_ids) if self._log else 0))
         if jobs:
@@ -256,10 +274,6 @@ def _result_of(future: Future[Result]) -> Result | Exception:
         raise
     except Exception as error:
         return error
-
-
-def _patterns(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _new_group() -> str:

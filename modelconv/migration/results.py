@@ -24,6 +24,8 @@ class FileReport:
     notes: tuple[str, ...] = ()
     # The source has code, and the output holds only weights.
     code_left_behind: bool = False
+    # If its output replaced one made with other options: each, as "--to onnx -> export".
+    changed_options: tuple[str, ...] = ()
     # Why it failed or was skipped, and what to do about it.
     cause: str = ""
     advice: str = ""
@@ -41,6 +43,8 @@ class State:
     finished: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    # About the run as a whole, such as a pattern that fits no file.
+    warnings: tuple[str, ...] = ()
 
 
 class IterationResult(NamedTuple):
@@ -64,6 +68,7 @@ def advanced(state: State, reports: Sequence[FileReport]) -> State:
         finished=group(state.finished, "converted", "copied", "unchanged", "planned"),
         failed=group(state.failed, "failed"),
         skipped=group(state.skipped, "skipped"),
+        warnings=state.warnings,
     )
 
 

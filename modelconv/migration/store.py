@@ -266,6 +266,17 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     return LocalStore(Path(os.path.realpath(path)))
 
 
+def mirror_folder(old: Store, new: Store, name: str) -> None:
+    """Create a folder of a local NEW and those above it, none more open than it is in OLD."""
+    if not isinstance(new, LocalStore) or os.path.lexists(new.root / name):
+        return
+    if name:
+        mirror_folder(old, new, posixpath.dirname(name))
+    with suppress(OSError):  # the first write into it tells what is in the way
+        mode = (old.root / name).stat().st_mode if isinstance(old, LocalStore) else 0o777
+        (new.root / name).mkdir(mode & 0o777 | stat.S_IRWXU, parents=True)
+
+
 def check_apart(old: Store, new: Store) -> None:
     if isinstance(old, LocalStore) and isinstance(new, LocalStore):
         overlap = old.root.is_relative_to(new.root) or new.root.is_relative_to(old.root)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -64,6 +64,9 @@ class Selection:
         if name.partition("/")[0] in _OWN_NAMES:  # OLD can be the NEW of an earlier migration
             return False
         return (not self.include or _fits(name, self.include)) and not _fits(name, self.exclude)
+
+    def idle_includes(self, names: Collection[str]) -> list[str]:
+        return [glob for glob in self.include if not any(_fits(name, [glob]) for name in names)]
 
 
 def _fits(name: str, patterns: Iterable[str]) -> bool:

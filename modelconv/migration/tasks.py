@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from modelconv import memory_log
+from modelconv.api import permissions
 from modelconv.api.convert import convert
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.migration import isolation
 from modelconv.migration.journal import Claim, Finished
 from modelconv.migration.results import FileReport, Status
-from modelconv.migration.store import LocalStore, Store, digest
+from modelconv.migration.store import LocalStore, Store, digest, mirror_folder
 from modelconv.migration.survey import Item, Role
 from modelconv.readers import Identity, Kind, identify
 from modelconv.readers.layout import PICKLED_ROOT
@@ -37,6 +38,8 @@ class Settings:
     old: Store
     new: Store
     options: Mapping[str, Any]
+    # The options in words, for the journal.
+    flags: tuple[str, ...]
     timeout: float | None
     # Names the child processes of this migration.
     group: str
@@ -51,6 +54,8 @@ class Job:
     # What the journal says was last written under the output's name.
     previous: Finished | None
     may_replace: bool
+    # How the options differ from those of the output that is there.
+    changed_options: tuple[str, ...] = ()
     # 0 where there is no memory log.
     step_id: int = 0
 
@@ -159,7 +164,7 @@ def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
             sources = settings.old.fetch(job.item.files, scratch / "old")
             checksum = _source_checksum(sources, job.item)
             record, status = _bring_up_to_date(settings, job, sources, checksum, scratch / "new")
-            report = report_of(record, status)
+            report = replace(report_of(record, status), changed_options=job.changed_options)
         except Exception as error:
             report = replace(failure(job.item.name, error), source_sha256=checksum)
             if job.previous and not isinstance(error, OutputError):
@@ -192,7 +197,7 @@ def _bring_up_to_date(
         ):
             return replace(previous, source_stamp=job.item.stamp, output_stamp=stamp), "unchanged"
 
-    staging.mkdir(parents=True)
+    staging.mkdir(mode=0o700, parents=True)  # what is written here has its mode only at the end
     staged = staging / posixpath.basename(output)
     facts = _produce(settings, job, sources.root / job.item.name, staged)
     written = _checksum(LocalStore(staging), staged.name)
@@ -203,6 +208,11 @@ def _bring_up_to_date(
         if _checksum(new, output) not in (ours, written):
             how = "was changed since it was written" if previous else "already exists"
             raise OutputError(f"its output {output} {how}", "Delete that, or use --force.")
+    if job.item.role is not Role.LINK and isinstance(new, LocalStore):
+        if job.claim.to != COPY:
+            permissions.inherit(staged, new.root / output)
+        permissions.restrict(staged, (sources.root / name for name in job.item.files))
+    mirror_folder(settings.old, new, posixpath.dirname(output))
     new.publish(staged, output)
     if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
         cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
@@ -214,6 +224,7 @@ def _bring_up_to_date(
         output_stamp=new.stamp(output) or "",
         source_sha256=checksum,
         output_sha256=written,
+        flags=() if job.claim.to == COPY else settings.flags,
         **facts,
     )
     return record, "copied" if job.claim.to == COPY else "converted"

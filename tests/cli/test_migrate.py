@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from modelconv.cli import main
 from tests.migration.stores import MODEL, SAMPLES, TRUNCATED, fill, outputs_in, records_in
+from tests.readers.archives import unzipped
 
 
 @pytest.fixture
@@ -87,3 +88,45 @@ def test_a_local_migration_imports_no_extra(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.splitlines()[-1] == "[]"
+
+
+def test_outputs_replaced_for_other_options_are_told_of(migrate):
+    assert "Replaced" not in migrate("--to=torchscript").stdout
+    because = "1 earlier output, because the options changed:"
+    assert (
+        f"Would replace {because} --to torchscript -> state-dict\n" in migrate("--dry-run").stdout
+    )
+    assert f"Replaced {because} --to torchscript -> state-dict\n" in migrate().stdout
+    changes = "--device not given -> cuda; --constants not given -> given"
+    line = next(
+        s for s in migrate("--device=cuda", "--constants").stdout.split("\n") if because in s
+    )
+    assert set(line.partition(": ")[2].split("; ")) == set(changes.split("; "))
+    assert "Replaced" not in migrate("--device=cuda", "--constants").stdout
+
+
+def test_an_archive_that_starts_with_zeros_fails_and_is_not_copied(migrate, tmp_path):
+    fill(tmp_path / "old", {"zeros.pt": bytes(4096) + MODEL[4096:]})
+    result = migrate("--copy-others", "--include=zeros.pt")
+    assert result.exit_code == 1 and "Error: zeros.pt: " in result.stderr
+    assert outputs_in(tmp_path / "new") == []
+
+
+def test_a_pattern_that_fits_nothing_gives_a_warning(migrate):
+    result = migrate("--dry-run", "--include=*.pt", "--include=*.pth")
+    assert result.stderr.startswith("Warning: --include *.pth fits no file")
+    assert result.stderr.count("\n") == 1
+
+
+def test_missing_records_lead_to_the_command_that_takes_them(migrate, tmp_path):
+    fill(tmp_path / "old", {"bare.json": unzipped("old.pb")["model.json"]})
+    assert "`modelconv convert --records`" in migrate("--include=bare.json").stderr
+
+
+def test_ctrl_c_says_how_to_resume(migrate, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("modelconv.Migration.next", interrupt)
+    result = migrate()
+    assert result.exit_code == 1 and "run the same command to resume" in result.stderr
