@@ -249,7 +249,8 @@ def _with_strides(facts: Facts, call: Call, name: str, tensors: list[Facts]) -> 
     first = tensors[0] if tensors else Facts()
     was_contiguous, same = True, all(x.same_strides for x in tensors)
     unpermuted = all(x.unpermuted for x in tensors)
-    if name in _ALWAYS_CONTIGUOUS or not tensors:
+    by_matrix = name == "matmul" and tensors[1].rank in (1, 2)
+    if name in _ALWAYS_CONTIGUOUS or by_matrix or not tensors:
         is_plain = build.literal(call.get("memory_format")) in (None, 0)
         was_contiguous, unpermuted, same = is_plain, is_plain, True
     elif name in _PERMUTING:

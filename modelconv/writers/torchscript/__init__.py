@@ -16,6 +16,10 @@ from modelconv.writers.torchscript.classes import Classes
 # It selects torch's own upgraders: up to 4 they would change `div` and `full` a second time, and
 # torch 1.10 refuses 7 and above.
 _VERSION = b"6\n"
+_WHO_OPENS_IT = (
+    "libtorch opens it from 1.10 on, and torch from 1.10 to 2.15."
+    " torch 2.16 has no torch.jit.load: for that, use --to python"
+)
 _COUNTER = "num_batches_tracked"
 
 
@@ -39,7 +43,7 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
             archive.add(f"extra/{name}", storage)
         archive.add_all(data.records)
         archive.add_all(constants.records)
-    return Written((*changes, *map(str, program.changes)), program.warnings)
+    return Written((*changes, *map(str, program.changes)), program.warnings, (_WHO_OPENS_IT,))
 
 
 def _lacks_counter(module: Module) -> bool:

@@ -94,3 +94,8 @@ def test_a_name_stays_text(name, tmp_path):
 def test_an_attribute_of_the_wrong_type_is_refused(kind, value, tmp_path):
     with pytest.raises(DamagedError, match="not of its type"):
         written(Module(attributes={"a": Attribute(kind, value)}), tmp_path)
+
+
+def test_the_report_says_who_can_open_it(tmp_path):
+    report = modelconv.convert(cases.load("old").source, tmp_path / "out.ts")
+    assert any("2.16 has no torch.jit.load" in note for note in report.notes)
