@@ -68,7 +68,8 @@ def _restart_on_relative_paths(arguments):
         environment = {**os.environ, "PYTHONPATH": "make:packages", _IN_SCRATCH_FOLDER: "1"}
         # Python makes the folder of a script absolute, and `site` every entry of the path.
         # A trace records its whole stack, so runpy must not be on it either.
-        start = f"__file__ = 'make/{maker.name}'; exec(compile(open(__file__).read(), __file__, 'exec'))"
+        start = f"__file__ = 'make/{maker.name}'\n"
+        start += "exec(compile(open(__file__).read(), __file__, 'exec'))"
         command = [sys.executable, "-BS", "-Wignore", "-c", start, *arguments]
         return subprocess.call(command, cwd=scratch, env=environment)
 
