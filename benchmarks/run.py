@@ -7,6 +7,7 @@ import argparse
 import compileall
 import os
 import platform
+import random
 import shutil
 import statistics
 import subprocess
@@ -49,10 +50,15 @@ class Bench:
 
     def measure(self, commands: Sequence[Command], rounds: int = 0) -> list[Cost]:
         """The median time and the highest peak of each command."""
-        runs = [[self._run(command) for command in commands] for _ in range(rounds or self.rounds)]
+        runs: list[list[Cost]] = [[] for _ in commands]
+        # In a fixed order, a disk that stalls after every few GiB would always hit one command.
+        order = random.Random(0)
+        for _ in range(rounds or self.rounds):
+            for index in order.sample(range(len(commands)), len(commands)):
+                runs[index].append(self._run(commands[index]))
         return [
             Cost(statistics.median(c.seconds for c in costs), max(c.peak_mib for c in costs))
-            for costs in zip(*runs, strict=True)
+            for costs in runs
         ]
 
     def _run(self, command: Command) -> Cost:
