@@ -68,6 +68,11 @@ def _vary(name: str, original: Original, converted: Converted, result: Compariso
             return
         else:
             agreed.append(other)
+            if converted.is_graph and outcome.contiguity != original.outcome.contiguity:
+                result.warnings.append(
+                    f"with {name}={other}, another of equal values may win a max or a min than "
+                    "in the source, where that follows the memory layout"
+                )
     if not agreed and not refused:
         raise fixed_axis(name, f"the model runs at size {size}, and not {failures[0]}")
     if agreed and converted.is_graph:

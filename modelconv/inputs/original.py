@@ -14,7 +14,7 @@ import torch
 from modelconv import script
 from modelconv.errors import OptionError
 from modelconv.inputs.examples import Example, examples, what_the_code_shows
-from modelconv.inputs.running import Arguments, reason, run
+from modelconv.inputs.running import Arguments, ContiguityTests, reason, run
 from modelconv.inputs.values import differences, map_leaves, tensors
 from modelconv.model import Model
 from modelconv.writers import python
@@ -35,6 +35,7 @@ class Outcome:
     # The members and the arguments that it writes to.
     changed_members: tuple[str, ...]
     changed_arguments: tuple[str, ...]
+    contiguity: tuple[bool, ...]
     # If it changes a member: what the same call gives next, unless that call fails.
     later_results: tuple[object, ...] = ()
 
@@ -59,7 +60,8 @@ class Original:
     def run(self, example: Example) -> Outcome | Exception:
         arguments, module = example.arguments(), copy.deepcopy(self.module)
         try:
-            result, is_random = run(module, arguments)
+            with ContiguityTests() as tests:
+                result, is_random = run(module, arguments)
         except Exception as error:
             return error
         members = _changed(_members(module), _members(self.module))
@@ -68,7 +70,8 @@ class Original:
         if members:
             with contextlib.suppress(Exception):
                 later.append(run(module, example.arguments())[0])
-        return Outcome(example, result, is_random, members, _changed(*given), tuple(later))
+        changed = members, _changed(*given)
+        return Outcome(example, result, is_random, *changed, tuple(tests.answers), tuple(later))
 
     def _first_that_runs(self, candidates: list[list[Example]]) -> Outcome:
         failures: list[tuple[Example, Exception]] = []

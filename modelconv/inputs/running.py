@@ -11,6 +11,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TypeAlias
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from modelconv.inputs.values import copied
 from modelconv.text import printable
@@ -47,6 +48,21 @@ def run(model: Runnable, arguments: Arguments) -> tuple[object, bool]:
         start = torch.default_generator.manual_seed(0).get_state()
         result = copied(model(*arguments))
         return result, not torch.equal(start, torch.get_rng_state())
+
+
+class ContiguityTests(TorchFunctionMode):
+    """Records the answers of `is_contiguous()`, which a graph keeps as they were in its example."""
+
+    def __init__(self) -> None:
+        self.answers: list[bool] = []
+
+    def __torch_function__(
+        self, function: Runnable, _: object, arguments: Arguments = (), named: Any = None
+    ) -> object:
+        result = function(*arguments, **(named or {}))
+        if function is torch.Tensor.is_contiguous:
+            self.answers.append(bool(result))
+        return result
 
 
 def causes(error: BaseException) -> list[BaseException]:

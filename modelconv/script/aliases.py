@@ -12,6 +12,11 @@ from modelconv.script.types import Kind, Type
 
 # They may return their operand itself, though their schemas do not say so.
 _MAY_RETURN_OPERAND = ("aten::type_as", "aten::_cast_", "aten::dropout", "aten::feature_dropout")
+_CONTAINER_READS = frozenset(
+    f"aten::{name}"
+    for name in "__getitem__ select slice get pop popitem setdefault values items list copy add mul"
+    " _unwrap_optional".split()
+)
 
 
 @cache
@@ -62,6 +67,17 @@ def written_operands(call: Call) -> tuple[Expr, ...]:
     return tuple(operand for argument, operand in pairs if argument.mutated and operand)
 
 
+def reads_container(call: Call) -> bool:
+    """As `items[0]` does, and `cat(items)` does not."""
+    first = call.operands[0] if call.operands else None
+    return first is not None and bool(first.type.args) and call.schema.name in _CONTAINER_READS
+
+
+def shared_operands(call: Call) -> tuple[Expr, ...]:
+    """The operands whose memory the result may share."""
+    return walk.children(call)[:1] if may_alias(call.schema.name) else written_operands(call)
+
+
 class Aliases:
     """Groups of values that may share memory. It errs towards sharing."""
 
@@ -71,8 +87,11 @@ class Aliases:
         self._definitions: dict[str, Call] = {}
         self._unpacked: dict[int, tuple[Var, ...]] = {}
         self.reads: Counter[str] = Counter()
-        # The variables that an in-place operator is given by name.
-        self.written_variables: set[str] = set()
+        # The position of each call in the text, and what the in-place ones write to.
+        self._positions: dict[int, int] = {}
+        self._writes: list[tuple[int, str]] = []
+        # The innermost loop around each statement's value.
+        self._loops: dict[int, int] = {}
         written: list[str] = []
         for statement in walk.statements(function.body):
             self._record(statement)
@@ -80,6 +99,7 @@ class Aliases:
                 for node in walk.subexpressions(expr):
                     written += self._visit(node)
         self._written = {self._root(key) for key in written}
+        self._last_write = {self._root(key): position for position, key in self._writes}
 
     def _record(self, statement: tree.Statement) -> None:
         targets = walk.targets(statement)
@@ -93,6 +113,11 @@ class Aliases:
             self._definitions[statement.target.name] = statement.value
         if isinstance(statement, tree.Unpack):
             self._unpacked[id(statement.value)] = targets
+        if isinstance(statement, tree.For | tree.While):
+            values = (
+                x for inner in walk.statements(statement.body) for x in walk.expressions(inner)
+            )
+            self._loops.update((id(value), id(statement)) for value in values)
 
     def _visit(self, node: Expr) -> list[str]:
         """Take note of one node, and return what it may write to."""
@@ -100,13 +125,18 @@ class Aliases:
             self.reads[node.name] += 1
         if isinstance(node, tree.MethodCall):
             return [key for operand in node.operands for key in _sources(operand)]
-        if not isinstance(node, Call) or not node.schema.mutates:
+        if not isinstance(node, Call):
+            return []
+        position = self._positions.setdefault(id(node), len(self._positions))
+        if not node.schema.mutates:
             return []
         written = written_operands(node)
-        self.written_variables.update(x.name for x in written if isinstance(x, Var))
+        keys = [key for operand in written for key in _sources(operand)]
         if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
             self._merge([key for operand in walk.children(node) for key in _sources(operand)])
-        return [key for operand in written for key in _sources(operand)]
+        else:
+            self._writes += ((position, key) for key in keys)
+        return keys
 
     def _root(self, key: str) -> str:
         while (parent := self._parent.get(key, key)) != key:
@@ -125,6 +155,11 @@ class Aliases:
     def is_written(self, value: Expr) -> bool:
         return not self._written.isdisjoint(self.groups(value))
 
+    def is_written_after(self, value: Expr, call: Call) -> bool:
+        """Whether an in-place operator that follows `call` in the text may write to `value`."""
+        position = self._positions.get(id(call), -1)
+        return any(self._last_write.get(group, -1) > position for group in self.groups(value))
+
     def is_fixed(self, value: Expr | None) -> bool:
         """Whether this is a variable that is assigned once and never written to."""
         return (
@@ -137,6 +172,16 @@ class Aliases:
         if isinstance(value, Var) and self.is_fixed(value):
             return self._definitions.get(value.name)
         return None
+
+    def sole_source(self, value: Expr, reader: Call) -> Call | None:
+        """The call whose result `value` is, if `reader` alone reads it, and does so once."""
+        if not isinstance(value, Var) or {
+            self.reads[value.name],
+            self._assignments[value.name],
+        } != {1}:
+            return None
+        source = self._definitions.get(value.name)
+        return source if self._loops.get(id(source)) == self._loops.get(id(reader)) else None
 
     def result_is_used(self, call: Call, index: int) -> bool:
         targets = self._unpacked.get(id(call))

@@ -37,6 +37,8 @@ class Upgrade:
     warnings: dict[str, None] = field(default_factory=dict)
     # The trace constants that the code writes to, whose saved values are only a start.
     written_constants: set[int] = field(default_factory=set)
+    # The calls whose results are written to, in whichever method.
+    written_results: set[Call] = field(default_factory=set)
 
     def member(self, value: Expr | None) -> Tensor | None:
         """The saved tensor that `value` names, if it is a weight or a constant."""

@@ -14,8 +14,10 @@ from modelconv.script.archive import Archive
 from modelconv.script.dead_code import remove_dead_code
 from modelconv.script.facts.inference import Inference
 from modelconv.script.helper_library import helpers_of
+from modelconv.script.origins import Origins
 from modelconv.script.passes import devices, sizes, strides
 from modelconv.script.passes.simplify import simplify
+from modelconv.script.passes.ties import Ties
 from modelconv.script.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.rules.engine import apply_rules
 from modelconv.script.site import Site, Upgrade
@@ -53,16 +55,25 @@ def _upgrade(model: Model) -> Program:
     at_the_source = any(map(strides.depends_on_strides, walk.functions(program)))
     offences: list[Offence] = []
 
+    def with_facts(function: Function, owner: Owner) -> Function:
+        function = inference.annotate(function, is_entry=owner == ())
+        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
+            function = inference.annotate(simpler, is_entry=owner == ())
+        return simplify(sizes.lower_sizes(Site(state, function)))
+
+    program = _each(program, with_facts)
+    origins = Origins(program)
+    state.written_results = origins.written()
+    ties = Ties(origins, state.release)
+    state.warnings.update(dict.fromkeys(ties.warnings()))
+    behind_ties = ties.sources()
+
     def step(function: Function, owner: Owner) -> Function:
         path, module = (
             ((), None) if isinstance(owner, str) else (owner, program.modules[owner].module)
         )
-        is_entry = owner == ()
-        function = inference.annotate(function, is_entry)
-        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
-            function = inference.annotate(simpler, is_entry)
-        function = simplify(sizes.lower_sizes(Site(state, function)))
-        function = strides.keep_strides(Site(state, function), is_entry, at_the_source)
+        site = Site(state, function)
+        function = strides.keep_strides(site, owner == (), at_the_source, behind_ties)
         anchor = devices.anchor(function, path, module)
         function = devices.follow_module(Site(state, function), anchor, on_gpu)
         function, found = apply_rules(Site(state, function))

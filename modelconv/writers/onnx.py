@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 # An ONNX file is one protobuf message.
 MAX_FILE_BYTES = 2**31 - 1
+_LONGEST_CONDITION = 120
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
@@ -45,7 +46,15 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
             _save(program, original, outputs, destination)
         written = exporting.checked(original, destination, "onnx")
     options.progress(destination.stat().st_size)
-    return replace(written, warnings=(*written.warnings, *_unchecked_sizes(program, original)))
+    warnings = (*written.warnings, *_unchecked_sizes(program, original), *_tie_order(program))
+    return replace(written, warnings=warnings)
+
+
+def _tie_order(program: torch.export.ExportedProgram) -> list[str]:
+    calls = (node for node in program.graph.nodes if node.target is torch.ops.aten.topk.default)
+    if any(item.args[1] == 1 and item.users for call in calls for item in call.users):
+        return ["aten::topk: ONNX may give other indices for equal values than the source"]
+    return []
 
 
 def _unchecked_sizes(program: torch.export.ExportedProgram, original: Original) -> list[str]:
@@ -59,10 +68,11 @@ def _unchecked_sizes(program: torch.export.ExportedProgram, original: Original) 
     conditions = [re.sub(r"L\['(\w+)'\]", r"\1", x) for x in guards if not x.endswith("!= 1")]
     if not conditions:
         return []
-    return [
-        "the code has branches, and the output may give other results than the source unless "
-        + printable(" and ".join(conditions))
-    ]
+    condition = printable(" and ".join(conditions))
+    if len(condition) > _LONGEST_CONDITION:
+        condition = f"its sizes are like those of {original.outcome.example}: try it with verify"
+    warning = "the code has branches, and the output may give other results than the source unless"
+    return [f"{warning} {condition}"]
 
 
 def _may_branch_on_a_size(function: tree.Function) -> bool:

@@ -211,6 +211,52 @@ trace("strided_cast", lambda x: x.t().double().as_strided((2, 2), (1, 2)), GRID)
 trace("size_counted_up", size_counted_up, GRID)
 trace("view_after_sum", lambda x: (x.t().tanh() + x.t().abs()).view(-1), GRID)
 trace("pool_permuted", lambda x: F.avg_pool2d(x.permute(0, 3, 1, 2), 1), GRID.view(1, 1, 2, 3))
+trace("ties_after_cast", lambda x: x.t().float().argmax(1), torch.ones(3, 2, dtype=torch.uint8))
+trace("ties_without_cast", lambda x: x.t().float().argmax(1), torch.ones(3, 2))
+trace("ties_in_view", lambda x: x.t().exp().t().max(1)[1], torch.ones(3, 2))
+script(
+    "ties_in_method",
+    """
+def best(self, rows):
+    # type: (List[Tensor]) -> Tensor
+    return rows[0].max(0)[1]
+def forward(self, x):
+    return self.best([x.t().sigmoid()[0]])
+""",
+    (torch.ones(3, 2),),
+)
+
+
+def traced_layer(layer, *inputs):
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, *args):
+            return self.layer(*args)
+
+    traced = torch.jit.trace(Wrapper().eval(), inputs, check_trace=False)
+    return Sample(traced, [Call(*inputs)])
+
+
+# These write to the pieces of a `chunk`.
+RECIPES["lstm_cell"] = lambda: traced_layer(nn.LSTMCell(3, 2), GRID)
+RECIPES["gru_cell"] = lambda: traced_layer(nn.GRUCell(3, 2), GRID)
+
+
+@recipe
+def self_attention():
+    class Attending(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.MultiheadAttention(4, 2)
+
+        def forward(self, x):
+            return self.layer(x, x, x)
+
+    x = torch.randn(3, 2, 4)
+    return Sample(torch.jit.trace(Attending().eval(), x, check_trace=False), [Call(x)])
 
 
 @recipe

@@ -172,6 +172,7 @@ SCRIPTED = {
     "seed": ("2", "torch.manual_seed(1); torch.trapz(divisors[1:].long()).float()"),
     "sparse": ("2", "torch.sparse_coo_tensor(labels.unsqueeze(0), row[:3], [4]).to_dense()"),
     "written_pieces": ("2", "z = x * 2; left, right = z.chunk(2, 1); left.sigmoid_(); z, right"),
+    "written_slices": ("2", "z = x * 2; rows = z.unbind(0); rows[1].sigmoid_(); z, rows[2]"),
     "quantize_1_1": ("1", "torch.quantize_linear(x, 0.1, 60).dequantize()"),
     "quantize": (
         "2",

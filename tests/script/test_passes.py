@@ -40,6 +40,7 @@ CPU, GPU, MODULE = 'torch.device("cpu")', 'torch.device("cuda:0")', "ops.prim.de
         "return torch.sigmoid(torch.mm(x, self.w))",
         "return torch.to(x, dtype=6, layout=0, device=DEVICE, pin_memory=False,"
         " non_blocking=False, copy=False)".replace("DEVICE", CPU),
+        "return torch.as_strided(torch.__getitem__([x], torch.dim(x)), [2], [1], 0)",
         "if self.training:\n  torch.relu_(x)\nreturn x",
     ],
 )
@@ -118,6 +119,27 @@ def test_in_a_file_from_a_gpu_every_move_to_the_cpu_stays():
 def test_without_weights_the_device_is_the_input_s():
     text = after(f"return torch.zeros([2], dtype=6, layout=0, device={GPU})", weights={})
     assert "device=ops.prim.device(x)" in text
+
+
+@pytest.mark.parametrize(
+    ("operand", "warns"),
+    [
+        ("torch.add(torch.t(x), x)", True),
+        ("torch.constant_pad_nd(x, [-1, 0], 0)", True),
+        ("torch.constant_pad_nd(x, [1, 0], 0)", False),
+        ("torch.add(torch.t(x), 1)", False),
+        ("torch.add(torch.mm(torch.t(x), x), x)", False),
+        ("torch.exp(torch.add(torch.t(x), x))", False),
+    ],
+)
+def test_ties_in_a_layout_that_is_not_reproduced_are_reported(operand, warns):
+    warnings = program_of(code(f"return torch.argmax({operand}, 1, False)")).warnings
+    assert [text.split(": ")[0] for text in warnings] == ["aten::argmax"] * warns
+
+
+def test_a_size_that_stands_for_a_scalar_is_a_number():
+    body = after(f"{SIZE}return torch.mul(x, ops.prim.ImplicitTensorToNum(n))")
+    assert "NumToTensor" not in body
 
 
 def test_changes_are_counted_in_plain_words():

@@ -177,6 +177,13 @@ def test_sizes_that_only_the_source_takes_are_reported(tmp_path):
     assert "with n=4, it fails" in warning
 
 
+def test_a_size_at_which_ties_break_otherwise_is_reported(tmp_path):
+    # The slice is contiguous only if it has one row.
+    model = forward("x: Tensor", "return torch.argmax(torch.slice(x, 1, 1, 5, 1), 1, False)")
+    [warning] = write(model, tmp_path / "new", "export", "n,5").warnings
+    assert warning.startswith("with n=1, another of equal values may win")
+
+
 def test_a_wrong_export_fails_the_conversion(tmp_path, monkeypatch):
     def faulty(original):
         return torch.export.export(torch.nn.ReLU(), original.outcome.example.arguments())

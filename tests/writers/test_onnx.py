@@ -84,6 +84,15 @@ def test_a_branch_that_no_run_took_is_reported(tmp_path):
     assert warning.endswith("unless x.size()[0] <= 100")
 
 
+def test_the_order_of_equal_values_in_topk_is_reported(tmp_path):
+    def warnings(result):
+        model = forward("x: Tensor", "values, indices = torch.topk(x, 2)", f"return {result}")
+        return write(model, tmp_path / result, "onnx", "9").warnings
+
+    assert not warnings("values")
+    assert "other indices for equal values" in warnings("indices")[0]
+
+
 def test_random_results_cannot_be_checked(tmp_path):
     model = forward("x: Tensor", "return torch.add(x, torch.rand_like(x))")
     with pytest.raises(UnsupportedError, match="draws random numbers"):

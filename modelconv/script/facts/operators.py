@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from modelconv.model import FLOATING_DTYPES, DType, Release
 from modelconv.script import build, tree, types
-from modelconv.script.aliases import may_alias, written_operands
+from modelconv.script.aliases import may_alias, reads_container, written_operands
 from modelconv.script.tree import Call, Expr
 from modelconv.script.types import Facts, Kind, Type
 
@@ -116,10 +116,19 @@ def tensor_operands(call: Call) -> list[Facts]:
 def may_keep_strides(call: Call) -> bool:
     """Whether the result was contiguous, while today it can follow a permuted operand."""
     name = short_name(call)
-    is_view = may_alias(call.schema.name) and name not in _COPYING_CASTS
+    is_view = reads_container(call) or (may_alias(call.schema.name) and name not in _COPYING_CASTS)
     if is_view or call.schema.mutates or name in _KEPT_STRIDES | _ALWAYS_CONTIGUOUS | _PERMUTING:
         return False
     return not all(facts.unpermuted for facts in tensor_operands(call))
+
+
+def ignored_layout(call: Call, release: Release) -> bool:
+    """Whether the old result was laid out without regard to the strides of its operands."""
+    name = short_name(call)
+    if name in _ALWAYS_CONTIGUOUS or name in _PRODUCTS or name == "matmul":
+        return True
+    follows = may_alias(call.schema.name) or call.schema.mutates or name in _KEPT_STRIDES
+    return not follows and release < Release.V1_4
 
 
 def result_type(call: Call, release: Release) -> Type:
@@ -130,7 +139,7 @@ def result_type(call: Call, release: Release) -> Type:
     if call.schema.name in ("aten::__getitem__", "aten::_unwrap_optional"):
         container = call.operands[0]
         return container.type.args[-1] if container and container.type.args else kind
-    if "Tensor" not in str(kind):
+    if "Tensor" not in str(kind) or reads_container(call):
         return kind
     name, tensors = short_name(call), tensor_operands(call)
     rank, has_dims = _rank(call, name, tensors)

@@ -40,6 +40,14 @@ def separate_views(pieces: list[Tensor], whole: Tensor, dim: int) -> list[Tensor
     return pieces
 
 
+def separate_slices(whole: Tensor, dim: int) -> list[Tensor]:
+    """`unbind`, with slices that autograd allows writing to."""
+    pieces = list(torch.unbind(whole, dim))
+    for index in range(len(pieces)):
+        pieces[index] = whole.select(dim, index)
+    return pieces
+
+
 def write_to_(out: Tensor, result: Tensor) -> Tensor:
     """What `out=` does."""
     return out.resize_(result.size()).copy_(result)

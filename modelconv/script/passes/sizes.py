@@ -20,6 +20,7 @@ from modelconv.script.types import Kind
 _WIDTHS = (DType.int64, DType.float32, DType.float64)
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _CONVERSIONS = ("Int", "IntImplicit", "Float", "FloatImplicit")
+_AS_IT_IS = ("ScalarImplicit", "ImplicitTensorToNum")
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "Int"}
 _FLOAT32_INTS = 2**24
 
@@ -83,6 +84,8 @@ class _Sizes:
         if name in _CONVERSIONS and (number := self._number(call.operands[0])):
             is_int = name.startswith("Int")
             return _whole(number, "Int") if is_int else fold(today("Float", number.value))
+        if name in _AS_IT_IS and (number := self._number(call.operands[0])):
+            return number.value if number.dtype is DType.int64 else None
         other = call.get("other")
         if name in _ARITHMETIC and isinstance(other, tree.Var) and not call.get("out"):
             facts, number = call["self"].type.facts, self._number(other)

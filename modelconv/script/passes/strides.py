@@ -4,6 +4,7 @@ Most operators gave a contiguous result. Today they keep the strides of a permut
 later `view` raises, and a C++ caller that reads the result's memory gets another order. Mending
 that where it shows costs nothing: `view` becomes `reshape`, and results are made contiguous. Code
 that reads strides, or writes through a view, gets each contiguous result where it arises instead.
+So do the results on the way to an `argmax`, whose choice among equal values follows the strides.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import replace
 from modelconv.script import build, tree, types, walk
 from modelconv.script.aliases import Aliases, written_operands
 from modelconv.script.facts.operators import may_keep_strides, short_name
+from modelconv.script.passes.ties import was_new_and_contiguous
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr, Function, Statement
 from modelconv.script.types import Kind
@@ -41,7 +43,15 @@ def depends_on_strides(function: Function) -> bool:
     return False
 
 
-def keep_strides(site: Site, is_entry: bool, at_the_source: bool) -> Function:
+def keep_strides(
+    site: Site, is_entry: bool, at_the_source: bool, behind_ties: set[Call]
+) -> Function:
+    def must_be_as_it_was(call: Call) -> bool:
+        if at_the_source:
+            return may_keep_strides(call)
+        is_needed = bool(behind_ties) and call in behind_ties
+        return is_needed and (may_keep_strides(call) or was_new_and_contiguous(call))
+
     def change(statement: Statement) -> Statement:
         if isinstance(statement, tree.Return) and is_entry and not at_the_source:
             return tree.Return(_contiguous(statement.value, site))
@@ -50,7 +60,7 @@ def keep_strides(site: Site, is_entry: bool, at_the_source: bool) -> Function:
         call = statement.value
         if not isinstance(call, Call):
             return statement
-        if at_the_source and may_keep_strides(call):
+        if must_be_as_it_was(call):
             return replace(statement, value=_copied(call, site))
         name = short_name(call)
         if name in _VIEWS and not call["self"].type.facts.same_strides and not at_the_source:

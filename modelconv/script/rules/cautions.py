@@ -114,6 +114,14 @@ CAUTIONS = (
         _is_unsorted,
     ),
     Caution(
+        "order_of_keys",
+        "keys",
+        "the order of a dict's keys was accidental, and is now that of insertion",
+        _always,
+        since=Release.V1_1,
+        until=Release.V1_1,
+    ),
+    Caution(
         "signs_of_vectors",
         "svd symeig eig",
         "each singular vector or eigenvector may have the other sign",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelconv.model import Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import may_be, operands_of
+from modelconv.script.rules.common import may_be, name_of, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -34,13 +34,29 @@ def unique_dim(call: Call, site: Site) -> Expr | None:
     return build.make_tuple(build.item(results, 0), build.item(results, 1))
 
 
-@rule("pieces of a split kept writable under autograd", "chunk split split_with_sizes")
+@rule("pieces of a split kept writable under autograd", "chunk split split_with_sizes unbind")
 def written_pieces(call: Call, site: Site) -> Expr | None:
-    if site.aliases.written_variables.isdisjoint(target.name for target in site.targets):
-        return None
     if call.get("dim") is None:  # a string
         return None
-    return site.helper("separate_views", build.as_today(call), call["self"], call["dim"])
+    whole, dim = call["self"], call["dim"]
+    if call not in site.upgrade.written_results and not site.aliases.is_written_after(whole, call):
+        return None
+    if name_of(call) == "unbind":
+        return site.helper("separate_slices", whole, dim)
+    if _splits_private_sum(call, site):
+        return build.as_today(call, f"unsafe_{name_of(call)}")
+    return site.helper("separate_views", build.as_today(call), whole, dim)
+
+
+def _splits_private_sum(call: Call, site: Site) -> bool:
+    """As the gates of a recurrent cell do, whose backward pass fails if they are views.
+
+    Autograd may treat the pieces as unrelated, since nothing else reads or keeps the whole.
+    """
+    source = site.aliases.sole_source(call["self"], call)
+    while source and name_of(source) == "add_":
+        source = site.aliases.sole_source(source["self"], source)
+    return source is not None and name_of(source) in ("add", "addmm", "mm", "matmul", "linear")
 
 
 @rule("slopes of prelu flattened", "prelu")

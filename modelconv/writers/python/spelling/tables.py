@@ -18,7 +18,8 @@ METHODS = words("""
     q_zero_point reciprocal remainder renorm repeat repeat_interleave reshape reshape_as resize_
     resize_as_ roll round scatter scatter_add select sign size sort sparse_dim split_with_sizes
     squeeze std storage_offset stride sub sum sum_to_size t take to_dense topk transpose tril triu
-    trunc type_as unbind unfold unsqueeze var view view_as zero_
+    trunc type_as unbind unfold unsafe_chunk unsafe_split unsafe_split_with_sizes unsqueeze var view
+    view_as zero_
 """)
 TORCH = words("""
     acos allclose arange as_tensor asin atan atan2 bartlett_window bincount blackman_window bmm cat
