@@ -170,7 +170,7 @@ def _with_upgrade(summary: Summary, model: Model) -> Summary:
     try:
         program = script.upgrade(model)
     except ModelConvError as error:
-        refusal = f"the code cannot be converted: {error.cause}"
+        refusal = f"it converts to no model that runs: {error.cause}"
         return replace(summary, warnings=(*summary.warnings, refusal))
     return replace(
         summary,

@@ -227,7 +227,7 @@ def forward(self, x):
 )
 
 
-def traced_layer(layer, *inputs):
+def traced_layer(layer, *inputs, training=False):
     class Wrapper(nn.Module):
         def __init__(self):
             super().__init__()
@@ -236,13 +236,18 @@ def traced_layer(layer, *inputs):
         def forward(self, *args):
             return self.layer(*args)
 
-    traced = torch.jit.trace(Wrapper().eval(), inputs, check_trace=False)
+    traced = torch.jit.trace(Wrapper().train(training), inputs, check_trace=False)
     return Sample(traced, [Call(*inputs)])
 
 
 # These write to the pieces of a `chunk`.
 RECIPES["lstm_cell"] = lambda: traced_layer(nn.LSTMCell(3, 2), GRID)
 RECIPES["gru_cell"] = lambda: traced_layer(nn.GRUCell(3, 2), GRID)
+
+
+RECIPES["training_batch_norm"] = lambda: traced_layer(
+    nn.BatchNorm2d(2), torch.randn(2, 2, 3, 3), training=True
+)
 
 
 @recipe

@@ -77,6 +77,7 @@ def test_before_and_after(before, expected):
     ("before", "expected"),
     [
         ("int(n)", "n_1"),
+        ("int(torch.mul_(n, CONSTANTS.c0))", "torch.mul(n_1, 2)"),
         ("int(torch.div(n, CONSTANTS.c0))", "torch.floordiv(n_1, 2)"),
         (
             "int(torch.div(torch.neg(n), CONSTANTS.c0))",

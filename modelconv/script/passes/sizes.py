@@ -39,7 +39,33 @@ class _Number:
 
 
 def lower_sizes(site: Site) -> Function:
+    site = Site(site.upgrade, _without_writes(site))
     return site.rewritten(_Sizes(site).statement)
+
+
+def _without_writes(site: Site) -> Function:
+    """`n *= m` as `n * m`, where nothing else reads the size `n`."""
+    sizes: set[int] = set()
+
+    def change(statement: Statement) -> Statement:
+        if not isinstance(statement, tree.Assign | tree.Evaluate):
+            return statement
+        if not isinstance(call := statement.value, Call):
+            return statement
+        name, other = short_name(call), call.get("other")
+        if name == "NumToTensor" and call.type.facts.dtype is DType.int64:
+            sizes.add(id(call))
+        if not name.endswith("_") or name[:-1] not in _ARITHMETIC or not sizes or not other:
+            return statement
+        is_whole = (other.type.facts.dtype, other.type.facts.rank) == (DType.int64, 0)
+        if not is_whole or id(site.aliases.sole_source(call["self"], call)) not in sizes:
+            return statement
+        sizes.add(id(call))
+        scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
+        pure = build.old(name[:-1], call["self"], other, **scale)
+        return replace(statement, value=replace(pure, type=call.type))
+
+    return site.rewritten(change)
 
 
 class _Sizes:

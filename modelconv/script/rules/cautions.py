@@ -77,7 +77,10 @@ def _is_on_integers(call: Call, site: Site) -> bool:
     return is_tensor(first) and FLOATING_DTYPES.isdisjoint(first.type.facts.dtypes)
 
 
-_TRAINING = "the model was traced in training mode, so {} and .eval() does not stop that"
+_TRAINING = (
+    "the model was traced in training mode, so {}."
+    " .eval() stops that only in the layers that --to python recovers"
+)
 _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout"
 
 CAUTIONS = (

@@ -12,7 +12,7 @@ import modelconv
 from tests import cases
 from tests.writers.python.snippets import imported
 
-FOLDERS = ("models", "architectures", "later", "cpp", "packagings")
+FOLDERS = ("models", "architectures", "later", "cpp", "packagings", "language", "mixed-dtypes")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -94,6 +94,12 @@ class TestArchitecture:
         assert not any(module.training for module in self.load(release, "resnet").modules())
         norm = self.load(release, "training_trace")[1]
         assert (norm.training, norm.momentum) == (True, 0.25)
+
+
+def test_a_batch_norm_traced_in_training_mode_becomes_a_real_one():
+    layer = modelconv.load(cases.load("language/1.1.0/training_batch_norm").source).layer
+    assert isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)
+    assert layer.training
 
 
 @cases.each("models", "later", where=lambda case: "script_layers" in case.name)

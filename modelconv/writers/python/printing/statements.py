@@ -102,6 +102,11 @@ class _Statements:
                 yield from lines(depth, "", printer.expr(value))
             case tree.If():
                 yield from self._if("if", statement, depth)
+            case tree.For(
+                target, count, [tree.Evaluate(Call(_, [Var() as items, item]) as call)]
+            ) if syntax.calls(call, "append") and item == target:
+                steps = source.call("range", printer.expr(count))
+                yield from lines(depth, "", source.call(f"{items.name}.extend", steps))
             case tree.For(target, count, body):
                 steps = source.call("range", printer.expr(count))
                 yield from lines(depth, f"for {target.name} in ", steps, ":")

@@ -73,7 +73,12 @@ def _boolean(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
     """`yes if condition else no`, where `and` and `or` can say it."""
     if not yes.type == no.type == types.BOOL:
         return None
-    match syntax.constant(yes), syntax.constant(no):
+    # Release 1.0 repeats the condition where later ones write True or False.
+    is_flag = isinstance(condition, Var)
+    match (
+        True if is_flag and yes == condition else syntax.constant(yes),
+        False if is_flag and no == condition else syntax.constant(no),
+    ):
         case True, False:
             return condition
         case False, True:
