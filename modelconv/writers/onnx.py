@@ -133,7 +133,9 @@ def _name_values(graph: ir.Graph, names: list[str]) -> None:
     """Name the inputs after the parameters, and the outputs after their places in the result."""
     ends = [*graph.inputs, *graph.outputs]
     taken = {value.name for value in _values(graph) if value not in ends}
-    for value, name in zip(ends, map(_plain, names), strict=True):
+    for index, (value, name) in enumerate(zip(ends, map(_plain, names), strict=True)):
+        if index >= len(graph.inputs) and value in graph.inputs:
+            continue  # torch 2.6 lets an input be an output too
         while name in taken:
             name += "_"
         taken.add(name)

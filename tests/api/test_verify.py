@@ -5,6 +5,7 @@ import modelconv
 from modelconv import errors
 from tests import cases
 from tests.api.archives import rewritten, sample, with_flipped_bit
+from tests.inputs.models import recent_torch
 
 pytest.importorskip("safetensors")
 
@@ -113,6 +114,7 @@ def test_inputs_run_both_sides(to, out):
     assert (report.format, report.ran, report.differences) == (to, True, ())
 
 
+@recent_torch
 def test_an_exported_program_is_read_without_unpickling(out, monkeypatch):
     case = sample("tree_awkward_names")
     modelconv.convert(case.source, out, to="export", example_inputs=case.calls[0].args)

@@ -1,5 +1,6 @@
 """Small models written as old code, and converting them without a file."""
 
+import pytest
 import torch
 
 from modelconv.api.tensors import from_torch
@@ -7,6 +8,8 @@ from modelconv.model import Module
 from modelconv.options import WriteOptions
 from modelconv.writers import FORMATS
 from tests.script.upgrading import model_of
+
+recent_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="older exporters do less")
 
 
 def weights(**shapes):

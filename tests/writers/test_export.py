@@ -11,9 +11,7 @@ from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import Attribute, Model, Module, Release, Source
 from modelconv.writers import exporting
 from tests import cases
-from tests.inputs.models import forward, layer, weights, write
-
-recent_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="older exporters do less")
+from tests.inputs.models import forward, layer, recent_torch, weights, write
 
 
 def loaded(path):

@@ -8,7 +8,7 @@ import modelconv
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import DType, Storage, Tensor
 from tests import cases
-from tests.inputs.models import forward, write
+from tests.inputs.models import forward, recent_torch, write
 
 pytest.importorskip("onnxscript")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -23,6 +23,7 @@ def signature(values):
     return {value.name: value.shape for value in values}
 
 
+@recent_torch
 def test_named_axes_take_the_recorded_sizes(tmp_path, capfd):
     case = cases.load("models/1.2.0/net_gru")
     modelconv.convert(case.source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])
@@ -79,6 +80,7 @@ def test_a_difference_at_a_second_size_fails_the_conversion(tmp_path):
         write(branching_above(3), tmp_path / "new", "onnx", "n")
 
 
+@recent_torch
 def test_a_branch_that_no_run_took_is_reported(tmp_path):
     [warning] = write(branching_above(100), tmp_path / "new", "onnx", "n").warnings
     assert warning.endswith("unless x.size()[0] <= 100")
@@ -99,6 +101,7 @@ def test_random_results_cannot_be_checked(tmp_path):
         write(model, tmp_path / "new", "onnx", "9")
 
 
+@recent_torch
 def test_an_operator_that_the_runtime_lacks_is_named(tmp_path, capfd):
     source = cases.load("models/1.2.0/net_double").source
     with pytest.raises(UnsupportedError, match="ONNX Runtime has no Elu for float64") as error:
