@@ -70,8 +70,15 @@ class Original:
         if members:
             with contextlib.suppress(Exception):
                 later.append(run(module, example.arguments())[0])
-        changed = members, _changed(*given)
-        return Outcome(example, result, is_random, *changed, tuple(tests.answers), tuple(later))
+        return Outcome(
+            example,
+            result,
+            is_random,
+            members,
+            _changed(*given),
+            tuple(tests.answers),
+            tuple(later),
+        )
 
     def _first_that_runs(self, candidates: list[list[Example]]) -> Outcome:
         failures: list[tuple[Example, Exception]] = []

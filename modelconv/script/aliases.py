@@ -175,10 +175,9 @@ class Aliases:
 
     def sole_source(self, value: Expr, reader: Call) -> Call | None:
         """The call whose result `value` is, if `reader` alone reads it, and does so once."""
-        if not isinstance(value, Var) or {
-            self.reads[value.name],
-            self._assignments[value.name],
-        } != {1}:
+        if not isinstance(value, Var):
+            return None
+        if self.reads[value.name] != 1 or self._assignments[value.name] != 1:
             return None
         source = self._definitions.get(value.name)
         return source if self._loops.get(id(source)) == self._loops.get(id(reader)) else None

@@ -11,8 +11,9 @@ from modelconv.script.aliases import reads_container, shared_operands, written_o
 from modelconv.script.tree import Call, Expr, Function, Program
 from modelconv.script.types import Kind
 
-# The path of a module or the name of a script class, and the name of one of its methods.
-Method: TypeAlias = tuple[tuple[str, ...] | str, str]
+# The path of a module, or the name of a script class.
+Owner: TypeAlias = tuple[str, ...] | str
+Method: TypeAlias = tuple[Owner, str]
 Value: TypeAlias = tuple[Method, Expr]
 # A method's variable, its result if the name is empty, or a member if there is no method.
 _Place: TypeAlias = tuple[Method | None, str]

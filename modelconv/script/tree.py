@@ -157,6 +157,11 @@ class Call:
     operands: tuple[Expr | None, ...]
     type: Type
 
+    @property
+    def short_name(self) -> str:
+        """The operator without its namespace."""
+        return self.schema.name.partition("::")[2]
+
     def get(self, name: str) -> Expr | None:
         """The operand given for the argument `name`, if any."""
         for argument, operand in zip(self.schema.arguments, self.operands, strict=False):

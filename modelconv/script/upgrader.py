@@ -14,7 +14,7 @@ from modelconv.script.archive import Archive
 from modelconv.script.dead_code import remove_dead_code
 from modelconv.script.facts.inference import Inference
 from modelconv.script.helper_library import helpers_of
-from modelconv.script.origins import Origins
+from modelconv.script.origins import Origins, Owner
 from modelconv.script.passes import devices, sizes, strides
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.ties import Ties
@@ -24,8 +24,6 @@ from modelconv.script.site import Site, Upgrade
 from modelconv.script.tree import Change, Function, Program
 from modelconv.script.typer.program import ArchiveContext
 
-# A function, with the path of its module or the name of its script class.
-Owner = tuple[str, ...] | str
 Step = Callable[[Function, Owner], Function]
 
 

@@ -178,7 +178,7 @@ class _Tracer:
         return container.item if isinstance(container, Each) else None
 
     def _operator(self, call: tree.Call, values: list[object]) -> object:
-        name = call.schema.name.partition("::")[2]
+        name = call.short_name
         first = values[0] if values else None
         if name == "__getitem__":
             return self._item(first, values[-1])

@@ -10,6 +10,7 @@ from dataclasses import replace
 from modelconv.model import FLOATING_DTYPES, DType, Release
 from modelconv.script import build, tree, types
 from modelconv.script.aliases import may_alias, reads_container, written_operands
+from modelconv.script.operators import per_rank
 from modelconv.script.tree import Call, Expr
 from modelconv.script.types import Facts, Kind, Type
 
@@ -22,7 +23,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _sized(text: str) -> frozenset[str]:
-    return frozenset(name.replace("#", size) for name in text.split() for size in "123")
+    return _names(per_rank(text))
 
 
 _ARITHMETIC = _names("add sub mul div rsub")
@@ -98,10 +99,6 @@ _RESHAPING = _names("view view_as reshape reshape_as flatten squeeze unsqueeze d
 _COPYING_CASTS = _names("to type_as cpu cuda") | frozenset(_CASTS)
 
 
-def short_name(call: Call) -> str:
-    return call.schema.name.partition("::")[2]
-
-
 def tensor_operands(call: Call) -> list[Facts]:
     found: list[Facts] = []
     for operand in call.operands:
@@ -115,7 +112,7 @@ def tensor_operands(call: Call) -> list[Facts]:
 
 def may_keep_strides(call: Call) -> bool:
     """Whether the result was contiguous, while today it can follow a permuted operand."""
-    name = short_name(call)
+    name = call.short_name
     is_view = reads_container(call) or (may_alias(call.schema.name) and name not in _COPYING_CASTS)
     if is_view or call.schema.mutates or name in _KEPT_STRIDES | _ALWAYS_CONTIGUOUS | _PERMUTING:
         return False
@@ -124,7 +121,7 @@ def may_keep_strides(call: Call) -> bool:
 
 def ignored_layout(call: Call, release: Release) -> bool:
     """Whether the old result was laid out without regard to the strides of its operands."""
-    name = short_name(call)
+    name = call.short_name
     if name in _ALWAYS_CONTIGUOUS or name in _PRODUCTS or name == "matmul":
         return True
     follows = may_alias(call.schema.name) or call.schema.mutates or name in _KEPT_STRIDES
@@ -141,7 +138,7 @@ def result_type(call: Call, release: Release) -> Type:
         return container.type.args[-1] if container and container.type.args else kind
     if "Tensor" not in str(kind) or reads_container(call):
         return kind
-    name, tensors = short_name(call), tensor_operands(call)
+    name, tensors = call.short_name, tensor_operands(call)
     rank, has_dims = _rank(call, name, tensors)
     has_dims = has_dims or bool(rank)
     dtypes = _dtypes(call, name, tensors, release) or ANY_DTYPE
@@ -204,7 +201,7 @@ def _arithmetic_dtypes(call: Call, tensors: list[Facts], release: Release) -> fr
     # A 0-dim constant in second place ran as a number.
     second = call.operands[1]
     if isinstance(second, tree.TensorConstant) and second.type.facts.rank == 0:
-        tensors = tensors[:1] if short_name(call) != "rsub" else tensors
+        tensors = tensors[:1] if call.short_name != "rsub" else tensors
     if deciding := [facts.dtypes for facts in tensors if facts.has_dims]:
         return ANY_DTYPE.intersection(*deciding)
     if len(tensors) == 2 and any(x.floating and y.rank == 0 for x, y in (tensors, tensors[::-1])):

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from modelconv.model import DTYPE_OF_CODE, DType, Release
 from modelconv.script import build, tree, walk
 from modelconv.script.build import today
-from modelconv.script.facts.operators import short_name
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr, Function, Statement
 from modelconv.script.typer.fold import fold
@@ -52,7 +51,7 @@ def _without_writes(site: Site) -> Function:
             return statement
         if not isinstance(call := statement.value, Call):
             return statement
-        name, other = short_name(call), call.get("other")
+        name, other = call.short_name, call.get("other")
         if name == "NumToTensor" and call.type.facts.dtype is DType.int64:
             sizes.add(id(call))
         if not name.endswith("_") or name[:-1] not in _ARITHMETIC or not sizes or not other:
@@ -61,11 +60,15 @@ def _without_writes(site: Site) -> Function:
         if not is_whole or id(site.aliases.sole_source(call["self"], call)) not in sizes:
             return statement
         sizes.add(id(call))
-        scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
-        pure = build.old(name[:-1], call["self"], other, **scale)
-        return replace(statement, value=replace(pure, type=call.type))
+        return replace(statement, value=_restated(call, name[:-1], other))
 
     return site.rewritten(change)
+
+
+def _restated(call: Call, name: str, other: Expr) -> Expr:
+    """The arithmetic `name` on the first operand of `call` and `other`, with its `alpha`."""
+    scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
+    return replace(build.old(name, call["self"], other, **scale), type=call.type)
 
 
 class _Sizes:
@@ -77,7 +80,7 @@ class _Sizes:
         if not isinstance(statement, tree.Assign) or not isinstance(statement.value, Call):
             return statement
         call = statement.value
-        is_number = short_name(call) == "NumToTensor" or self._number(
+        is_number = call.short_name == "NumToTensor" or self._number(
             next(iter(call.operands), None)
         )
         if (
@@ -106,7 +109,7 @@ class _Sizes:
 
     def _use(self, call: Call) -> Expr | None:
         """A call that takes such a tensor, with the number in its place."""
-        name = short_name(call)
+        name = call.short_name
         if name in _CONVERSIONS and (number := self._number(call.operands[0])):
             is_int = name.startswith("Int")
             return _whole(number, "Int") if is_int else fold(today("Float", number.value))
@@ -119,16 +122,15 @@ class _Sizes:
                 # From 1.3 on, a floating 0-dim tensor gave integers its own dtype.
                 if self._site.release >= Release.V1_3 and number.dtype is not DType.int64:
                     return None
-                scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
-                return replace(build.old(name, call["self"], number.value, **scale), type=call.type)
+                return _restated(call, name, number.value)
         return None
 
     def _result(self, call: Call) -> _Number | None:
-        name = short_name(call)
+        name = call.short_name
         first = call.operands[0] if call.operands else None
         if name == "NumToTensor" and first and self._site.aliases.is_fixed(first):
             source = self._site.definition(first)
-            origin = source and short_name(source)
+            origin = source and source.short_name
             if origin in ("size", "numel", "dim"):
                 return _Number(first, DType.int64, natural=True, is_size=origin != "numel")
         if call.type.kind is not Kind.TENSOR or call.get("out"):

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from modelconv.script import build, tree, types, walk
 from modelconv.script.aliases import Aliases, written_operands
-from modelconv.script.facts.operators import may_keep_strides, short_name
+from modelconv.script.facts.operators import may_keep_strides
 from modelconv.script.passes.ties import was_new_and_contiguous
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr, Function, Statement
@@ -34,9 +34,9 @@ def depends_on_strides(function: Function) -> bool:
     loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
     calls = [node for node in walk.all_expressions(function.body) if isinstance(node, Call)]
     for call in calls * (2 if loops else 1):
-        if short_name(call) in _READ_STRIDES:
+        if call.short_name in _READ_STRIDES:
             return True
-        if short_name(call) in _VIEW_OR_COPY:
+        if call.short_name in _VIEW_OR_COPY:
             viewed |= aliases.groups(call["self"])
         if any(not viewed.isdisjoint(aliases.groups(x)) for x in written_operands(call)):
             return True
@@ -62,7 +62,7 @@ def keep_strides(
             return statement
         if must_be_as_it_was(call):
             return replace(statement, value=_copied(call, site))
-        name = short_name(call)
+        name = call.short_name
         if name in _VIEWS and not call["self"].type.facts.same_strides and not at_the_source:
             site.note(*_RULE)
             reshape = build.old(_VIEWS[name], *walk.children(call))

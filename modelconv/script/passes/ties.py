@@ -9,7 +9,7 @@ from functools import cache
 from modelconv.model import Release
 from modelconv.script import build, tree, walk
 from modelconv.script.aliases import Aliases, reads_container, shared_operands
-from modelconv.script.facts.operators import ignored_layout, short_name, tensor_operands
+from modelconv.script.facts.operators import ignored_layout, tensor_operands
 from modelconv.script.origins import Method, Origins, Value
 from modelconv.script.tree import Call, Expr
 from modelconv.script.types import Kind
@@ -25,14 +25,14 @@ class Ties:
         aliases = cache(lambda method: Aliases(origins.methods[method]))
 
         def followed_strides(method: Method, call: Call) -> bool:
-            if "arg" in short_name(call):
+            if "arg" in call.short_name:
                 return release < Release.V1_3
             return call.type.kind is Kind.TUPLE and aliases(method).result_is_used(call, 1)
 
         self._readers = [
             (method, call)
             for method, call in origins.calls
-            if _EXTREMES.fullmatch(short_name(call)) and followed_strides(method, call)
+            if _EXTREMES.fullmatch(call.short_name) and followed_strides(method, call)
         ]
 
     def sources(self) -> set[Call]:
@@ -52,7 +52,7 @@ class Ties:
         near = {x for x in self._behind(self._operands()) if self._had_own_rule(x)}
         calls = ((method, call) for method, call in self._origins.calls if near and call in near)
         far = self._behind((method, x) for method, call in calls for x in walk.children(call))
-        if not any(map(_only_crops, near)) and _PERMUTES.isdisjoint(map(short_name, far)):
+        if not any(map(_only_crops, near)) and _PERMUTES.isdisjoint(x.short_name for x in far):
             return []
         names = ", ".join(sorted({call.schema.name for _, call in self._readers}))
         return [f"{names}: of equal values in a permuted or cropped tensor, another may now win"]
@@ -89,6 +89,6 @@ def _tensor_children(call: Call) -> tuple[Expr, ...]:
 
 def _only_crops(call: Call) -> bool:
     """Padding that adds nothing gave a view, and now gives a copy."""
-    if short_name(call) != "constant_pad_nd" or not isinstance(pad := call["pad"], tree.MakeList):
+    if call.short_name != "constant_pad_nd" or not isinstance(pad := call["pad"], tree.MakeList):
         return False
     return all(isinstance(x := build.literal(item), int) and x <= 0 for item in pad.items)

@@ -7,15 +7,6 @@ from modelconv.script.tree import Call, Expr, MakeList
 from modelconv.script.types import Kind
 
 
-def per_rank(names: str) -> str:
-    """The operator names with each `#` as 1, 2 and 3."""
-    return " ".join(dict.fromkeys(name.replace("#", n) for name in names.split() for n in "123"))
-
-
-def name_of(call: Call) -> str:
-    return call.schema.name.partition("::")[2]
-
-
 def operands_of(call: Call) -> list[Expr]:
     return [operand for operand in call.operands if operand is not None]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelconv.model import Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import is_tensor, name_of, operands_of
+from modelconv.script.rules.common import is_tensor, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -14,7 +14,7 @@ from modelconv.script.types import Kind
 
 @rule("dict read in the order of its keys", "keys values items popitem", since=Release.V1_1)
 def key_order(call: Call, site: Site) -> Expr | None:
-    name, mapping = name_of(call), operands_of(call)[0]
+    name, mapping = call.short_name, operands_of(call)[0]
     if is_tensor(mapping) or (name == "keys" and site.release == Release.V1_1):
         return None
     if mapping.type.args[0].kind is Kind.TENSOR:

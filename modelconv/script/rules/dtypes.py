@@ -6,14 +6,7 @@ from modelconv.model import FLOATING_DTYPES, DType, Release
 from modelconv.script import build
 from modelconv.script.build import today
 from modelconv.script.rules.arithmetic import cast_number
-from modelconv.script.rules.common import (
-    is_optional,
-    is_tensor,
-    name_of,
-    number_of,
-    operands_of,
-    stored,
-)
+from modelconv.script.rules.common import is_optional, is_tensor, number_of, operands_of, stored
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -137,7 +130,7 @@ def bitwise_number(call: Call, site: Site) -> Expr | None:
 )
 def shift(call: Call, site: Site) -> Expr | None:
     tensor, count = call["self"], call["other"]
-    is_left, dtypes = "lshift" in name_of(call), tensor.type.facts.dtypes
+    is_left, dtypes = "lshift" in call.short_name, tensor.type.facts.dtypes
     is_plain = dtypes.isdisjoint(FLOATING_DTYPES) if is_left else dtypes == {DType.uint8}
     if is_plain and count.type.kind in (Kind.INT, Kind.TENSOR):
         return None

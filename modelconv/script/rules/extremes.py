@@ -5,7 +5,6 @@ from __future__ import annotations
 from modelconv.model import FLOATING_DTYPES, Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import name_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -13,7 +12,7 @@ from modelconv.script.tree import Call, Expr
 
 @rule("index of the last of equal extremes kept", "max min argmax argmin")
 def last_of_ties(call: Call, site: Site) -> Expr | None:
-    name, tensor, dim = name_of(call), call["self"], call.get("dim")
+    name, tensor, dim = call.short_name, call["self"], call.get("dim")
     if not name.startswith("arg") and (dim is None or not site.is_used(call, 1)):
         return None
     facts = tensor.type.facts
@@ -31,5 +30,5 @@ def nan_in_pair(call: Call, site: Site) -> Expr | None:
     first, second = call["self"], call.get("other")
     if second is None or FLOATING_DTYPES.isdisjoint(first.type.facts.dtypes):
         return None
-    wins = today("gt" if name_of(call) == "max" else "lt", first, second)
+    wins = today("gt" if call.short_name == "max" else "lt", first, second)
     return today("where", wins, first, second)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelconv.model import DType, Release
 from modelconv.script import build, types
 from modelconv.script.build import today
-from modelconv.script.rules.common import is_optional, name_of, operands_of
+from modelconv.script.rules.common import is_optional, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -26,7 +26,7 @@ def _with_default_dtype(call: Call, default: DType, site: Site) -> Expr | None:
 
 @rule("float32 kept as the default dtype", "arange full randint randperm")
 def float_default(call: Call, site: Site) -> Expr | None:
-    name = name_of(call)
+    name = call.short_name
     if name == "arange" and site.release >= Release.V1_4:
         return None
     if name in ("arange", "full") and any(x.type == types.FLOAT for x in operands_of(call)):

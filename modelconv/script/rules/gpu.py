@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import items_of, name_of, nothing_like, operands_of
+from modelconv.script.rules.common import items_of, nothing_like, operands_of
 from modelconv.script.rules.layers import with_unread_results
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
@@ -18,7 +18,7 @@ _WEIGHTS_WITH_BIASES = 4
 @rule(_SUMMARY.format("sampling"), "cudnn_affine_grid_generator cudnn_grid_sampler")
 def cudnn_sampling(call: Call, site: Site) -> Expr | None:
     first, *others = operands_of(call)
-    if name_of(call) == "cudnn_grid_sampler":
+    if call.short_name == "cudnn_grid_sampler":
         return today("grid_sampler", first, *others, 0, 0, True)
     return build.old("affine_grid_generator", first, others)
 
@@ -38,7 +38,7 @@ def cudnn_batch_norm(call: Call, site: Site) -> Expr | None:
 
 @rule(_SUMMARY.format("recurrent cell"), "_thnn_fused_lstm_cell _thnn_fused_gru_cell")
 def fused_cell(call: Call, site: Site) -> Expr | None:
-    if name_of(call) == "_thnn_fused_gru_cell":
+    if call.short_name == "_thnn_fused_gru_cell":
         return with_unread_results(call, site, site.helper("gru_gates", *operands_of(call)))
     state = site.bind(site.helper("lstm_gates", *operands_of(call)))
     return with_unread_results(call, site, build.item(state, 0), build.item(state, 1))
@@ -46,7 +46,7 @@ def fused_cell(call: Call, site: Site) -> Expr | None:
 
 @rule(_SUMMARY.format("recurrent layer"), "_cudnn_rnn _cudnn_rnn_flatten_weight")
 def cudnn_rnn(call: Call, site: Site) -> Expr | None:
-    if name_of(call) == "_cudnn_rnn_flatten_weight":  # it only moved the weights together
+    if call.short_name == "_cudnn_rnn_flatten_weight":  # it only moved the weights together
         return nothing_like(today("__getitem__", call["weight_arr"], 0))
     mode, batch_sizes = build.literal(call["mode"]), items_of(call["batch_sizes"])
     if not isinstance(mode, int) or mode not in _CUDNN_RNN_MODES or batch_sizes != ():

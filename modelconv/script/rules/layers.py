@@ -7,7 +7,7 @@ import re
 from modelconv.model import Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import name_of, nothing_like, number_of, operands_of, stored
+from modelconv.script.rules.common import nothing_like, number_of, operands_of, stored
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -33,7 +33,7 @@ def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
     " conv_transpose3d _convolution_nogroup",
 )
 def convolution_kernel(call: Call, site: Site) -> Expr | None:
-    name = name_of(call)
+    name = call.short_name
     if name == "_convolution_nogroup":
         return today("convolution", *operands_of(call), 1)
     if not call.get("kernel_size"):
@@ -55,7 +55,7 @@ def convolution_kernel(call: Call, site: Site) -> Expr | None:
 
 @rule("normalization kernel replaced by its layer", "native_layer_norm _batch_norm_impl_index")
 def normalization_kernel(call: Call, site: Site) -> Expr | None:
-    if name_of(call) == "native_layer_norm":
+    if call.short_name == "native_layer_norm":
         return site.helper("old_native_layer_norm", *operands_of(call))
     return with_unread_results(call, site, today("batch_norm", *operands_of(call)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelconv.model import Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import name_of, number_of, operands_of
+from modelconv.script.rules.common import number_of, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -24,7 +24,7 @@ _HELPERS = {
 
 @rule("solver restated with torch.linalg", " ".join(_HELPERS))
 def solver(call: Call, site: Site) -> Expr | None:
-    name, operands = name_of(call), operands_of(call)
+    name, operands = call.short_name, operands_of(call)
     if name == "symeig":  # whether zeros stood in for vectors that were not asked for
         return site.helper(_HELPERS[name], *operands, site.release <= Release.V1_3)
     return site.helper(_HELPERS[name], *operands)
@@ -32,7 +32,7 @@ def solver(call: Call, site: Site) -> Expr | None:
 
 @rule("factorization restated with torch.linalg", "cholesky qr btrifact_with_info pstrf")
 def factorization(call: Call, site: Site) -> Expr | None:
-    name, matrix = name_of(call), call["self"]
+    name, matrix = call.short_name, call["self"]
     if name == "cholesky":
         return today("linalg_cholesky", matrix, upper=call["upper"])
     if name == "btrifact_with_info":
@@ -47,7 +47,7 @@ def factorization(call: Call, site: Site) -> Expr | None:
 
 @rule("vector accepted as a right-hand side", "trtrs potrs lu_solve", until=Release.V1_2)
 def vector_right_side(call: Call, site: Site) -> Expr | None:
-    name, (right, *others) = name_of(call), operands_of(call)
+    name, (right, *others) = call.short_name, operands_of(call)
     if name == "lu_solve":
         return site.helper("old_lu_solve", right, *others)
     if right.type.facts.rank in (None, 1):
@@ -58,7 +58,7 @@ def vector_right_side(call: Call, site: Site) -> Expr | None:
 @rule("norm or rank restated with torch.linalg", "frobenius_norm matrix_rank")
 def norm_or_rank(call: Call, site: Site) -> Expr | None:
     matrix = call["self"]
-    if name_of(call) == "frobenius_norm":
+    if call.short_name == "frobenius_norm":
         if call.get("dim") is None:
             return today("linalg_vector_norm", matrix)
         return today("linalg_vector_norm", matrix, 2, call["dim"], call["keepdim"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelconv.model import Release
 from modelconv.script import build
-from modelconv.script.rules.common import may_be, name_of, operands_of
+from modelconv.script.rules.common import may_be, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -17,7 +17,7 @@ def distance_dim(call: Call, site: Site) -> Expr | None:
     tensors = [x for x in operands_of(call) if x.type == call.type]
     if all(tensor.type.facts.rank == 2 for tensor in tensors):
         return None
-    return site.helper(f"old_{name_of(call)}", *operands_of(call))
+    return site.helper(f"old_{call.short_name}", *operands_of(call))
 
 
 @rule("operands of margin_ranking_loss still broadcast", "margin_ranking_loss")
@@ -57,7 +57,7 @@ def margin_loss_rank(call: Call, site: Site) -> Expr | None:
     scores, reduction = call["self"], call["reduction"]
     if scores.type.facts.rank == 2 or not may_be(reduction, _NO_REDUCTION):
         return None
-    shape: list[int] = [] if name_of(call) == "multi_margin_loss" else [1]
+    shape: list[int] = [] if call.short_name == "multi_margin_loss" else [1]
     return site.helper("reshape_single_loss", build.as_today(call), scores, reduction, shape)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from modelconv.model import DType, Release
 from modelconv.script import build, tree
 from modelconv.script.build import today
-from modelconv.script.rules.common import is_tensor, items_of, name_of, number_of, operands_of
+from modelconv.script.rules.common import is_tensor, items_of, number_of, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -38,7 +38,7 @@ def _bool_source(mask: Expr, site: Site, depth: int = 0) -> Expr | None:
     if isinstance(mask, tree.Var) and mask.name in site.bool_sources:
         return site.bool_sources[mask.name]
     first, *others = operands_of(source) or [mask]
-    name = name_of(source)
+    name = source.short_name
     is_inverted = name == "rsub" and [number_of(x) for x in others] == [1, 1]
     if not (is_inverted or name in _REARRANGING | _LOGIC):
         return None

@@ -6,7 +6,8 @@ import re
 
 from modelconv.model import Release
 from modelconv.script import build
-from modelconv.script.rules.common import items_of, may_be, name_of, per_rank
+from modelconv.script.operators import per_rank
+from modelconv.script.rules.common import items_of, may_be
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -18,7 +19,7 @@ _SMALLEST_FITTED_WINDOW = 4
 
 
 def _axes(call: Call) -> int:
-    return int(re.sub(r"\D", "", name_of(call)))
+    return int(re.sub(r"\D", "", call.short_name))
 
 
 def _per_axis(call: Call, argument: str) -> list[int] | None:
@@ -66,7 +67,7 @@ def window_past_edge(call: Call, site: Site) -> Expr | None:
     window = call["kernel_size"], call["stride"], call["padding"], _dilation(call)
     found = site.helper("overshoots", call["self"], _axes(call), *window, call["ceil_mode"])
     overshoots, pooled = site.bind(found), build.as_today(call)
-    if name_of(call).startswith("avg"):
+    if call.short_name.startswith("avg"):
         by_count = build.is_none(call.get("divisor_override"))
         return site.helper("add_empty_averages", pooled, overshoots, by_count)
     is_finite = site.release <= Release.V1_1

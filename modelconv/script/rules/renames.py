@@ -6,7 +6,7 @@ import re
 
 from modelconv.script import build
 from modelconv.script.operators.schemas import is_old_name, old_names
-from modelconv.script.rules.common import name_of, operands_of
+from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -97,7 +97,7 @@ def _called(name: str, call: Call) -> Expr:
     " ".join(name for name in sorted(old_names()) if public_name(name.removeprefix("aten::"))),
 )
 def kernel_name(call: Call, site: Site) -> Expr | None:
-    name = public_name(name_of(call))
+    name = public_name(call.short_name)
     assert name
     if name.startswith("thnn_conv") and call.type.args:
         raise build.Unexpressible("it also returns the buffers of the backward pass")
@@ -115,7 +115,7 @@ def kernel_reduction(call: Call, site: Site) -> Expr | None:
     """Unlike the public operators, these gave the first of ties and did not widen integers."""
     if call.get("dim") is None:
         return None
-    result = build.as_today(call, name_of(call).rpartition("_")[2])
+    result = build.as_today(call, call.short_name.rpartition("_")[2])
     return result if call.type.args else build.today("type_as", result, call["self"])
 
 

@@ -6,14 +6,7 @@ import math
 
 from modelconv.script import build, types
 from modelconv.script.build import today
-from modelconv.script.rules.common import (
-    is_optional,
-    items_of,
-    may_be,
-    name_of,
-    number_of,
-    operands_of,
-)
+from modelconv.script.rules.common import is_optional, items_of, may_be, number_of, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -32,7 +25,7 @@ def _least(size: Expr, site: Site, depth: int = 0) -> float:
     source = size if isinstance(size, Call) else site.definition(size)
     if source is None or depth > _LONGEST_CHAIN:
         return -math.inf
-    name = name_of(source)
+    name = source.short_name
     if name == "size":
         return 1
     if name not in ("Int", "Float", "floor", "mul") or source.type.kind is Kind.TENSOR:
@@ -53,7 +46,7 @@ def _all_above_one(sizes: tuple[Expr, ...] | None, site: Site) -> bool:
 )
 def interpolate(call: Call, site: Site) -> Expr | None:
     tensor, size, factor = call["input"], call["size"], call["scale_factor"]
-    fixed_mode = name_of(call).removeprefix("__upsample_")
+    fixed_mode = call.short_name.removeprefix("__upsample_")
     mode = str(build.literal(call["mode"])) if call.get("mode") else fixed_mode
     corners = call.get("align_corners") or build.expression(mode == "bilinear")
     is_known = mode in _AXES_OF_MODE or mode in _OPERATOR_OF_MODE
@@ -108,7 +101,7 @@ def upsample_to_one(call: Call, site: Site) -> Expr | None:
     size, corners = call["output_size"], call["align_corners"]
     if not may_be(corners, False) or _all_above_one(items_of(size), site):
         return None
-    if name_of(call) == "upsample_bicubic2d":
+    if call.short_name == "upsample_bicubic2d":
         return call.giving(self=site.helper("cubic_edge_if_single", call["self"], size, corners))
     return call.giving(self=site.helper("first_if_single", call["self"], size))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from modelconv.model import Release
 from modelconv.script import build
 from modelconv.script.build import today
-from modelconv.script.rules.common import may_be, name_of, operands_of
+from modelconv.script.rules.common import may_be, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -41,10 +41,10 @@ def written_pieces(call: Call, site: Site) -> Expr | None:
     whole, dim = call["self"], call["dim"]
     if call not in site.upgrade.written_results and not site.aliases.is_written_after(whole, call):
         return None
-    if name_of(call) == "unbind":
+    if call.short_name == "unbind":
         return site.helper("separate_slices", whole, dim)
     if _splits_private_sum(call, site):
-        return build.as_today(call, f"unsafe_{name_of(call)}")
+        return build.as_today(call, f"unsafe_{call.short_name}")
     return site.helper("separate_views", build.as_today(call), whole, dim)
 
 
@@ -54,9 +54,9 @@ def _splits_private_sum(call: Call, site: Site) -> bool:
     Autograd may treat the pieces as unrelated, since nothing else reads or keeps the whole.
     """
     source = site.aliases.sole_source(call["self"], call)
-    while source and name_of(source) == "add_":
+    while source and source.short_name == "add_":
         source = site.aliases.sole_source(source["self"], source)
-    return source is not None and name_of(source) in ("add", "addmm", "mm", "matmul", "linear")
+    return source is not None and source.short_name in ("add", "addmm", "mm", "matmul", "linear")
 
 
 @rule("slopes of prelu flattened", "prelu")

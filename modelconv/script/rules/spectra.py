@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.script.rules.common import name_of, operands_of
+from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
 from modelconv.script.tree import Call, Expr
@@ -10,7 +10,7 @@ from modelconv.script.tree import Call, Expr
 
 @rule("Fourier transform restated with torch.fft", "fft ifft rfft irfft")
 def fourier(call: Call, site: Site) -> Expr | None:
-    return site.helper(f"old_{name_of(call)}", *operands_of(call))
+    return site.helper(f"old_{call.short_name}", *operands_of(call))
 
 
 @rule("stft kept as pairs of real numbers", "stft")
