@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 
 from modelconv import limits
 from modelconv.script.archive import Archive, Record
@@ -76,6 +77,8 @@ class Check:
             self._record(record, record.name, titles)
 
     def _record(self, record: Record, where: str, titles: dict[str, str]) -> None:
+        self._where = where
+        self._once(record.tree.body)
         for node in record.tree.body:
             self._where = where
             match node:
@@ -94,11 +97,23 @@ class Check:
     def _class(self, node: ast.ClassDef) -> None:
         if [dotted(base) for base in node.bases] not in ([], [["Module"]], [["NamedTuple"]]):
             self._offend(f"class {node.name}", "this kind of class is not handled", node)
+        self._once(node.body)
         for member in node.body:
             if isinstance(member, ast.FunctionDef):
                 self._function(member)
             elif not isinstance(member, ast.Pass | ast.AnnAssign):
                 self._unknown_syntax(member)
+
+    def _once(self, nodes: Iterable[ast.AST]) -> None:
+        """Refuse a name that is given twice, where Python would take the last."""
+        first: dict[str, ast.AST] = {}
+        for node in nodes:
+            name = getattr(node, "name", None) or getattr(node, "arg", None)
+            # 1.0.0 can name a second parameter `self`, and 1.2.0 define a class again, alike.
+            if not name or name == "self" or first.setdefault(name, node) is node:
+                continue
+            if not isinstance(node, ast.ClassDef) or ast.dump(node) != ast.dump(first[name]):
+                self._offend(spelled(name), "it is given twice", node)
 
     def _function(self, function: ast.FunctionDef) -> None:
         bound: set[str] = set()
@@ -131,6 +146,9 @@ class Check:
             return self._attribute(node)
         if isinstance(node, ast.FunctionDef):
             self._member(node.name, node)
+            self._once(node.args.args)
+        if isinstance(node, ast.Call):
+            self._once(node.keywords)
         match node:
             case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name))]):
                 self._member(name, node)

@@ -17,7 +17,6 @@ Definition = ast.FunctionDef | ast.ClassDef
 class Record:
     name: str
     tree: ast.Module
-    # By name. 1.2.0 can define a class several times, always alike.
     definitions: dict[str, Definition]
 
 

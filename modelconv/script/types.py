@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.model import DTYPE_OF_CODE, FLOATING_DTYPES, DType
 
 
 class Kind(Enum):
@@ -98,7 +98,13 @@ DTYPE = Type(Kind.DTYPE)
 LAYOUT = Type(Kind.LAYOUT)
 MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
 
-ENUM_KINDS = (Kind.DTYPE, Kind.LAYOUT, Kind.MEMORY_FORMAT)
+# What the codes of today's TorchScript stand for in Python.
+ENUMS = {
+    Kind.DTYPE: {code: dtype.name for code, dtype in DTYPE_OF_CODE.items()},
+    Kind.LAYOUT: {0: "strided", 1: "sparse_coo", 2: "sparse_csr", 3: "_mkldnn"},
+    Kind.MEMORY_FORMAT: {0: "contiguous_format", 1: "preserve_format", 2: "channels_last"},
+}
+ENUM_KINDS = tuple(ENUMS)
 
 
 def list_of(item: Type) -> Type:

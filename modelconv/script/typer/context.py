@@ -73,6 +73,10 @@ class Context(ABC):
         """The type of a member that is being assigned to."""
         return self.member_type(owner, name)
 
+    def has_undefined_tensors(self) -> bool:
+        """Whether None could stand for a tensor, which makes such a variable Optional here."""
+        return False
+
     def is_assigned(self, member: str) -> bool:
         return False
 

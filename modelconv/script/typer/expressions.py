@@ -152,7 +152,7 @@ class Expressions:
             case ["annotate"], [kind, value]:
                 return operations.annotate(scope, self.value(value), annotation(kind))
             case ["unchecked_cast"], [kind, value]:
-                return scope.fit(self.atom(value), annotation(kind), "a cast")
+                return scope.cast(self.atom(value), annotation(kind), "a cast")
             case ["uninitialized"], [kind]:
                 return tree.Uninitialized(annotation(kind))
             case ["getattr"], [owner, ast.Constant(str(member))]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping
 
 from modelconv.script import build, tree, types
@@ -12,7 +13,7 @@ from modelconv.script.tree import Const, Expr
 from modelconv.script.typer.context import Untypable
 from modelconv.script.typer.fold import fold
 from modelconv.script.typer.scope import Scope
-from modelconv.script.types import Kind
+from modelconv.script.types import ENUMS, Kind
 
 SIGNS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -48,6 +49,7 @@ _TENSOR_PROPERTIES = {"shape": "aten::size", "ndim": "aten::dim"} | {
 }
 _IMPLICIT = {Kind.INT: "IntImplicit", Kind.FLOAT: "FloatImplicit", Kind.NUMBER: "ScalarImplicit"}
 _UNWRAPS = ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional")
+_DEVICE = re.compile(r"(cpu|cuda)(:[0-9]{1,3})?")
 END = 2**63 - 1
 
 
@@ -60,6 +62,8 @@ def operate(
         case "aten::wait", [value]:
             return value
         case "aten::device", [Const(str(device))]:
+            if not _DEVICE.fullmatch(device):
+                raise Untypable(f"device {device[:40]!r}", "there is no such device")
             return Const(device, types.DEVICE)
         case "aten::Bool", [value] if value.type == types.BOOL:
             return value
@@ -79,9 +83,26 @@ def operate(
         case "aten::select", [sequence, _] if sequence.type.kind is Kind.LIST:
             name = "aten::__getitem__"
     call = scope.context.operator(name, operands, keywords or {})
+    _check_operands(scope, call, [*operands, *(keywords or {}).values()])
     if any(written.type.kind is not Kind.TENSOR for written in written_operands(call)):
         scope.list_is_written()
     return fold(call)
+
+
+def _check_operands(scope: Scope, call: tree.Call, passed: list[Expr]) -> None:
+    """Refuse the operands that select an overload, and yet would not have compiled."""
+    for argument, operand in zip(call.schema.arguments, call.operands, strict=False):
+        what = f"{argument.name} of {call.schema.name}"
+        codes = isinstance(operand, Const) and ENUMS.get(operand.type.kind)
+        if codes and (code := build.literal(operand)) not in (None, *codes):
+            raise Untypable(what, f"{code} is no {types.required(argument.type)}")
+        while isinstance(operand, tree.Cast) and operand not in passed:
+            operand = operand.value
+        # Today's schema has the last word on a literal None, which traces gave freely.
+        if operand is None or operand not in passed or build.is_none(operand):
+            continue
+        if not scope.is_present(operand, argument.type):
+            raise Untypable(what, f"it is {operand.type}, where {argument.type} is needed")
 
 
 def binary(scope: Scope, sign: ast.AST, left: Expr, right: Expr) -> Expr:

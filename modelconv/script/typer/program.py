@@ -158,6 +158,9 @@ class ArchiveContext(Context):
             raise Untypable(name, "a submodule cannot be replaced")
         return kind
 
+    def has_undefined_tensors(self) -> bool:
+        return self._release is Release.V1_0
+
     def is_assigned(self, member: str) -> bool:
         return member in self._assigned_members
 

@@ -18,7 +18,8 @@ from modelconv.script.names import Names
 from modelconv.script.operators.overloads import coerce, fits
 from modelconv.script.tree import Const, Expr, Statement, Var
 from modelconv.script.typer.context import Context, Untypable, require_small
-from modelconv.script.types import Type
+from modelconv.script.typer.presence import Presence, Present
+from modelconv.script.types import Kind, Type
 
 _LARGEST_ATOM = 200
 
@@ -41,6 +42,11 @@ Bindings = ChainMap[str, Expr | Inlinable | None]
 class Branch:
     statements: list[Statement]
     bindings: Bindings
+    present: Present = frozenset()
+
+    @property
+    def leaves(self) -> bool:
+        return self.returns or any(isinstance(x, tree.Raise) for x in self.statements)
 
     @property
     def returns(self) -> bool:
@@ -67,6 +73,8 @@ class Scope:
         self.bindings = Bindings()
         self.statements: list[Statement] = []
         self.inlining: list[ast.FunctionDef] = []
+        self.presence = Presence()
+        self.parameters: set[Expr] = set()
         self.line = 0
 
     def emit(self, statement: Statement) -> None:
@@ -78,6 +86,7 @@ class Scope:
     def store(self, value: Expr, wish: str = "") -> Var:
         variable = self.variable(value.type, wish)
         self.emit(tree.Assign(variable, value, self.line))
+        self.presence.define(variable, value)
         return variable
 
     def atom(self, value: Expr, wish: str = "") -> Expr:
@@ -115,28 +124,46 @@ class Scope:
             raise ListsAreWritten
 
     def fit(self, value: Expr, wanted: Type, what: str) -> Expr:
+        if not self.is_present(value, wanted):
+            raise Untypable(what, f"it is {value.type}, where {wanted} is needed")
+        return self.cast(value, wanted, what)
+
+    def cast(self, value: Expr, wanted: Type, what: str) -> Expr:
+        """As `fit`, but an Optional is taken on trust."""
         if not fits(value, wanted):
             raise Untypable(what, f"it is {value.type}, where {wanted} is needed")
         return coerce(value, wanted)
 
+    def is_present(self, value: Expr, wanted: Type) -> bool:
+        """False for what may be None, where `wanted` does not take that."""
+        if value.type.kind not in (Kind.OPTIONAL, Kind.NONE) or value in self.presence.known:
+            return True
+        if wanted.kind in (Kind.OPTIONAL, Kind.NONE, Kind.VARIABLE, Kind.OPAQUE):
+            return True
+        return self.context.has_undefined_tensors() and value not in self.parameters
+
     @contextmanager
-    def branch(self) -> Iterator[Branch]:
-        outer = self.statements, self.bindings
+    def branch(self, present: Present = frozenset()) -> Iterator[Branch]:
+        outer = self.statements, self.bindings, self.presence.known
+        self.presence.known |= present
         inner = Branch([], self.bindings.new_child())
         self.statements, self.bindings = inner.statements, inner.bindings
         try:
             yield inner
         finally:
-            self.statements, self.bindings = outer
+            inner.present = self.presence.known
+            self.statements, self.bindings, self.presence.known = outer
 
     def choose(self, condition: Expr, then: Callable[[], None], orelse: Callable[[], None]) -> None:
         """Type both branches of an `if`, or only the one that a constant selects."""
         if isinstance(condition, Const):
             return then() if condition.value else orelse()
-        with self.branch() as yes:
+        with self.branch(self.presence.proved_by(condition, True)) as yes:
             then()
-        with self.branch() as no:
+        with self.branch(self.presence.proved_by(condition, False)) as no:
             orelse()
+        staying = [branch.present for branch in (yes, no) if not branch.leaves]
+        self.presence.known = frozenset.intersection(*staying or [self.presence.known])
         if yes.returns or no.returns:
             self.bindings.update((no if yes.returns else yes).bindings.maps[0])
         else:
@@ -160,7 +187,9 @@ class Scope:
                 merged = self.bindings[name] = self.variable(kind, name)
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))
                 no.statements.append(tree.Assign(merged, coerce(right, kind)))
+                values = [(left, yes), (right, no)]
+                self.presence.merge(merged, [(x, b.present) for x, b in values if not b.leaves])
 
 
 def _holds_module(kind: Type) -> bool:
-    return kind.kind is types.Kind.MODULE or any(map(_holds_module, kind.args))
+    return kind.kind is Kind.MODULE or any(map(_holds_module, kind.args))

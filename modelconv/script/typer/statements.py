@@ -60,6 +60,7 @@ class _Typer:
             # 1.0.0 can repeat `self`, and Python output would mangle a leading `__`.
             variable = scope.variable(kind, spelled(argument.arg).lstrip("_") or "argument")
             scope.bindings[argument.arg] = variable
+            scope.parameters.add(variable)
             fitted = default and scope.fit(default, kind, f"the default of {variable.name}")
             parameters.append(Parameter(variable, fitted))
         returns = self.context.annotation(definition.returns) if definition.returns else types.NONE
@@ -68,6 +69,8 @@ class _Typer:
         self._returns = returns
         self.block(definition.body)
         if not always_returns(scope.statements):
+            if returns.kind not in (Kind.NONE, Kind.OPTIONAL):
+                raise Untypable(definition.name, f"it can end without its result, {returns}")
             scope.emit(tree.Return(scope.fit(build.expression(None), returns, "the result")))
         return Function(definition.name, tuple(parameters), returns, tuple(scope.statements))
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from modelconv.errors import CodeError
 from modelconv.script import tree, walk
 from modelconv.script.tree import Call, Expr
-from modelconv.script.types import ENUM_KINDS, Kind, required
+from modelconv.script.types import ENUM_KINDS, ENUMS, Kind, required
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Node, Plan
 from modelconv.writers.python.printing import source
 from modelconv.writers.python.printing.data import Data
-from modelconv.writers.python.printing.literals import ENUMS, enum, literal, string
+from modelconv.writers.python.printing.literals import enum, literal, string
 from modelconv.writers.python.printing.names import Names
 from modelconv.writers.python.printing.source import Code
 from modelconv.writers.python.printing.support import ENUM_TABLES, layer_class

@@ -5,17 +5,10 @@ from __future__ import annotations
 import math
 
 from modelconv.errors import CodeError
-from modelconv.model import DTYPE_OF_CODE, Device, DType
-from modelconv.script.types import Kind
+from modelconv.model import Device, DType
+from modelconv.script.types import ENUMS, Kind
 from modelconv.writers.python.printing import source
 from modelconv.writers.python.printing.source import Code, Level, raw
-
-# What the codes of today's TorchScript stand for in Python.
-ENUMS = {
-    Kind.DTYPE: {code: dtype.name for code, dtype in DTYPE_OF_CODE.items()},
-    Kind.LAYOUT: {0: "strided", 1: "sparse_coo", 3: "_mkldnn"},
-    Kind.MEMORY_FORMAT: {0: "contiguous_format", 1: "preserve_format", 2: "channels_last"},
-}
 
 
 def escaped(text: str) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
+from modelconv.script.types import ENUMS
 from modelconv.writers.python.printing import source
-from modelconv.writers.python.printing.literals import ENUMS, enum, literal
+from modelconv.writers.python.printing.literals import enum, literal
 
 # For the code that handles a dtype as a number: the table from its code, and the table back.
 ENUM_TABLES = {kind: (f"{kind.name}S", f"{kind.name}_CODES") for kind in ENUMS}
