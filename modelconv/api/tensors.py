@@ -47,7 +47,8 @@ class TensorBuilder:
 
 def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
     """A torch tensor as a model's, which reads the same memory when that is on the CPU."""
-    raw = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
+    raw = torch.empty(0, dtype=torch.uint8, device="cpu")
+    raw.set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
     quantized = tensor.is_quantized
     return Tensor(
         Storage.of(name, raw.numpy().data),

@@ -8,8 +8,8 @@ from torch.types import Number
 def cast_number(number: Number, like: Tensor) -> Tensor:
     """A number took the dtype of the tensor that it met: 2.5 was 2 beside integers."""
     if like.is_floating_point() or like.dtype == torch.bool:
-        return torch.scalar_tensor(number, dtype=torch.float64).to(like.dtype)
-    return torch.scalar_tensor(number, dtype=torch.int64).to(like.dtype)
+        return torch.scalar_tensor(number, dtype=torch.float64, device=like.device).to(like.dtype)
+    return torch.scalar_tensor(number, dtype=torch.int64, device=like.device).to(like.dtype)
 
 
 def cast_operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,6 +19,11 @@ def cast_operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.dim() == 0 and b.dim() > 0:
         return a.to(b.dtype), b
     return a, b
+
+
+def as_float(x: Tensor) -> Tensor:
+    """Integers became float32 beside a float, whatever the default dtype is now."""
+    return x if x.is_floating_point() else x.to(torch.float32)
 
 
 def old_add(a: Tensor, b: Tensor) -> Tensor:

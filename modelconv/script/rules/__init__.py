@@ -29,8 +29,10 @@ _WITH_OUT = (
     arithmetic.alpha_dtype,
     arithmetic.integer_division,
     arithmetic.operand_dtype,
+    arithmetic.promoted_integers,
     factories.float_default,
     factories.literal_dtype,
+    factories.host_defaults,
     factories.default_steps,
     factories.mkldnn_layout,
 )

@@ -175,3 +175,16 @@ def operand_dtype(call: Call, site: Site) -> Expr | None:
 def _unscaled(call: Call) -> bool:
     alpha = call.get("alpha")
     return alpha is None or build.literal(alpha) == 1
+
+
+@rule("", "add sub mul div rsub", since=Release.V1_3)
+def promoted_integers(call: Call, site: Site) -> Expr | None:
+    """A float makes integers the default dtype, which was float32 and may be another now."""
+    if not (operands := _operands(call)) or operands[1].type.kind is not Kind.FLOAT:
+        return None
+    facts = operands[0].type.facts
+    if facts.floating:
+        return None
+    if facts.dtypes.isdisjoint(FLOATING_DTYPES):
+        return call.giving(self=today("to", operands[0], DType.float32))
+    return call.giving(self=site.helper("as_float", operands[0]))

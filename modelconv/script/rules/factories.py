@@ -8,14 +8,14 @@ from modelconv.script.build import today
 from modelconv.script.rules.common import is_optional, operands_of
 from modelconv.script.rules.rule import rule
 from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
+from modelconv.script.tree import Call, Const, Expr
 from modelconv.script.types import Kind
 
 _OLD_MKLDNN_LAYOUT = 2
 _DEFAULT_STEPS = 100
 
 
-def _with_default_dtype(call: Call, default: DType, site: Site) -> Expr | None:
+def _with_default_dtype(call: Call, default: DType, site: Site) -> Call | None:
     dtype = call.get("dtype")
     if dtype is not None and build.is_none(dtype):
         return call.giving(dtype=build.expression(default))
@@ -69,3 +69,23 @@ def sparse_indices(call: Call, site: Site) -> Expr | None:
         return None
     checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])
     return call.giving(indices=checked)
+
+
+_FLOAT_FACTORIES = (
+    "zeros ones empty empty_strided rand randn normal eye linspace logspace range scalar_tensor"
+    " full bartlett_window blackman_window hamming_window hann_window"
+)
+
+
+@rule("", f"{_FLOAT_FACTORIES} arange randint randperm tensor tril_indices triu_indices")
+def host_defaults(call: Call, site: Site) -> Expr | None:
+    """Write out float32 and the CPU, since the program that runs the model may set others."""
+    result = call
+    is_float = call.short_name in _FLOAT_FACTORIES.split() or (
+        call.short_name == "arange" and any(x.type == types.FLOAT for x in operands_of(call))
+    )
+    if is_float:
+        result = _with_default_dtype(call, DType.float32, site) or call
+    if (device := call.get("device")) is not None and build.is_none(device):
+        result = result.giving(device=Const("cpu", types.DEVICE))
+    return None if result is call else result

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from modelconv.model import DType, Instance, Tensor, Value
+from modelconv.model import FLOATING_DTYPES, DType, Instance, Tensor, Value
 from modelconv.script import tree
 from modelconv.script.types import Kind, Type, required
 from modelconv.writers.python.identifiers import unused
@@ -154,7 +154,10 @@ class Data:
             numbers = tuple(map(_shortest, numbers))
         is_flat = sum(size > 1 for size in tensor.shape) <= 1 < len(tensor.shape)
         nested = list(numbers) if is_flat else _nested(numbers, tensor.shape)
-        options = [source.raw("dtype=torch.float64")] * (tensor.dtype is DType.float64)
+        # The program that loads the model may have another default dtype.
+        options = [source.keyword("dtype", literal(tensor.dtype))] * (
+            tensor.dtype in FLOATING_DTYPES
+        )
         code = source.call("torch.tensor", literal(nested), *options, source.raw('device="cpu"'))
         return source.method(code, "view", *map(literal, tensor.shape)) if is_flat else code
 

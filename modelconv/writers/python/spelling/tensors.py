@@ -6,16 +6,17 @@ import ast
 
 from modelconv.script import tree, walk
 from modelconv.script.tree import Argument, Call, Expr
-from modelconv.script.types import Kind, required
+from modelconv.script.types import ENUMS, Kind, required
 from modelconv.writers.python import syntax
 from modelconv.writers.python.printing import source
-from modelconv.writers.python.printing.literals import ENUMS, literal
+from modelconv.writers.python.printing.literals import literal
 from modelconv.writers.python.printing.source import Code, Level
 from modelconv.writers.python.spelling import indexing, tables
 from modelconv.writers.python.spelling.printer import Printer
 
 # Arguments of the factories that are never worth writing at these values.
 _NO_DIFFERENCE = {"layout": 0, "pin_memory": False}
+_ON_CPU = source.raw('device="cpu"')
 _NO_DEFAULT = object()
 
 
@@ -76,7 +77,7 @@ def _special(call: Call, printer: Printer) -> Code | None:
         if operands[0].type.kind is Kind.NUMBER:
             return None
         double = [source.raw("dtype=torch.float64")] * (operands[0].type.kind is Kind.FLOAT)
-        return source.call("torch.tensor", printer.expr(operands[0]), *double)
+        return source.call("torch.tensor", printer.expr(operands[0]), *double, _ON_CPU)
     if _title(call) == "to.dtype" and syntax.only_gives(call, "self", "dtype"):
         code = syntax.value(call, "dtype")
         cast = tables.CASTS.get(ENUMS[Kind.DTYPE].get(code, "")) if isinstance(code, int) else None
