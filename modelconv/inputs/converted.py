@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import types
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ def load_python(path: Path, code: bytes) -> torch.nn.Module:
     return module
 
 
+def turn_telemetry_off() -> bool:
+    """Turn ONNX Runtime's telemetry off, unless the user has chosen, and say whether it is off."""
+    return os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
+
+
 def as_onnx_outputs(result: object) -> list[torch.Tensor]:
     """ONNX has tensors only: numbers become tensors without axes, and None is left out."""
     return [_as_tensor(leaf) for _, leaf in leaves(result, "") if leaf is not None]
@@ -90,8 +96,11 @@ def _export(path: Path) -> Converted:
 
 
 def _onnx(path: Path) -> Converted:
+    is_off = turn_telemetry_off()
     import onnxruntime
 
+    if is_off:  # For builds that ignore the variable, and for one that was imported earlier.
+        onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # It logs past sys.stderr, and raises the same text anyway.
     options.intra_op_num_threads = torch.get_num_threads()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from modelconv.inputs.original import Original
 from modelconv.inputs.running import quietly
@@ -42,9 +43,23 @@ def _save(program: torch.export.ExportedProgram, original: Original, path: Path)
     archive = io.BytesIO()
     with exporting.explaining("its graph cannot be saved", original):
         _round_by_division(program)
+        _leave_out_what_is_private(program)
         torch.export.save(program, archive)
     with path.open("xb") as file:
         file.write(archive.getbuffer())
+
+
+def _leave_out_what_is_private(program: torch.export.ExportedProgram) -> None:
+    """Remove the example's values, and the stack traces with the paths of this machine."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+    # torch checks its conditions on sizes only in a program that has an example, so zeros stand in.
+    program._example_inputs = (
+        tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
+        if getattr(program, "_guards_code", None)
+        else None
+    )
 
 
 def _round_by_division(program: torch.export.ExportedProgram) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib.util
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.inputs.converted import as_onnx_outputs
+from modelconv.inputs.converted import as_onnx_outputs, turn_telemetry_off
 from modelconv.inputs.original import Original
 from modelconv.inputs.running import quietly
 from modelconv.inputs.specs import TensorSpec
@@ -36,6 +37,7 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         advice = f"Install modelconv with its extra `onnx`, or run: pip install {' '.join(missing)}"
         raise OptionError("--to onnx needs packages that are not installed", advice)
     _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
+    turn_telemetry_off()  # The exporter may import ONNX Runtime too.
     with quietly():
         original = exporting.prepare(model, options)
         outputs = _output_names(original.outcome.result)
@@ -117,8 +119,8 @@ def _save(
     inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
     _name_values(graph, [*inputs, *outputs])
     _name_axes(graph, list(inputs.values()))
-    for node in graph:  # Each has a Python traceback, with the paths of this machine.
-        node.metadata_props.clear()
+    for node in chain(graph.all_nodes(), *exported.model.functions.values()):
+        node.metadata_props.clear()  # It has a traceback, with the paths of this machine.
     _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
     with path.open("xb") as file:
         file.write(exported.model_proto.SerializeToString())

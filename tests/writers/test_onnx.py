@@ -1,4 +1,8 @@
 import importlib.util
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,11 +10,13 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.inputs.converted import turn_telemetry_off
 from modelconv.model import DType, Storage, Tensor
 from tests import cases
 from tests.inputs.models import forward, recent_torch, write
 
 pytest.importorskip("onnxscript")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
@@ -122,3 +128,34 @@ def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda x: x != "onnxscript" and find(x))
     with pytest.raises(OptionError, match=r"extra `onnx`, or run: pip install onnxscript$"):
         write(forward("x: Tensor", "return x"), tmp_path / "new", "onnx", "1")
+
+
+@recent_torch
+def test_no_path_of_this_machine_is_in_the_output(tmp_path):
+    source = cases.load("models/1.2.0/net_gru").source
+    modelconv.convert(source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])
+    assert not re.search(rb"\w\.py\b|stack_trace", (tmp_path / "new.onnx").read_bytes())
+
+
+STOP_AT_THE_IMPORT = """
+import os, sys, modelconv
+
+def stop(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        os._exit(40 + int(os.environ.get("ORT_DISABLE_TELEMETRY", 0)))
+
+sys.addaudithook(stop)
+modelconv.convert(sys.argv[1], sys.argv[2], inputs=["1,1,8,8"])
+"""
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    paths = [cases.SAMPLES / "old.pb", tmp_path / "new.onnx"]
+    assert subprocess.call([sys.executable, "-c", STOP_AT_THE_IMPORT, *paths]) == 41
+
+
+def test_a_choice_of_telemetry_stands(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    assert not turn_telemetry_off()
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "0"
