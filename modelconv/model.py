@@ -212,6 +212,8 @@ class Model:
     release: Release | None = None
     # `CONSTANTS.cN` by N. A ModelDef has one table, so there these include the weights.
     constants: Mapping[int, Tensor] = field(default_factory=dict)
+    # The weights of a frozen model, which are in its constants and not in its modules, by key.
+    frozen_weights: Mapping[str, Tensor] = field(default_factory=dict)
     # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".
     libraries: Mapping[str, Source] = field(default_factory=dict)
     extra_files: Mapping[str, Storage] = field(default_factory=dict)
@@ -219,7 +221,7 @@ class Model:
     # Further facts for `inspect`, such as the value of a message that holds no tensor.
     details: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    # Why there is no model here, for a message that can only be inspected.
+    # Why there is no whole model here, for a file that can only be inspected.
     nothing_to_convert: str = ""
     # The files and folders that were read, none of which an output may replace.
     inputs: tuple[str, ...] = ()

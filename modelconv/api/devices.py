@@ -33,11 +33,13 @@ def on_device(model: Model, device: str) -> tuple[Model, tuple[str, ...]]:
         return model, ()
     mover = _Mover(device)
     root = mover.move(model.root)
+    frozen = mover.move(model.frozen_weights)
     moves = tuple(
         f"{counted(count, 'tensor')} moved from {printable(origin)} to {device}"
         for origin, count in mover.origins.items()
     )
-    return replace(model, root=root, constants=mover.move(model.constants)), moves
+    constants = mover.move(model.constants)
+    return replace(model, root=root, constants=constants, frozen_weights=frozen), moves
 
 
 class _Mover:

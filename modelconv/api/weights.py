@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -9,11 +10,13 @@ from typing import TypeAlias
 from modelconv import script
 from modelconv.api.arguments import as_renames
 from modelconv.api.devices import KEEP, on_device
-from modelconv.errors import DamagedError, OptionError, UnsupportedError
-from modelconv.model import Instance, Model, Storage, Tensor
+from modelconv.errors import DamagedError, ModelConvError, OptionError, UnsupportedError
+from modelconv.model import DType, Instance, Model, Storage, Tensor
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
+
+_SCALING_CALL = re.compile(r"torch\.(fbgemm_linear_int8_weight|quantized_(lstm|gru|rnn))")
 
 
 @dataclass
@@ -45,6 +48,7 @@ def collect_weights(
     weights.state = _renamed(entries, rename, weights)
     if salvage:
         _drop_damaged(weights)
+    _check_scales(model, dequantize, weights)
     if dequantize:
         _dequantize(weights)
     return weights
@@ -68,6 +72,12 @@ def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Mode
 
 
 def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, Tensor]]:
+    if model.frozen_weights:
+        weights.notes.append(
+            "freezing has moved the weights into the code and dropped their names, so their keys"
+            " are CONSTANTS.cN; `modelconv inspect --code` shows where each is used"
+        )
+        return list(model.frozen_weights.items())
     constants = script.trace_constants(model)
     if constants and not wanted:
         weights.notes.append(
@@ -153,6 +163,24 @@ def _drop_damaged(weights: Weights) -> None:
     if weights.lost and not weights.state:
         first = next(iter(weights.lost.values()))
         raise DamagedError(f"no tensor is intact: {first}", "Look for another copy of the file.")
+
+
+def _check_scales(model: Model, dequantize: bool, weights: Weights) -> None:
+    """The layers of torch.jit.quantized have plain int8 weights, and their scales in the code."""
+    plain = [key for key, tensor in weights.state.items() if tensor.dtype is DType.int8]
+    try:
+        if not plain or not any(map(_SCALING_CALL.search, script.sources(model).values())):
+            return
+    except ModelConvError:
+        return  # That the code is damaged is told elsewhere.
+    cause = f"the scales and zero points of the int8 weights {some_of(plain)} are in the code"
+    advice = "`modelconv inspect --code` shows them; a weight is (int8 - zero point) * scale"
+    if dequantize:
+        raise UnsupportedError(
+            f"{cause}, where --dequantize cannot read them yet",
+            f"Leave out --dequantize to get the integers. {advice}.",
+        )
+    weights.warnings.append(f"{cause}, and not in the output: {advice}")
 
 
 def _dequantize(weights: Weights) -> None:

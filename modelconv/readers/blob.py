@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from modelconv.errors import OptionError, UnknownFormatError
-from modelconv.readers.damage import damaged, unreadable
+from modelconv.readers.damage import changed, damaged, unreadable
 
 
 class Blob:
@@ -25,6 +25,19 @@ class Blob:
         self._lock = threading.Lock()
         file.seek(0, os.SEEK_END)
         self.size = file.tell() - start
+        self._stamp = self._modified()
+
+    def check_unchanged(self) -> None:
+        if self._modified() != self._stamp:
+            raise changed(self.name)
+
+    def _modified(self) -> tuple[int, int] | None:
+        # Asking another kind of file object for its descriptor can have effects.
+        file = getattr(self._file, "raw", self._file)
+        if not isinstance(file, io.FileIO):
+            return None
+        status = os.fstat(file.fileno())
+        return status.st_size, status.st_mtime_ns
 
     @classmethod
     def of(cls, data: bytes) -> Blob:

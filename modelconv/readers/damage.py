@@ -21,6 +21,12 @@ def damaged(cause: str) -> DamagedError:
     return DamagedError(cause, OR_SALVAGE)
 
 
+def changed(name: str) -> DamagedError:
+    return DamagedError(
+        f"{name} changed while the model was being read", "Try again when nothing writes to it."
+    )
+
+
 @contextmanager
 def indispensable() -> Iterator[None]:
     """Damage met inside leaves nothing to salvage, so its error must not advise that."""

@@ -18,7 +18,7 @@ from modelconv.errors import (
     UnknownFormatError,
 )
 from modelconv.model import Model, Storage
-from modelconv.readers import layout, neighbours, sniffing, streaming
+from modelconv.readers import edits, layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.folder_records import FolderRecords
@@ -56,7 +56,11 @@ def open_model(
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
-        yield replace(model, inputs=tuple(dict.fromkeys((*inputs, *model.inputs))))
+        yield replace(
+            model,
+            inputs=tuple(dict.fromkeys((*inputs, *model.inputs))),
+            warnings=(*model.warnings, *edits.check_member_names(model, salvage)),
+        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ class _Opener:
                 raise self.wrong_format("folder")
             return self.archive(layout.archive_root(FolderRecords(path), "folder"))
         blob = self.stack.enter_context(open_blob(source))
-        return self.file(blob, path) if self.from_format is None else self.as_told(blob, path)
+        try:
+            return self.file(blob, path) if self.from_format is None else self.as_told(blob, path)
+        finally:  # A change explains any damage, and spoils what has no checksum.
+            blob.check_unchanged()
 
     def as_told(self, blob: Blob, path: Path | None) -> Model:
         """Where --from gives no model and the content does, the file is not to blame."""
@@ -144,15 +151,17 @@ class _Opener:
                 " data.pkl), without which no tensor has a name, a shape or a dtype",
                 FETCH_AGAIN,
             ) from error
+        if records.damaged and layout.is_torch_save(root):
+            raise DamagedError("this is a truncated or corrupt torch.save file", FETCH_AGAIN)
         model = self.archive(root)
         damage = ("the zip's directory or headers are damaged",) if records.damaged else ()
         return replace(model, warnings=(*damage, *model.warnings))
 
     def archive(self, root: Records) -> Model:
         names = root.top_level()
+        if layout.is_torch_save(root):
+            raise neighbours.torch_save_file()
         if layout.is_pickled(names):
-            if "constants.pkl" not in names:
-                raise neighbours.torch_save_file()
             return self.pickled(root)
         keys = layout.descriptor_keys(names)
         if len(keys) > 1:

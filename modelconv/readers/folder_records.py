@@ -5,15 +5,20 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from modelconv import limits
 from modelconv.model import Storage
 from modelconv.readers import streaming
 from modelconv.readers.blob import open_blob
-from modelconv.readers.damage import damaged, unreadable
+from modelconv.readers.damage import changed, damaged, unreadable
 from modelconv.readers.records import Records, is_litter, leaves_archive
+
+# Unzipping and copying can restore the modification time, but not the time of the last change.
+_stamp = attrgetter("st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 class FolderRecords(Records):
@@ -21,7 +26,8 @@ class FolderRecords(Records):
 
     def __init__(self, folder: Path) -> None:
         self._folder = Path(os.path.realpath(folder))
-        self._used = {str(self._folder): None}
+        # Each file as it was when it was first looked up.
+        self._used: dict[Path, os.stat_result] = {}
 
     def _copies(self, key: str) -> list[Storage]:
         try:
@@ -35,8 +41,8 @@ class FolderRecords(Records):
             raise unreadable(f"record {key}", error) from error
         if not stat.S_ISREG(status.st_mode):
             raise damaged(f"record {key} is no regular file")
-        self._used[str(path)] = None
-        return [Storage(key, status.st_size, partial(_chunks, path, status.st_size, key))]
+        status = self._used.setdefault(path, status)
+        return [Storage(key, status.st_size, partial(_chunks, path, status, key))]
 
     def names(self, folder: str) -> list[str]:
         found: list[str] = []
@@ -55,7 +61,7 @@ class FolderRecords(Records):
         return FolderRecords(self._folder / folder)
 
     def paths(self) -> list[str]:
-        return list(self._used)
+        return [str(path) for path in (self._folder, *self._used)]
 
 
 def _listing(folder: Path) -> list[str]:
@@ -68,8 +74,14 @@ def _listing(folder: Path) -> list[str]:
     return sorted(name for name in names if not is_litter(name))
 
 
-def _chunks(path: Path, size: int, key: str) -> Iterator[bytes | memoryview]:
+def _chunks(path: Path, first: os.stat_result, key: str) -> Iterator[bytes | memoryview]:
+    def check_unchanged() -> None:
+        with suppress(OSError):
+            if _stamp(path.stat()) == _stamp(first):
+                return
+        raise changed(f"record {key}")
+
+    check_unchanged()
     with open_blob(path, f"record {key}") as blob:
-        if blob.size != size:
-            raise damaged(f"record {key} changed while the model was being read")
-        yield from streaming.stored(blob, 0, size, None, key)
+        yield from streaming.stored(blob, 0, first.st_size, None, key)
+    check_unchanged()

@@ -96,7 +96,7 @@ def _of_archive(root: Records) -> Identity:
         if "version" in names or any(sniffing.holds_descriptor(root.get(key)) for key in keys):
             return Identity(Kind.MODEL, "a ModelDef archive")
         return Identity(Kind.OTHER, "a zip of another program")
-    if "constants.pkl" not in names:
+    if layout.is_torch_save(root):
         return Identity(Kind.OTHER, "an ordinary torch.save file")
     if "version" in names and root.read("version", _LONGEST_VERSION).strip() == b"1":
         return Identity(Kind.MODEL, "TorchScript of PyTorch 1.3 or 1.4")

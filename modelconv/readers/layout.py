@@ -17,15 +17,25 @@ from modelconv.readers.zip_records import ZipRecords
 JSON_DESCRIPTOR = "model.json"
 PICKLED_ROOT = "data.pkl"
 _RECORD_NAMES = frozenset({"tensors/", "code/", "attributes.pkl"})
+_NEIGHBOURS = frozenset({"archive_format", ".data/"})
 
 
 def archive_root(records: Records, container: str) -> Records:
     """The folder that has a descriptor or data.pkl. `container` is "zip" or "folder"."""
-    root = find_root(records, lambda names: PICKLED_ROOT in names or bool(descriptor_keys(names)))
-    if root is None:
-        names = (find_root(records, _has_more_than_a_folder) or records).top_level()
+    # A .pt2 or a torch.package may have a model.json or a data.pkl of its own further down.
+    root = find_root(records, lambda names: _is_root(names) or not _NEIGHBOURS.isdisjoint(names))
+    if root is None or not _is_root(root.top_level()):
+        names = (root or find_root(records, _has_more_than_a_folder) or records).top_level()
         raise neighbours.unknown_archive(names, container)
     return root
+
+
+def is_torch_save(root: Records) -> bool:
+    """TorchScript that has lost its last records still shows in the class of its root."""
+    names = root.top_level()
+    if not is_pickled(names) or "constants.pkl" in names or "code/" in names:
+        return False
+    return not sniffing.head_of(root.get(PICKLED_ROOT)).startswith(b"\x80\x02c__torch__")
 
 
 def is_pickled(names: list[str]) -> bool:
@@ -79,6 +89,10 @@ def rival_warnings(descriptor: Path, chosen: Path) -> tuple[str, ...]:
     if chosen != descriptor.parent and os.path.isdir(descriptor.parent / "tensors"):
         return (f"the records were read from {chosen.name}, not from the tensors/ beside it",)
     return ()
+
+
+def _is_root(names: list[str]) -> bool:
+    return PICKLED_ROOT in names or bool(descriptor_keys(names))
 
 
 def _has_records(names: list[str]) -> bool:

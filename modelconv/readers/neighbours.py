@@ -48,6 +48,7 @@ _BY_HEAD = (
     (rb"GGUF", "a GGUF model", "Open it with llama.cpp or the gguf package."),
     (rb".{4}TFL3", "a TensorFlow Lite model", _TENSORFLOW),
     (rb".{4}PTMF", "a PyTorch Mobile flatbuffer", "Open it with PyTorch's lite interpreter."),
+    (rb".{4}ET\d\d", "an ExecuTorch program", "Open it with ExecuTorch."),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"BZh[1-9]", "a bzip2 archive", _UNPACK),
     (rb"\xfd7zXZ", "an xz archive", _UNPACK),
@@ -109,6 +110,10 @@ def unknown_archive(names: list[str], container: str) -> UnknownFormatError:
         return _refusal("a torch.export archive", "Open it with torch.export.load(path).")
     if "saved_model.pb" in names:
         return _refusal("a TensorFlow SavedModel", _TENSORFLOW)
+    if "model.weights.h5" in names:
+        return _refusal("a Keras model", "Open it with keras.saving.load_model(path).")
+    if "model.py" in names and "weights.pt" in names:
+        return _refusal("a model as Python code", "It needs no conversion: import its model.py.")
     if ".data/" in names:
         return _refusal("a torch.package archive", "Open it with torch.package.PackageImporter.")
     if names and all(name.endswith(".npy") for name in names):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -91,6 +92,11 @@ def leaves_archive(key: str) -> UnsafeError:
 def is_litter(path: str) -> bool:
     """Whether macOS or Windows added this file of its own accord."""
     return any(part in _LITTER or part.startswith("._") for part in path.split("/"))
+
+
+def plain_spelling(name: str) -> str:
+    """The name whatever system it has passed through: macOS takes accents apart."""
+    return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
 def read_whole(record: Storage, limit: int) -> bytes:

@@ -59,8 +59,12 @@ def looks_like_json_modeldef(head: bytes) -> bool:
     return looks_like_json(head) and names_modeldef_fields(head)
 
 
+def head_of(record: Storage) -> bytes:
+    return bytes(next(iter(record.chunks()), b"")[:HEAD_BYTES])
+
+
 def holds_descriptor(record: Storage) -> bool:
-    head = bytes(next(iter(record.chunks()), b"")[:HEAD_BYTES])
+    head = head_of(record)
     return looks_like_json_modeldef(head) or looks_like_binary_modeldef(Blob.of(head))
 
 

@@ -33,7 +33,7 @@ def _stored(
     if size < THREADED_FROM_BYTES:
         data = blob.read(start, size)
         if crc is not None:
-            _compare(zlib.crc32(data), crc, name)
+            _compare(blob, zlib.crc32(data), crc, name)
         yield data
         return
     buffers = [_take_buffer() for _ in range(min(_PIECES_IN_FLIGHT, -(-size // PIECE_BYTES)))]
@@ -51,7 +51,7 @@ def _stored(
         if checksum:
             checksum.close()
     if checksum and crc is not None:
-        _compare(checksum.result(), crc, name)
+        _compare(blob, checksum.result(), crc, name)
     _spare_buffers.extend(buffers)
 
 
@@ -84,11 +84,12 @@ def _inflated(
         yield piece
     if produced != size:
         raise damaged(f"record {name} does not inflate to the {size:,} bytes that the zip lists")
-    _compare(found_crc, crc, name)
+    _compare(blob, found_crc, crc, name)
 
 
-def _compare(found: int, wanted: int, name: str) -> None:
+def _compare(blob: Blob, found: int, wanted: int, name: str) -> None:
     if found != wanted:
+        blob.check_unchanged()
         raise damaged(
             f"record {name} is corrupt: its CRC checksum is {found:08x}, not {wanted:08x}"
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from functools import cached_property, partial
 
 from modelconv import limits
@@ -11,7 +10,7 @@ from modelconv.model import Storage
 from modelconv.readers import streaming
 from modelconv.readers.blob import Blob
 from modelconv.readers.damage import damaged
-from modelconv.readers.records import Records, is_litter
+from modelconv.readers.records import Records, is_litter, plain_spelling
 from modelconv.readers.zip_directory import Entry, read_entries
 
 _STORED, _DEFLATED = 0, 8
@@ -49,7 +48,7 @@ class ZipRecords(Records):
         return cls(blob, by_name, is_damaged)
 
     def _copies(self, key: str) -> list[Storage]:
-        entries = self._entries.get(key) or self._respelled.get(_plain_spelling(key), [])
+        entries = self._entries.get(key) or self._respelled.get(plain_spelling(key), [])
         return [self._storage(key, entry) for entry in entries]
 
     def names(self, folder: str) -> list[str]:
@@ -72,7 +71,7 @@ class ZipRecords(Records):
 
     @cached_property
     def _respelled(self) -> dict[str, list[Entry]]:
-        return {_plain_spelling(name): entries for name, entries in self._entries.items()}
+        return {plain_spelling(name): entries for name, entries in self._entries.items()}
 
     def _storage(self, key: str, entry: Entry) -> Storage:
         if entry.encrypted:
@@ -90,8 +89,3 @@ class ZipRecords(Records):
             raise damaged(f"record {key} has {entry.packed_size:,} of its {entry.size:,} bytes")
         copy = partial(streaming.stored, *place, entry.crc, key)
         return Storage(key, entry.size, copy, entry.crc)
-
-
-def _plain_spelling(name: str) -> str:
-    """The name whatever system it has passed through: macOS takes accents apart."""
-    return unicodedata.normalize("NFC", name.replace("\\", "/"))

@@ -4,12 +4,13 @@ import gzip
 import io
 import pickle
 import tarfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
 
-from modelconv.errors import UnknownFormatError
+from modelconv.errors import DamagedError, UnknownFormatError
 from modelconv.readers import Kind, identify
 from tests import cases
 from tests.readers import archives
@@ -56,6 +57,15 @@ NEIGHBOURS = {
     "npy": (written(lambda file: np.save(file, np.ones(2))), "NumPy", "numpy.load"),
     "npz": (written(lambda file: np.savez(file, np.ones(2))), "NumPy", "numpy.load"),
     "export": (zipped({"archive_format": b"pt2", "data/a": b""}), "torch.export", "export.load"),
+    "export_with_a_model_json": (
+        zipped({"archive_format": b"pt2", "models/model.json": b"{}"}),
+        "torch.export",
+        "export.load",
+    ),
+    "package": (zipped({".data/version": b"6", "a/data.pkl": b""}), "torch.package", "Importer"),
+    "keras": (zipped({"config.json": b"{}", "model.weights.h5": b""}, ""), "Keras", "load_model"),
+    "executorch": (b"\x18\0\0\0ET12", "ExecuTorch", "ExecuTorch"),
+    "our_python": (zipped({"model.py": b"", "weights.pt": b""}), "Python code", "model.py"),
     "gzip": (gzip.compress(OLD), "gzip", "Unpack"),
     "tar": (written(tarred), "tar archive", "Unpack"),
     "zeros": (bytes(4096), "zeros", "download"),
@@ -102,6 +112,23 @@ def test_identity_of_later_torchscript(version, kind):
 @pytest.mark.parametrize("size", [1, 4, 35, 200, len(OLD) - 1])
 def test_identity_of_a_truncated_archive(size):
     assert identify(io.BytesIO(OLD[:size])).kind is Kind.DAMAGED
+
+
+@pytest.mark.parametrize("name", ["later/1.4.0/net_gru", "hidden-weights/1.12.1/frozen_trace"])
+def test_no_part_of_torchscript_is_taken_for_a_torch_save_file(name):
+    data = archives.sample_bytes(f"{name}.pt")
+    for size in range(100, len(data), 97):
+        with suppress(DamagedError), archives.opened(data[:size], salvage=True) as model:
+            assert model.format == "TorchScript archive"
+    records = archives.unzipped(f"{name}.pt")
+    del records["constants.pkl"]
+    with pytest.raises(DamagedError, match=r"constants\.pkl is missing"):
+        contents(records)
+
+
+def test_a_truncated_torch_save_file_is_called_truncated():
+    with pytest.raises(DamagedError, match=r"truncated or corrupt torch\.save"):
+        contents(saved()[:-30], salvage=True)
 
 
 def test_identity_of_another_programs_truncated_zip():

@@ -1,5 +1,6 @@
 """`export`, and what `onnx` shares with it."""
 
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 import modelconv
-from modelconv.errors import OptionError, UnsupportedError
+from modelconv.errors import OptionError, UnknownFormatError, UnsupportedError
 from modelconv.model import Attribute, Model, Module, Release, Source
 from modelconv.writers import exporting
 from tests import cases
@@ -80,6 +81,30 @@ def test_state_that_a_graph_cannot_keep_is_reported(tmp_path):
     [warning] = write(model, tmp_path / "new", "export", "2").warnings
     assert "changes 'seen' as it runs" in warning
     assert loaded(tmp_path / "new").module()(torch.ones(2)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["net_double", "script_counter"])
+def test_neither_the_example_nor_a_path_is_in_the_output(name, tmp_path):
+    case = cases.load(f"models/1.2.0/{name}")
+    private = torch.full_like(case.calls[0].args[0], 0.7316243)
+    modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=(private,))
+    assert loaded(tmp_path / "new.pt2").example_inputs is None
+    data = (tmp_path / "new.pt2").read_bytes()
+    assert private.flatten()[0].numpy().tobytes() not in data
+    assert not re.search(rb"\.py\b|stack_trace", data)
+    with pytest.raises(UnknownFormatError, match=r"this is a torch\.export archive"):
+        modelconv.inspect(tmp_path / "new.pt2")
+
+
+@recent_torch
+def test_conditions_on_sizes_hold_without_the_example(tmp_path):
+    lines = ["if torch.eq(torch.remainder(torch.size(x, 0), 3), 0):", "  x = torch.neg(x)"]
+    write(forward("x: Tensor", *lines, "return x"), tmp_path / "new", "export", "n=4")
+    program = loaded(tmp_path / "new")
+    assert not program.example_inputs[0][0].any()
+    assert program.module()(torch.ones(5)).tolist() == [1] * 5
+    with pytest.raises(AssertionError, match="Guard failed"):
+        program.module()(torch.ones(6))
 
 
 def test_containers_and_plain_arguments(tmp_path):

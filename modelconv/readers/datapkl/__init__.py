@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
-from modelconv import limits
-from modelconv.errors import DamagedError, ModelConvError
+from modelconv import limits, script
+from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
 from modelconv.model import Model, Module, Release, Tensor
+from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, damaged
+from modelconv.readers.datapkl.frozen import frozen_weights
 from modelconv.readers.datapkl.modules import TreeReader
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
 from modelconv.readers.datapkl.release import check_byte_order, early_release, is_later
@@ -52,9 +56,13 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     root = tree.read(pickled)
     _check_keys(root)
     warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if found is None else [])]
-    no_constants: dict[int, Tensor] = {}
-    constants = dispensable(lambda: _constants(pickles, views, later, warnings), no_constants)
-    return Model(
+    no_constants: dict[int, object] = {}
+    table = dispensable(lambda: _constants(pickles, views, later), no_constants)
+    constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
+    # The bytecode of a mobile file has constants of its own.
+    folders = ("data",) if "bytecode.pkl" in records else ("data", "constants")
+    warnings += dispensable(lambda: edits.ownerless_records(records, pickles.used, *folders), [])
+    model = Model(
         root=root,
         name=pickled.class_name.rpartition(".")[2],
         format="TorchScript archive",
@@ -68,26 +76,48 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         },
         extra_files=dispensable(records.extra_files, {}),
         checksummed=records.checksummed,
-        warnings=tuple(warnings),
         inputs=tuple(records.paths()),
     )
+    warnings += edits.code_warnings(model, constants, "CONSTANTS.c")
+    model = replace(model, warnings=tuple(warnings))
+    return _with_frozen_weights(model, table, views, salvage) if later else model
 
 
-def _constants(
-    pickles: PickleReader, views: ViewChecker, later: bool, warnings: list[str]
-) -> dict[int, Tensor]:
+def _constants(pickles: PickleReader, views: ViewChecker, later: bool) -> dict[int, object]:
     table = pickles.read("constants")
     if not isinstance(table, tuple):
         raise damaged("constants.pkl holds no table")
     limits.require(len(table), limits.MAX_TENSORS, "the number of constants")
-    constants = {}
     for index, value in enumerate(table):
         # Later releases keep lists, strings and packed weights here too.
         if isinstance(value, Tensor) or not later:
-            constants[index] = views.check(value, f"tensor CONSTANTS.c{index}")
-        elif holds_weights(value):
-            warnings.append(f"CONSTANTS.c{index} holds tensors that are not carried over")
-    return constants
+            views.check(value, f"tensor CONSTANTS.c{index}")
+    return dict(enumerate(table))
+
+
+def _with_frozen_weights(
+    model: Model, table: dict[int, object], views: ViewChecker, salvage: bool
+) -> Model:
+    """Only freezing removes `training`, or puts tensors inside a constant."""
+    nested = any(holds_weights(x) for x in table.values() if not isinstance(x, Tensor))
+    if model.root.training is not None and not nested:
+        return model
+    try:
+        model = replace(model, frozen_weights=frozen_weights(table, views, salvage))
+    except UnsupportedError as error:
+        return _incomplete(model, error.cause, error.advice, salvage)
+    with suppress(ModelConvError):
+        if any("prim.ConstantMKLDNNTensor(" in text for text in script.sources(model).values()):
+            cause = "it was saved after optimize_for_inference, which leaves weights out of a file"
+            advice = "Save the model again without that step. --salvage writes what is there."
+            return _incomplete(model, cause, advice, salvage)
+    return model
+
+
+def _incomplete(model: Model, cause: str, advice: str, salvage: bool) -> Model:
+    """A model that can still be inspected or salvaged."""
+    refusal = "" if salvage else f"{cause}. {advice}"
+    return replace(model, warnings=(*model.warnings, cause), nothing_to_convert=refusal)
 
 
 def _check_keys(root: Module) -> None:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 _CLASS = re.compile(r"class ([^\s(:]+)(?:\((\w+)\))?:")
 # torch writes names between quotes as they are, with no escapes.
-_NAME_LIST = re.compile(r"  __(parameters|buffers)__ = \[(.*)\]")
+_NAME_LIST = re.compile(r"  (\w+) *= *\[(.*)\]")
+_OTHER_LISTS = ("__annotations__", "__forward_hooks__", "__forward_pre_hooks__")
 _QUOTED_MEMBER = re.compile(r'  __annotations__\["(.*)"\] = ([^"]+)')
 # A Final has its value in the code, and no slot.
 _MEMBER = re.compile(r"  (\S+) : (?!Final\[)(.+)")
@@ -26,6 +27,12 @@ class ClassDeclaration:
     # None before torch 1.6, where every tensor that is no parameter is a buffer.
     buffers: frozenset[str] | None = None
     has_setstate: bool = False
+    unknown_lists: list[str] = field(default_factory=list)
+
+    def strays(self) -> list[str]:
+        """What no release writes: lists such as `__params__`, and listed names of no member."""
+        listed = self.parameters | (self.buffers or frozenset())
+        return [*self.unknown_lists, *sorted(listed - self.members.keys())]
 
 
 def declarations(code: str) -> dict[str, ClassDeclaration]:
@@ -35,7 +42,7 @@ def declarations(code: str) -> dict[str, ClassDeclaration]:
     for line in code.split("\n"):
         if line.startswith("  "):
             if current is not None and not line.startswith("   "):
-                _declare(current, line.rstrip("\r"))
+                _declare(current, line.rstrip())
         elif match := _CLASS.match(line):
             current = classes[match[1]] = ClassDeclaration(is_module=match[2] == "Module")
         elif line.strip():
@@ -49,9 +56,11 @@ def _declare(declaration: ClassDeclaration, line: str) -> None:
     elif match := _NAME_LIST.fullmatch(line):
         listed = match[2].rstrip(", ")
         names = frozenset(listed[1:-1].split('", "') if listed else ())
-        if match[1] == "parameters":
+        if match[1] == "__parameters__":
             declaration.parameters = names
-        else:
+        elif match[1] == "__buffers__":
             declaration.buffers = names
+        elif match[1] not in _OTHER_LISTS:
+            declaration.unknown_lists.append(match[1])
     elif match := _QUOTED_MEMBER.fullmatch(line) or _MEMBER.fullmatch(line):
         declaration.members[match[1]] = match[2]

@@ -10,9 +10,17 @@ from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
 from modelconv.model import Attribute, Device, Instance, Module, Release, SavedState, Tensor, Value
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.declarations import ClassDeclaration
-from modelconv.readers.datapkl.pickles import USE_TORCH, PickledModule, holds_weights, parts
+from modelconv.readers.datapkl.pickles import (
+    NATIVE_CLASSES,
+    USE_TORCH,
+    PickledModule,
+    holds_weights,
+    parts,
+)
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
 from modelconv.readers.declared_types import check_kind
+from modelconv.readers.edits import LOOK_FOR_A_SLIP
+from modelconv.text import some_of
 
 _PLAIN = (bool, float, str, list, tuple, dict, Device, Instance, type(None))
 
@@ -38,6 +46,9 @@ class TreeReader:
         """`prefix` is what the keys of the module's members start with."""
         declaration = pickled.declaration or _guessed_declaration(pickled.state)
         self._count(declaration, prefix, depth)
+        if strays := declaration.strays():
+            cause = f"{_described(prefix)} declares {some_of(strays)}, which belongs to nothing"
+            self.warnings.append(f"{cause}; {LOOK_FOR_A_SLIP}")
         if declaration.has_setstate:
             return self._saved_module(pickled, declaration, prefix)
         if not isinstance(pickled.state, dict) or set(pickled.state) != set(declaration.members):
@@ -128,11 +139,20 @@ class TreeReader:
         checked: Value = value
         return checked
 
+    def _may_have_state(self, declaration: ClassDeclaration) -> bool:
+        """Whether it declares weights or submodules, which `__setstate__` can build of numbers."""
+        return any(
+            name in declaration.parameters
+            or self._is_buffer(declaration, name, True)
+            or (text.startswith("__torch__.") and not text.startswith(NATIVE_CLASSES))
+            for name, text in declaration.members.items()
+        )
+
     def _saved_module(
         self, pickled: PickledModule, declaration: ClassDeclaration, prefix: str
     ) -> Module:
         if self._release == Release.LATER:
-            if not holds_weights(pickled.state):
+            if not holds_weights(pickled.state) and not self._may_have_state(declaration):
                 return Module(class_name=pickled.class_name)
             if not self._salvage:
                 raise _needs_later_code(pickled, prefix)

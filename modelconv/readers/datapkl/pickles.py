@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
-from modelconv.model import Device, Instance, Tensor
+from modelconv.model import Device, Instance, Storage, Tensor
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
 from modelconv.readers.records import Records, read_code
 from modelconv.readers.unpickler import Global, unpickle
 
-_NATIVE_CLASSES = "__torch__.torch.classes."
+NATIVE_CLASSES = "__torch__.torch.classes."
+_PACKED_LAYER = re.compile(r"(xnnpack|quantized)\.(Linear|(Transpose)?Conv)\w+")
 USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
 
 
@@ -35,11 +37,18 @@ class PickleReader:
         self._salvage = salvage
         self._classes: dict[str, dict[str, ClassDeclaration]] = {}
         self._code_bytes = 0
+        # The records of storages that the pickles have named.
+        self.used: set[str] = set()
 
     def read(self, stem: str) -> Any:
         """The value of STEM.pkl, whose storages are the records under STEM/."""
         key = f"{stem}.pkl"
-        storages = StorageTable(lambda name, _: self._records.get(f"{stem}/{name}"))
+
+        def find(name: str, _: int) -> Storage:
+            self.used.add(f"{stem}/{name}")
+            return self._records.get(f"{stem}/{name}")
+
+        storages = StorageTable(find)
         with indispensable() if stem == "data" else nullcontext():
             data = self._records.read(key, limits.MAX_PICKLE_BYTES)
         return unpickle(data, key, _Globals(self), persistent_load=storages.load)[0]
@@ -50,7 +59,7 @@ class PickleReader:
 
     def script_class(self, qualifier: str, name: str) -> Global:
         class_name = f"{qualifier}.{name}"
-        if class_name.startswith(_NATIVE_CLASSES):
+        if class_name.startswith(NATIVE_CLASSES):
             return Global(build=partial(_native_object, class_name))
         try:
             declaration = self._declaration(qualifier, name)
@@ -120,10 +129,11 @@ def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> Ins
 
 
 def _native_object(class_name: str, state: Any) -> Unusable:
-    name, weights = class_name.removeprefix(_NATIVE_CLASSES), holds_weights(state)
+    name, weights = class_name.removeprefix(NATIVE_CLASSES), holds_weights(state)
     what = "holds packed parameters" if weights else "is an object of a C++ class"
     fault = f"{what} ({name}), which modelconv does not convert"
-    return Unusable(UnsupportedError, fault, USE_TORCH, weights, is_packed=weights)
+    layer_state = state if _PACKED_LAYER.fullmatch(name) else None
+    return Unusable(UnsupportedError, fault, USE_TORCH, weights, weights, layer_state)
 
 
 def _typed_list(kinds: tuple[type, ...], items: Any) -> object:

@@ -50,6 +50,8 @@ class Unusable:
     holds_weights: bool = True
     # The weights of a quantized or mobile layer, which live outside its state_dict.
     is_packed: bool = False
+    # What a packed linear or convolution layer was pickled as.
+    layer_state: object = None
 
     def error(self, what: str) -> ModelConvError:
         return self.kind(f"{what} {self.fault}", self.advice)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from modelconv.errors import DamagedError, ModelConvError
 from modelconv.model import Model, Module, Release, Source, Storage
+from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.modeldef.descriptor import read_descriptor, text_of
 from modelconv.readers.modeldef.modules import TreeReader
@@ -24,11 +27,12 @@ _PRODUCERS = {
 def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -> Model:
     """The model that the descriptor in `record` describes."""
     with indispensable():
-        descriptor = read_descriptor(record)
+        descriptor, warnings = read_descriptor(record)
     tensors = TensorTable(descriptor.tensors, records, salvage)
     tree = TreeReader(records, tensors, salvage)
     root = tree.read(descriptor.main_module)
     _check_keys(root)
+    unclaimed = tensors.unclaimed()
     constants = tensors.all()
     try:
         extra_files = records.extra_files()
@@ -39,7 +43,7 @@ def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -
     libraries = _libraries(records)
     producer, release = _PRODUCERS[descriptor.proto_version]
     has_code = bool(libraries) or any(module.code for _, module in root.walk())
-    return Model(
+    model = Model(
         root=root,
         name=text_of(descriptor.main_module.name),
         format="ModelDef archive",
@@ -50,9 +54,16 @@ def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -
         extra_files=extra_files,
         checksummed=records.checksummed and record.crc32 is not None,
         details={"protoVersion": str(descriptor.proto_version)},
-        warnings=(*tree.warnings, *tensors.warnings),
         inputs=tuple(records.paths()),
     )
+    used = {tensor.storage.name for tensor in constants.values()}
+    used |= {module.code.name for _, module in root.walk() if module.code}
+    warnings += (*tree.warnings, *tensors.warnings)
+    warnings += edits.code_warnings(model, unclaimed, "tensor ")
+    warnings += edits.ownerless("attributes", tree.attributes.unclaimed())
+    if not salvage:  # which accounts for the records of lost tensors itself
+        warnings += edits.ownerless_records(records, used, "tensors", "code")
+    return replace(model, warnings=tuple(warnings))
 
 
 def _libraries(records: Records) -> dict[str, Source]:

@@ -21,7 +21,7 @@ class AttributeTable:
     def __init__(self, records: Records, tensor_of: Callable[[int], Tensor], salvage: bool) -> None:
         self._values: list[Value] = []
         self._fault: ModelConvError | None = records.missing(KEY)
-        self._containers_taken: set[int] = set()
+        self._taken: set[int] = set()
         try:
             if KEY in records:
                 self._values = parse_table(records.read(KEY, limits.MAX_PICKLE_BYTES), tensor_of)
@@ -41,11 +41,13 @@ class AttributeTable:
             )
         value = self._values[index]
         # PyTorch gives each attribute an entry. Sharing one would multiply the table's limits.
-        if isinstance(value, list | tuple | dict | str):
-            if index in self._containers_taken:
-                raise damaged(f"attribute {name} has the id {index}, as another attribute has")
-            self._containers_taken.add(index)
+        if isinstance(value, list | tuple | dict | str) and index in self._taken:
+            raise damaged(f"attribute {name} has the id {index}, as another attribute has")
+        self._taken.add(index)
         return value
+
+    def unclaimed(self) -> list[str]:
+        return [f"entry {i} of {KEY}" for i in range(len(self._values)) if i not in self._taken]
 
 
 def parse_table(data: bytes, tensor_of: Callable[[int], Tensor]) -> list[Value]:

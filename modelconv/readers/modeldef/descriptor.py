@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -13,19 +14,23 @@ from modelconv.errors import DamagedError, LimitError, UnknownFormatError, Unsup
 from modelconv.model import Storage
 from modelconv.readers.records import decode_text, read_whole
 from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json, names_modeldef_fields
+from modelconv.text import some_of
 
 _PROTO_VERSION_TAG = b"\x08"
+_MOST_GUESSES = 1000
 _ADVICE = "It describes every tensor, so nothing can be read without it. Restore it from a copy."
 
 
-def read_descriptor(record: Storage) -> ModelDef:
+def read_descriptor(record: Storage) -> tuple[ModelDef, list[str]]:
+    """The descriptor, and warnings about it."""
     data = read_whole(record, limits.MAX_JSON_BYTES)
     # A damaged model.json is best explained as JSON.
     head = data[:HEAD_BYTES]
     is_json = not head.startswith(_PROTO_VERSION_TAG) and (
         looks_like_json(head) or names_modeldef_fields(head) or record.name.endswith(".json")
     )
-    descriptor = _from_json(data, record.name) if is_json else _from_binary(data, record.name)
+    name = record.name
+    descriptor, slips = _from_json(data, name) if is_json else (_from_binary(data, name), [])
     for field in ("main_module", "proto_version"):
         if not descriptor.HasField(field):
             raise DamagedError(f"{record.name} has no {field}", _ADVICE)
@@ -35,7 +40,8 @@ def read_descriptor(record: Storage) -> ModelDef:
             f"PyTorch wrote versions 1 to {PROTO_VERSION_NEWEST}. Restore the file from a copy.",
         )
     limits.require(len(descriptor.tensors), limits.MAX_TENSORS, "the number of tensors")
-    return descriptor
+    ignored = f"{record.name} has fields that look misspelt, and are ignored: {some_of(slips)}"
+    return descriptor, [ignored] if slips else []
 
 
 def _from_binary(data: bytes, name: str) -> ModelDef:
@@ -48,7 +54,7 @@ def _from_binary(data: bytes, name: str) -> ModelDef:
         ) from error
 
 
-def _from_json(data: bytes, name: str) -> ModelDef:
+def _from_json(data: bytes, name: str) -> tuple[ModelDef, list[str]]:
     from google.protobuf import json_format
 
     text = decode_text(data, name)
@@ -65,7 +71,7 @@ def _from_json(data: bytes, name: str) -> ModelDef:
     _check_outline(document, name)
     try:
         # The old loader ignored unknown fields too.
-        return json_format.ParseDict(
+        descriptor = json_format.ParseDict(
             document,
             ModelDef(),
             ignore_unknown_fields=True,
@@ -75,6 +81,26 @@ def _from_json(data: bytes, name: str) -> ModelDef:
         # The library repeats its prefix for each level of the tree.
         fault = str(error).rpartition("Failed to parse ")[2].rstrip(".")[:300]
         raise DamagedError(f"{name} is no valid ModelDef: {fault}", _ADVICE) from error
+    return descriptor, list(dict.fromkeys(_misspelt(document)))
+
+
+def _misspelt(document: Any) -> Iterator[str]:
+    """The unknown keys that resemble a field which their object lacks."""
+    pending: list[tuple[Any, Any]] = [(document, ModelDef.DESCRIPTOR)]
+    guesses = _MOST_GUESSES
+    while pending:
+        value, schema = pending.pop()
+        if isinstance(value, list):
+            pending += ((item, schema) for item in value)
+        for key, item in value.items() if isinstance(value, dict) else ():
+            if field := schema.fields_by_camelcase_name.get(key) or schema.fields_by_name.get(key):
+                pending += [(item, field.message_type)] if field.message_type else []
+            elif (guesses := guesses - 1) >= 0:
+                from difflib import get_close_matches
+
+                absent = (x for x in schema.fields if not value.keys() & {x.name, x.camelcase_name})
+                if get_close_matches(key[:80].lower(), [x.name for x in absent], cutoff=0.7):
+                    yield key
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

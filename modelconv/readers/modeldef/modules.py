@@ -36,7 +36,7 @@ class TreeReader:
         self.warnings: list[str] = []
         self._tensors = tensors
         self._salvage = salvage
-        self._attributes = AttributeTable(records, tensors.get, salvage)
+        self.attributes = AttributeTable(records, tensors.get, salvage)
         self._code = CodeRecords(records)
         self._module_count = self._member_count = self._key_characters = 0
 
@@ -112,7 +112,7 @@ class TreeReader:
         if has_state and attribute.id == _BUILT_BY_SETSTATE:
             members.built_by_setstate[attribute.name] = type_text
             return
-        value = self._attributes.get(attribute.id, key)
+        value = self.attributes.get(attribute.id, key)
         check_kind(value, type_text, key)
         # The old state_dict went by the value, so it also held an Optional[Tensor] that was set.
         if isinstance(value, Tensor):
@@ -142,7 +142,7 @@ class TreeReader:
         if not definition.HasField("get_state_attribute_id"):
             return None
         try:
-            value = self._attributes.get(definition.get_state_attribute_id, f"{prefix}__getstate__")
+            value = self.attributes.get(definition.get_state_attribute_id, f"{prefix}__getstate__")
         except ModelConvError as error:
             if not self._salvage:
                 raise

@@ -55,6 +55,10 @@ class TensorTable:
                 self._tensors[index] = lost_tensor(what, error)
         return self._tensors[index]
 
+    def unclaimed(self) -> list[int]:
+        """The ids that nothing has asked for yet."""
+        return [index for index in range(len(self._definitions)) if index not in self._tensors]
+
     def all(self) -> dict[int, Tensor]:
         return {index: self.get(index) for index in range(len(self._definitions))}
 

@@ -71,12 +71,15 @@ def convolution():
     return nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2)).eval()
 
 
+def freeze(module):
+    return torch.jit.freeze(torch.jit.trace(module, torch.ones(1, 1, 2)))
+
+
 MODULES = {
     "members": lambda: torch.jit.script(Members()),
     "lstm": lambda: torch.jit.script(nn.LSTM(2, 3, 2)),
     "attention": lambda: torch.jit.script(nn.MultiheadAttention(4, 2)),
     "traced": lambda: torch.jit.trace(convolution(), torch.ones(1, 1, 2, 2)),
-    "frozen": lambda: torch.jit.freeze(torch.jit.script(convolution())),
 }
 
 
@@ -109,6 +112,13 @@ def test_weights_are_the_state_dict_of_the_loaded_module(make):
     ]
     with opened(data) as model:
         assert model.release == Release.LATER
+
+
+@needs_jit
+def test_a_frozen_module_gives_its_weights():
+    module = nn.GRU(2, 3).eval()
+    found = modelconv.load_state_dict(io.BytesIO(saved(freeze(module))))
+    assert_same(list(found.values()), list(module.state_dict().values()), exact=True)
 
 
 @needs_jit
