@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeGuard, TypeVar
@@ -24,6 +24,8 @@ TEMPORARY_PREFIX = ".modelconv-tmp"
 _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
 # These show an object only once it is whole. Elsewhere an upload needs a temporary name.
 _OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az"})
+# In a chain such as simplecache::s3://b/k, these show the files of the next link as they are.
+_CACHES = frozenset({"simplecache", "filecache", "blockcache", "cached", "asyncwrapper"})
 _READ_AHEAD_BYTES = 4 << 20
 
 
@@ -47,20 +49,64 @@ def resolve(url: str) -> tuple[Any, str]:
     return filesystem, path
 
 
+def direct(url: str) -> str:
+    """A URL of the same file without the caches and `dir://` links that it is chained through."""
+    *links, place = url.split("::")
+    while links:
+        protocol, _, path = links[-1].partition("://")
+        if protocol != "dir" and protocol not in _CACHES:
+            break
+        links.pop()
+        place = f"{_as_url(place).rstrip('/')}/{path}" if protocol == "dir" else _as_url(place)
+    return "::".join([*links, place])
+
+
+def _as_url(link: str) -> str:
+    return link if "://" in link else "file://" + link.removeprefix("file:")
+
+
 def local_path(location: str | os.PathLike[str]) -> Path | None:
-    """The path on this machine that a path or a `file://` URL names."""
+    """The path on this machine that a path or a `file://` URL names, through any cache."""
     if not is_url(location):
         return Path(location)
-    return Path(resolve(location)[1]) if location.startswith(("file://", "local://")) else None
+    url = direct(location)
+    return Path(resolve(url)[1]) if url.startswith(("file://", "local://")) else None
 
 
-def same_place(source: object, destination: object) -> bool:
-    """Whether writing to the URL `destination` would replace `source`, or a part of it."""
-    if not (is_url(source) and is_url(destination)):
+def overlap(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether two paths or URLs finally name one place, or one names a part of the other."""
+    first, second = _final_place(one), _final_place(other)
+    if isinstance(first, Path) and isinstance(second, Path):
+        return _is_within(first, second) or _is_within(second, first)
+    if isinstance(first, Path) or isinstance(second, Path):
         return False
-    (one, first), (other, second) = resolve(source), resolve(destination)
-    first, second = first.rstrip("/") + "/", second.rstrip("/") + "/"
-    return type(one) is type(other) and (first.startswith(second) or second.startswith(first))
+    return first[: len(second)] == second[: len(first)]
+
+
+def _final_place(location: str | os.PathLike[str]) -> Path | tuple[object, ...]:
+    """A real path, or a kind of store and the parts of a key. A zip's member stands for the zip."""
+    if is_url(location):
+        location = _as_url(direct(location).rpartition("::")[2])
+    if path := local_path(location):
+        return Path(os.path.realpath(path))
+    kind: Any
+    kind, _, key = os.fspath(location).partition("://")
+    with suppress(ImportError, ValueError):  # using the URL tells what is wrong with it
+        from fsspec import get_filesystem_class
+
+        # The class knows its aliases, such as s3a, and unlike an instance connects to nothing.
+        kind = get_filesystem_class(kind)
+        key = kind._strip_protocol(location)
+    return (kind, *filter(None, posixpath.normpath(f"/{key.lstrip('/')}").split("/")))
+
+
+def _is_within(inner: Path, outer: Path) -> bool:
+    # Only the file system knows whether it ignores case, or shows one folder in two places.
+    for path in (inner, *inner.parents):
+        with suppress(OSError):
+            if path == outer or os.path.samefile(path, outer):
+                return True
+    return False
 
 
 @contextmanager
@@ -135,7 +181,7 @@ def local_source(source: Other) -> Iterator[Other | Path | BinaryIO]:
                 yield file
                 return
     with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        copy = Path(scratch, _base_name(path))
+        copy = Path(scratch, base_name(path))
         with reaching(source):
             if is_folder:
                 download_folder(filesystem, path, copy)
@@ -156,20 +202,23 @@ def _can_be_read_in_place(file: BinaryIO) -> bool:
     return is_zip
 
 
-def _base_name(path: str) -> str:
+def base_name(path: str) -> str:
     name = posixpath.basename(path.partition("?")[0].rstrip("/"))
     return name if is_plain_name(name) else "model"
 
 
-def download_folder(filesystem: Any, path: str, folder: Path) -> None:
+def names_below(filesystem: Any, path: str) -> list[str]:
     prefix = path.rstrip("/") + "/"
-    for key in filesystem.find(path):
-        if key.startswith(prefix) and not key.endswith("/"):
-            name = key.removeprefix(prefix)
-            if not is_plain_name(name):
-                raise UnsafeError(f"the key {name!r} leads out of its folder")
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            filesystem.get_file(key, str(folder / name))
+    keys = (key for key in filesystem.find(path) if key.startswith(prefix))
+    return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
+
+
+def download_folder(filesystem: Any, path: str, folder: Path) -> None:
+    for name in names_below(filesystem, path):
+        if not is_plain_name(name):
+            raise UnsafeError(f"the key {name!r} leads out of its folder")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        filesystem.get_file(f"{path.rstrip('/')}/{name}", str(folder / name))
 
 
 def _download_records(filesystem: Any, path: str, copy: Path) -> None:
@@ -186,38 +235,25 @@ def _download_records(filesystem: Any, path: str, copy: Path) -> None:
         download_folder(filesystem, f"{parent}/{name}", copy.with_name(name))
 
 
-@contextmanager
-def local_destination(destination: str | os.PathLike[str], force: bool) -> Iterator[Path]:
-    """A local path to write to. For a URL, what is there when the block ends is uploaded."""
-    if local := local_path(destination):
-        yield local
-        return
-    url = os.fspath(destination)
-    filesystem, path = resolve(url)
-    with reaching(url, "write"):
-        if not force and filesystem.exists(path):
-            raise OutputError("already exists", "Use --force to replace it.", url)
-    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        staged = Path(scratch, _base_name(path))
-        yield staged
-        with reaching(url, "write"):
-            upload(filesystem, staged, path)
+def upload(filesystem: Any, local: Path, path: str, replaced: Iterable[str] = ()) -> None:
+    """Copy a file or a folder to `path`. No partial object ever has its final name.
 
+    `replaced` are the names below `path` to remove first.
+    """
 
-def upload(filesystem: Any, local: Path, path: str) -> None:
-    """Copy a file or a folder to `path`. No partial object ever has its final name."""
+    # A bucket cannot swap a folder in one step. Its code goes first and comes last, so that a
+    # folder that can be imported is whole. Its hidden manifest goes last and comes first.
+    def order(name: str) -> tuple[bool, bool, str]:
+        return name.endswith(".py"), not name.startswith("."), name
+
+    for name in sorted(replaced, key=order, reverse=True):
+        filesystem.rm_file(f"{path}/{name}")
     if not local.is_dir():
         _upload_file(filesystem, local, path)
         return
-    # A bucket cannot swap a folder in one step. Its code goes away first and comes back last,
-    # so that a folder that can be imported is whole.
-    files = sorted((file.suffix == ".py", file) for file in local.rglob("*") if file.is_file())
-    keys = {file: f"{path}/{file.relative_to(local).as_posix()}" for _, file in files}
-    for file, key in keys.items():
-        if file.suffix == ".py" and filesystem.exists(key):
-            filesystem.rm_file(key)
-    for file, key in keys.items():
-        _upload_file(filesystem, file, key)
+    names = (file.relative_to(local).as_posix() for file in local.rglob("*") if file.is_file())
+    for name in sorted(names, key=order):
+        _upload_file(filesystem, local / name, f"{path}/{name}")
 
 
 def is_object_store(filesystem: Any) -> bool:

@@ -1,12 +1,15 @@
 import io
 import os
+import shutil
+import zipfile
 
 import pytest
 
 import modelconv
 from modelconv import remote
 from modelconv.errors import DamagedError, OptionError, OutputError, UnsafeError
-from tests.migration.stores import MODEL, SAMPLES
+from tests.api.archives import sample, snapshot
+from tests.migration.stores import MODEL, SAMPLES, fill
 
 fsspec = pytest.importorskip("fsspec")
 
@@ -66,6 +69,82 @@ def test_refusals_name_the_url(memory, base):
     with pytest.raises(OutputError, match="is the input"):
         modelconv.convert(f"{base}/net.pt", f"{base}/net.pt", force=True)
     assert memory.cat_file(f"{base}/taken.pt") == b"mine"
+
+
+CHAINS = [
+    "file://{folder}/{name}",
+    "simplecache::file://{folder}/{name}",
+    "filecache::local://{folder}/../{folder.name}/{name}",
+    "simplecache::blockcache::file://{folder}/{name}",
+    "dir://{name}::file://{folder}",
+    "dir://{name}::{folder}",
+]
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_a_chained_url_is_the_file_that_it_finally_names(chain, tmp_path):
+    path = fill(tmp_path, {"net.pt": MODEL}) / "net.pt"
+    url = chain.format(folder=tmp_path, name="net.pt")
+    for source, destination in [(url, path), (path, url), (url, url)]:
+        with pytest.raises(OutputError, match="is the input"):
+            modelconv.convert(source, destination, force=True)
+    assert snapshot(tmp_path) == {path: MODEL}
+    modelconv.convert(url, chain.format(folder=tmp_path, name="out.pt"))
+    assert modelconv.verify(path, tmp_path / "out.pt").ok
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_a_chained_store_cannot_overlap_the_other(chain, tmp_path):
+    old = fill(tmp_path / "old", {"net.pt": MODEL})
+    url = chain.format(folder=tmp_path, name="old")
+    for pair in [(url, old), (old, url), (url, old / "new"), (url, tmp_path)]:
+        with pytest.raises(OptionError, match="overlaps"):
+            modelconv.Migration(*pair, force=True)
+
+
+def test_the_zip_round_an_input_is_an_input(tmp_path):
+    path = tmp_path / "all.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("models/net.pt", MODEL)
+    with pytest.raises(OutputError, match="is the input"):
+        modelconv.convert(f"zip://models/net.pt::simplecache::file://{path}", path, force=True)
+    with pytest.raises(OptionError, match="overlaps"):
+        modelconv.Migration(f"zip://models::file://{path}", tmp_path)
+    modelconv.convert(f"zip://models/net.pt::file://{path}", tmp_path / "out.pt")
+
+
+def test_no_remote_input_is_replaced(memory, base, tmp_path):
+    shutil.copytree(SAMPLES / "packagings/bare_beside_zip", tmp_path / "bare")
+    memory.put(str(tmp_path / "bare"), f"{base}/bare", recursive=True)
+    before = memory.cat(memory.find(base))
+    net, records = f"{base}/net.pt", f"{base}/bare/old.zip"
+    with memory.open(net) as file:
+        for source, destination, options in [
+            (f"simplecache::{net}", net, {}),
+            (net, f"filecache::{net}", {}),
+            (file, net, {}),
+            (f"{base}/bare/old.pb", records, {}),
+            (tmp_path / "bare/old.pb", records, {"records": records}),
+            (SAMPLES / "pysyft/state_params.pb", net, {"names_from": net}),
+        ]:
+            with pytest.raises(OutputError, match="is the input"):
+                modelconv.convert(source, destination, force=True, **options)
+    assert memory.cat(memory.find(base)) == before
+    modelconv.convert(f"{base}/bare/old.pb", f"{base}/bare/old", to="python")
+
+
+def test_a_remote_folder_is_replaced_whole_and_only_if_it_is_ours(memory, base):
+    def convert(name, folder):
+        modelconv.convert(sample(name).source, f"{base}/{folder}", to="python", force=True)
+
+    convert("extra_files", "out")
+    convert("net_gru", "out")
+    assert not memory.exists(f"{base}/out/extra/labels.txt")
+    for key in ("out/constants.pt", "other/model.py"):
+        memory.pipe(f"{base}/{key}", b"mine")
+        with pytest.raises(OutputError, match="did not write"):
+            convert("attributes_tensor_list", key.partition("/")[0])
+        assert memory.cat_file(f"{base}/{key}") == b"mine"
 
 
 def test_a_key_cannot_lead_out_of_the_download_folder(memory, base):

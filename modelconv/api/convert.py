@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from modelconv import remote, script
 from modelconv.api.arguments import (
@@ -17,8 +19,9 @@ from modelconv.api.arguments import (
     check_callback,
 )
 from modelconv.api.devices import device_name, on_device
+from modelconv.api.ownership import write_manifest
 from modelconv.api.prepare import Location, MapLocation, Source, convertible, name_of, open_source
-from modelconv.api.staging import staged
+from modelconv.api.staging import local_destination, staged
 from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
@@ -32,6 +35,9 @@ NUMBERED_KEYS = (
     "PySyft saved no names, so the keys are numbers; --names-from FILE takes the names from a"
     " state_dict of the same model"
 )
+# Checking code takes some milliseconds for each KiB and module, which weights should not wait for.
+_MAX_CHECKED_CHARACTERS = 64 << 10
+_MAX_CHECKED_MODULES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +53,8 @@ class ConversionReport:
     checksummed: bool
     # The source has code that other formats would carry, and the output holds weights only.
     code_left_behind: bool
+    # That code has passed the checks of those formats. Long code is not checked.
+    code_checked: bool = False
     # How the output differs from the source in form: the rules that fired, moves, renames.
     changes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -83,7 +91,8 @@ def convert(
     Args:
         to: "state-dict", "safetensors", "torchscript", "python", "export" or "onnx".
             By default the destination's suffix decides.
-        force: replace an existing destination. The input is never replaced.
+        force: replace an existing file, or a folder that holds only what modelconv wrote.
+            The input is never replaced.
         map_location: the device to record for every tensor, or "keep".
         constants: write a trace's constants too, as "CONSTANTS.cN". Weights only.
         dequantize: write quantized tensors as float32. Weights only.
@@ -118,7 +127,8 @@ def convert(
     if device != "cpu" and not output.records_device:
         misfits.append(f"{output.name} records no device, so --device {device} has no effect")
         device = "cpu"
-    _check_places(source, destination, memory_log)
+    places = list(_locations(source, records, names_from))
+    _check_places(places, destination_name, memory_log)
 
     with (
         open_source(
@@ -129,14 +139,15 @@ def convert(
             salvage=salvage,
             memory_log=memory_log,
         ) as opened,
-        remote.local_destination(destination, force) as target,
+        local_destination(destination_name, force=force, is_folder=output.is_folder) as target,
         staged(
             target,
             force=force,
             is_folder=output.is_folder,
-            inputs=_input_paths(opened.model, names_from),
+            inputs=_input_paths(opened.model),
         ) as temporary,
     ):
+        _check_places(_downloaded_records(source_name, opened.model), destination_name)
         model = convertible(opened.model)
         if output.holds_code:
             prepared, moves = on_device(model, device)
@@ -157,8 +168,12 @@ def convert(
             progress=_counting(progress, prepared, output),
         )
         written = output.write(prepared, temporary, options)
+        if output.is_folder:
+            write_manifest(temporary)
         unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
-        code_left_behind = not output.holds_code and _account_for_code(model, weights)
+        code_left_behind, code_checked = (
+            (False, False) if output.holds_code else _account_for_code(model, weights)
+        )
         if names_from is None and _has_numbered_keys(model):
             weights.notes.append(NUMBERED_KEYS)
         warnings = (*model.warnings, *weights.warnings, *written.warnings, *misfits)
@@ -170,6 +185,7 @@ def convert(
             nbytes=_size_on_disk(temporary),
             checksummed=model.checksummed,
             code_left_behind=code_left_behind,
+            code_checked=code_checked,
             changes=(*weights.changes, *written.changes),
             warnings=tuple(dict.fromkeys(warnings)),
             notes=(*weights.notes, *written.notes, *unchecked),
@@ -178,19 +194,33 @@ def convert(
         )
 
 
-def _account_for_code(model: Model, weights: Weights) -> bool:
-    """Whether another format would carry code. If there is code that none would, say so."""
+def _account_for_code(model: Model, weights: Weights) -> tuple[bool, bool]:
+    """Whether there is code for another format to carry, and whether it was checked for that.
+
+    If there is code that none would carry, say so.
+    """
     try:
-        script.sources(model)
+        length = sum(map(len, script.sources(model).values()))
     except ModelConvError as error:
         state = "is damaged" if isinstance(error, DamagedError) else "cannot be read"
         weights.warnings.append(f"the code {state}, so only weights can be had: {error.cause}")
-        return False
-    has_code = script.has_code(model)
-    if has_code and model.release is Release.LATER:
+        return False, False
+    if not script.has_code(model):
+        return False, False
+    if model.release is Release.LATER:
         weights.notes.append(LATER_CODE)
-        return False
-    return has_code
+        return False, False
+    modules = sum(1 for _ in model.root.walk())
+    if length > _MAX_CHECKED_CHARACTERS or modules > _MAX_CHECKED_MODULES:
+        return True, False
+    try:
+        script.upgrade(model)
+    except ModelConvError as error:
+        weights.notes.append(f"the code is refused, so only weights can be had: {error.cause}")
+        return False, False
+    except Exception:  # whatever else stops the check must not cost the weights
+        return True, False
+    return True, True
 
 
 def _has_numbered_keys(model: Model) -> bool:
@@ -198,21 +228,46 @@ def _has_numbered_keys(model: Model) -> bool:
     return is_list and any(key == "0" for key, _ in model.root.state())
 
 
-def _check_places(source: Source, destination: Location, memory_log: Target | None) -> None:
-    """What staging cannot see: it compares local files that exist."""
-    if remote.same_place(source, destination):
-        cause = f"the output {destination} is the input, or a part of it"
-        raise OutputError(cause, "Choose another name.", name_of(source))
-    is_path = isinstance(memory_log, str | os.PathLike)
-    if is_path and os.path.abspath(str(memory_log)) == os.path.abspath(destination):
-        raise OutputError("the memory log and the output need two names", file=str(destination))
+def _locations(*inputs: Any) -> Iterator[str]:
+    """The path or URL of each input that has one, as an open file may."""
+    for given in inputs:
+        if isinstance(given, str | os.PathLike):
+            yield as_location(given, "an input")
+        elif hasattr(given, "fs") and isinstance(
+            getattr(given, "path", None), str
+        ):  # opened by fsspec
+            yield given.fs.unstrip_protocol(given.path)
+        elif isinstance(name := getattr(given, "name", None), str):
+            yield name
 
 
-def _input_paths(model: Model, names_from: Location | None) -> Iterator[str]:
+def _check_places(
+    inputs: Iterable[str], destination: str, memory_log: Target | None = None
+) -> None:
+    """Refuse the clashes that staging cannot see, since it compares local files that exist."""
+    if isinstance(memory_log, str | os.PathLike) and remote.overlap(
+        as_location(memory_log, "memory_log"), destination
+    ):
+        raise OutputError("the memory log and the output need two names", file=destination)
+    for place in inputs:
+        is_local = remote.local_path(place) and remote.local_path(destination)
+        if not is_local and remote.overlap(place, destination):
+            cause = f"the output {destination} is the input, or a part of it"
+            raise OutputError(cause, "Choose another name.", place)
+
+
+def _downloaded_records(source: str, model: Model) -> Iterator[str]:
+    """The URLs of the files that were fetched from beside a remote source."""
+    if model.inputs and not remote.local_path(source) and "::" not in remote.direct(source):
+        scratch, folder = Path(model.inputs[0]).parent, posixpath.dirname(source.rstrip("/"))
+        for path in map(Path, _input_paths(model)):
+            if path.is_relative_to(scratch) and path.exists():
+                yield f"{folder}/{path.relative_to(scratch).as_posix()}"
+
+
+def _input_paths(model: Model) -> Iterator[str]:
     """Every file that is part of the input, with the records that have not been read yet."""
     yield from model.inputs
-    if names_from is not None:
-        yield os.fspath(names_from)
     roots = [path.parent if path.name == "model.json" else path for path in map(Path, model.inputs)]
     for root in filter(Path.is_dir, roots):
         yield from (str(root / name) for name in remote.RECORD_FILES)

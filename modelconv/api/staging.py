@@ -4,24 +4,55 @@ from __future__ import annotations
 
 import errno
 import os
-import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from modelconv import remote
 from modelconv.api import permissions
+from modelconv.api.ownership import Folder
 from modelconv.errors import OutputError
 
 # What a killed process can leave behind. Such a file or folder is safe to delete.
 TEMPORARY_PATTERN = ".modelconv-*.tmp"
 
-_GENERATED = r"model\.py|weights\.pt|constants\w*\.pt|extra|__pycache__"
 _ADVICE = {
     errno.ENOSPC: "Free some space, or write to another disk.",
     errno.EDQUOT: "Free some space, or write to another disk.",
     errno.EACCES: "Choose a folder that you may write to.",
     errno.EROFS: "Choose a folder that you may write to.",
 }
+
+
+@contextmanager
+def local_destination(destination: str, *, force: bool, is_folder: bool) -> Iterator[Path]:
+    """A local path to write to. For a URL, what is there when the block ends is uploaded."""
+    if local := remote.local_path(destination):
+        yield local
+        return
+    url = remote.direct(destination)  # a cache could hide what is there now
+    filesystem, path = remote.resolve(url)
+
+    def replaced_files(fresh: Path | None) -> Iterable[str]:
+        if not filesystem.exists(path):
+            return ()
+        if filesystem.isdir(path) != is_folder:
+            kinds = ("a file", "a folder") if is_folder else ("a folder", "a file")
+            raise OutputError("it is {}, and the output is {}".format(*kinds), file=url)
+        if is_folder:
+            return _replaceable_folder(url, force, fresh).entries
+        if not force:
+            raise _already_exists(url)
+        return ()
+
+    with remote.reaching(url, "write"):
+        replaced_files(None)
+    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
+        fresh = Path(scratch, remote.base_name(path))
+        yield fresh
+        with remote.reaching(url, "write"):
+            remote.upload(filesystem, fresh, path, replaced_files(fresh))
 
 
 @contextmanager
@@ -80,7 +111,7 @@ def _check(target: Path, force: bool, is_folder: bool, inputs: Iterable[str]) ->
 
 
 def _holds_input(target: Path, inputs: Iterable[str], is_folder: bool) -> bool:
-    replaced = [target, *target.iterdir()] if is_folder and target.is_dir() else [target]
+    replaced = [target, *target.rglob("*")] if is_folder and target.is_dir() else [target]
     return not _identities(replaced).isdisjoint(_identities(inputs))
 
 
@@ -94,31 +125,28 @@ def _identities(paths: Iterable[str | Path]) -> set[tuple[int, int]]:
     return found
 
 
-def _check_folder(target: Path, force: bool) -> None:
+def _check_folder(target: Path, force: bool, fresh: Path | None = None) -> None:
     advice = "Name a new folder."
     if target.is_symlink() or not target.is_dir():
         raise OutputError(f"{target} is a file or a link, and the output is a folder", advice)
     if _identities([target]) == _identities([os.curdir]):
         raise OutputError("the output cannot take the place of the current folder", advice)
-    if not any(target.iterdir()):
-        return
-    if not _is_generated(target):
-        cause = f"the folder {target} holds files that modelconv did not write"
-        raise OutputError(cause, f"{advice} Not even --force deletes them.")
-    if not force:
+    _replaceable_folder(target, force, fresh)
+
+
+def _replaceable_folder(target: str | Path, force: bool, fresh: Path | None) -> Folder:
+    """The folder at `target`, if the one at `fresh`, or one yet to be written, may replace it."""
+    folder = Folder(target)
+    if fresh is not None:
+        folder.check_all_ours(str(target), Folder(fresh).manifest)
+    else:  # with no manifest, only the new output can show that an extra file is no loss
+        folder.check_all_ours(str(target), undecided=("extra/",))
+    if folder.files and not force:
         raise _already_exists(target)
+    return folder
 
 
-def _is_generated(folder: Path) -> bool:
-    code = folder / "model.py"
-    entries = folder.iterdir()
-    if not code.is_file() or not all(re.fullmatch(_GENERATED, entry.name) for entry in entries):
-        return False
-    with code.open("rb") as file:
-        return b"modelconv" in file.readline(500)
-
-
-def _already_exists(target: Path) -> OutputError:
+def _already_exists(target: str | Path) -> OutputError:
     return OutputError(f"{target} already exists", "Add --force to replace it.")
 
 
@@ -140,7 +168,7 @@ def _publish_folder(temporary: Path, target: Path, force: bool) -> None:
         # This fails if a file, or a folder with anything in it, has appeared meanwhile.
         os.rename(temporary, target)
         return
-    _check_folder(target, force)
+    _check_folder(target, force, temporary)
     previous = _temporary_beside(target)
     try:
         os.rename(target, previous)

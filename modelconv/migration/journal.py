@@ -25,7 +25,7 @@ _UPLOAD_SHARE = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """Written before the work starts: whatever appears under this name is ours to replace."""
+    """Reserves a name for a source's output. It does not make what has that name ours."""
 
     source: str
     output: str
@@ -137,9 +137,12 @@ class Journal:
             self.claims[record.output] = record
 
     def claim(self, claims: Iterable[Claim]) -> None:
-        """Once this returns, the claims outlast a crash."""
+        """Reserve names that nothing has now. Once this returns, the claims outlast a crash."""
         for claim in claims:
-            if self.claims.get(claim.output) != claim:
+            # Our output is gone, so a file that turns up in its place is no edit of it.
+            if gone := self.finished.pop(claim.output, None):
+                self._can_append = False
+            if gone or self.claims.get(claim.output) != claim:
                 self._apply(claim)
                 self._unsaved.append(claim)
         self.save()

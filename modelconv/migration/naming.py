@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -18,6 +19,11 @@ _SUFFIX = re.compile(r"(?<=[^/.])\.[A-Za-z][A-Za-z0-9_]*\Z")
 def ancestors(name: str) -> Iterator[str]:
     while name := posixpath.dirname(name).rstrip("/"):
         yield name
+
+
+def folded(name: str) -> str:
+    """One text for all the names that a disk of macOS or Windows may take for one."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def name_outputs(
@@ -35,21 +41,20 @@ def name_outputs(
             outputs[claim.source] = output
             waiting.remove(claim.source)
 
-    # Names that differ only in case are one name on macOS and Windows.
-    taken = {name.casefold() for name in (*outputs.values(), *folders)}
-    owner_of = {output.casefold(): claim.source for output, claim in owners.items()}
+    taken = {folded(name) for name in (*outputs.values(), *folders)}
+    owner_of = {folded(output): claim.source for output, claim in owners.items()}
     preferred = {name: _SUFFIX.sub("", name) + to.suffix for name in waiting}
-    demand = Counter(name.casefold() for name in preferred.values())
+    demand = Counter(map(folded, preferred.values()))
     # A file that has the right suffix already has the first right to its name.
     for name in sorted(waiting, key=lambda name: (preferred[name] != name, name)):
-        is_uncontested = preferred[name] == name or demand[preferred[name].casefold()] == 1
+        is_uncontested = preferred[name] == name or demand[folded(preferred[name])] == 1
         candidates = itertools.chain(
             [preferred[name]] if is_uncontested else [],
             [name + to.suffix],
             (f"{name}.{number}{to.suffix}" for number in itertools.count(2)),
         )
         for candidate in candidates:
-            key = candidate.casefold()
+            key = folded(candidate)
             if key not in taken and owner_of.get(key, name) == name:
                 outputs[name] = candidate
                 taken.add(key)

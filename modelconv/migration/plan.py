@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from modelconv import remote
 from modelconv.errors import OptionError
 from modelconv.migration import survey
 from modelconv.migration.journal import Claim, Finished, Journal
-from modelconv.migration.naming import name_outputs
+from modelconv.migration.naming import folded, name_outputs
 from modelconv.migration.options import Recipe, changed_flags
 from modelconv.migration.results import FileReport
 from modelconv.migration.store import Entry, LocalStore, Node, Store
@@ -31,6 +32,7 @@ class Policy:
     selection: Selection
     copy_others: bool
     force: bool
+    dry_run: bool
 
 
 class Plan:
@@ -41,6 +43,7 @@ class Plan:
         self._listing: dict[str, Entry] = {}
         self._identities: dict[tuple[str, str], Identity] = {}
         self._outputs: dict[str, str] = {}
+        self._twins: dict[str, str] = {}
         self._model_of_record: dict[str, str] = {}
 
     def survey(self, identify: Identify) -> None:
@@ -58,6 +61,14 @@ class Plan:
         models = [name for name, item in self.items.items() if item.role is Role.MODEL]
         copies = [name for name, item in self.items.items() if self._is_copied(item)]
         self._outputs = name_outputs(models, copies, policy.to, self._journal.owners())
+        self._twins = {} if policy.dry_run else self._find_twins()
+
+    def _find_twins(self) -> dict[str, str]:
+        """Each output that NEW's disk takes for another -> that one. An earlier run's wins."""
+        counts, owners = Counter(map(folded, self._outputs.values())), self._journal.owners()
+        alike = [name for name in self._outputs.values() if counts[folded(name)] > 1]
+        alike.sort(key=lambda name: (name not in owners, name))
+        return self._new.twins(alike) if alike else {}
 
     def _identify(self, files: Mapping[str, str], identify: Identify) -> dict[str, Identity | str]:
         for record in self._journal.finished.values():
@@ -79,7 +90,7 @@ class Plan:
         """The name in OLD of a file that is given by that name, or by a path or URL."""
         text = os.fspath(file)
         if remote.is_url(text) and remote.local_path(text) is None:
-            name = text.removeprefix(self._old.location + "/")
+            name = remote.direct(text).removeprefix(self._old.location + "/")
         else:
             path = remote.local_path(text) or Path(text)
             name = path.as_posix()
@@ -131,28 +142,30 @@ class Plan:
 
     def _decide(self, item: Item, output_stamp: str | None) -> FileReport | Job:
         output, is_model = self._outputs[item.name], item.role is Role.MODEL
+        if twin := self._twins.get(output):
+            cause = f"NEW's disk takes its output {output} and {twin} for one name"
+            return FileReport(source=item.name, status="failed", cause=cause, advice="Rename one.")
         claim = Claim(
             source=item.name, output=output, to=self._policy.to.name if is_model else COPY
         )
         options = self._policy.recipe.fingerprint if is_model else ""
-        previous = self._journal.finished.get(output)
-        earlier_claim = self._journal.claims.get(output)
-        is_ours = earlier_claim is not None and earlier_claim.source == item.name
+        previous = None if output_stamp is None else self._journal.finished.get(output)
         if previous is not None and previous.output_stamp == output_stamp:
             recipe = (previous.source, previous.source_stamp, previous.options)
             if recipe == (item.name, item.stamp, options):
                 return report_of(previous, "unchanged")
-            # Another source's output may go only if that source is being given a new one.
-            is_ours = previous.source in self._outputs
-        may_replace = is_ours or output_stamp is None or self._policy.force
-        replaced = previous if is_model and output_stamp is not None else None
+        # Another source's output may go only if that source is being given a new one.
+        if previous is not None and previous.source not in self._outputs and not self._policy.force:
+            cause = f"its output {output} already exists, as that of {previous.source}"
+            advice = "Delete that, or use --force."
+            return FileReport(source=item.name, status="failed", cause=cause, advice=advice)
         return Job(
             item=item,
             claim=claim,
             options=options,
             previous=previous,
-            may_replace=may_replace,
-            changed_options=self._changed_since(replaced) if replaced else (),
+            is_name_free=output_stamp is None,
+            changed_options=self._changed_since(previous) if previous and is_model else (),
         )
 
     def _changed_since(self, previous: Finished) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from modelconv.migration.journal import Journal
 from modelconv.migration.lock import locked
 from modelconv.migration.options import checked_options, recipe_of
 from modelconv.migration.plan import Plan, Policy
+from modelconv.migration.replacing import remove_receipts
 from modelconv.migration.results import FileReport, IterationResult, State, advanced, metrics_of
 from modelconv.migration.store import LocalStore, check_apart, mirror_folder, open_store
 from modelconv.migration.survey import Role, Selection
@@ -85,12 +86,14 @@ class Migration:
             selection=Selection(as_texts(include, "include"), as_texts(exclude, "exclude")),
             copy_others=copy_others,
             force=force,
+            dry_run=dry_run,
         )
         self._settings = Settings(
             old=self._old,
             new=self._new,
             options=options,
             flags=self._policy.recipe.flags,
+            force=force,
             timeout=timeout,
             group=_new_group(),
         )
@@ -175,6 +178,8 @@ class Migration:
                 self._new.remove_temporaries()
                 if isinstance(self._new, LocalStore):  # its folder for them is still there
                     held.callback(self._new.remove_temporaries)
+                self._journal.refresh()
+                remove_receipts(self._new, self._journal.finished.values(), are_latest=False)
                 # Only now: a run that is refused must not replace the log of the one at work.
                 if self._log is None and self._log_target is not None:
                     self._log = Log(self._log_target)
@@ -224,7 +229,8 @@ class Migration:
         check_lock = self._check_lock
         assert check_lock is not None
         check_lock()
-        self._journal.claim(job.claim for job in jobs if job.may_replace)
+        self._journal.claim(job.claim for job in jobs if job.is_name_free)
+        finished = []
         try:
             with self._running(tasks.migrate_file, jobs) as results:
                 for job, outcome in results:
@@ -233,12 +239,14 @@ class Migration:
                         outcome = Outcome(tasks.failure(job.item.name, outcome))
                     if outcome.record:
                         self._journal.finish(outcome.record)
+                        finished.append(outcome.record)
                     if self._log:
                         self._log.write(outcome.memory_lines)
                     tell(outcome.report)
         finally:
             check_lock()
             self._journal.save()
+            remove_receipts(self._new, finished, are_latest=True)
 
     @contextmanager
     def _running(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import shutil
@@ -17,10 +16,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from modelconv import memory_log, remote
+from modelconv import remote
+from modelconv.api.ownership import digest, sha256
 from modelconv.errors import OptionError
 
-_PIECE_BYTES = 256 << 10
 _SNIFF_BYTES = 64 << 10
 _PARALLEL_REQUESTS = 16
 
@@ -39,12 +38,6 @@ class Entry:
     node: Node
     # A text that changes whenever the content does. For UNREADABLE, the cause.
     stamp: str = ""
-
-
-def digest(parts: Mapping[str, str]) -> str:
-    """One checksum for several named values, in the layout of `sha256sum`."""
-    lines = "".join(f"{value}  {name}\n" for name, value in sorted(parts.items()))
-    return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
 def _is_bytecode(name: str) -> bool:
@@ -74,8 +67,19 @@ class Store(ABC):
         """A local tree that holds these files."""
 
     @abstractmethod
-    def publish(self, staged: Path, name: str) -> None:
-        """Give a finished file or folder in a scratch folder its name, in one step."""
+    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
+        """Give a finished file or folder in a scratch folder its name, in one step.
+
+        If a folder has the name now, `replaced` is all that it holds.
+        """
+
+    @abstractmethod
+    def remove(self, names: Sequence[str], folder: str) -> None:
+        """Remove these files, and then `folder` if it is empty."""
+
+    def twins(self, names: Sequence[str]) -> dict[str, str]:
+        """Each name that the store takes for an earlier one of `names` -> that one."""
+        return {}
 
     @abstractmethod
     def new_scratch(self) -> Path:
@@ -95,13 +99,8 @@ class Store(ABC):
         return {name: self.stamp(name) for name in names}
 
     def sha256(self, name: str) -> str:
-        if self.is_folder(name):
-            return digest({part: self.sha256(f"{name}/{part}") for part in self._files_below(name)})
-        checksum = hashlib.sha256()
         with self.open(name) as file:
-            for piece in memory_log.pieces("checksum", iter(lambda: file.read(_PIECE_BYTES), b"")):
-                checksum.update(piece)
-        return checksum.hexdigest()
+            return sha256(file)
 
     def _files_below(self, folder: str) -> dict[str, str]:
         return {
@@ -152,13 +151,32 @@ class LocalStore(Store):
     def fetch(self, names: Iterable[str], scratch: Path) -> LocalStore:
         return self
 
-    def publish(self, staged: Path, name: str) -> None:
+    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
         target = self.root / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if os.path.lexists(target) and (_is_real_folder(staged) or _is_real_folder(target)):
             # A rename replaces no folder. The old one goes with the scratch folder.
             target.rename(staged.with_name(os.urandom(8).hex()))
         os.replace(staged, target)
+
+    def remove(self, names: Sequence[str], folder: str) -> None:
+        with suppress(OSError):
+            for name in names:
+                (self.root / name).unlink()
+            (self.root / folder).rmdir()
+
+    def twins(self, names: Sequence[str]) -> dict[str, str]:
+        # Disks differ in which letters they take for one, so the names are tried out.
+        scratch, found = self.new_scratch(), dict[str, str]()
+        with suppress(OSError):  # writing the output tells what is in the way
+            for index, name in enumerate(names):
+                if (path := scratch / name).exists():
+                    same = (other for other in names[:index] if path.samefile(scratch / other))
+                    found[name] = next(same)
+                else:
+                    path.mkdir(parents=True)
+        shutil.rmtree(scratch, ignore_errors=True)
+        return found
 
     def new_scratch(self) -> Path:
         return self.root / remote.TEMPORARY_PREFIX / os.urandom(8).hex()
@@ -234,9 +252,17 @@ class RemoteStore(Store):
                 self.filesystem.get_file(self.path(name), str(scratch / name))
         return LocalStore(scratch)
 
-    def publish(self, staged: Path, name: str) -> None:
+    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
         with remote.reaching(self.url(name), "write"):
-            remote.upload(self.filesystem, staged, self.path(name))
+            remote.upload(self.filesystem, staged, self.path(name), replaced)
+
+    def remove(self, names: Sequence[str], folder: str) -> None:
+        with remote.reaching(self.url(folder), "write"):
+            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+                list(threads.map(self.filesystem.rm_file, map(self.path, names)))
+            if not remote.is_object_store(self.filesystem):
+                with suppress(OSError):
+                    self.filesystem.rmdir(self.path(folder))
 
     def new_scratch(self) -> Path:
         return Path(tempfile.gettempdir(), f"modelconv-{os.urandom(8).hex()}")
@@ -262,7 +288,7 @@ def _stamp_of(info: Mapping[str, Any]) -> str:
 def open_store(location: str | os.PathLike[str]) -> Store:
     path = remote.local_path(location)
     if path is None:
-        return RemoteStore(os.fspath(location).rstrip("/"))
+        return RemoteStore(remote.direct(os.fspath(location)).rstrip("/"))
     return LocalStore(Path(os.path.realpath(path)))
 
 
@@ -278,10 +304,6 @@ def mirror_folder(old: Store, new: Store, name: str) -> None:
 
 
 def check_apart(old: Store, new: Store) -> None:
-    if isinstance(old, LocalStore) and isinstance(new, LocalStore):
-        overlap = old.root.is_relative_to(new.root) or new.root.is_relative_to(old.root)
-    else:
-        overlap = remote.same_place(old.location, new.location)
-    if overlap:
+    if remote.overlap(old.location, new.location):
         advice = "A migration never changes OLD. Choose a folder beside it."
         raise OptionError(f"it overlaps {old.location}", advice, new.location)

@@ -10,14 +10,16 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 from modelconv import remote
+from modelconv.api.ownership import digest
 from modelconv.migration.journal import JOURNAL_NAME
 from modelconv.migration.lock import LOCK_NAME
 from modelconv.migration.naming import ancestors
-from modelconv.migration.store import Entry, Node, digest
+from modelconv.migration.replacing import RECEIPTS
+from modelconv.migration.store import Entry, Node
 from modelconv.readers import Identity, Kind
 from modelconv.readers.layout import JSON_DESCRIPTOR, PICKLED_ROOT
 
-_OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, remote.TEMPORARY_PREFIX)
+_OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, RECEIPTS, remote.TEMPORARY_PREFIX)
 _PICKLED_FILES = ("constants.pkl", "version")
 _PICKLED_FOLDERS = ("data", "constants", "code", "extra")
 

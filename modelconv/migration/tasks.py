@@ -13,14 +13,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from modelconv import memory_log
+from modelconv import memory_log, remote
 from modelconv.api import permissions
 from modelconv.api.convert import convert
+from modelconv.api.ownership import digest
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.migration import isolation
 from modelconv.migration.journal import Claim, Finished
+from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
-from modelconv.migration.store import LocalStore, Store, digest, mirror_folder
+from modelconv.migration.store import LocalStore, Store, mirror_folder
 from modelconv.migration.survey import Item, Role
 from modelconv.readers import Identity, Kind, identify
 from modelconv.readers.layout import PICKLED_ROOT
@@ -40,6 +42,7 @@ class Settings:
     options: Mapping[str, Any]
     # The options in words, for the journal.
     flags: tuple[str, ...]
+    force: bool
     timeout: float | None
     # Names the child processes of this migration.
     group: str
@@ -53,7 +56,7 @@ class Job:
     options: str
     # What the journal says was last written under the output's name.
     previous: Finished | None
-    may_replace: bool
+    is_name_free: bool
     # How the options differ from those of the output that is there.
     changed_options: tuple[str, ...] = ()
     # 0 where there is no memory log.
@@ -189,31 +192,33 @@ def _bring_up_to_date(
 ) -> tuple[Finished, Status]:
     new, output, previous = settings.new, job.claim.output, job.previous
     _check_no_link_above(new, output)
+    names_from = settings.options.get("names_from")
+    if names_from and remote.overlap(names_from, f"{new.location}/{output}"):
+        raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
     stamp = new.stamp(output)
     if previous is not None and stamp is not None:
         recipe = (previous.source, previous.options, previous.source_sha256)
         if recipe == (job.item.name, job.options, checksum) and (
-            stamp == previous.output_stamp or _checksum(new, output) == previous.output_sha256
+            stamp == previous.output_stamp or Output(new, output).is_as_written(previous)
         ):
             return replace(previous, source_stamp=job.item.stamp, output_stamp=stamp), "unchanged"
 
     staging.mkdir(mode=0o700, parents=True)  # what is written here has its mode only at the end
     staged = staging / posixpath.basename(output)
     facts = _produce(settings, job, sources.root / job.item.name, staged)
-    written = _checksum(LocalStore(staging), staged.name)
-    if stamp is not None and previous is None and _is_foreign_folder(new, output, staged):
-        raise OutputError(f"its output {output} is the name of a folder", "Move that away.")
-    if stamp is not None and not job.may_replace:
-        ours = previous.output_sha256 if previous and previous.source == job.item.name else written
-        if _checksum(new, output) not in (ours, written):
-            how = "was changed since it was written" if previous else "already exists"
-            raise OutputError(f"its output {output} {how}", "Delete that, or use --force.")
+    fresh = Output(LocalStore(staging), staged.name)
+    written = fresh.checksum
+    # Only now, since the user may have been at work for as long as we were.
+    present = None if new.stamp(output) is None else Output(new, output)
+    if present:
+        present.check_replaceable(fresh, previous, settings.force)
     if job.item.role is not Role.LINK and isinstance(new, LocalStore):
         if job.claim.to != COPY:
             permissions.inherit(staged, new.root / output)
         permissions.restrict(staged, (sources.root / name for name in job.item.files))
     mirror_folder(settings.old, new, posixpath.dirname(output))
-    new.publish(staged, output)
+    leave_receipt(new, output, written, staging.parent)
+    new.publish(staged, output, present.folder.entries if present and present.folder else ())
     if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
         cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
         raise DamagedError(cause, f"The intact ones are in {output}.")
@@ -230,27 +235,11 @@ def _bring_up_to_date(
     return record, "copied" if job.claim.to == COPY else "converted"
 
 
-def _is_foreign_folder(store: Store, name: str, staged: Path) -> bool:
-    """Not even --force removes a folder, unless it looks like the one that replaces it."""
-    if not store.is_folder(name):
-        return False
-    code = [path.name for path in staged.glob("*.py")]
-    return not code or any(store.stamp(f"{name}/{file}") is None for file in code)
-
-
-def _checksum(store: Store, name: str) -> str:
-    if isinstance(store, LocalStore):
-        path = store.root / name
-        if not path.is_file() and (path.is_symlink() or not path.is_dir()):
-            return digest({"link": store.stamp(name) or ""})
-    return store.sha256(name)
-
-
 def _check_no_link_above(new: Store, output: str) -> None:
     """Through a link, an output could land in OLD or on top of another."""
     if isinstance(new, LocalStore):
         folder = (new.root / output).parent
-        if os.path.realpath(folder) != str(folder):
+        if Path(os.path.realpath(folder)) != folder:
             raise OutputError(f"a link in NEW leads its output {output} elsewhere", "Remove it.")
 
 

@@ -15,6 +15,7 @@ from modelconv.errors import OutputError
 from modelconv.writers.output_file import OutputFile
 from tests import cases
 from tests.api.archives import sample, snapshot
+from tests.migration.stores import fill
 
 SOURCE = sample("extra_files").source
 FORMATS = ["state-dict", "safetensors", "torchscript", "python"]
@@ -155,6 +156,40 @@ def test_force_never_deletes_a_folder_of_the_users(files, tmp_path):
         with pytest.raises(OutputError):
             modelconv.convert(SOURCE, tmp_path / "out", to=to, force=True)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["extra/mine.txt", "constants7.pt", "constants.pt", "__pycache__/notes.txt", "a/b/c"]
+)
+def test_force_replaces_our_files_edited_or_not_and_no_other(name, tmp_path):
+    out = tmp_path / "out"
+    modelconv.convert(SOURCE, out, to="python")
+    fill(out, {"model.py": b"# edited", "extra/labels.txt": b"edited", name: b"mine"})
+    before = snapshot(tmp_path)
+    with pytest.raises(OutputError, match=f"did not write: '{name}'\n"):
+        modelconv.convert(SOURCE, out, to="python", force=True)
+    assert snapshot(tmp_path) == before
+    (out / name).unlink()
+    modelconv.convert(SOURCE, out, to="python", force=True)
+    assert modelconv.verify(SOURCE, out).ok
+
+
+def test_a_file_put_into_the_folder_meanwhile_is_kept(tmp_path):
+    out = tmp_path / "out"
+    modelconv.convert(SOURCE, out, to="python")
+    with pytest.raises(OutputError, match="did not write"):
+        modelconv.convert(
+            SOURCE, out, to="python", force=True, progress=lambda *_: fill(out, {"a": b"mine"})
+        )
+    assert (out / "a").read_bytes() == b"mine"
+
+
+def test_an_input_deep_in_the_folder_is_kept(tmp_path):
+    out = tmp_path / "out"
+    modelconv.convert(SOURCE, out, to="python")
+    source = shutil.copy(SOURCE, out / "extra/labels.txt")
+    with pytest.raises(OutputError, match="is the input"):
+        modelconv.convert(source, out, to="python", force=True)
 
 
 def test_an_empty_folder_is_filled_and_a_generated_one_needs_force(tmp_path):

@@ -28,8 +28,9 @@ def test_a_run_goes_on_from_a_journal_of_version_1(old, new):
     assert statuses(reports) == {
         "net.pt": "unchanged",
         "notes.txt": "unchanged",
-        "cut-off.pt": "converted",
+        "cut-off.pt": "failed",
     }
+    assert (new / "cut-off.safetensors").read_bytes() == b"?"
     assert reports["net.pt"].changes == ("a rule",)
     assert (new / "net.safetensors").read_bytes() == b"weights"
 

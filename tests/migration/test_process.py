@@ -114,7 +114,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(old, new):
     assert (new / "notes.txt").read_bytes() == b"two"
 
 
-def test_foreign_and_edited_files_are_replaced_only_by_force(old, new):
+def test_force_replaces_an_edited_file_and_never_a_foreign_one(old, new):
     fill(old, {"edited.pt": MODEL})
     run(old, new)
     fill(old, {"foreign.pt": MODEL})
@@ -124,7 +124,8 @@ def test_foreign_and_edited_files_are_replaced_only_by_force(old, new):
         assert "already exists" in reports["foreign.pt"].cause
         assert "was changed" in reports["edited.pt"].cause
         assert (new / "edited.pt").read_bytes() == (new / "foreign.pt").read_bytes() == b"mine"
-    assert set(statuses(run(old, new, force=True)).values()) == {"converted"}
+    assert statuses(run(old, new, force=True)) == {"edited.pt": "converted", "foreign.pt": "failed"}
+    assert (new / "foreign.pt").read_bytes() == b"mine"
 
 
 def test_new_can_replace_old(old, new):
@@ -236,6 +237,8 @@ def test_a_salvaged_file_is_written_and_still_fails(old, new):
     report = run(old, new, salvage=True)["cut.pt"]
     assert report.status == "failed" and "lost 1 tensor" in report.cause
     assert torch.load(new / "cut.pt", weights_only=True)
+    assert run(fill(old, {"cut.pt": MODEL}), new)["cut.pt"].status == "converted"
+    assert outputs_in(new) == ["cut.pt"]
 
 
 def test_old_is_never_written_to(old, new):

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import modelconv
 from modelconv import remote
+from modelconv.api.staging import local_destination
 from modelconv.cli import main
 from modelconv.errors import OutputError
 from tests.migration.stores import (
@@ -197,7 +198,7 @@ def test_an_upload_that_breaks_off_leaves_no_object(s3, base, monkeypatch):
     monkeypatch.setattr(filesystem, "_call_s3", breaking)
     with (
         pytest.raises(OutputError, match="went dead"),
-        remote.local_destination(f"{base}/big.pt", force=False) as path,
+        local_destination(f"{base}/big.pt", force=False, is_folder=False) as path,
         open(path, "wb") as file,
     ):
         file.truncate(110 << 20)  # s3fs sends parts of 50 MiB

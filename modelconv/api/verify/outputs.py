@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 
+from modelconv.api.ownership import CODE, Folder
 from modelconv.api.prepare import naming, open_prepared
 from modelconv.api.tensors import TensorBuilder
 from modelconv.api.verify.archives import changed_storages, exported_weights, same_code
@@ -157,13 +158,26 @@ def _python(path: Path, reference: Path | None, trusted: bool) -> Found:
     code = (path / "model.py").read_bytes()
     is_ours = reference is not None and code == (reference / "model.py").read_bytes()
     if not (is_ours or trusted):
-        cause = "model.py is not what the source converts to, and importing it would run it"
-        raise UnsafeError(cause, _ADD_INPUT)
+        return _python_as_data(path)
     found = Found(load_python(path, code).state_dict(), holds_code=True)
     if reference and is_ours:
         for file in reference.glob("*.pt"):
             found.other_differences += changed_storages(path / file.name, file)
     return found
+
+
+def _python_as_data(path: Path) -> Found:
+    """The weights of a generated folder whose code is that of another release or source."""
+    folder = Folder(path)
+    if CODE not in folder.ours or (folder.manifest and not folder.matches(CODE, folder.manifest)):
+        cause = "model.py is not what the source converts to, and importing it would run it"
+        raise UnsafeError(cause, _ADD_INPUT)
+    warning = (
+        "model.py is not what this release converts the source to, so it was not imported. Only "
+        f"weights.pt was compared, and not the code or its constants. {_ADD_INPUT}"
+    )
+    state = _state_dict(path / "weights.pt", trusted=False).state
+    return Found(state, holds_code=True, warnings=[warning])
 
 
 def _export(path: Path, trusted: bool) -> Found:

@@ -1,0 +1,148 @@
+"""Tells the files that modelconv wrote from all others, for `convert` and `migrate` alike.
+
+A generated folder holds a manifest with the digest of each file as it was written. A file in
+the manifest is ours, and unedited if it still has that digest. No other file is ever replaced,
+except by one with the same content.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from modelconv import memory_log, remote
+from modelconv.errors import OutputError
+from modelconv.text import some_of
+
+MANIFEST = ".modelconv-sha256"
+CODE = "model.py"
+
+# The name of a file in its folder -> its SHA-256.
+Digests = Mapping[str, str]
+
+_PIECE_BYTES = 256 << 10
+_MAX_TEXT_BYTES = 64 << 20
+_MANIFEST_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
+_FIRST_LINE = re.compile(r'"""\w+, converted( from [\w .,]+)? by modelconv\."""')
+# What Python caches on import, and what a broken upload leaves.
+_DISPOSABLE = re.compile(rf"__pycache__/[^/]+\.pyc|(.+/)?{re.escape(remote.TEMPORARY_PREFIX)}-\w+")
+
+
+def sha256(file: BinaryIO) -> str:
+    checksum = hashlib.sha256()
+    for piece in memory_log.pieces("checksum", iter(lambda: file.read(_PIECE_BYTES), b"")):
+        checksum.update(piece)
+    return checksum.hexdigest()
+
+
+def digest(parts: Mapping[str, str]) -> str:
+    """One checksum for several named values: that of their lines as `sha256sum` prints them."""
+    return hashlib.sha256(_lines(parts)).hexdigest()
+
+
+def _lines(parts: Mapping[str, str]) -> bytes:
+    return os.fsencode("".join(f"{value}  {name}\n" for name, value in sorted(parts.items())))
+
+
+def write_manifest(path: Path) -> None:
+    folder = Folder(path)
+    (path / MANIFEST).write_bytes(_lines(folder.digests(folder.files)))
+
+
+class Folder:
+    """What a folder at a path or a URL holds now. Each file is read at most once."""
+
+    def __init__(self, location: str | Path) -> None:
+        self._url, self._root = os.fspath(location), remote.local_path(location)
+        self._digests: dict[str, str] = {}
+        # Name -> whether it is a regular file. A link is not followed.
+        self.entries = dict(_walk(self._root) if self._root else self._objects())
+        # Empty if there is none, or if it is not as we write it.
+        self.manifest: Digests = {}
+        lines = [_MANIFEST_LINE.fullmatch(line) for line in self._text(MANIFEST).splitlines()]
+        if all(lines):
+            self.manifest = {line[2]: line[1] for line in lines if line}
+        self.files = sorted(
+            name
+            for name in self.entries
+            if not _DISPOSABLE.fullmatch(name) and not (name == MANIFEST and self.manifest)
+        )
+
+    def _objects(self) -> Iterator[tuple[str, bool]]:
+        filesystem, path = remote.resolve(self._url)
+        with remote.reaching(self._url):
+            return ((name, True) for name in remote.names_below(filesystem, path))
+
+    def _open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        if self._root:
+            return open(self._root / name, "rb")
+        url = f"{self._url.rstrip('/')}/{name}"
+        return remote.open_remote(*remote.resolve(url), url)
+
+    def _text(self, name: str) -> str:
+        if not self.entries.get(name):
+            return ""
+        with self._open(name) as file:
+            return file.read(_MAX_TEXT_BYTES).decode(errors="replace")
+
+    def digests(self, names: Iterable[str]) -> Digests:
+        """The present digests of those of `names` that are regular files."""
+        regular = [name for name in names if self.entries.get(name)]
+        for name in set(regular) - set(self._digests):
+            with self._open(name) as file:
+                self._digests[name] = sha256(file)
+        return {name: self._digests[name] for name in regular}
+
+    def matches(self, name: str, *records: Digests) -> bool:
+        """Whether the file has the content that one of `records` gives for it."""
+        wanted = [record[name] for record in records if name in record]
+        return bool(wanted) and self.digests([name]).get(name) in wanted
+
+    @cached_property
+    def ours(self) -> frozenset[str]:
+        """The names that the folder itself shows us to have written, edited since or not."""
+        if self.manifest:
+            return frozenset(self.manifest)
+        # The first release wrote no manifest. Its code is signed, and names the files it reads.
+        code = self._text(CODE)
+        if not _FIRST_LINE.match(code):
+            return frozenset()
+        read = set(re.findall(r'\bread\(\s*"(constants\d*\.pt)"', code))
+        numbered = (f"constants{number if number > 1 else ''}.pt" for number in itertools.count(1))
+        return frozenset((CODE, "weights.pt", *itertools.takewhile(read.__contains__, numbered)))
+
+    def check_all_ours(self, name: str, *records: Digests, undecided: tuple[str, ...] = ()) -> None:
+        """Refuse a folder, called `name`, whose replacement would lose a file of the user's.
+
+        A file that matches one of `records` is no loss. Those whose names start with one of
+        `undecided` are left for a later check.
+        """
+        others = [
+            file
+            for file in self.files
+            if not (file in self.ours or file.startswith(undecided) or self.matches(file, *records))
+        ]
+        if others:
+            whose = "modelconv did not write"
+            if self.ours and not self.manifest:
+                whose = f"may be yours, as it has no {MANIFEST} to list modelconv's"
+            cause = f"{name} is the name of a folder with files that {whose}: {some_of(others)}"
+            advice = "Move them away, or write elsewhere. Not even --force deletes them."
+            raise OutputError(cause, advice)
+
+
+def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, entry.is_file(follow_symlinks=False)

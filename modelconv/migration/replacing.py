@@ -1,0 +1,100 @@
+"""Whether what has an output's name in NEW is ours to replace, judged by its content.
+
+The journal learns an output's digest only after the output has its name. So that a kill between
+the two orphans nothing, the worker first leaves a receipt: an empty file named after both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from modelconv.api.ownership import Digests, Folder, digest
+from modelconv.errors import OutputError
+from modelconv.migration.journal import Finished
+from modelconv.migration.store import LocalStore, Store
+
+RECEIPTS = ".modelconv-receipts"
+
+
+def _receipt(output: str, checksum: str = "") -> str:
+    return f"{RECEIPTS}/{digest({output: ''})[:32]}-{checksum}"
+
+
+def leave_receipt(new: Store, output: str, checksum: str, scratch: Path) -> None:
+    (scratch / RECEIPTS).touch()
+    new.publish(scratch / RECEIPTS, _receipt(output, checksum))
+
+
+def remove_receipts(new: Store, saved: Iterable[Finished], *, are_latest: bool) -> None:
+    """Remove those that records in the journal make needless.
+
+    If the records `are_latest`, no other receipt for their outputs is needed either.
+    """
+    if new.is_folder(RECEIPTS):
+        needless = {_receipt(r.output, "" if are_latest else r.output_sha256) for r in saved}
+        names = (f"{RECEIPTS}/{name}" for name in new.walk(RECEIPTS))
+        new.remove([n for n in names if {n, n[: n.rfind("-") + 1]} & needless], RECEIPTS)
+
+
+class Output:
+    """The file, link or folder that has the name `name` in `store` now."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+        self.folder = Folder(f"{store.location}/{name}") if store.is_folder(name) else None
+
+    @cached_property
+    def checksum(self) -> str:
+        """For a folder, this is the checksum that it had when it was written."""
+        if self.folder:
+            return digest(self.folder.manifest)
+        store, name = self._store, self._name
+        if isinstance(store, LocalStore) and not (store.root / name).is_file():
+            return digest({"link": store.stamp(name) or ""})
+        return store.sha256(name)
+
+    def is_as_written(self, record: Finished) -> bool:
+        """Whether all that we wrote is there, unedited. The user's files may lie beside it."""
+        if not self.folder:
+            return self.checksum == record.output_sha256
+        written = self._vouched_for(self.folder, record)
+        return digest(self.folder.digests(written)) == record.output_sha256
+
+    def check_replaceable(self, fresh: Output, previous: Finished | None, force: bool) -> None:
+        """Refuse unless all of it is ours and unedited, or, with `force`, ours."""
+        name = f"its output {self._name}"
+        if self.folder:
+            if not fresh.folder and not previous:
+                raise OutputError(f"{name} is the name of a folder", "Move that away.")
+            records = [fresh.folder.manifest] if fresh.folder else []
+            records.append(self._vouched_for(self.folder, previous))
+            self.folder.check_all_ours(name, *records)
+            if force or all(self.folder.matches(file, *records) for file in self.folder.files):
+                return
+        else:
+            is_ours = previous is not None and previous.to != "python"
+            if is_ours and force:
+                return
+            if self.checksum == fresh.checksum or self._is_recorded(self.checksum, previous):
+                return
+            if not is_ours:
+                cause = f"{name} already exists, and nothing shows that a migration wrote it"
+                raise OutputError(cause, "Move it away or delete it. Not even --force replaces it.")
+        how = "was changed since it was written" if previous else "already exists"
+        raise OutputError(f"{name} {how}", "Delete that, or use --force.")
+
+    def _is_recorded(self, checksum: str, previous: Finished | None) -> bool:
+        if previous is not None and checksum == previous.output_sha256:
+            return True
+        return self._store.stamp(_receipt(self._name, checksum)) is not None
+
+    def _vouched_for(self, folder: Folder, previous: Finished | None) -> Digests:
+        """The digests of the files as this migration wrote them, or none."""
+        if folder.manifest or not folder.ours:
+            return folder.manifest if self._is_recorded(self.checksum, previous) else {}
+        # With no manifest, the journal's one checksum of all the files has to match.
+        extras = [name for name in folder.files if name.startswith("extra/")]
+        candidates = (folder.digests([*folder.ours, *more]) for more in ([], extras))
+        return next((each for each in candidates if self._is_recorded(digest(each), previous)), {})
