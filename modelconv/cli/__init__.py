@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from modelconv.cli.output import discard_unprinted, fail
+from modelconv.cli.output import discard_unprinted, escape_unencodable, fail
 from modelconv.errors import ModelConvError
 
 _COMMANDS = ["convert", "inspect", "verify", "migrate"]
@@ -33,6 +33,9 @@ class _Commands(click.Group):
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        escape_unencodable()
+        # On Windows click would expand a pattern that is meant for OLD in the current folder.
+        kwargs.setdefault("windows_expand_args", False)
         try:
             return super().main(*args, **kwargs)
         except OSError as error:

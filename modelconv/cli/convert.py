@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import shlex
@@ -11,6 +12,7 @@ from typing import Any
 import click
 
 import modelconv
+from modelconv import remote
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
 from modelconv.text import byte_size, counted, printable
@@ -23,7 +25,8 @@ _OPENING = {
         "Python": "model = torch.jit.load({path})",
         "C++": "auto model = torch::jit::load({path});",
     },
-    "python": {"Python": "sys.path.insert(0, {path}); from model import load; model = load()"},
+    # An import would give the first folder's `model` for every later one.
+    "python": {"Python": 'import runpy; model = runpy.run_path({path})["load"]()'},
     "export": {"Python": "model = torch.export.load({path}).module()"},
     "onnx": {"Python": "session = onnxruntime.InferenceSession({path})"},
 }
@@ -60,7 +63,7 @@ def convert(source: str, destination: str, **options: Any) -> None:
     if report.code_left_behind and options["salvage"]:
         say("Note: the source also has code, which converts only from an undamaged file")
     elif report.code_left_behind:
-        _show_runnable_commands(source, destination, options)
+        _show_commands_for_code(report, options)
     _show_result(report)
     if report.lost:
         lines = [f"  {printable(key)}: {cause}" for key, cause in report.lost.items()]
@@ -68,23 +71,40 @@ def convert(source: str, destination: str, **options: Any) -> None:
         click.get_current_context().exit(1)
 
 
-def _show_runnable_commands(source: str, destination: str, options: Mapping[str, Any]) -> None:
+def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping[str, Any]) -> None:
     flags = [
         word
         for name, flag in _SOURCE_FLAGS.items()
         if options[name] is not None
         for word in (flag, options[name])
     ]
-    stem = os.path.splitext(destination)[0]
-    say("The source also has code, which a file of weights does not hold. For a model that runs:")
-    for to, name in (("python", f"{stem}_model"), ("torchscript", f"{stem}.ts")):
-        say("  " + shlex.join(["modelconv", "convert", source, name, "--to", to, *flags]))
+    has_code = "The source also has code, which a file of weights does not hold."
+    if not report.code_checked:
+        say(f"{has_code} To see whether it converts:")
+        say("  " + shlex.join(["modelconv", "inspect", report.source, *flags]))
+        return
+    stem = os.path.splitext(report.destination)[0]
+    say(f"{has_code} For a model that runs:")
+    for to, suffix in (("python", "_model"), ("torchscript", ".ts")):
+        name = _unused(stem, suffix)
+        say("  " + shlex.join(["modelconv", "convert", report.source, name, "--to", to, *flags]))
+
+
+def _unused(stem: str, suffix: str) -> str:
+    names = (f"{stem}{number if number > 1 else ''}{suffix}" for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def _show_result(report: modelconv.ConversionReport) -> None:
     facts = f"{report.format}, {counted(report.tensors, 'tensor')}, {byte_size(report.nbytes)}"
-    say(f"Wrote {printable(report.destination)} ({facts}). Open it with:")
-    path = json.dumps(report.destination, ensure_ascii=False)  # a literal of Python and of C++
+    name, how = report.destination, "Open it with"
+    if remote.is_url(name):  # no loader takes one
+        local = remote.local_path(name)
+        name, how = (str(local), how) if local else (remote.base_name(name), "Download it, then")
+    say(f"Wrote {printable(report.destination)} ({facts}). {how}:")
+    if FORMATS[report.format].is_folder:
+        name = os.path.join(name, "model.py")
+    path = json.dumps(name, ensure_ascii=False)  # a literal of Python and of C++
     if FORMATS[report.format].misreads(report.destination):
         path = _CONTENT[report.format].format(path=path)
     lines = _OPENING[report.format]

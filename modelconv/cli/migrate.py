@@ -32,7 +32,7 @@ _KINDS_OF_SKIPPED_SHOWN = 8
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these out. Repeatable.")
 @click.option("--copy-others", is_flag=True, help="Copy the files that are no legacy models.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing.")
-@click.option("--force", is_flag=True, help="Replace files in NEW that no migration wrote.")
+@click.option("--force", is_flag=True, help="Replace outputs that were edited since.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Workers.  [default: all cores]"
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import time
@@ -27,6 +28,12 @@ def warn(text: str) -> None:
 
 def fail(text: str) -> None:
     click.echo(f"{click.style('Error:', fg='red')} {printable_lines(text)}", err=True)
+
+
+def escape_unencodable() -> None:
+    """Print as an escape what the console's encoding lacks. Python does so for stderr only."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def discard_unprinted() -> None:

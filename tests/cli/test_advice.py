@@ -1,10 +1,12 @@
 """What the command advises works, and what it reports is so."""
 
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ import modelconv
 from modelconv.cli import main
 from tests.api.archives import rewritten, sample, with_flipped_bit
 from tests.cases import SAMPLES
+from tests.migration.stores import fill
 from tests.readers.archives import unzipped
 
 NET = sample("net_constants")
@@ -44,6 +47,64 @@ def test_damaged_code_is_told_of_and_not_offered(source, flag, is_missing):
     assert result.exit_code == 0
     assert "the code is damaged" in result.stderr and code in result.stderr
     assert "torchscript" not in result.output and "has code" not in result.output
+
+
+def with_code(change):
+    def edit(key, data):
+        return change(data) if key.startswith("code/") and key.endswith(".py") else data
+
+    rewritten(NET.source, Path("edited.pt"), edit)
+
+
+def test_refused_code_is_told_of_and_not_offered():
+    with_code(lambda code: code.replace(b"torch.sub(", b"torch.no_such_operator("))
+    result = run("convert edited.pt out.pt")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert "no_such_operator" in result.stdout and "--to" not in result.stdout
+    assert not modelconv.convert("edited.pt", "again.pt").code_left_behind
+
+
+def test_long_code_is_left_for_inspect_to_check():
+    with_code(lambda code: code + b"\n" * 100_000)
+    output = run("convert edited.pt out.pt").stdout
+    assert "modelconv inspect edited.pt" in output and "--to" not in output
+
+
+def test_the_offered_names_are_free():
+    os.rename("old.pb", "net.ts")
+    assert "convert net.ts net2.ts --to torchscript" in run("convert net.ts net.pt").stdout
+
+
+def test_the_line_that_opens_a_folder_works_for_one_after_another(tmp_path):
+    names = {}
+    os.mkdir("other")
+    for case, folder in [(NET, "out"), (sample("net_gru"), f"file://{tmp_path}/other/out")]:
+        output = run(f"convert {case.source} {folder} --to python").stdout
+        exec(output.splitlines()[-1].strip(), names)
+        case.check_state(names["model"].state_dict())
+
+
+def test_a_name_that_the_console_cannot_show_is_escaped():
+    os.rename("old.pb", "模型.pb")
+    environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+
+    def last_line(*arguments):
+        command = [sys.executable, "-m", "modelconv", *arguments]
+        return subprocess.check_output(command, env=environment).decode("cp1252").splitlines()[-1]
+
+    assert last_line("inspect", "模型.pb").startswith("Total")
+    names = {"torch": torch}
+    exec(last_line("convert", "模型.pb", "新.pt").strip(), names)
+    NET.check_state(names["state"])
+
+
+def test_a_pattern_is_not_expanded_on_windows(monkeypatch, capsys):
+    fill(Path("old"), {"a.pb": NET.source.read_bytes()})
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**{**vars(os), "name": "nt"}))
+    arguments = ["modelconv", "migrate", "old", "new", "--dry-run", "--exclude", "*.pb"]
+    monkeypatch.setattr(sys, "argv", arguments)
+    main(standalone_mode=False)
+    assert capsys.readouterr().out.startswith("0 files")
 
 
 def test_a_salvaged_file_is_not_offered_to_a_format_that_would_refuse_it():
