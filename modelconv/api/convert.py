@@ -76,6 +76,7 @@ def convert(
     dequantize: bool = False,
     rename: Renames = (),
     salvage: bool = False,
+    check_code: bool = True,
     example_inputs: object = None,
     inputs: Sequence[str] = (),
     records: Location | None = None,
@@ -99,6 +100,7 @@ def convert(
         rename: (old, new) pairs of literal text to replace in the keys, in order. Weights only.
         salvage: write the intact tensors of a damaged file, and list the others in the
             report's `lost`. Weights only.
+        check_code: check short code that is left behind, for the report. Weights only.
         example_inputs: a tuple of arguments of `forward`, for "export" and "onnx".
         inputs: the same as texts, such as "batch,3,224,224:float32".
         records: the zip or folder that holds the records of a bare descriptor.
@@ -172,7 +174,7 @@ def convert(
             write_manifest(temporary)
         unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
         code_left_behind, code_checked = (
-            (False, False) if output.holds_code else _account_for_code(model, weights)
+            (False, False) if output.holds_code else _account_for_code(model, weights, check_code)
         )
         if names_from is None and _has_numbered_keys(model):
             weights.notes.append(NUMBERED_KEYS)
@@ -194,7 +196,7 @@ def convert(
         )
 
 
-def _account_for_code(model: Model, weights: Weights) -> tuple[bool, bool]:
+def _account_for_code(model: Model, weights: Weights, check: bool) -> tuple[bool, bool]:
     """Whether there is code for another format to carry, and whether it was checked for that.
 
     If there is code that none would carry, say so.
@@ -211,7 +213,7 @@ def _account_for_code(model: Model, weights: Weights) -> tuple[bool, bool]:
         weights.notes.append(LATER_CODE)
         return False, False
     modules = sum(1 for _ in model.root.walk())
-    if length > _MAX_CHECKED_CHARACTERS or modules > _MAX_CHECKED_MODULES:
+    if not check or length > _MAX_CHECKED_CHARACTERS or modules > _MAX_CHECKED_MODULES:
         return True, False
     try:
         script.upgrade(model)

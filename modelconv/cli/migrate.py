@@ -125,7 +125,7 @@ def _show_summary(reports: Sequence[FileReport], show: Callable[[str], None]) ->
     if with_code := sum(report.code_left_behind for report in reports):
         show(
             f"The code of {counted(with_code, 'model')} was left behind, since a file of weights"
-            " does not hold it. For models that run, use --to python or --to torchscript."
+            " does not hold it. `modelconv inspect` tells whether a model's code converts."
         )
     if measured := [report for report in reports if report.peak_bytes is not None]:
         worst = max(measured, key=lambda report: report.peak_bytes or 0)

@@ -15,7 +15,7 @@ from modelconv.api.devices import device_name
 from modelconv.migration.store import open_store
 from modelconv.writers import Format
 
-_FOR_ONE_FILE = ("source", "destination", "records")
+_FOR_ONE_FILE = ("source", "destination", "records", "check_code")
 _DEPENDING_ON_FORMAT = ("constants", "dequantize", "rename", "salvage", "inputs")
 _FLAGS = {
     "example_inputs": "example_inputs",

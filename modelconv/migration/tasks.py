@@ -256,7 +256,8 @@ def _produce(settings: Settings, job: Job, source: Path, staged: Path) -> dict[s
             shutil.copystat(source, staged)
         return {}
 
-    report = convert(source, staged, to=job.claim.to, **settings.options)
+    # Checking code that is left behind would double the time for a small model.
+    report = convert(source, staged, to=job.claim.to, check_code=False, **settings.options)
     return {
         "changes": tuple(report.changes),
         "warnings": tuple(report.warnings),

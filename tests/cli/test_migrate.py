@@ -28,6 +28,7 @@ def test_the_summary_names_each_failure_and_the_code_left_behind(migrate, tmp_pa
     assert "Error: sub/cut.pt: " in result.stderr
     assert "Error: red\\x1b[31m\\n.pt: " in result.stderr
     assert "The code of 1 model was left behind" in result.stdout
+    assert "--to" not in result.stdout  # nothing has checked that the code would convert
     assert result.stdout.endswith("4 files: 1 converted, 0 unchanged, 1 skipped, 2 failed.\n")
 
 
