@@ -13,16 +13,16 @@ from functools import cache
 from pathlib import Path
 
 from modelconv.model import Model, Module, Release
-from modelconv.script import tree
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Call, Schema, Var
+from modelconv.script.ir.types import Kind, Type, required
 from modelconv.script.operators.refused import refusal
 from modelconv.script.operators.schemas import old_names, old_schemas
+from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.rules import RULES
 from modelconv.script.rules.cautions import CAUTIONS
 from modelconv.script.rules.engine import apply_rules
 from modelconv.script.rules.renames import RENAMES
-from modelconv.script.site import Site, Upgrade
-from modelconv.script.tree import Call, Schema, Var
-from modelconv.script.types import Kind, Type, required
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 TEMPLATE = Path(__file__).with_name("operators_template.md")

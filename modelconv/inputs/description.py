@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from modelconv.inputs.clues import MOST_AXES, Clues, Knowledge, find_clues
-from modelconv.script import types
-from modelconv.script.tree import Parameter, Program
-from modelconv.script.types import Kind
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Parameter, Program
+from modelconv.script.ir.types import Kind
 from modelconv.text import printable
 
 _MOST_USES = 10

@@ -16,9 +16,9 @@ from modelconv.inputs.running import Arguments, reason
 from modelconv.inputs.specs import Specs, TensorSpec
 from modelconv.inputs.values import copied, leaves, map_leaves, spell
 from modelconv.model import FLOATING_DTYPES, DType
-from modelconv.script import types
-from modelconv.script.tree import Function, Program
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Function, Program
+from modelconv.script.ir.types import Kind, Type
 from modelconv.text import counted, printable
 
 # The sizes to try for a named axis. An axis that comes first is taken for a batch.

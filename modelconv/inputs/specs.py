@@ -11,8 +11,8 @@ from modelconv import limits
 from modelconv.errors import OptionError
 from modelconv.inputs.clues import Knowledge, item_name
 from modelconv.model import QUANTIZED_DTYPES, DType
-from modelconv.script.tree import Parameter
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir.tree import Parameter
+from modelconv.script.ir.types import Kind, Type
 from modelconv.text import counted, printable
 
 _DTYPES = {dtype.name: dtype for dtype in DType if dtype not in QUANTIZED_DTYPES}

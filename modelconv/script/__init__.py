@@ -11,14 +11,14 @@ from modelconv.errors import ModelConvError
 from modelconv.model import Model, Source, Tensor
 
 if TYPE_CHECKING:
-    from modelconv.script.tree import Program
+    from modelconv.script.ir.tree import Program
 
 
 def upgrade(model: Model) -> Program:
     """The model's code: checked, typed, and stated in today's operators. It is not run."""
-    from modelconv.script import upgrader
+    from modelconv.script import pipeline
 
-    return upgrader.upgrade(model)
+    return pipeline.upgrade(model)
 
 
 def sources(model: Model) -> dict[str, str]:
@@ -31,7 +31,7 @@ def sources(model: Model) -> dict[str, str]:
 
 def signatures(model: Model) -> dict[tuple[str, ...], list[str]]:
     """The methods of each module that has any, as `forward(x: Tensor) -> Tensor`."""
-    from modelconv.script.archive import Archive
+    from modelconv.script.frontend.archive import Archive
 
     archive = Archive(model)
     found = {path: archive.signatures(module) for path, module in model.root.walk()}

@@ -14,9 +14,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from modelconv.model import Model, Module
-from modelconv.script import tree, walk
-from modelconv.script.tree import Block, Expr, Function, Program, Statement
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement
+from modelconv.script.ir.types import Kind, Type
 from modelconv.text import printable
 from modelconv.writers.python.identifiers import MODULE_MEMBERS, is_identifier, unused, words
 

@@ -21,7 +21,7 @@ from modelconv.inputs.specs import TensorSpec
 from modelconv.inputs.values import leaves, map_leaves, spell, tensors
 from modelconv.model import Model
 from modelconv.options import WriteOptions
-from modelconv.script import tree, walk
+from modelconv.script.ir import tree, walk
 from modelconv.text import printable, some_of
 from modelconv.writers import Written
 

@@ -19,7 +19,7 @@ from modelconv.inputs.specs import TensorSpec
 from modelconv.inputs.values import leaves
 from modelconv.model import Model
 from modelconv.options import WriteOptions
-from modelconv.script import tree, walk
+from modelconv.script.ir import tree, walk
 from modelconv.text import byte_size, printable
 from modelconv.writers import Written, exporting
 

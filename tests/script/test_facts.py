@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from modelconv import script
 from modelconv.api.tensors import TensorBuilder
 from modelconv.readers import open_model
-from modelconv.script import tree, types, walk
+from modelconv.script.ir import tree, types, walk
 from tests import cases
 
 DTYPES = {0: torch.uint8, 1: torch.int8, 2: torch.int16, 3: torch.int32, 4: torch.int64}

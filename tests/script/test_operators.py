@@ -2,10 +2,10 @@
 
 import pytest
 
+from modelconv.script.ir.tree import Var
 from modelconv.script.operators.refused import REFUSED, refusal
 from modelconv.script.operators.schemas import is_old_name, old_names
 from modelconv.script.rules import RULES
-from modelconv.script.tree import Var
 from tools import generate_operator_docs as docs
 
 # Refused only with operands that are not literals.

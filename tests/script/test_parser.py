@@ -3,7 +3,7 @@
 import pytest
 
 from modelconv.errors import CodeError
-from modelconv.script.parser import parse, unparse
+from modelconv.script.frontend.parser import parse, unparse
 
 
 @pytest.mark.parametrize(

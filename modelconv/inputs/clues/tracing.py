@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from modelconv.inputs.clues.knowledge import Clues, Knowledge, Part, Weight
 from modelconv.inputs.clues.uses import USES, Each, Spelled, spell
 from modelconv.inputs.clues.views import joined
-from modelconv.script import build, tree, types, walk
-from modelconv.script.tree import Block, Expr, Function, Program, Statement
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement
+from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators import build
 
 # The first layers are near the start, and calls can multiply without end.
 _MOST_STATEMENTS = 20_000

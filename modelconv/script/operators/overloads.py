@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from modelconv.script import types
-from modelconv.script.operators.schemas import today_schemas
-from modelconv.script.tree import (
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import (
     Argument,
     Call,
     Cast,
@@ -19,7 +18,8 @@ from modelconv.script.tree import (
     Schema,
     Uninitialized,
 )
-from modelconv.script.types import ENUM_KINDS, Kind, Type
+from modelconv.script.ir.types import ENUM_KINDS, Kind, Type
+from modelconv.script.operators.schemas import today_schemas
 
 # The overload whose operands fit at the lowest total cost wins.
 _EXACT, _SUBTYPE, _CONVERTED, _LENIENT = 0, 1, 10, 100

@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 
 from modelconv.model import Release
-from modelconv.script import types
-from modelconv.script.tree import Argument, Literal, Schema
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Argument, Literal, Schema
+from modelconv.script.ir.types import Kind, Type
 
 _TYPES = {
     "Tensor": types.TENSOR,

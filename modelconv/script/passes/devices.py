@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from modelconv.model import Model, Module, Tensor
-from modelconv.script import build, tree, types, walk
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Const, Expr, Function, Program, Statement
-from modelconv.script.types import Kind
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Call, Const, Expr, Function, Program, Statement
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 
 _RULE = "module_device", "baked-in device made to follow the module"
 # These operands must be on the CPU.

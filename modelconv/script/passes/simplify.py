@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from modelconv.script import build, tree, walk
-from modelconv.script.dead_code import remove_dead_code
-from modelconv.script.tree import Block, Expr, Function, Statement
-from modelconv.script.typer.fold import fold
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Statement
+from modelconv.script.operators import build
+from modelconv.script.operators.fold import fold
+from modelconv.script.passes.dead_code import remove_dead_code
 
 # A round frees the variables that merged the branches which the round before removed.
 _ROUNDS = 8

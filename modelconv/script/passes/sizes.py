@@ -9,12 +9,13 @@ import struct
 from dataclasses import dataclass, replace
 
 from modelconv.model import DTYPE_OF_CODE, DType, Release
-from modelconv.script import build, tree, walk
-from modelconv.script.build import today
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr, Function, Statement
-from modelconv.script.typer.fold import fold
-from modelconv.script.types import Kind
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr, Function, Statement
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.operators.fold import fold
+from modelconv.script.passes.site import Site
 
 _WIDTHS = (DType.int64, DType.float32, DType.float64)
 _ARITHMETIC = ("add", "sub", "mul", "div")

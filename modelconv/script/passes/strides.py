@@ -11,13 +11,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.script import build, tree, types, walk
-from modelconv.script.aliases import Aliases, written_operands
-from modelconv.script.facts.operators import may_keep_strides
-from modelconv.script.passes.ties import was_new_and_contiguous
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr, Function, Statement
-from modelconv.script.types import Kind
+from modelconv.script.analysis.aliases import Aliases, written_operands
+from modelconv.script.analysis.facts import may_keep_strides
+from modelconv.script.analysis.ties import was_new_and_contiguous
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Call, Expr, Function, Statement
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 
 _RULE = "contiguous_results", "contiguous results kept"
 _VIEWS = {"view": "reshape", "view_as": "reshape_as"}

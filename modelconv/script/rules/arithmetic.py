@@ -8,12 +8,12 @@ were still divided as integers.
 from __future__ import annotations
 
 from modelconv.model import FLOATING_DTYPES, DType, Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
 
 _ARITHMETIC = "add sub mul div rsub add_ sub_ mul_ div_"
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from modelconv.model import FLOATING_DTYPES, Release
-from modelconv.script import build
+from modelconv.script.ir.tree import Call
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, may_be, number_of, operands_of
 from modelconv.script.rules.rule import Rule, rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from modelconv.script import build, types
-from modelconv.script.tree import Call, Expr, MakeList
-from modelconv.script.types import Kind
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Call, Expr, MakeList
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
 
 
 def operands_of(call: Call) -> list[Expr]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from modelconv.model import Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
 
 
 @rule("dict read in the order of its keys", "keys values items popitem", since=Release.V1_1)

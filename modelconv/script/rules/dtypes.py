@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from modelconv.model import FLOATING_DTYPES, DType, Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.arithmetic import cast_number
 from modelconv.script.rules.common import is_optional, is_tensor, number_of, operands_of, stored
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
 
 _COMPARISONS = "eq ne lt le gt ge"
 _LARGEST_EXACT_FLOAT32 = 2**24

@@ -6,13 +6,14 @@ from collections import defaultdict
 from functools import cache
 
 from modelconv.model import Release
-from modelconv.script import build, tree, walk
-from modelconv.script.refusals import Offence
+from modelconv.script.frontend.refusals import Offence
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr, Function, Statement
+from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 from modelconv.script.rules import RULES
 from modelconv.script.rules.rule import Rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr, Function, Statement
-from modelconv.script.types import Kind, Type
 
 
 @cache

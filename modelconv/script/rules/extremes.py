@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from modelconv.model import FLOATING_DTYPES, Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 
 @rule("index of the last of equal extremes kept", "max min argmax argmin")

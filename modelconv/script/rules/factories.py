@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from modelconv.model import DType, Release
-from modelconv.script import build, types
-from modelconv.script.build import today
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Call, Const, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_optional, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Const, Expr
-from modelconv.script.types import Kind
 
 _OLD_MKLDNN_LAYOUT = 2
 _DEFAULT_STEPS = 100

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import items_of, nothing_like, operands_of
 from modelconv.script.rules.layers import with_unread_results
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 _SUMMARY = "GPU-only {} replaced by one that runs anywhere"
 _CUDNN_RNN_MODES = {0: "rnn_relu", 1: "rnn_tanh", 2: "lstm", 3: "gru"}

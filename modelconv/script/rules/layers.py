@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from modelconv.model import Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import nothing_like, number_of, operands_of, stored
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 
 def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:

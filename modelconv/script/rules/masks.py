@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.model import DType, Release
-from modelconv.script import build, tree
-from modelconv.script.build import today
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, items_of, number_of, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 # These only rearrange a mask, so they can rearrange the bool that it was made from.
 _REARRANGING = frozenset(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from modelconv.model import DType, Release
-from modelconv.script import build, types
-from modelconv.script.build import today
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Call, Cast, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Cast, Expr
 
 
 @rule("type of a power of an int kept", "pow", until=Release.V1_2)

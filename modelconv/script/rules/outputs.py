@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from modelconv.model import Release
-from modelconv.script import build
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import Rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 _NAME = "out_argument"
 # They are unchanged but for the `out=` that they have lost.

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 
 from modelconv.model import Release
-from modelconv.script import build
-from modelconv.script.operators import per_rank
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build, per_rank
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import items_of, may_be
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 _POOLS = per_rank("avg_pool#d max_pool#d max_pool#d_with_indices")
 # A smaller window overhangs only an input that is 1 or 2 wide. Nearly every network has such

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from modelconv.model import DType, Release
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 
 @rule("quantize_linear renamed", "quantize_linear quantize_linear_per_channel")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from modelconv.script import build
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
 from modelconv.script.operators.schemas import is_old_name, old_names
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 RENAMES = {
     "_addmm": "addmm",

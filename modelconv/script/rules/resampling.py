@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from modelconv.script import build, types
-from modelconv.script.build import today
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_optional, items_of, may_be, number_of, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
 
 _NEAREST = 1
 _AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from modelconv.model import Release
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.passes.site import Site
 
 Rewrite = Callable[[Call, Site], Expr | None]
 

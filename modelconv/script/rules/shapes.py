@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from modelconv.model import Release
-from modelconv.script import build
-from modelconv.script.build import today
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import today
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import may_be, operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 
 @rule("0-dim tensor left 0-dim by flatten", "flatten", until=Release.V1_2)

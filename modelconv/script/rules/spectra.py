@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
-from modelconv.script.site import Site
-from modelconv.script.tree import Call, Expr
 
 
 @rule("Fourier transform restated with torch.fft", "fft ifft rfft irfft")

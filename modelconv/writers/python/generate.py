@@ -11,21 +11,21 @@ from types import CodeType
 
 from modelconv.errors import LimitError, UnsupportedError
 from modelconv.model import Model, Tensor
-from modelconv.script import tree
-from modelconv.script.tree import Function
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Function
 from modelconv.text import printable
 from modelconv.writers import Written
 from modelconv.writers.python import syntax
-from modelconv.writers.python.layers.passes import recover_architecture
+from modelconv.writers.python.emit import support
+from modelconv.writers.python.emit.classes import UNNAMED, Classes
+from modelconv.writers.python.emit.data import Data
+from modelconv.writers.python.emit.expressions import SELF
+from modelconv.writers.python.emit.loader import READ, WEIGHTS, Loader
+from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.printing import support
-from modelconv.writers.python.printing.classes import UNNAMED, Classes
-from modelconv.writers.python.printing.data import Data
-from modelconv.writers.python.printing.expressions import SELF
-from modelconv.writers.python.printing.loader import READ, WEIGHTS, Loader
-from modelconv.writers.python.printing.names import Names
-from modelconv.writers.python.tidy import idioms, passes
-from modelconv.writers.python.tidy.effects import Effects
+from modelconv.writers.python.polish import idioms, passes
+from modelconv.writers.python.polish.effects import Effects
+from modelconv.writers.python.recover.passes import recover_architecture
 
 _PICKLING = ("__getstate__", "__setstate__")
 

@@ -14,8 +14,8 @@ import torch
 
 from modelconv.api.tensors import TensorBuilder
 from modelconv.model import Tensor
+from modelconv.writers.python.emit.loader import WEIGHTS
 from modelconv.writers.python.generate import Generated, compiled
-from modelconv.writers.python.printing.loader import WEIGHTS
 
 # Models with the same source share its module, and `read` there is swapped for each.
 _LOCK = threading.Lock()

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from modelconv.model import Attribute, Module, Tensor
-from modelconv.script import tree, walk
-from modelconv.script.tree import Block, Expr, Function, Program, Var
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Var
+from modelconv.script.ir.types import Kind, Type
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import words
 from modelconv.writers.python.syntax import ModulePath

@@ -12,13 +12,13 @@ from modelconv.api.tensors import from_torch
 from modelconv.errors import CodeError
 from modelconv.model import Attribute, Device, Instance, Model, Module, Storage, Tensor, Value
 from modelconv.text import printable
+from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.generate import print_plan
 from modelconv.writers.python.identifiers import unused
 from modelconv.writers.python.memory import instantiate
 from modelconv.writers.python.plan import Node, Plan
-from modelconv.writers.python.printing.names import Names
-from modelconv.writers.python.tidy import idioms
-from modelconv.writers.python.tidy.passes import prepare
+from modelconv.writers.python.polish import idioms
+from modelconv.writers.python.polish.passes import prepare
 
 
 def restore(model: Model) -> Model:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
-from modelconv.script import tree, types, walk
-from modelconv.script.tree import Argument, Block, Call, Const, Expr, Statement, Var
-from modelconv.script.types import Kind, Type
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Statement, Var
+from modelconv.script.ir.types import Kind, Type
 
 ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from modelconv.errors import DamagedError, UnsupportedError
 from modelconv.model import Device, Instance, Module, Tensor, Value
+from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, module_title
+from modelconv.script.ir.tree import Function, ModuleCode, Program
+from modelconv.script.ir.types import Kind, Type
 from modelconv.script.passes.devices import anchor
-from modelconv.script.refusals import WEIGHTS_ADVICE, module_title
-from modelconv.script.tree import Function, ModuleCode, Program
-from modelconv.script.types import Kind, Type
 from modelconv.writers.pickler import Stateful, Tagged
 from modelconv.writers.torchscript.printer import (
     HELPERS,

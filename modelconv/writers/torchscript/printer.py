@@ -7,9 +7,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from modelconv.script import tree, types
-from modelconv.script.tree import Block, Expr, Function, Statement
-from modelconv.script.types import ENUM_KINDS, Kind, Type
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Block, Expr, Function, Statement
+from modelconv.script.ir.types import ENUM_KINDS, Kind, Type
 
 HELPERS = "__torch__.modelconv.helpers"
 _PLAIN_NAME = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")

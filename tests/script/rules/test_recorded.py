@@ -6,7 +6,7 @@ from torch.jit._serialization import load
 
 import modelconv
 from modelconv.readers import open_model
-from modelconv.script.helper_library import helper, helper_names
+from modelconv.script.frontend.typer.helper_library import helper, helper_names
 from modelconv.script.rules import RULES
 from tests import cases
 from tests.script.rules.firing import rules_fired

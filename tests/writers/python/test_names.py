@@ -11,7 +11,7 @@ from modelconv.model import Attribute, Model, Module, Storage
 from modelconv.options import WriteOptions
 from modelconv.writers import python
 from modelconv.writers.python.identifiers import MODULE_MEMBERS
-from modelconv.writers.python.printing.literals import string
+from modelconv.writers.python.spelling.literals import string
 from tests.writers.python.snippets import model, module, source_of, tensor, written_and_loaded
 
 NAMES = [

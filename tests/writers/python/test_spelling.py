@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from modelconv.model import DType, Module
-from modelconv.script import tree, types
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.types import Kind
 from modelconv.script.operators.schemas import old_names, today_schemas
-from modelconv.script.types import Kind
+from modelconv.writers.python.emit.data import Data
+from modelconv.writers.python.emit.expressions import Expressions
+from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.printing.data import Data
-from modelconv.writers.python.printing.expressions import Expressions
-from modelconv.writers.python.printing.names import Names
 from modelconv.writers.python.spelling import tables
 from tests.cases import assert_same
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from modelconv.script import tree
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
-from modelconv.writers.python.printing import source
-from modelconv.writers.python.printing.source import Code, Level
+from modelconv.writers.python.spelling import source
 from modelconv.writers.python.spelling.printer import Printer
+from modelconv.writers.python.spelling.source import Code, Level
 
 _EVERYTHING = source.raw(":")
 _ELLIPSIS = source.raw("...")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from modelconv.script.tree import Expr
-from modelconv.writers.python.printing.source import Code
+from modelconv.script.ir.tree import Expr
+from modelconv.writers.python.spelling.source import Code
 
 
 class Printer(Protocol):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from modelconv.script import tree, walk
-from modelconv.script.tree import Argument, Call, Expr
-from modelconv.script.types import ENUMS, Kind, required
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Argument, Call, Expr
+from modelconv.script.ir.types import ENUMS, Kind, required
 from modelconv.writers.python import syntax
-from modelconv.writers.python.printing import source
-from modelconv.writers.python.printing.literals import literal
-from modelconv.writers.python.printing.source import Code, Level
-from modelconv.writers.python.spelling import indexing, tables
+from modelconv.writers.python.spelling import indexing, source, tables
+from modelconv.writers.python.spelling.literals import literal
 from modelconv.writers.python.spelling.printer import Printer
+from modelconv.writers.python.spelling.source import Code, Level
 
 # Arguments of the factories that are never worth writing at these values.
 _NO_DIFFERENCE = {"layout": 0, "pin_memory": False}

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 
-from modelconv.script import tree, walk
-from modelconv.script.tree import Call, Expr
-from modelconv.script.types import Kind
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.identifiers import words
-from modelconv.writers.python.printing import source
-from modelconv.writers.python.printing.literals import escaped, string
-from modelconv.writers.python.printing.source import Code
-from modelconv.writers.python.spelling import indexing, tables
+from modelconv.writers.python.spelling import indexing, source, tables
+from modelconv.writers.python.spelling.literals import escaped, string
 from modelconv.writers.python.spelling.printer import Printer
+from modelconv.writers.python.spelling.source import Code
 
 _NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
 _SEQUENCES = (Kind.TENSOR, Kind.TUPLE)

@@ -1,0 +1,1 @@
+"""What the code shows about its values: dtypes, ranks, strides, sharing and effects."""

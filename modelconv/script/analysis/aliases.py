@@ -1,0 +1,187 @@
+"""Where a function's values come from, which may share memory, and which are written to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr, Function, Var
+from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators.schemas import today_schemas
+
+# They may return their operand itself, though their schemas do not say so.
+_MAY_RETURN_OPERAND = ("aten::type_as", "aten::_cast_", "aten::dropout", "aten::feature_dropout")
+_CONTAINER_READS = frozenset(
+    f"aten::{name}"
+    for name in "__getitem__ select slice get pop popitem setdefault values items list copy add mul"
+    " _unwrap_optional".split()
+)
+
+
+@cache
+def may_alias(name: str) -> bool:
+    """Whether the result of this operator can share memory with an operand."""
+    return name.startswith(_MAY_RETURN_OPERAND) or any(
+        schema.aliases and not schema.mutates and "Tensor" in str(schema.returns)
+        for schema in today_schemas(name)
+    )
+
+
+def _is_shared(kind: Type) -> bool:
+    return kind.kind in (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS) or any(
+        map(_is_shared, kind.args)
+    )
+
+
+def _key(value: Expr) -> str | None:
+    match value:
+        case Var():
+            return value.name if _is_shared(value.type) else None
+        case tree.TensorConstant():
+            return f"constant {value.index}"
+        case tree.GetAttr() if _is_shared(value.type):
+            return f"member {value.name}"
+    return None
+
+
+def _sources(value: Expr) -> list[str]:
+    """The variables, members and constants whose memory `value` may share."""
+    if key := _key(value):
+        return [key]
+    if not _is_shared(value.type):
+        return []
+    operands = walk.children(value)
+    if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
+        if value.schema.mutates:
+            operands = written_operands(value)
+        else:
+            operands = operands[:1] if may_alias(value.schema.name) else ()
+    elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
+        operands = () if value.schema.returns.kind is Kind.TENSOR else operands
+    return [source for operand in operands for source in _sources(operand)]
+
+
+def written_operands(call: Call) -> tuple[Expr, ...]:
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return tuple(operand for argument, operand in pairs if argument.mutated and operand)
+
+
+def reads_container(call: Call) -> bool:
+    """As `items[0]` does, and `cat(items)` does not."""
+    first = call.operands[0] if call.operands else None
+    return first is not None and bool(first.type.args) and call.schema.name in _CONTAINER_READS
+
+
+def shared_operands(call: Call) -> tuple[Expr, ...]:
+    """The operands whose memory the result may share."""
+    return walk.children(call)[:1] if may_alias(call.schema.name) else written_operands(call)
+
+
+class Aliases:
+    """Groups of values that may share memory. It errs towards sharing."""
+
+    def __init__(self, function: Function) -> None:
+        self._parent: dict[str, str] = {}
+        self._assignments: Counter[str] = Counter()
+        self._definitions: dict[str, Call] = {}
+        self._unpacked: dict[int, tuple[Var, ...]] = {}
+        self.reads: Counter[str] = Counter()
+        # The position of each call in the text, and what the in-place ones write to.
+        self._positions: dict[int, int] = {}
+        self._writes: list[tuple[int, str]] = []
+        # The innermost loop around each statement's value.
+        self._loops: dict[int, int] = {}
+        written: list[str] = []
+        for statement in walk.statements(function.body):
+            self._record(statement)
+            for expr in walk.expressions(statement):
+                for node in walk.subexpressions(expr):
+                    written += self._visit(node)
+        self._written = {self._root(key) for key in written}
+        self._last_write = {self._root(key): position for position, key in self._writes}
+
+    def _record(self, statement: tree.Statement) -> None:
+        targets = walk.targets(statement)
+        self._assignments.update(target.name for target in targets)
+        if isinstance(statement, tree.Assign | tree.Unpack):
+            keys = [key for key in map(_key, targets) if key]
+            self._merge(keys and keys + _sources(statement.value))
+        if isinstance(statement, tree.SetAttr):
+            self._merge([f"member {statement.name}", *_sources(statement.value)])
+        if isinstance(statement, tree.Assign) and isinstance(statement.value, Call):
+            self._definitions[statement.target.name] = statement.value
+        if isinstance(statement, tree.Unpack):
+            self._unpacked[id(statement.value)] = targets
+        if isinstance(statement, tree.For | tree.While):
+            values = (
+                x for inner in walk.statements(statement.body) for x in walk.expressions(inner)
+            )
+            self._loops.update((id(value), id(statement)) for value in values)
+
+    def _visit(self, node: Expr) -> list[str]:
+        """Take note of one node, and return what it may write to."""
+        if isinstance(node, Var):
+            self.reads[node.name] += 1
+        if isinstance(node, tree.MethodCall):
+            return [key for operand in node.operands for key in _sources(operand)]
+        if not isinstance(node, Call):
+            return []
+        position = self._positions.setdefault(id(node), len(self._positions))
+        if not node.schema.mutates:
+            return []
+        written = written_operands(node)
+        keys = [key for operand in written for key in _sources(operand)]
+        if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
+            self._merge([key for operand in walk.children(node) for key in _sources(operand)])
+        else:
+            self._writes += ((position, key) for key in keys)
+        return keys
+
+    def _root(self, key: str) -> str:
+        while (parent := self._parent.get(key, key)) != key:
+            grandparent = self._parent.get(parent, parent)
+            self._parent[key] = grandparent
+            key = grandparent
+        return key
+
+    def _merge(self, keys: list[str]) -> None:
+        for key in keys[1:]:
+            self._parent[self._root(keys[0])] = self._root(key)
+
+    def groups(self, value: Expr) -> set[str]:
+        return {self._root(key) for key in _sources(value)}
+
+    def is_written(self, value: Expr) -> bool:
+        return not self._written.isdisjoint(self.groups(value))
+
+    def is_written_after(self, value: Expr, call: Call) -> bool:
+        """Whether an in-place operator that follows `call` in the text may write to `value`."""
+        position = self._positions.get(id(call), -1)
+        return any(self._last_write.get(group, -1) > position for group in self.groups(value))
+
+    def is_fixed(self, value: Expr | None) -> bool:
+        """Whether this is a variable that is assigned once and never written to."""
+        return (
+            isinstance(value, Var)
+            and self._assignments[value.name] <= 1
+            and not self.is_written(value)
+        )
+
+    def definition(self, value: Expr | None) -> Call | None:
+        if isinstance(value, Var) and self.is_fixed(value):
+            return self._definitions.get(value.name)
+        return None
+
+    def sole_source(self, value: Expr, reader: Call) -> Call | None:
+        """The call whose result `value` is, if `reader` alone reads it, and does so once."""
+        if not isinstance(value, Var):
+            return None
+        if self.reads[value.name] != 1 or self._assignments[value.name] != 1:
+            return None
+        source = self._definitions.get(value.name)
+        return source if self._loops.get(id(source)) == self._loops.get(id(reader)) else None
+
+    def result_is_used(self, call: Call, index: int) -> bool:
+        targets = self._unpacked.get(id(call))
+        return targets is None or self.reads[targets[index].name] > 0

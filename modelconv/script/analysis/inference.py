@@ -1,0 +1,203 @@
+"""Carrying facts through functions, and from one method into the methods that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from modelconv.model import FLOATING_DTYPES, Tensor
+from modelconv.script.analysis.aliases import written_operands
+from modelconv.script.analysis.facts import ANY_DTYPE, result_type
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement, Var
+from modelconv.script.ir.types import Facts, Kind, Type
+from modelconv.script.passes.site import Upgrade
+
+# They change a tensor's rank or strides under every name that it has.
+_RESHAPING_IN_PLACE = frozenset(
+    f"aten::{name}_"
+    for name in "squeeze unsqueeze t transpose resize resize_as set as_strided".split()
+)
+# Past so many different calls of one method, the rest share the answer for unknown operands.
+_CALLS_PER_METHOD = 16
+# A loop whose facts have not settled after so many rounds is given none.
+_ROUNDS = 6
+
+
+def merge(left: Type, right: Type) -> Type:
+    """`left` with the facts that hold for both."""
+    if right.kind is Kind.NONE:
+        return left
+    if left.kind is Kind.TENSOR:
+        return left.knowing(left.facts.join(types.required(right).facts))
+    if left.kind is Kind.OPTIONAL:
+        return types.optional(merge(left.args[0], types.required(right)))
+    right = types.required(right)
+    if left.args and len(left.args) == len(right.args):
+        return replace(left, args=tuple(map(merge, left.args, right.args)))
+    return left
+
+
+def _all_facts(kind: Type) -> Hashable:
+    return (kind.facts, *map(_all_facts, kind.args))
+
+
+def _with_facts(kind: Type, facts: Facts) -> Type:
+    return replace(kind, args=tuple(_with_facts(arg, facts) for arg in kind.args), facts=facts)
+
+
+def _as(declared: Type, known: Type) -> Type:
+    """The declared type, with the facts of a value that it holds."""
+    if declared == known:
+        return known
+    if declared.kind is Kind.OPTIONAL and known.kind is not Kind.NONE:
+        return types.optional(_as(declared.args[0], types.required(known)))
+    if declared.kind is known.kind and len(declared.args) == len(known.args):
+        return replace(declared, args=tuple(map(_as, declared.args, known.args)))
+    return _with_facts(declared, Facts())
+
+
+def _saved_facts(tensor: Tensor, is_constant: bool) -> Facts:
+    # `.double()` and `.half()` change the weights of a converted module.
+    may_change = tensor.dtype in FLOATING_DTYPES and not (is_constant and not tensor.shape)
+    dtypes = FLOATING_DTYPES if may_change else frozenset({tensor.dtype})
+    contiguous = tensor.is_contiguous
+    return Facts(dtypes, len(tensor.shape), bool(tensor.shape), contiguous, contiguous, True)
+
+
+class Inference:
+    def __init__(self, program: Program, upgrade: Upgrade, assigned_members: set[str]) -> None:
+        self.program = program
+        self.upgrade = upgrade
+        self.assigned_members = assigned_members
+        self._results: dict[tuple[Type, str], dict[Hashable, Type]] = {}
+        calls = [
+            node
+            for function in walk.functions(program)
+            for node in walk.all_expressions(function.body)
+            if isinstance(node, tree.Call)
+        ]
+        self.shapes_change = any(
+            call.schema.name in _RESHAPING_IN_PLACE or call.get("out") for call in calls
+        )
+        self.lists_change = any(
+            x.type.kind is not Kind.TENSOR for call in calls for x in written_operands(call)
+        )
+
+    def annotate(self, function: Function, is_entry: bool) -> Function:
+        """The function with facts on its types. An entry's arguments come from the user."""
+        facts = Facts(ANY_DTYPE, same_strides=is_entry)
+        given = [_with_facts(parameter.variable.type, facts) for parameter in function.parameters]
+        return replace(function, body=_Run(self, function, given).block(function.body))
+
+    def result(self, call: tree.MethodCall) -> Type:
+        if call.owner.type.kind is not Kind.MODULE:
+            return call.type
+        method = self.program.modules[call.owner.type.names].methods[call.name]
+        known = self._results.setdefault((call.owner.type, call.name), {})
+        declared = [parameter.variable.type for parameter in method.parameters]
+        given = list(map(_as, declared, (operand.type for operand in call.operands)))
+        key = tuple(map(_all_facts, given))
+        if key not in known and len(known) >= _CALLS_PER_METHOD:
+            given, key = declared, ()
+        if key not in known:
+            run = _Run(self, method, given)
+            run.block(method.body)
+            known[key] = run.returned or method.returns
+        return known[key]
+
+
+class _Run:
+    """One pass over a function. A variable's facts hold for every value that it is given."""
+
+    def __init__(self, inference: Inference, function: Function, given: list[Type]) -> None:
+        self._inference = inference
+        self._returns = function.returns
+        names = (parameter.variable.name for parameter in function.parameters)
+        self._types = dict(zip(names, map(self._lasting, given), strict=True))
+        self._changes = 0
+        self.returned: Type | None = None
+
+    def block(self, block: Block) -> Block:
+        return tuple(map(self._statement, block))
+
+    def _statement(self, statement: Statement) -> Statement:
+        if isinstance(statement, tree.For | tree.While):
+            return self._loop(statement)
+        statement = walk.map_expressions(statement, self._expression)
+        match statement:
+            case tree.Assign(target, value):
+                self._learn(target, value)
+            case tree.Unpack(targets, tree.MakeTuple(items)):
+                for target, item in zip(targets, items, strict=True):
+                    self._learn(target, item)
+            case tree.Unpack(targets, value):
+                kinds = value.type.args * (len(targets) if value.type.kind is Kind.LIST else 1)
+                for target, kind in zip(targets, kinds, strict=True):
+                    self._learn(target, Var("", kind))
+            case tree.Return(value):
+                kind = _as(self._returns, value.type)
+                self.returned = merge(self.returned, kind) if self.returned else kind
+        return walk.map_blocks(statement, self.block)
+
+    def _loop(self, loop: tree.For | tree.While) -> Statement:
+        rounds = 0
+        while True:
+            changes, result = self._changes, walk.map_blocks(loop, self.block)
+            if changes == self._changes:
+                return walk.map_expressions(result, self._expression)
+            rounds += 1
+            if rounds == _ROUNDS:
+                for inner in walk.statements(loop.body):
+                    for target in walk.targets(inner):
+                        self._types[target.name] = _with_facts(target.type, Facts())
+
+    def _learn(self, target: Var, value: Expr) -> None:
+        if isinstance(value, tree.Uninitialized):
+            return
+        kind = self._lasting(_as(target.type, value.type))
+        if before := self._types.get(target.name):
+            kind = merge(before, kind)
+            self._changes += _all_facts(kind) != _all_facts(before)
+        self._types[target.name] = kind
+
+    def _lasting(self, kind: Type) -> Type:
+        """Without the facts that an in-place operator somewhere could make untrue."""
+        if kind.kind in (Kind.LIST, Kind.DICT) and self._inference.lists_change:
+            return _with_facts(kind, Facts())
+        if kind.kind is Kind.TENSOR and self._inference.shapes_change:
+            return kind.knowing(Facts(kind.facts.dtypes))
+        return replace(kind, args=tuple(map(self._lasting, kind.args))) if kind.args else kind
+
+    def _expression(self, value: Expr) -> Expr:
+        value = walk.map_children(value, self._expression)
+        kind = self._type(value)
+        return value if kind is value.type else replace(value, type=kind)
+
+    def _type(self, value: Expr) -> Type:
+        inference = self._inference
+        match value:
+            case Var():
+                return self._types.get(value.name, value.type)
+            case tree.Call():
+                return result_type(value, inference.upgrade.release)
+            case tree.MethodCall():
+                return inference.result(value)
+            case tree.GetAttr() if value.name in inference.assigned_members:
+                return value.type
+            case tree.GetAttr() | tree.TensorConstant() if saved := inference.upgrade.member(value):
+                facts = _saved_facts(saved, isinstance(value, tree.TensorConstant))
+                return self._lasting(value.type.knowing(facts))
+            case tree.MakeTuple():
+                items = (item.type for item in value.items)
+                return replace(value.type, args=tuple(map(_as, value.type.args, items)))
+            case tree.MakeList() if value.items and value.type.args[0] == types.TENSOR:
+                first = value.items[0].type
+                for item in value.items[1:]:
+                    first = merge(first, item.type)
+                return types.list_of(_as(types.TENSOR, first))
+            case tree.TupleItem():
+                return value.owner.type.args[value.index]
+            case tree.Cast() if value.value.type == types.optional(value.type):
+                return value.value.type.args[0]
+        return value.type

@@ -1,1 +1,0 @@
-"""What the code shows about each tensor: its dtype, its rank and its strides."""

@@ -1,0 +1,214 @@
+"""The check that all code passes first: known syntax, known names and known operators only.
+
+It sees every line, dead ones too. Whether a member exists is for the typer to say.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+from modelconv import limits
+from modelconv.script.frontend.archive import Archive, Record
+from modelconv.script.frontend.parser import dotted, spelled
+from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title
+from modelconv.script.operators.refused import refusal
+
+_SYNTAX = frozenset(
+    "FunctionDef arguments arg Return Assign AugAssign AnnAssign For While If Expr Pass BoolOp"
+    " BinOp UnaryOp IfExp Dict Compare Call keyword Constant Attribute Subscript Name List Tuple"
+    " Slice".split()
+)
+_SIGNS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
+_GLOBALS = frozenset(
+    "annotate uninitialized unchecked_cast getattr fork range print int float bool str len min max"
+    " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType".split()
+)
+# What the typer reads as syntax, whatever the operator table says.
+_INTRINSICS = frozenset(
+    {"aten::device", "aten::wait", "prim::RaiseException", "prim::unchecked_unwrap_optional"}
+)
+_FORMAT_DUNDERS = frozenset({"__init__", "__new__", "__getstate__", "__setstate__"})
+# A script class may overload these. They are harmless in Python too.
+_OPERATOR_DUNDERS = re.compile(
+    r"__(add|sub|mul|truediv|pow|mod|neg|and|or|xor|eq|ne|lt|le|gt|ge|len|bool|int|float|str"
+    r"|contains|getitem|setitem|call)__"
+)
+
+
+def operator_name(parts: list[str]) -> str | None:
+    """The operator that `torch.NAME` or `ops.NAMESPACE.NAME` spells."""
+    match parts:
+        case ["torch", name]:
+            return f"aten::{name}"
+        case ["ops", namespace, name] | ["torch", "ops", namespace, name]:
+            return f"{namespace}::{name}"
+    return None
+
+
+def is_forbidden_dunder(name: str) -> bool:
+    return (
+        name.startswith("__")
+        and name.endswith("__")
+        and name not in _FORMAT_DUNDERS
+        and not _OPERATOR_DUNDERS.fullmatch(name)
+    )
+
+
+class Check:
+    """The result of checking every record of an archive."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.offences: list[Offence] = []
+        # The members and fields that any code assigns to.
+        self.assigned_members: set[str] = set()
+        self._archive = archive
+        self._where = ""
+        users: dict[str, str] = {}
+        for path, module in archive.model.root.walk():
+            if module.code:
+                self._record(archive.record(module.code), module_title(path), {})
+            elif module.class_name:
+                users.setdefault(module.class_name, module_title(path))
+        for qualifier, source in archive.model.libraries.items():
+            record = archive.record(source)
+            titles = {name: users.get(f"{qualifier}.{name}", "") for name in record.definitions}
+            self._record(record, record.name, titles)
+
+    def _record(self, record: Record, where: str, titles: dict[str, str]) -> None:
+        self._where = where
+        self._once(record.tree.body)
+        for node in record.tree.body:
+            self._where = where
+            match node:
+                case ast.Assign([ast.Name("op_version_set")], ast.Constant(0 | 1)):
+                    pass
+                case ast.Import(names) if all(x.name.startswith("__torch__") for x in names):
+                    pass
+                case ast.FunctionDef():
+                    self._function(node)
+                case ast.ClassDef(decorator_list=[], keywords=[]):
+                    self._where = titles.get(node.name) or where
+                    self._class(node)
+                case _:
+                    self._unknown_syntax(node)
+
+    def _class(self, node: ast.ClassDef) -> None:
+        if [dotted(base) for base in node.bases] not in ([], [["Module"]], [["NamedTuple"]]):
+            self._offend(f"class {node.name}", "this kind of class is not handled", node)
+        self._once(node.body)
+        for member in node.body:
+            if isinstance(member, ast.FunctionDef):
+                self._function(member)
+            elif not isinstance(member, ast.Pass | ast.AnnAssign):
+                self._unknown_syntax(member)
+
+    def _once(self, nodes: Iterable[ast.AST]) -> None:
+        """Refuse a name that is given twice, where Python would take the last."""
+        first: dict[str, ast.AST] = {}
+        for node in nodes:
+            name = getattr(node, "name", None) or getattr(node, "arg", None)
+            # 1.0.0 can name a second parameter `self`, and 1.2.0 define a class again, alike.
+            if not name or name == "self" or first.setdefault(name, node) is node:
+                continue
+            if not isinstance(node, ast.ClassDef) or ast.dump(node) != ast.dump(first[name]):
+                self._offend(spelled(name), "it is given twice", node)
+
+    def _function(self, function: ast.FunctionDef) -> None:
+        bound: set[str] = set()
+        read: list[ast.Name] = []
+        pending: list[tuple[ast.AST, int]] = [(function, 0)]
+        while pending:
+            node, depth = pending.pop()
+            limits.require(depth, limits.MAX_CODE_DEPTH, "the code's nesting", WEIGHTS_ADVICE)
+            if isinstance(node, ast.Name):
+                if isinstance(node.ctx, ast.Load):
+                    read.append(node)
+                else:
+                    bound.add(node.id)
+            elif isinstance(node, ast.arg):
+                bound.add(node.arg)
+            elif isinstance(node, ast.FunctionDef):
+                bound.add(node.name)
+            if self._node(node):
+                pending += reversed([(child, depth + 1) for child in _parts(node)])
+        for name in read:
+            if name.id not in bound and name.id not in _GLOBALS and not self._archive.find(name.id):
+                self._offend(spelled(name.id), "it is no name of the script language", name)
+
+    def _node(self, node: ast.AST) -> bool:
+        """Check one node, and say whether its parts need checking too."""
+        if type(node).__name__ not in _SYNTAX or not _is_plain(node):
+            self._unknown_syntax(node)
+            return False
+        if isinstance(node, ast.Attribute):
+            return self._attribute(node)
+        if isinstance(node, ast.FunctionDef):
+            self._member(node.name, node)
+            self._once(node.args.args)
+        if isinstance(node, ast.Call):
+            self._once(node.keywords)
+        match node:
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name))]):
+                self._member(name, node)
+            case ast.Call(ast.Name("getattr")):
+                self._offend("getattr", "its name must be a literal", node)
+        return True
+
+    def _attribute(self, node: ast.Attribute) -> bool:
+        parts = dotted(node) or [""]
+        if parts[0] in ("torch", "ops"):
+            name = operator_name(parts)
+            if name is None:
+                self._offend(".".join(parts), "it is no operator", node)
+            elif name not in _INTRINSICS and (reason := refusal(name)):
+                self._offend(name, reason, node)
+            return False
+        if parts[0] == "CONSTANTS" and len(parts) == 2:
+            return False
+        if isinstance(node.ctx, ast.Store):
+            self.assigned_members.add(spelled(node.attr))
+        if parts[0] == "__torch__":
+            for part in parts[1:]:
+                self._member(part, node)
+            return False
+        self._member(node.attr, node)
+        return True
+
+    def _member(self, name: str, node: ast.AST) -> None:
+        if is_forbidden_dunder(name):
+            self._offend(name, "it reaches Python itself", node)
+
+    def _unknown_syntax(self, node: ast.AST) -> None:
+        self._offend(f"{type(node).__name__} syntax", "saved code has no such form", node)
+
+    def _offend(self, what: str, reason: str, node: ast.AST) -> None:
+        self.offences.append(Offence(what, reason, getattr(node, "lineno", 0), self._where))
+
+
+def _parts(node: ast.AST) -> list[ast.AST]:
+    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
+
+
+def _is_plain(node: ast.AST) -> bool:
+    """Whether a known kind of node keeps to the forms that the typer reads."""
+    match node:
+        case ast.FunctionDef():
+            given = node.args
+            return not (
+                node.decorator_list
+                or given.vararg
+                or given.kwarg
+                or given.kwonlyargs
+                or given.posonlyargs
+            )
+        case ast.For() | ast.While():
+            return not node.orelse
+        case ast.keyword():
+            return node.arg is not None
+        case ast.Dict():
+            return None not in node.keys
+        case ast.Constant():
+            return not isinstance(node.value, bytes | complex)
+    return True

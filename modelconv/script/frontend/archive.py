@@ -1,0 +1,83 @@
+"""The definitions in a model's code records, parsed on first use."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from modelconv import limits
+from modelconv.model import Model, Module, Source
+from modelconv.script.frontend.parser import parse, spelled, unparse
+from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
+
+Definition = ast.FunctionDef | ast.ClassDef
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    tree: ast.Module
+    definitions: dict[str, Definition]
+
+
+def methods_in(body: list[ast.stmt]) -> dict[str, ast.FunctionDef]:
+    return {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+
+
+def is_forked(name: str) -> bool:
+    """Whether this is the body of a fork, which 1.0 and 1.1 saved as a method."""
+    return name.startswith("__forked_function")
+
+
+class Archive:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._records: dict[Source, Record] = {}
+        self._bytes = self._lines = self._symbols = 0
+
+    def record(self, source: Source) -> Record:
+        if source not in self._records:
+            text = source.read()
+            self._count(text)
+            tree = parse(text, source.name)
+            found = {node.name: node for node in tree.body if isinstance(node, Definition)}
+            self._records[source] = Record(source.name, tree, found)
+        return self._records[source]
+
+    def _count(self, text: str) -> None:
+        """Python's parser takes hundreds of bytes for each symbol, so count before parsing."""
+        self._bytes += len(text)
+        limits.require(self._bytes, limits.MAX_CODE_BYTES, "the code's size", WEIGHTS_ADVICE)
+        self._lines += text.count("\n")
+        limits.require(
+            self._lines, limits.MAX_STATEMENTS, "the number of lines of code", WEIGHTS_ADVICE
+        )
+        self._symbols += limits.code_symbols(text)
+        what = "the number of symbols in the code"
+        limits.require(self._symbols, limits.MAX_CODE_SYMBOLS, what, WEIGHTS_ADVICE)
+
+    def find(self, qualified: str) -> Definition | None:
+        """A class or function of the libraries."""
+        qualifier, _, name = qualified.rpartition(".")
+        source = self.model.libraries.get(qualifier)
+        return self.record(source).definitions.get(name) if source else None
+
+    def methods(self, module: Module) -> dict[str, ast.FunctionDef]:
+        if module.code:
+            return methods_in(self.record(module.code).tree.body)
+        found = self.find(module.class_name) if module.class_name else None
+        return methods_in(found.body) if isinstance(found, ast.ClassDef) else {}
+
+    def signatures(self, module: Module) -> list[str]:
+        methods = [node for name, node in self.methods(module).items() if not is_forked(name)]
+        return [_signature(node, bool(module.state_argument)) for node in methods]
+
+
+def _signature(method: ast.FunctionDef, takes_state: bool) -> str:
+    given = method.args.args[1 : -1 if takes_state and method.name == "forward" else None]
+    try:
+        arguments = unparse(ast.arguments([], given, None, [], [], None, method.args.defaults))
+        returns = f" -> {unparse(method.returns)}" if method.returns else ""
+    except (RecursionError, ValueError):
+        arguments, returns = "...", ""
+    return f"{spelled(method.name)}({arguments}){returns}"

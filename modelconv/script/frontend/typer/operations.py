@@ -1,0 +1,206 @@
+"""Operators, members and subscripts, on operands that are already atoms."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+
+from modelconv.script.analysis.aliases import written_operands
+from modelconv.script.frontend.typer.context import Untypable
+from modelconv.script.frontend.typer.scope import Scope
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Const, Expr
+from modelconv.script.ir.types import ENUMS, Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.fold import fold
+from modelconv.script.operators.overloads import coerce
+
+SIGNS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "remainder",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "__and__",
+    ast.BitOr: "__or__",
+    ast.BitXor: "__xor__",
+    ast.LShift: "__lshift__",
+    ast.RShift: "__rshift__",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Is: "__is__",
+    ast.IsNot: "__isnot__",
+    ast.USub: "neg",
+    ast.Not: "__not__",
+    ast.Invert: "bitwise_not",
+}
+# For a number on the left of a tensor.
+_REFLECTED = {"add": "add", "mul": "mul", "sub": "rsub", "eq": "eq", "ne": "ne"}
+_REFLECTED |= {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_TENSOR_PROPERTIES = {"shape": "aten::size", "ndim": "aten::dim"} | {
+    name: f"prim::{name}" for name in ("dtype", "device", "is_cuda", "requires_grad")
+}
+_IMPLICIT = {Kind.INT: "IntImplicit", Kind.FLOAT: "FloatImplicit", Kind.NUMBER: "ScalarImplicit"}
+_UNWRAPS = ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional")
+_DEVICE = re.compile(r"(cpu|cuda)(:[0-9]{1,3})?")
+END = 2**63 - 1
+
+
+def operate(
+    scope: Scope, name: str, *operands: Expr, keywords: Mapping[str, Expr] | None = None
+) -> Expr:
+    """A call of an operator, or what it comes to."""
+    name = name if "::" in name else f"aten::{name}"
+    match name, operands:
+        case "aten::wait", [value]:
+            return value
+        case "aten::device", [Const(str(device))]:
+            if not _DEVICE.fullmatch(device):
+                raise Untypable(f"device {device[:40]!r}", "there is no such device")
+            return Const(device, types.DEVICE)
+        case "aten::Bool", [value] if value.type == types.BOOL:
+            return value
+        case "prim::RaiseException", [message]:
+            scope.emit(tree.Raise(scope.fit(message, types.STR, name)))
+            return build.expression(None)
+        case _, [value] if name in _UNWRAPS and build.is_none(value):
+            scope.emit(tree.Raise(build.expression("Unwrapping null optional")))
+            known = value.type.kind is Kind.OPTIONAL
+            return tree.Uninitialized(value.type.args[0] if known else types.TENSOR)
+        case _, [value] if name in _UNWRAPS and value.type.kind is not Kind.OPTIONAL:
+            return value
+        case "prim::unchecked_unwrap_optional", [value]:
+            return tree.Cast(value, value.type.args[0])
+        case "prim::shape", [_]:
+            name = "aten::size"
+        case "aten::select", [sequence, _] if sequence.type.kind is Kind.LIST:
+            name = "aten::__getitem__"
+    call = scope.context.operator(name, operands, keywords or {})
+    _check_operands(scope, call, [*operands, *(keywords or {}).values()])
+    if any(written.type.kind is not Kind.TENSOR for written in written_operands(call)):
+        scope.list_is_written()
+    return fold(call)
+
+
+def _check_operands(scope: Scope, call: tree.Call, passed: list[Expr]) -> None:
+    """Refuse the operands that select an overload, and yet would not have compiled."""
+    for argument, operand in zip(call.schema.arguments, call.operands, strict=False):
+        what = f"{argument.name} of {call.schema.name}"
+        codes = isinstance(operand, Const) and ENUMS.get(operand.type.kind)
+        if codes and (code := build.literal(operand)) not in (None, *codes):
+            raise Untypable(what, f"{code} is no {types.required(argument.type)}")
+        while isinstance(operand, tree.Cast) and operand not in passed:
+            operand = operand.value
+        # Today's schema has the last word on a literal None, which traces gave freely.
+        if operand is None or operand not in passed or build.is_none(operand):
+            continue
+        if not scope.is_present(operand, argument.type):
+            raise Untypable(what, f"it is {operand.type}, where {argument.type} is needed")
+
+
+def binary(scope: Scope, sign: ast.AST, left: Expr, right: Expr) -> Expr:
+    if isinstance(sign, ast.In | ast.NotIn):
+        found = operate(scope, "__contains__", right, left)
+        return found if isinstance(sign, ast.In) else operate(scope, "__not__", scope.atom(found))
+    name = SIGNS[type(sign)]
+    if left.type.kind is not Kind.TENSOR and right.type.kind is Kind.TENSOR:
+        if name == "div":
+            return operate(scope, "mul", scope.atom(operate(scope, "reciprocal", right)), left)
+        if name in _REFLECTED:
+            return operate(scope, _REFLECTED[name], right, left)
+    if name == "floordiv" and left.type.kind is Kind.TENSOR:
+        return operate(
+            scope, "div", left, right, keywords={"rounding_mode": build.expression("floor")}
+        )
+    return operate(scope, name, left, right)
+
+
+def annotate(scope: Scope, value: Expr, wanted: types.Type) -> Expr:
+    if build.is_none(value):
+        # 1.0 spells an undefined tensor `annotate(Tensor, None)`.
+        return Const(None, types.optional(wanted))
+    if value.type.kind is Kind.TENSOR and wanted.kind in _IMPLICIT:
+        return build.today(_IMPLICIT[wanted.kind], value)
+    if isinstance(value, tree.MakeDict) and wanted.kind is Kind.DICT:
+        keys = tuple(scope.fit(key, wanted.args[0], "a key") for key in value.keys)
+        values = tuple(scope.fit(item, wanted.args[1], "a value") for item in value.values)
+        return tree.MakeDict(keys, values, wanted)
+    return scope.fit(value, wanted, "an annotated value")
+
+
+def common_type(items: list[Expr], default: types.Type) -> tuple[tuple[Expr, ...], types.Type]:
+    """The items of a list or dict as one type."""
+    kind = items[0].type if items else default
+    for item in items[1:]:
+        joined = types.join(kind, item.type)
+        if joined is None:
+            raise Untypable("a container", f"it mixes {kind} and {item.type}")
+        kind = joined
+    return tuple(coerce(item, kind) for item in items), kind
+
+
+def member(scope: Scope, owner: Expr, name: str) -> Expr:
+    if owner.type.kind is Kind.TENSOR and name in _TENSOR_PROPERTIES:
+        return operate(scope, _TENSOR_PROPERTIES[name], owner)
+    if owner.type.kind is Kind.TUPLE and name in owner.type.names:
+        return build.item(owner, owner.type.names.index(name))
+    kind = scope.context.member_type(owner.type, name)
+    return build.expression(None) if kind == types.NONE else tree.GetAttr(owner, name, kind)
+
+
+Index = Expr | tuple[Expr, Expr, Expr] | None  # a value, a slice, or `...`
+
+
+def subscript(scope: Scope, owner: Expr, indices: list[Index]) -> Expr:
+    if owner.type.kind is Kind.TENSOR:
+        return _tensor_subscript(scope, owner, indices)
+    if len(indices) != 1 or (index := indices[0]) is None:
+        raise Untypable("a subscript", f"{owner.type} takes one index")
+    if owner.type.kind is not Kind.TUPLE:
+        if isinstance(index, tuple):
+            return operate(scope, "slice", owner, *index)
+        return operate(scope, "__getitem__", owner, index)
+    count = len(owner.type.args)
+    match index:
+        case Const(int(position)) if -count <= position < count:
+            return build.item(owner, position % count)
+        case (Const(int(start)), Const(int(end)), Const(int(step))) if step:
+            return build.make_tuple(*(build.item(owner, i) for i in range(count)[start:end:step]))
+        case tree.Var() if len(set(owner.type.args)) == 1:
+            items = tuple(build.item(owner, position) for position in range(count))
+            listed = tree.MakeList(items, types.list_of(items[0].type))
+            return operate(scope, "__getitem__", listed, index)
+    raise Untypable("a subscript", f"it is no position in {owner.type}")
+
+
+def _tensor_subscript(scope: Scope, tensor: Expr, indices: list[Index]) -> Expr:
+    dim = 0
+    for position, index in enumerate(indices):
+        if index is None:
+            rest = indices[position + 1 :]
+            dim = -sum(isinstance(x, tuple) or not build.is_none(x) for x in rest)
+            continue
+        tensor, axis = scope.atom(tensor), build.expression(dim)
+        if isinstance(index, tuple):
+            if [build.literal(part) for part in index] != [0, END, 1]:
+                tensor = operate(scope, "slice", tensor, axis, *index)
+            dim += 1
+        elif build.is_none(index):
+            counts_back = None in indices[:position]
+            tensor = operate(scope, "unsqueeze", tensor, build.expression(dim - counts_back))
+            dim += not counts_back
+        elif index.type.kind is Kind.TENSOR and len(indices) == 1:
+            listed = tree.MakeList((index,), types.list_of(types.optional(types.TENSOR)))
+            tensor = operate(scope, "index", tensor, listed)
+        else:
+            tensor = operate(scope, "select", tensor, axis, index)
+            dim += dim < 0
+    return tensor

@@ -1,0 +1,312 @@
+"""Typing a function, statement by statement."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+
+from modelconv.script.frontend.parser import spelled, unparse
+from modelconv.script.frontend.typer import operations
+from modelconv.script.frontend.typer.context import Context, Untypable
+from modelconv.script.frontend.typer.expressions import Expressions, in_order
+from modelconv.script.frontend.typer.operations import operate
+from modelconv.script.frontend.typer.scope import (
+    Inlinable,
+    ListsAreWritten,
+    Scope,
+    always_returns,
+    holds_list,
+)
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Const, Expr, Function, Parameter, Var
+from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators import build
+
+_CONDITION = "the condition"  # a binding that no source name can equal
+
+
+def type_function(
+    definition: ast.FunctionDef, context: Context, owner: Type | None, last: Expr | None = None
+) -> Function:
+    """A method of `owner`, or a helper. `last` stands in for its last parameter."""
+    try:
+        return _Typer(Scope(context, owner, lists_are_atoms=True)).function(definition, last)
+    except ListsAreWritten:
+        return _Typer(Scope(context, owner, lists_are_atoms=False)).function(definition, last)
+
+
+class _Typer:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.context = scope.context
+        self.expressions = Expressions(scope, self._inline)
+        # None where a `return` may not stand: in a loop, or early in an inlined function.
+        self._returns: Type | None = None
+
+    def function(self, definition: ast.FunctionDef, last: Expr | None) -> Function:
+        scope, declared = self.scope, list(definition.args.args)
+        defaults = [None] * (len(declared) - len(definition.args.defaults)) + [
+            self.expressions.value(node) for node in definition.args.defaults
+        ]
+        if scope.statements or (scope.owner and len(declared) < 1 + bool(last)):
+            raise Untypable(definition.name, "its parameters are not a method's")
+        if last:
+            scope.bindings[declared.pop().arg] = last
+        if scope.owner:
+            scope.bindings[declared.pop(0).arg] = tree.Self(scope.owner)
+            defaults.pop(0)
+        parameters = []
+        for argument, default in zip(declared, defaults, strict=False):
+            kind = self._declared(argument)
+            # 1.0.0 can repeat `self`, and Python output would mangle a leading `__`.
+            variable = scope.variable(kind, spelled(argument.arg).lstrip("_") or "argument")
+            scope.bindings[argument.arg] = variable
+            scope.parameters.add(variable)
+            fitted = default and scope.fit(default, kind, f"the default of {variable.name}")
+            parameters.append(Parameter(variable, fitted))
+        returns = self.context.annotation(definition.returns) if definition.returns else types.NONE
+        if returns == types.tuple_of() and not _returns_a_value(definition):
+            returns = types.NONE  # how 1.0 spelled it
+        self._returns = returns
+        self.block(definition.body)
+        if not always_returns(scope.statements):
+            if returns.kind not in (Kind.NONE, Kind.OPTIONAL):
+                raise Untypable(definition.name, f"it can end without its result, {returns}")
+            scope.emit(tree.Return(scope.fit(build.expression(None), returns, "the result")))
+        return Function(definition.name, tuple(parameters), returns, tuple(scope.statements))
+
+    def _declared(self, argument: ast.arg) -> Type:
+        return self.context.annotation(argument.annotation) if argument.annotation else types.TENSOR
+
+    def block(self, nodes: Sequence[ast.stmt]) -> None:
+        for node in nodes:
+            if always_returns(self.scope.statements):
+                return
+            if not self.scope.inlining:
+                self.scope.line = node.lineno
+            self.context.count_statement()
+            try:
+                self._statement(node)
+            except Untypable as error:
+                error.line = error.line or self.scope.line
+                raise
+
+    def _statement(self, node: ast.stmt) -> None:
+        scope, expressions = self.scope, self.expressions
+        match node:
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
+            case ast.Expr(value):
+                expressions.atom(value)
+            case ast.Assign([ast.Name(name)], value):
+                found = expressions.value_or_function(value)
+                if isinstance(found, Function):
+                    raise Untypable(found.name, "a helper is no value")
+                if not isinstance(found, Inlinable):
+                    found = scope.named(found, spelled(name))
+                scope.bindings[name] = found
+            case ast.Assign([target], value):
+                self._assign(target, expressions.value(value))
+            case ast.AnnAssign(target, kind, ast.expr() as value):
+                wanted = self.context.annotation(kind)
+                self._assign(target, operations.annotate(scope, expressions.value(value), wanted))
+            case ast.AugAssign(target, sign, value):
+                left, right = expressions.atom(target), expressions.atom(value)
+                if left.type.kind in (Kind.TENSOR, Kind.LIST):
+                    scope.atom(operate(scope, f"{operations.SIGNS[type(sign)]}_", left, right))
+                else:
+                    self._assign(target, operations.binary(scope, sign, left, right))
+            case ast.If(test, body, orelse):
+                condition = expressions.condition(test)
+                scope.choose(condition, lambda: self.block(body), lambda: self.block(orelse))
+            case ast.For(ast.Name(name), source, body):
+                self._for(name, source, body)
+            case ast.While(test, body):
+                self._while(test, body)
+            case ast.FunctionDef(name):
+                scope.bindings[name] = Inlinable(node, scope.bindings)
+            case ast.Raise(ast.Call(_, [message])):
+                scope.emit(tree.Raise(expressions.atom(message)))
+            case ast.Return(value) if self._returns:
+                result = expressions.atom(value) if value else build.expression(None)
+                scope.emit(tree.Return(scope.fit(result, self._returns, "the result")))
+            case _:
+                raise Untypable(unparse(node).split("\n")[0][:80], "saved code has no such form")
+
+    def _assign(self, target: ast.expr, value: Expr) -> None:
+        scope = self.scope
+        match target:
+            case ast.Name(name):
+                scope.bindings[name] = scope.named(value, spelled(name))
+            case ast.Tuple(targets):
+                for part, item in zip(targets, self._unpack(value, targets), strict=True):
+                    self._assign(part, item)
+            case ast.Attribute(holder, name):
+                value, name = scope.atom(value), spelled(name)
+                owner = self.expressions.owner(holder, name)
+                if holds_list(value):
+                    scope.list_is_written()
+                wanted = self.context.assign_member(owner.type, name, value.type)
+                scope.emit(tree.SetAttr(owner, name, scope.fit(value, wanted, name)))
+            case ast.Subscript(holder, index):
+                value, owner = scope.atom(value), self.expressions.atom(holder)
+                if owner.type.kind is not Kind.TENSOR:
+                    scope.atom(
+                        operate(scope, "_set_item", owner, self.expressions.atom(index), value)
+                    )
+                    return
+                indices = self.expressions.indices(index)
+                if any(isinstance(x, Var) and x.type.kind is Kind.TENSOR for x in indices):
+                    raise Untypable("assignment through a tensor index", "use index_put_")
+                view = scope.atom(operations.subscript(scope, owner, indices))
+                name = "copy_" if value.type.kind is Kind.TENSOR else "fill_"
+                scope.atom(operate(scope, name, view, value))
+            case _:
+                raise Untypable(unparse(target)[:80], "it cannot be assigned to")
+
+    def _unpack(self, value: Expr, targets: list[ast.expr]) -> Sequence[Expr]:
+        kinds = value.type.args
+        if isinstance(value, tree.MakeList):
+            kinds *= len(value.items)
+        elif value.type.kind is Kind.LIST:
+            kinds *= len(targets)
+        if value.type.kind not in (Kind.LIST, Kind.TUPLE) or len(kinds) != len(targets):
+            raise Untypable("an assignment", f"{value.type} has not {len(targets)} items")
+        if isinstance(value, tree.MakeList | tree.MakeTuple):
+            return value.items
+        wishes = [spelled(x.id) if isinstance(x, ast.Name) else "" for x in targets]
+        variables = tuple(map(self.scope.variable, kinds, wishes))
+        self.scope.emit(tree.Unpack(variables, value, self.scope.line))
+        return variables
+
+    def _for(self, name: str, source: ast.expr, body: list[ast.stmt]) -> None:
+        scope, start, listed = self.scope, None, None
+        match source:
+            case ast.Call(ast.Name("range"), [end], []):
+                count = self.expressions.atom(end)
+            case ast.Call(ast.Name("range"), [first, end], []):
+                start = self.expressions.atom(first)
+                count = scope.atom(operate(scope, "sub", self.expressions.atom(end), start))
+            case _:
+                listed = self.expressions.atom(source)
+                count = scope.atom(operate(scope, "len", listed))
+        count = scope.fit(count, types.INT, "the length of a loop")
+        counter = scope.variable(types.INT, "index" if start or listed else spelled(name))
+
+        def iteration() -> None:
+            value: Expr = counter
+            if start:
+                value = operate(scope, "add", counter, start)
+            elif listed:
+                value = operations.subscript(scope, listed, [counter])
+            scope.bindings[name] = scope.named(value, spelled(name))
+            self.block(body)
+
+        scope.emit(tree.For(counter, count, self._loop({name, *_assigned(body)}, iteration)))
+
+    def _while(self, test: ast.expr, body: list[ast.stmt]) -> None:
+        scope = self.scope
+        key = f"{_CONDITION} {id(test)}"
+
+        def iteration() -> None:
+            self.block(body)
+            scope.bindings[key] = self.expressions.condition(test)
+
+        scope.bindings[key] = self.expressions.condition(test)
+        block = self._loop({key, *_assigned(body)}, iteration)
+        condition = scope.bindings.pop(key)
+        assert isinstance(condition, Var)
+        scope.emit(tree.While(condition, block))
+
+    def _loop(self, assigned: set[str], iteration: Callable[[], None]) -> tree.Block:
+        """The body of a loop, after giving a variable to each value that it carries round."""
+        scope, returns = self.scope, self._returns
+        initial = {
+            name: value
+            for name in sorted(assigned)
+            if (value := scope.bindings.get(name)) and not isinstance(value, Inlinable)
+        }
+        carried = {name: scope.variable(x.type, spelled(name)) for name, x in initial.items()}
+        self._returns = None
+        while True:
+            scope.bindings.update(carried)
+            with scope.branch() as body:
+                iteration()
+            final = {name: _carried_value(name, body.bindings.get(name)) for name in carried}
+            wider = {name: _widened(carried[name], final[name]) for name in carried}
+            if wider == carried:
+                break
+            carried = wider
+        self._returns = returns
+        for name, variable in carried.items():
+            scope.emit(tree.Assign(variable, scope.fit(initial[name], variable.type, name)))
+        changed = [name for name in carried if final[name] != carried[name]]
+        values = [scope.fit(final[name], carried[name].type, name) for name in changed]
+        return (*body.statements, *_at_once([carried[name] for name in changed], values))
+
+    def _inline(self, function: Inlinable, operands: list[Expr], keywords: dict[str, Expr]) -> Expr:
+        scope, definition = self.scope, function.definition
+        if definition in self.scope.inlining:
+            raise Untypable(definition.name, "it calls itself")
+        declared = definition.args.args
+        names = [argument.arg for argument in declared]
+        defaults = map(self.expressions.atom, definition.args.defaults)
+        named = dict(
+            zip(names[len(names) - len(definition.args.defaults) :], defaults, strict=True)
+        )
+        bindings = function.captured.new_child()
+        given = in_order(definition.name, names, operands, named | keywords)
+        for argument, operand in zip(declared, given, strict=True):
+            if argument.annotation:
+                operand = operations.annotate(scope, operand, self._declared(argument))
+            bindings[argument.arg] = scope.named(operand, spelled(argument.arg))
+        outer = scope.bindings, self._returns
+        scope.bindings, self._returns = bindings, None
+        self.scope.inlining.append(definition)
+        *body, last = definition.body
+        result: Expr = Const(None, types.NONE)
+        if isinstance(last, ast.Return):
+            self.block(body)
+            result = self.expressions.value(last.value) if last.value else result
+        else:
+            self.block(definition.body)
+        self.scope.inlining.pop()
+        scope.bindings, self._returns = outer
+        return result
+
+
+def _returns_a_value(definition: ast.FunctionDef) -> bool:
+    last = definition.body[-1]
+    return isinstance(last, ast.Return) and last.value is not None
+
+
+def _assigned(body: list[ast.stmt]) -> set[str]:
+    return {
+        node.id
+        for statement in body
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+
+def _carried_value(name: str, value: Expr | Inlinable | None) -> Expr:
+    if value is None or isinstance(value, Inlinable):
+        raise Untypable(name, "it changes its type in a loop")
+    return value
+
+
+def _widened(variable: Var, value: Expr) -> Var:
+    kind = types.join(variable.type, value.type)
+    if kind is None:
+        raise Untypable(variable.name, "it changes its type in a loop")
+    return Var(variable.name, kind)
+
+
+def _at_once(targets: list[Var], values: list[Expr]) -> list[tree.Statement]:
+    """Assignments that all read their values before any of them takes effect."""
+    done: set[str] = set()
+    for target, value in zip(targets, values, strict=True):
+        if any(isinstance(x, Var) and x.name in done for x in walk.subexpressions(value)):
+            return [tree.Unpack(tuple(targets), build.make_tuple(*values))]
+        done.add(target.name)
+    return list(map(tree.Assign, targets, values))

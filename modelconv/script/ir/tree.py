@@ -1,0 +1,358 @@
+"""The typed tree of a model's code, which the TorchScript and Python writers both print.
+
+Every expression has a type, and every call its overload. Operands are evaluated left to right.
+A variable's name is an ASCII identifier, unique in its function and neither a keyword nor `self`;
+a name that starts with an underscore is a temporary. A variable is assigned once, except those
+that merge the branches of an `If` or carry a value round a loop. Every other name (members,
+methods, classes, fields) and every string is the file's own text, and is not to be trusted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from modelconv.model import Module, Tensor
+from modelconv.script.ir.types import Type
+
+Literal: TypeAlias = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A parameter of an operator."""
+
+    name: str
+    type: Type
+    has_default: bool = False
+    default: Literal | tuple[Literal, ...] = None
+    keyword_only: bool = False
+    # The N of `int[N]`, where one int stands for N of them.
+    size: int | None = None
+    mutated: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    """One overload of an operator, such as `aten::add` and `Tensor`."""
+
+    name: str
+    overload: str
+    arguments: tuple[Argument, ...]
+    returns: Type  # a tuple for several results
+    # It takes any further operands, as `aten::format` and `prim::Print` do.
+    variadic: bool = False
+    # The result may share memory with an operand.
+    aliases: bool = False
+    # It is an old release's. No such call is left in an upgraded program.
+    old: bool = False
+
+    @property
+    def mutates(self) -> bool:
+        return any(argument.mutated for argument in self.arguments)
+
+
+@dataclass(frozen=True)
+class Const:
+    """A literal. A dtype, layout or memory format is its code, and a device its name."""
+
+    value: Literal
+    type: Type
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True)
+class Self:
+    type: Type
+
+
+@dataclass(frozen=True)
+class TensorConstant:
+    """`Program.constants[index]`."""
+
+    index: int
+    type: Type
+    # It belongs on the module's device; otherwise it stays on the CPU.
+    follows_module: bool = True
+
+
+@dataclass(frozen=True)
+class Uninitialized:
+    """A placeholder on a path where the value is never read."""
+
+    type: Type
+
+
+@dataclass(frozen=True)
+class GetAttr:
+    """A member of a module (`training` included) or a field of an object."""
+
+    owner: Expr
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True)
+class MakeList:
+    items: tuple[Expr, ...]
+    type: Type
+
+
+@dataclass(frozen=True)
+class MakeTuple:
+    """A tuple; a named tuple where its type has a name."""
+
+    items: tuple[Expr, ...]
+    type: Type
+
+
+@dataclass(frozen=True)
+class MakeDict:
+    keys: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    type: Type
+
+
+@dataclass(frozen=True)
+class TupleItem:
+    owner: Expr
+    index: int
+    type: Type
+
+
+@dataclass(frozen=True)
+class NewObject:
+    """An object of the script class `type.name`, before its `__init__`."""
+
+    type: Type
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The same value under another type.
+
+    Either an Optional known to hold a value, or an int as a dtype, layout or memory format, or
+    the reverse. The last two may be Optional on both sides, and are a look-up in Python.
+    """
+
+    value: Expr
+    type: Type
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator. `operands` pair with `schema.arguments`; None leaves one to its default.
+
+    Arithmetic on numbers, indexing of lists and `int(x)` are operators too, under TorchScript's
+    names: `aten::add.int`, `aten::__getitem__.t`, `aten::Int.Tensor`.
+    """
+
+    schema: Schema
+    operands: tuple[Expr | None, ...]
+    type: Type
+
+    @property
+    def short_name(self) -> str:
+        """The operator without its namespace."""
+        return self.schema.name.partition("::")[2]
+
+    def get(self, name: str) -> Expr | None:
+        """The operand given for the argument `name`, if any."""
+        for argument, operand in zip(self.schema.arguments, self.operands, strict=False):
+            if argument.name == name:
+                return operand
+        return None
+
+    def __getitem__(self, name: str) -> Expr:
+        operand = self.get(name)
+        if operand is None:
+            raise KeyError(f"{self.schema.name} was given no {name}")
+        return operand
+
+    def giving(self, /, **operands: Expr | None) -> Call:
+        """The same call with other operands for these arguments."""
+        names = [argument.name for argument in self.schema.arguments]
+        changed = list(self.operands)
+        for name, operand in operands.items():
+            changed[names.index(name)] = operand
+        return Call(self.schema, tuple(changed), self.type)
+
+
+@dataclass(frozen=True)
+class HelperCall:
+    """A call of `Program.helpers[name]`. Trailing operands may be left to their defaults."""
+
+    name: str
+    operands: tuple[Expr, ...]
+    type: Type
+
+
+@dataclass(frozen=True)
+class MethodCall:
+    """A method of a module or an object, with an operand for every parameter."""
+
+    owner: Expr
+    name: str
+    operands: tuple[Expr, ...]
+    type: Type
+
+
+Expr: TypeAlias = (
+    Const
+    | Var
+    | Self
+    | TensorConstant
+    | Uninitialized
+    | GetAttr
+    | MakeList
+    | MakeTuple
+    | MakeDict
+    | TupleItem
+    | NewObject
+    | Cast
+    | Call
+    | HelperCall
+    | MethodCall
+)
+
+
+@dataclass(frozen=True)
+class Assign:
+    target: Var
+    value: Expr
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Unpack:
+    """`a, b = value`, of a tuple or a list."""
+
+    targets: tuple[Var, ...]
+    value: Expr
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class SetAttr:
+    owner: Expr
+    name: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """An expression run for its effect."""
+
+    value: Expr
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: Block
+    orelse: Block
+
+
+@dataclass(frozen=True)
+class For:
+    """`for target in range(count)`."""
+
+    target: Var
+    count: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class Raise:
+    message: Expr
+
+
+@dataclass(frozen=True)
+class Return:
+    value: Expr
+
+
+Statement: TypeAlias = Assign | Unpack | SetAttr | Evaluate | If | For | While | Raise | Return
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    variable: Var
+    default: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Function:
+    """A method, without its `self` among the parameters, or a helper."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    returns: Type
+    body: Block
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A function of ours that states an old meaning, from `script/helpers/`."""
+
+    function: Function
+    # Its definition as Python. It may use `math`, `torch`, `F`, `Tensor`, `Number` (an int or
+    # a float) and other helpers.
+    source: str
+
+
+@dataclass(frozen=True)
+class ScriptClass:
+    name: str
+    fields: Mapping[str, Type]
+    methods: Mapping[str, Function]
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleCode:
+    module: Module
+    # The types of `module.attributes`, and of the members that `__setstate__` builds.
+    attribute_types: Mapping[str, Type]
+    methods: Mapping[str, Function]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A rule that fired."""
+
+    rule: str
+    summary: str
+    places: int
+
+    def __str__(self) -> str:
+        return f"{self.summary}, {self.places} place{'' if self.places == 1 else 's'}"
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """All of a model's code."""
+
+    # Every module of the tree by its path, depth first; the root's is ().
+    modules: Mapping[tuple[str, ...], ModuleCode]
+    # Script classes and named tuples by qualified name, each after those that it uses.
+    classes: Mapping[str, ScriptClass] = field(default_factory=dict)
+    named_tuples: Mapping[str, Type] = field(default_factory=dict)
+    # Only those that the code uses; each helper comes after those that it calls.
+    helpers: Mapping[str, Helper] = field(default_factory=dict)
+    constants: Mapping[int, Tensor] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()

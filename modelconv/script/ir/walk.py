@@ -1,0 +1,154 @@
+"""Visiting and rebuilding the typed tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Block, Expr, Statement, Var
+
+Rewrite = Callable[[Expr], Expr]
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    """The direct operands, in the order of evaluation."""
+    match expr:
+        case tree.Call():
+            return tuple(operand for operand in expr.operands if operand is not None)
+        case tree.GetAttr() | tree.TupleItem():
+            return (expr.owner,)
+        case tree.MakeList() | tree.MakeTuple():
+            return expr.items
+        case tree.MakeDict():
+            return tuple(x for pair in zip(expr.keys, expr.values, strict=True) for x in pair)
+        case tree.Cast():
+            return (expr.value,)
+        case tree.HelperCall():
+            return expr.operands
+        case tree.MethodCall():
+            return (expr.owner, *expr.operands)
+    return ()
+
+
+def map_children(expr: Expr, change: Rewrite) -> Expr:
+    match expr:
+        case tree.Call():
+            operands = tuple(None if x is None else change(x) for x in expr.operands)
+            return tree.Call(expr.schema, operands, expr.type)
+        case tree.GetAttr() | tree.TupleItem():
+            return replace(expr, owner=change(expr.owner))
+        case tree.MakeList() | tree.MakeTuple():
+            return type(expr)(tuple(map(change, expr.items)), expr.type)
+        case tree.MakeDict():
+            items = tuple(map(change, children(expr)))
+            return tree.MakeDict(items[::2], items[1::2], expr.type)
+        case tree.Cast():
+            return tree.Cast(change(expr.value), expr.type)
+        case tree.HelperCall():
+            return replace(expr, operands=tuple(map(change, expr.operands)))
+        case tree.MethodCall():
+            owner = change(expr.owner)
+            return replace(expr, owner=owner, operands=tuple(map(change, expr.operands)))
+    return expr
+
+
+def subexpressions(expr: Expr) -> Iterator[Expr]:
+    """`expr` and everything inside it."""
+    pending = [expr]
+    while pending:
+        yield (found := pending.pop())
+        pending.extend(reversed(children(found)))
+
+
+def rewrite(expr: Expr, change: Rewrite) -> Expr:
+    """Apply `change` to every node, from the leaves up."""
+    return change(map_children(expr, lambda child: rewrite(child, change)))
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """What a statement itself evaluates, leaving out the blocks inside it."""
+    match statement:
+        case tree.If() | tree.While():
+            return (statement.condition,)
+        case tree.For():
+            return (statement.count,)
+        case tree.SetAttr():
+            return (statement.value, statement.owner)
+        case tree.Raise():
+            return (statement.message,)
+    return (statement.value,)
+
+
+def map_expressions(statement: Statement, change: Rewrite) -> Statement:
+    match statement:
+        case tree.If() | tree.While():
+            return replace(statement, condition=change(statement.condition))
+        case tree.For():
+            return replace(statement, count=change(statement.count))
+        case tree.SetAttr():
+            return replace(statement, value=change(statement.value), owner=change(statement.owner))
+        case tree.Raise():
+            return tree.Raise(change(statement.message))
+    return replace(statement, value=change(statement.value))
+
+
+def blocks(statement: Statement) -> tuple[Block, ...]:
+    match statement:
+        case tree.If():
+            return (statement.body, statement.orelse)
+        case tree.For() | tree.While():
+            return (statement.body,)
+    return ()
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    match statement:
+        case tree.If():
+            return tree.If(statement.condition, change(statement.body), change(statement.orelse))
+        case tree.For() | tree.While():
+            return replace(statement, body=change(statement.body))
+    return statement
+
+
+def targets(statement: Statement) -> tuple[Var, ...]:
+    match statement:
+        case tree.Assign() | tree.For():
+            return (statement.target,)
+        case tree.Unpack():
+            return statement.targets
+    return ()
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement, nested ones included, in the order of the text."""
+    pending = list(reversed(block))
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(blocks(statement)):
+            pending.extend(reversed(inner))
+
+
+def all_expressions(block: Block) -> Iterator[Expr]:
+    for statement in statements(block):
+        for expr in expressions(statement):
+            yield from subexpressions(expr)
+
+
+def rewrite_block(block: Block, change: Rewrite) -> Block:
+    """Apply `change` to every expression node in a block, from the leaves up."""
+    return tuple(
+        map_blocks(
+            map_expressions(statement, lambda expr: rewrite(expr, change)),
+            lambda inner: rewrite_block(inner, change),
+        )
+        for statement in block
+    )
+
+
+def functions(program: tree.Program) -> Iterator[tree.Function]:
+    """The methods of every module and script class."""
+    for code in program.modules.values():
+        yield from code.methods.values()
+    for script_class in program.classes.values():
+        yield from script_class.methods.values()

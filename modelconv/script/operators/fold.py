@@ -1,0 +1,75 @@
+"""Computing what is known before the model runs, where every release agrees on the result."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from modelconv.script.ir.tree import Call, Const, Expr, MakeList, Uninitialized
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+
+_PLAIN = (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)
+_NEVER_NONE = (*_PLAIN, Kind.TENSOR, Kind.LIST, Kind.TUPLE, Kind.DICT, Kind.DEVICE, Kind.DTYPE)
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    f"aten::{name}": getattr(operator, name)
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "neg")
+} | {
+    "aten::__and__": operator.and_,
+    "aten::__or__": operator.or_,
+    "aten::__not__": operator.not_,
+    "aten::Bool": bool,
+    "aten::Float": float,
+    "aten::Int": int,
+}
+_ON_NATURAL_NUMBERS = {"aten::floordiv": operator.floordiv, "aten::remainder": operator.mod}
+_LONGEST_STRING = 1000
+
+
+def fold(call: Call) -> Expr:
+    name = call.schema.name
+    operands = [operand for operand in call.operands if operand is not None]
+    match operands:
+        case [left, right] if name in ("aten::__is__", "aten::__isnot__"):
+            same = _identical(left, right)
+            return call if same is None else build.expression(same == (name == "aten::__is__"))
+        case [MakeList(items)] if name == "aten::len":
+            return build.expression(len(items))
+        case [MakeList(items), Const(int(index))] if name == "aten::__getitem__":
+            return items[index] if -len(items) <= index < len(items) else call
+        case [value] if name in ("aten::Int", "aten::Float") and value.type == call.type:
+            return value
+    values = [x.value for x in operands if isinstance(x, Const) and x.type.kind in _PLAIN]
+    if len(values) < len(operands) or call.type.kind not in _PLAIN:
+        return call
+    compute = _OPERATORS.get(name)
+    if all(type(value) is int and value >= 0 for value in values):
+        compute = compute or _ON_NATURAL_NUMBERS.get(name)
+    if compute is None:
+        return call
+    try:
+        result = build.expression(compute(*values))
+    except (ArithmeticError, ValueError, TypeError):
+        return call
+    return result if result.type == call.type and _is_in_range(build.literal(result)) else call
+
+
+def _is_in_range(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_STRING
+    return not isinstance(value, int) or math.fabs(value) < 2**63
+
+
+def _identical(left: Expr, right: Expr) -> bool | None:
+    if isinstance(left, Uninitialized) or isinstance(right, Uninitialized):
+        return None
+    nothing = [build.is_none(x) or x.type.kind is Kind.NONE for x in (left, right)]
+    if all(nothing):
+        return True
+    if any(nothing) and (right if nothing[0] else left).type.kind in _NEVER_NONE:
+        return False
+    if isinstance(left, Const) and isinstance(right, Const) and left.type.kind is Kind.BOOL:
+        return left.value is right.value
+    return None

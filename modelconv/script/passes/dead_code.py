@@ -1,0 +1,81 @@
+"""Removing what neither reaches a result nor has an effect."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from itertools import chain
+
+from modelconv.script.frontend.typer.helper_library import helper
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Statement
+from modelconv.script.ir.types import NONE
+from modelconv.script.operators import build
+
+# Their schemas show no effect: they write to running statistics, or draw random numbers.
+_HIDDEN_EFFECTS = re.compile(r"aten::\w*(batch_norm|instance_norm|rand|bernoulli|multinomial)\w*")
+
+
+def has_effect(value: Expr) -> bool:
+    return any(_node_has_effect(node) for node in walk.subexpressions(value))
+
+
+def _node_has_effect(node: Expr) -> bool:
+    if isinstance(node, tree.Call):
+        schema = node.schema
+        if schema.mutates or schema.returns == NONE:
+            return True
+        is_evaluating = build.literal(node.get("training")) is False
+        return not is_evaluating and _HIDDEN_EFFECTS.fullmatch(schema.name) is not None
+    if isinstance(node, tree.HelperCall):
+        return node.name.endswith("_") or any(
+            isinstance(statement, tree.Raise) or any(map(has_effect, walk.expressions(statement)))
+            for statement in walk.statements(helper(node.name).function.body)
+        )
+    return isinstance(node, tree.MethodCall)
+
+
+def remove_dead_code(function: Function) -> Function:
+    needed, read = _needed(function.body)
+
+    def sweep(block: Block) -> Block:
+        kept = (statement for statement in block if id(statement) in needed)
+        return tuple(walk.map_blocks(without_result(statement), sweep) for statement in kept)
+
+    def without_result(statement: Statement) -> Statement:
+        if isinstance(statement, tree.Assign | tree.Unpack) and read.isdisjoint(
+            target.name for target in walk.targets(statement)
+        ):
+            return tree.Evaluate(statement.value, statement.line)
+        return statement
+
+    return replace(function, body=sweep(function.body))
+
+
+def _needed(body: Block) -> tuple[set[int], set[str]]:
+    """The ids of the statements that an effect depends on, and the variables that they read."""
+    assigning: dict[str, list[Statement]] = defaultdict(list)
+    around: dict[int, list[Statement]] = defaultdict(list)
+    pending = []
+    for statement in walk.statements(body):
+        for target in walk.targets(statement):
+            assigning[target.name].append(statement)
+        for inner in chain.from_iterable(walk.blocks(statement)):
+            around[id(inner)].append(statement)
+        is_effect = isinstance(statement, tree.SetAttr | tree.While | tree.Raise | tree.Return)
+        if is_effect or any(map(has_effect, walk.expressions(statement))):
+            pending.append(statement)
+    needed: set[int] = set()
+    read: set[str] = set()
+    while pending:
+        statement = pending.pop()
+        if id(statement) in needed:
+            continue
+        needed.add(id(statement))
+        pending += around[id(statement)]
+        for node in chain.from_iterable(map(walk.subexpressions, walk.expressions(statement))):
+            if isinstance(node, tree.Var) and node.name not in read:
+                read.add(node.name)
+                pending += assigning[node.name]
+    return needed, read

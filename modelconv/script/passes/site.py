@@ -1,0 +1,137 @@
+"""What a rewrite may ask about the code around a call, and what it may add there."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from modelconv.model import DType, Model, Release, Tensor
+from modelconv.script.analysis.aliases import Aliases
+from modelconv.script.frontend.typer.helper_library import call_helper
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.names import Names
+from modelconv.script.ir.tree import Block, Call, Expr, Function, Statement, Var
+from modelconv.script.ir.types import INT, Kind
+from modelconv.script.operators import build
+
+_NUMBER_FORMATS = {
+    DType.uint8: "<B",
+    DType.int8: "<b",
+    DType.int16: "<h",
+    DType.int32: "<i",
+    DType.int64: "<q",
+    DType.float32: "<f",
+    DType.float64: "<d",
+}
+
+
+@dataclass
+class Upgrade:
+    """The model being upgraded, and what there is to tell the user so far."""
+
+    model: Model
+    release: Release
+    changes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    warnings: dict[str, None] = field(default_factory=dict)
+    # The trace constants that the code writes to, whose saved values are only a start.
+    written_constants: set[int] = field(default_factory=set)
+    # The calls whose results are written to, in whichever method.
+    written_results: set[Call] = field(default_factory=set)
+
+    def member(self, value: Expr | None) -> Tensor | None:
+        """The saved tensor that `value` names, if it is a weight or a constant."""
+        if isinstance(value, tree.TensorConstant):
+            return self.model.constants[value.index]
+        if isinstance(value, tree.GetAttr) and value.owner.type.kind is Kind.MODULE:
+            module = self.model.root
+            for name in value.owner.type.names:
+                module = module.submodules[name]
+            return module.parameters.get(value.name) or module.buffers.get(value.name)
+        return None
+
+    def constant_number(self, value: Expr | None) -> int | float | None:
+        """The value of a 0-dim trace constant, which is how a trace saves a number."""
+        if not isinstance(value, tree.TensorConstant) or value.index in self.written_constants:
+            return None
+        tensor = self.model.constants[value.index]
+        if tensor.shape or tensor.dtype not in _NUMBER_FORMATS:
+            return None
+        start, size = tensor.offset * tensor.dtype.itemsize, tensor.dtype.itemsize
+        data = b""
+        for chunk in tensor.storage.chunks():
+            data += chunk[max(start, 0) : max(start + size, 0)]
+            start -= len(chunk)
+        number: int | float = struct.unpack(_NUMBER_FORMATS[tensor.dtype], data)[0]
+        return number
+
+
+class Site:
+    """One function while a pass rewrites it, a statement at a time."""
+
+    def __init__(self, upgrade: Upgrade, function: Function) -> None:
+        self.upgrade = upgrade
+        self.release = upgrade.release
+        self.function = function
+        self._before: list[Statement] = []
+        # Sends the old calls in a bound value on to the later rules.
+        self.finish: walk.Rewrite = lambda value: value
+        # The variables that the current statement assigns.
+        self.targets: tuple[Var, ...] = ()
+        # For each variable that holds a comparison as uint8, the bool that it was cast from.
+        self.bool_sources: dict[str, Var] = {}
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self.function)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.function)
+
+    def rewritten(self, change: Callable[[Statement], Statement]) -> Function:
+        """The function with `change` applied to each statement, in the order of the text."""
+
+        def block(statements: Block) -> Block:
+            result: list[Statement] = []
+            for statement in statements:
+                self.targets = walk.targets(statement)
+                statement = change(statement)
+                result += self._before
+                self._before = []
+                result.append(walk.map_blocks(statement, block))
+            return tuple(result)
+
+        function = self.function
+        return Function(function.name, function.parameters, function.returns, block(function.body))
+
+    def bind(self, value: Expr, wish: str = "") -> Var:
+        """Compute `value` before the current statement, so that it can be used twice."""
+        variable = Var(self._names.fresh(wish), value.type)
+        finished = self.finish(value)
+        self._before.append(tree.Assign(variable, finished))
+        return variable
+
+    def repeat(self, count: Expr, effect: Callable[[Var], Expr]) -> None:
+        """Run `effect` of each index below `count` before the current statement."""
+        index = Var(self._names.fresh("index"), INT)
+        self._before.append(tree.For(index, self.bind(count), (tree.Evaluate(effect(index)),)))
+
+    def definition(self, value: Expr | None) -> Call | None:
+        """The call, as it was before this pass, whose unchanged result `value` is."""
+        return self.aliases.definition(value)
+
+    def is_used(self, call: Call, index: int) -> bool:
+        """Whether result `index` of the current call, which has several, may be read."""
+        return self.aliases.result_is_used(call, index)
+
+    def helper(self, name: str, *operands: build.Operand) -> Expr:
+        return call_helper(name, [build.expression(operand) for operand in operands])
+
+    def note(self, rule: str, summary: str) -> None:
+        self.upgrade.changes[rule, summary] += 1
+
+    def warn(self, text: str) -> None:
+        self.upgrade.warnings[text] = None

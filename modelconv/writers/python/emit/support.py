@@ -1,0 +1,124 @@
+"""The imports and small definitions that a model.py gets if it names them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+
+from modelconv.script.ir.types import ENUMS
+from modelconv.writers.python.spelling import source
+from modelconv.writers.python.spelling.literals import enum, literal
+
+# For the code that handles a dtype as a number: the table from its code, and the table back.
+ENUM_TABLES = {kind: (f"{kind.name}S", f"{kind.name}_CODES") for kind in ENUMS}
+
+_STANDARD_IMPORTS = {
+    "math": "import math",
+    "warnings": "import warnings",
+    "Path": "from pathlib import Path",
+    "NamedTuple": "from typing import NamedTuple",
+}
+_TORCH_IMPORTS = {"torch": "import torch", "F": "import torch.nn.functional as F"}
+_FROM_TORCH = {
+    "torch": ("Tensor", "nn"),
+    "torch.nn.utils.rnn": ("PackedSequence", "pack_padded_sequence", "pad_packed_sequence"),
+    "torch.types": ("Number",),
+}
+
+_DEFINITIONS = {
+    "BatchNorm": '''
+class BatchNorm(nn.BatchNorm1d):
+    """BatchNorm1d, 2d or 3d: the file does not show which."""
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        pass
+''',
+    "assign_weights": '''
+def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = "") -> None:
+    """`load_state_dict(assign=True)`, for names that it cannot assign."""
+    for name, old in module._parameters.items():
+        module._parameters[name] = nn.Parameter(weights[prefix + name], old.requires_grad)
+    for name in module._buffers.keys() - module._non_persistent_buffers_set:
+        module._buffers[name] = weights[prefix + name]
+    for name, child in module._modules.items():
+        assign_weights(child, weights, f"{prefix}{name}.")
+''',
+    "map_tensors": '''
+def map_tensors(function, value):
+    """`value` with `function` applied to the tensors in its lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(function, item) for item in value)
+    return value
+''',
+    "with_fields": '''
+def with_fields(cls, /, **fields):
+    """An object as it was saved, made without calling its `__init__`."""
+    instance = cls.__new__(cls)
+    instance.__dict__.update(fields)
+    return instance
+''',
+}
+
+
+_FITTED_POOL = '''
+class Fitted{kind}Pool{n}d(nn.{kind}Pool{n}d):
+    """As in PyTorch 1.0 and 1.1, a kernel larger than the input pools what is there."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        kernel = [min({size}, size) for size in input.shape[-{n}:]]
+        return F.{function}_pool{n}d(input, kernel, self.stride)
+'''
+_DEFINITIONS |= {
+    f"Fitted{kind}Pool{n}d": _FITTED_POOL.format(
+        kind=kind,
+        n=n,
+        function=kind.lower(),
+        size="self.kernel_size[0]" if (kind, n) == ("Avg", 1) else "self.kernel_size",
+    )
+    for kind in ("Avg", "Max")
+    for n in (1, 2, 3)
+}
+# No name from a file may take the place of one of these.
+NAMES = frozenset({*_DEFINITIONS, *(name for pair in ENUM_TABLES.values() for name in pair)})
+
+
+def layer_class(name: str) -> str:
+    return name if name in _DEFINITIONS else f"nn.{name}"
+
+
+def _tables() -> dict[str, str]:
+    tables = {}
+    for kind, (forth, back) in ENUM_TABLES.items():
+        pairs = source.dict_of((literal(code), enum(kind, code)) for code in ENUMS[kind])
+        tables[forth] = "\n".join(source.lines(0, f"{forth} = ", pairs))
+        tables[back] = f"{back} = {{value: code for code, value in {forth}.items()}}"
+    return tables
+
+
+def _names_in(text: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+
+
+def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) -> str:
+    """What must stand before `body`. Each helper and record comes after those that it uses."""
+    used = _names_in(body)
+    definitions = []
+    for name, text in reversed({**_tables(), **_DEFINITIONS, **helpers, **records}.items()):
+        if name in used:
+            definitions.append(text.strip("\n"))
+            used |= _names_in(text)
+    standard = [line for name, line in _STANDARD_IMPORTS.items() if name in used]
+    from_torch = [line for name, line in _TORCH_IMPORTS.items() if name in used]
+    for module, names in _FROM_TORCH.items():
+        if wanted := [name for name in names if name in used]:
+            from_torch.append(f"from {module} import {', '.join(wanted)}")
+    # A script class may name itself in its signatures.
+    future = ["from __future__ import annotations"] * bool(used & records.keys())
+    imports = "\n\n".join("\n".join(group) for group in (future, standard, from_torch) if group)
+    if definitions and not definitions[-1].startswith(("def ", "class ")):
+        imports += "\n\n" + definitions.pop()
+    return "\n\n\n".join([imports, *reversed(definitions)])

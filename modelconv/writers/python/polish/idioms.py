@@ -1,0 +1,158 @@
+"""Puts back the public functions that old releases recorded as their internals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from modelconv.model import FLOATING_DTYPES, Tensor
+from modelconv.script.analysis.aliases import Aliases
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Argument, Block, Call, Expr, Function, Statement
+from modelconv.writers.python import syntax
+from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.polish.liveness import IGNORED
+
+_INTS = types.list_of(types.INT)
+_BIAS = Argument("bias", types.optional(types.TENSOR), has_default=True)
+_OPERANDS = (Argument("input", types.TENSOR), Argument("weight", types.TENSOR), _BIAS)
+_LINEAR = tree.Schema("aten::linear", "", _OPERANDS, types.TENSOR)
+_POOLS = tuple(f"max_pool{dims}d_with_indices" for dims in (1, 2, 3))
+
+
+def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
+    """The parameter or buffer that `expr` reads."""
+    member = syntax.member_of(expr)
+    return plan.nodes[member[0]].tensors.get(member[1]) if member else None
+
+
+def restore(plan: Plan, block: Block) -> Block:
+    def expression(expr: Expr) -> Expr:
+        if not isinstance(expr, Call):
+            return expr
+        return _linear(plan, expr) or _convolution(expr) or _relu(expr) or _nll_loss(expr) or expr
+
+    def statements(inner: Block) -> Block:
+        return tuple(walk.map_blocks(_pool(each), statements) for each in inner)
+
+    return statements(walk.rewrite_block(block, expression))
+
+
+def keep_copies(function: Function) -> Function:
+    """`index` copies, but Python's `x[i]` is a view if `i` is a 0-dim tensor.
+
+    That shows only where one of the two is written to.
+    """
+    if not any(syntax.calls(expr, "index") for expr in walk.all_expressions(function.body)):
+        return function
+    aliases = Aliases(function)
+
+    def visit(block: Block) -> Block:
+        return tuple(walk.map_blocks(copied(each), visit) for each in block)
+
+    def copied(statement: Statement) -> Statement:
+        match statement:
+            case tree.Assign(target, Call() as call) if syntax.calls(call, "index"):
+                if syntax.is_tensor(call) and _may_be_a_view(call, aliases, target):
+                    return tree.Assign(target, syntax.make_call("python::copy", call.type, of=call))
+        return statement
+
+    return replace(function, body=visit(function.body))
+
+
+def _may_be_a_view(call: Call, aliases: Aliases, result: Expr) -> bool:
+    indices = filter(syntax.is_tensor, walk.subexpressions(call["indices"]))
+    if any(index.type.facts.has_dims or index.type.facts.rank for index in indices):
+        return False
+    return aliases.is_written(result) or aliases.is_written(call["self"])
+
+
+def _transposed_matrix(plan: Plan, expr: Expr) -> Expr | None:
+    if syntax.calls(expr, "t"):
+        found = weight(plan, expr["self"])
+        if found is not None and len(found.shape) == 2 and found.dtype in FLOATING_DTYPES:
+            return expr["self"]
+    return None
+
+
+def _is_bias(plan: Plan, bias: Expr, matrix: Expr) -> bool:
+    vector, rows = weight(plan, bias), weight(plan, matrix)
+    if vector is None or rows is None:
+        return False
+    return (vector.shape, vector.dtype) == (rows.shape[:1], rows.dtype)
+
+
+def _linear(plan: Plan, call: Call) -> Call | None:
+    name = syntax.operator(call)
+    if name == "addmm" and syntax.only_gives(call, "self", "mat1", "mat2"):
+        matrix = _transposed_matrix(plan, call["mat2"])
+        if matrix is not None and _is_bias(plan, call["self"], matrix):
+            return Call(_LINEAR, (call["mat1"], matrix, call["self"]), call.type)
+    elif name == "matmul" and syntax.only_gives(call, "self", "other"):
+        if (matrix := _transposed_matrix(plan, call["other"])) is not None:
+            return Call(_LINEAR, (call["self"], matrix, None), call.type)
+    elif name in ("add", "add_") and syntax.is_tensor(call):
+        product, bias = call.get("self"), call.get("other")
+        if (
+            syntax.calls(product, "linear")
+            and bias is not None
+            and syntax.only_gives(call, "self", "other")
+            and syntax.value(product, "bias") is None
+            and _is_bias(plan, bias, product["weight"])
+        ):
+            return Call(_LINEAR, (product["input"], product["weight"], bias), call.type)
+    return None
+
+
+def _convolution(call: Call) -> Call | None:
+    if syntax.operator(call) not in ("_convolution", "convolution"):
+        return None
+    stride, transposed = syntax.value(call, "stride"), syntax.value(call, "transposed")
+    if not isinstance(stride, tuple) or not isinstance(transposed, bool):
+        return None
+    dims = len(stride)
+    rank = call["weight"].type.facts.rank
+    # One stride may stand for all axes, and then only the weight tells how many there are.
+    if not 1 <= dims <= 3 or (rank or (dims > 1 and dims + 2)) != dims + 2:
+        return None
+    defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+    if transposed:
+        defaults = {"stride": 1, "padding": 0, "output_padding": 0, "groups": 1, "dilation": 1}
+    arguments = _OPERANDS + tuple(
+        Argument(name, types.INT, True, default)
+        if name == "groups"
+        else Argument(name, _INTS, True, default, size=dims)
+        for name, default in defaults.items()
+    )
+    name = f"aten::conv{'_transpose' * transposed}{dims}d"
+    schema = tree.Schema(name, "input" if transposed and dims > 1 else "", arguments, types.TENSOR)
+    return Call(schema, tuple(call.get(argument.name) for argument in arguments), call.type)
+
+
+def _relu(call: Call) -> Call | None:
+    name = syntax.operator(call)
+    if name not in ("threshold", "threshold_") or len(call.operands) != 3:
+        return None
+    if syntax.value(call, "threshold") != 0 or syntax.value(call, "value") != 0:
+        return None
+    name = call.schema.name.replace("threshold", "relu")
+    schema = replace(call.schema, name=name, arguments=call.schema.arguments[:1])
+    return Call(schema, call.operands[:1], call.type)
+
+
+def _nll_loss(call: Call) -> Call | None:
+    """F.nll_loss takes any rank, so a script's branches for two ranks become one."""
+    if syntax.operator(call) != "nll_loss2d" or call.schema.overload:
+        return None
+    if syntax.value(call, "reduction") not in (0, 1, 2):
+        return None
+    return replace(call, schema=replace(call.schema, name="aten::nll_loss"))
+
+
+def _pool(statement: Statement) -> Statement:
+    match statement:
+        case tree.Unpack([values, indices], Call() as call) if indices.name == IGNORED:
+            if syntax.operator(call) in _POOLS and not call.schema.overload:
+                name = call.schema.name.removesuffix("_with_indices")
+                schema = replace(call.schema, name=name, returns=types.TENSOR)
+                return tree.Assign(values, Call(schema, call.operands, values.type))
+    return statement

@@ -1,0 +1,37 @@
+"""The order in which the architecture is recovered."""
+
+from __future__ import annotations
+
+from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.polish.methods import inline_calls
+from modelconv.writers.python.polish.passes import prepare
+from modelconv.writers.python.recover import (
+    blocks,
+    claims,
+    copies,
+    packing,
+    preamble,
+    ranks,
+    recovery,
+)
+
+
+def recover_architecture(plan: Plan) -> None:
+    inline_calls(plan, recovery.is_internal)
+    prepare(plan)
+    if any(name == "training" for _, name in plan.members_read()):
+        plan.rewrite(preamble.fix_momentum)
+        prepare(plan)
+    copies.call_instead(plan)
+    recovery.recover(plan)
+    if inline_calls(plan, recovery.only_wraps_an_rnn):
+        prepare(plan)
+    recovery.dissolve_methods(plan)
+    copies.merge_traced_calls(plan)
+    plan.change(lambda function: packing.rejoin(plan, function))
+    # Copies that differed in their checks are alike now.
+    copies.call_instead(plan)
+    blocks.outline(plan)
+    claims.claim(plan)
+    ranks.resolve(plan)
+    blocks.find_sequentials(plan)

@@ -1,0 +1,109 @@
+"""Chooses between BatchNorm1d, 2d and 3d by following the rank of each tensor."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Expr, Function
+from modelconv.writers.python import syntax
+from modelconv.writers.python.identifiers import words
+from modelconv.writers.python.plan import Node, Plan
+
+_SAME_RANK = words("""
+    batch_norm clamp clone contiguous detach dropout elu feature_dropout hardtanh instance_norm
+    layer_norm leaky_relu linear log_softmax neg prelu relu selu sigmoid slice softmax tanh
+    threshold to transpose
+""")
+_BROADCASTING = words("add div mul sub")
+# No old release convolved a tensor without a batch axis.
+_CONVOLUTION = re.compile(r"conv(?:_?transpose)?([123])d")
+_BATCH_NORMS = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
+_OTHER_RANK = ("Embedding", "Flatten", "GRU", "LSTM", "RNN")
+_MAX_CALLS = 20_000
+Rank = int | None
+
+
+def resolve(plan: Plan) -> None:
+    ranks = _Ranks(plan)
+    for function in plan.root.methods.values():
+        ranks.run(function, [None] * len(function.parameters))
+    for node in plan.nodes.values():
+        if node.layer is not None and node.layer.name == "BatchNorm":
+            names = {_BATCH_NORMS.get(rank or 0, "BatchNorm") for rank in ranks.seen[node]}
+            if len(names) == 1 and ranks.calls <= _MAX_CALLS:
+                node.layer = replace(node.layer, name=names.pop())
+        elif node.layer is not None and node.layer.name == "Dropout2d":
+            # Dropout2d makes the same call for any rank, but warns of those that are not 4.
+            for rank, name in ((3, "Dropout1d"), (5, "Dropout3d")):
+                if ranks.seen[node] == {rank}:
+                    node.layer = replace(node.layer, name=name)
+
+
+class _Ranks:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.seen: defaultdict[Node, set[Rank]] = defaultdict(set)
+        self.calls = 0
+
+    def run(self, function: Function, arguments: list[Rank]) -> Rank:
+        self.calls += 1
+        if self.calls > _MAX_CALLS:
+            return None
+        assignments = syntax.assignments(function.body)
+        known = {
+            parameter.variable.name: rank
+            for parameter, rank in zip(function.parameters, arguments, strict=False)
+            if parameter.variable.name not in assignments
+        }
+        results = set()
+        for statement in walk.statements(function.body):
+            rank, *_ = (self._of(expr, known) for expr in walk.expressions(statement))
+            if isinstance(statement, tree.Assign) and assignments[statement.target.name] == 1:
+                known[statement.target.name] = rank
+            elif isinstance(statement, tree.Return):
+                results.add(rank)
+        return results.pop() if len(results) == 1 else None
+
+    def _of(self, expr: Expr, known: dict[str, Rank]) -> Rank:
+        inner = [self._of(child, known) for child in walk.children(expr)]
+        return self._derived(expr, inner, known) or expr.type.facts.rank
+
+    def _derived(self, expr: Expr, inner: list[Rank], known: dict[str, Rank]) -> Rank:
+        match expr:
+            case tree.Var():
+                return known.get(expr.name)
+            case tree.MakeList():  # of the tensors to concatenate
+                return next(filter(None, inner), None)
+            case tree.MethodCall() if (path := syntax.path_of(expr.owner)) is not None:
+                node = self._plan.nodes[path]
+                if isinstance(expr, syntax.LayerCall):
+                    return self._layer(node, inner[1])
+                return self.run(node.methods[expr.name], inner[1:])
+            case tree.Call() if syntax.is_tensor(expr):
+                return _of_call(expr, inner)
+        return None
+
+    def _layer(self, node: Node, rank: Rank) -> Rank:
+        assert node.layer is not None
+        self.seen[node].add(rank)
+        if found := _CONVOLUTION.fullmatch(node.layer.name.lower()):
+            return int(found[1]) + 2
+        return None if node.layer.name in _OTHER_RANK else rank
+
+
+def _of_call(call: tree.Call, inner: list[Rank]) -> Rank:
+    name = syntax.operator(call).removesuffix("_")
+    if found := _CONVOLUTION.fullmatch(name):
+        return int(found[1]) + 2
+    if name in _SAME_RANK or name == "cat" or re.search(r"(pool|pad)\dd$|^upsample", name):
+        return inner[0]
+    operands = walk.children(call)
+    if name in _BROADCASTING:
+        ranks = [rank for rank, x in zip(inner, operands, strict=True) if syntax.is_tensor(x)]
+        return None if None in ranks else max(filter(None, ranks), default=None)
+    if name in ("view", "reshape", "permute") and isinstance(operands[1], tree.MakeList):
+        return len(operands[1].items)
+    return None
