@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum
+from enum import Enum
 from typing import TypeAlias
+
+from modelconv.releases import Releases
 
 
 class DType(Enum):
@@ -36,17 +38,6 @@ class DType(Enum):
 DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
 QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
-
-
-class Release(IntEnum):
-    """The torch release whose meaning a model's code has."""
-
-    V1_0 = 0
-    V1_1 = 1
-    V1_2 = 2
-    V1_3 = 3
-    V1_4 = 4
-    LATER = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,8 +199,8 @@ class Model:
     # In words, for people: "ModelDef archive" and "PyTorch 1.1".
     format: str = ""
     producer: str = ""
-    # None where the file has no code at all.
-    release: Release | None = None
+    # Those that may have written it. None where the file has no code at all.
+    releases: Releases | None = None
     # `CONSTANTS.cN` by N. A ModelDef has one table, so there these include the weights.
     constants: Mapping[int, Tensor] = field(default_factory=dict)
     # The weights of a frozen model, which are in its constants and not in its modules, by key.

@@ -10,7 +10,10 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
+
+from modelconv.releases import VERSIONS, Version, version
 
 TABLES = Path(__file__).parent.parent / "modelconv" / "script" / "operators"
 LIST_SCHEMAS = (
@@ -59,6 +62,13 @@ def drop_name(match: re.Match[str]) -> str:
     return match[0] if match.string[match.start() - 1] == "," else ""
 
 
+def ranges(releases: set[Version]) -> str:
+    """As "1.0-1.2,1.4"."""
+    runs = (list(run) for found, run in groupby(VERSIONS, releases.__contains__) if found)
+    ends = (dict.fromkeys((run[0], run[-1])) for run in runs)
+    return ",".join("-".join(f"{major}.{minor}" for major, minor in pair) for pair in ends)
+
+
 def old(folder: Path) -> list[str]:
     listed = {
         path.stem: [normalise(line) for line in path.read_text().splitlines() if "->" in line]
@@ -78,15 +88,14 @@ def old(folder: Path) -> list[str]:
 
         return re.sub(r"(\w+)=<default>", fill, schema)
 
-    releases: dict[str, set[str]] = defaultdict(set)
+    releases: dict[str, set[Version]] = defaultdict(set)
     for release, schemas in listed.items():
         for schema in schemas:
-            if release >= "1.3" and schema == "aten::pow(int a, int b) -> (int)":
+            if version(release) >= (1, 3) and schema == "aten::pow(int a, int b) -> (int)":
                 continue  # the overload that gives a float hid it
-            releases[with_defaults(schema)].add(release.split(".")[1])
+            releases[with_defaults(schema)].add(version(release))
     return [
-        f"{schema} @{''.join(sorted(releases[schema]))}"
-        for schema in sorted(releases, key=overload_order)
+        f"{schema} @{ranges(releases[schema])}" for schema in sorted(releases, key=overload_order)
     ]
 
 

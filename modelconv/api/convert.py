@@ -25,7 +25,7 @@ from modelconv.api.staging import local_destination, staged
 from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
-from modelconv.model import Model, Module, Release, Tensor
+from modelconv.model import Model, Module, Tensor
 from modelconv.options import Progress, WriteOptions, ignore_progress
 from modelconv.writers import Format, choose_format
 
@@ -209,7 +209,7 @@ def _account_for_code(model: Model, weights: Weights, check: bool) -> tuple[bool
         return False, False
     if not script.has_code(model):
         return False, False
-    if model.release is Release.LATER:
+    if model.releases and model.releases.first >= (1, 5):
         weights.notes.append(LATER_CODE)
         return False, False
     modules = sum(1 for _ in model.root.walk())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from modelconv.errors import ModelConvError
+from modelconv.errors import LimitError, ModelConvError
 from modelconv.model import Model, Source, Tensor
 
 if TYPE_CHECKING:
@@ -16,9 +17,13 @@ if TYPE_CHECKING:
 
 def upgrade(model: Model) -> Program:
     """The model's code: checked, typed, and stated in today's operators. It is not run."""
-    from modelconv.script import pipeline
+    from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
+    from modelconv.script.pipeline import stages
 
-    return pipeline.upgrade(model)
+    try:
+        return deque(stages(model), maxlen=1)[0][1]
+    except RecursionError:
+        raise LimitError("the code's calls are nested too deeply", WEIGHTS_ADVICE) from None
 
 
 def sources(model: Model) -> dict[str, str]:

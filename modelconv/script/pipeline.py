@@ -1,126 +1,93 @@
-"""The way of the code: parse, check, type, simplify, upgrade."""
+"""The way of the code: parse, check and type it, and then run the passes in their order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from modelconv.errors import CodeError, LimitError
-from modelconv.model import Model, Release
-from modelconv.script.analysis.aliases import Aliases
+from modelconv.errors import CodeError
+from modelconv.model import Model
+from modelconv.releases import Release, Releases
 from modelconv.script.analysis.inference import Inference
-from modelconv.script.analysis.origins import Origins, Owner
-from modelconv.script.analysis.ties import Ties
+from modelconv.script.analysis.origins import Origins
 from modelconv.script.frontend.allow_list import Check
 from modelconv.script.frontend.archive import Archive
-from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
-from modelconv.script.frontend.typer.helper_library import helpers_of
+from modelconv.script.frontend.classes import exemplars
+from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Change, Function, Program
-from modelconv.script.passes import devices, sizes, strides
+from modelconv.script.ir.tree import Function, Program
+from modelconv.script.passes import devices, instances, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.rules.engine import apply_rules
 
-Step = Callable[[Function, Owner], Function]
+Run = Callable[[Program, Upgrade], Program]
 
 
-def upgrade(model: Model) -> Program:
-    if model.release is Release.LATER:
+class Pass(NamedTuple):
+    name: str
+    # The releases whose code it is right for.
+    releases: str
+    run: Run
+
+
+def _each(step: Callable[[Site], Function]) -> Run:
+    return lambda program, upgrade: upgrade.each(program, step)
+
+
+def _infer_facts(program: Program, upgrade: Upgrade) -> Program:
+    inference = Inference(program, upgrade.release, upgrade.assigned_members)
+
+    def step(site: Site) -> Function:
+        for node in walk.all_expressions(site.function.body):
+            if isinstance(node, tree.TensorConstant) and site.aliases.is_written(node):
+                upgrade.written_constants.add(node.index)
+        function = inference.annotate(site.function, is_entry=site.owner == ())
+        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
+            function = inference.annotate(simpler, is_entry=site.owner == ())
+        return function
+
+    return upgrade.each(program, step)
+
+
+def _find_writes(program: Program, upgrade: Upgrade) -> Program:
+    upgrade.written_results = Origins(program).written()
+    return program
+
+
+PASSES = (
+    Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
+    Pass("facts", "1.0-", _infer_facts),
+    Pass("sizes", "1.0-1.4", _each(lambda site: simplify(sizes.lower_sizes(site)))),
+    Pass("writes", "1.0-1.4", _find_writes),
+    Pass("strides", "1.0-1.4", strides.keep_strides),
+    Pass("devices", "1.0-1.4", devices.follow_module),
+    Pass("rules", "1.0-", _each(apply_rules)),
+    Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
+    Pass("instances", "1.0-", instances.instantiate),
+)
+
+
+def stages(model: Model) -> Iterator[tuple[str, Program]]:
+    """The program as it is typed, and then after each pass, by that one's name."""
+    release = Release(model.releases or Releases.of("1.2"))
+    if not release.before("1.5"):
         cause = "the code of archives from PyTorch 1.5 and later is not handled yet"
         raise CodeError(cause, WEIGHTS_ADVICE)
-    try:
-        return _upgrade(model)
-    except RecursionError:
-        raise LimitError("the code's calls are nested too deeply", WEIGHTS_ADVICE) from None
-
-
-def _upgrade(model: Model) -> Program:
     archive = Archive(model)
     check = Check(archive)
     if check.offences:
         raise refuse(check.offences)
-    state = Upgrade(model, Release.V1_2 if model.release is None else model.release)
-    context = ArchiveContext(archive, state.release, check.assigned_members)
-    program = _each(context.program(), lambda function, _: remove_dead_code(function))
+    upgrade = Upgrade(model, release, exemplars(model.root), check.assigned_members)
+    context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)
+    yield "typer", (program := context.program())
     if context.forks:
-        state.changes["fork", "forked work run in place"] = context.forks
-    state.written_constants = _written_constants(program)
-    inference = Inference(program, state, check.assigned_members)
-    on_gpu = devices.saved_on_gpu(model, program)
-    at_the_source = any(map(strides.depends_on_strides, walk.functions(program)))
-    offences: list[Offence] = []
-
-    def with_facts(function: Function, owner: Owner) -> Function:
-        function = inference.annotate(function, is_entry=owner == ())
-        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
-            function = inference.annotate(simpler, is_entry=owner == ())
-        return simplify(sizes.lower_sizes(Site(state, function)))
-
-    program = _each(program, with_facts)
-    origins = Origins(program)
-    state.written_results = origins.written()
-    ties = Ties(origins, state.release)
-    state.warnings.update(dict.fromkeys(ties.warnings()))
-    behind_ties = ties.sources()
-
-    def step(function: Function, owner: Owner) -> Function:
-        path, module = (
-            ((), None) if isinstance(owner, str) else (owner, program.modules[owner].module)
-        )
-        site = Site(state, function)
-        function = strides.keep_strides(site, owner == (), at_the_source, behind_ties)
-        anchor = devices.anchor(function, path, module)
-        function = devices.follow_module(Site(state, function), anchor, on_gpu)
-        function, found = apply_rules(Site(state, function))
-        where = f"class {owner}" if isinstance(owner, str) else module_title(owner)
-        offences.extend(replace(offence, where=where) for offence in found)
-        return simplify(function)
-
-    upgraded = _each(program, step)
-    if offences:
-        raise refuse(offences)
-    used = {
-        node.index
-        for function in walk.functions(upgraded)
-        for node in _nodes(function)
-        if isinstance(node, tree.TensorConstant)
-    }
-    return replace(
-        upgraded,
-        helpers=helpers_of(walk.functions(upgraded)),
-        constants={index: model.constants[index] for index in sorted(used)},
-        changes=tuple(Change(*rule, places) for rule, places in state.changes.items()),
-        warnings=tuple(state.warnings),
-    )
-
-
-def _each(program: Program, step: Step) -> Program:
-    def methods(found: tree.ModuleCode | tree.ScriptClass, owner: Owner) -> dict[str, Function]:
-        return {name: step(function, owner) for name, function in found.methods.items()}
-
-    # Submodules first, so that what is known of their results is ready for their callers.
-    modules = {
-        path: replace(code, methods=methods(code, path))
-        for path, code in reversed(list(program.modules.items()))
-    }
-    classes = {name: replace(x, methods=methods(x, name)) for name, x in program.classes.items()}
-    return replace(program, modules=dict(reversed(modules.items())), classes=classes)
-
-
-def _nodes(function: Function) -> list[tree.Expr]:
-    defaults = (parameter.default for parameter in function.parameters if parameter.default)
-    inside = [node for default in defaults for node in walk.subexpressions(default)]
-    return [*inside, *walk.all_expressions(function.body)]
-
-
-def _written_constants(program: Program) -> set[int]:
-    written = set()
-    for function in walk.functions(program):
-        constants = [x for x in _nodes(function) if isinstance(x, tree.TensorConstant)]
-        if constants:
-            aliases = Aliases(function)
-            written |= {constant.index for constant in constants if aliases.is_written(constant)}
-    return written
+        upgrade.changes["fork", "forked work run in place"] = context.forks
+    for name, releases, run in PASSES:
+        if release.within(Releases.of(releases)):
+            program = run(program, upgrade)
+            if upgrade.offences:
+                raise refuse(upgrade.offences)
+            yield name, program

@@ -10,24 +10,20 @@ from typing import TypeVar
 
 from modelconv import limits, script
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Model, Module, Release, Tensor
+from modelconv.model import Model, Module, Tensor
 from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, damaged
 from modelconv.readers.datapkl.frozen import frozen_weights
 from modelconv.readers.datapkl.modules import TreeReader
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
-from modelconv.readers.datapkl.release import check_byte_order, early_release, is_later
+from modelconv.readers.datapkl.release import check_byte_order, releases_of
 from modelconv.readers.datapkl.tensors import ViewChecker
 from modelconv.readers.records import Records
+from modelconv.releases import Release, Releases
 
 _Part = TypeVar("_Part")
 
-_PRODUCERS = {
-    Release.V1_3: "PyTorch 1.3",
-    Release.V1_4: "PyTorch 1.4",
-    Release.LATER: "PyTorch 1.5 or later",
-    None: "PyTorch 1.3 or 1.4",
-}
+_PRODUCERS = {"1.3 to 1.4": "1.3 or 1.4", "1.5 to 2.15": "1.5 or later"}
 _RELEASE_UNKNOWN = (
     "without its .debug_pkl records the archive does not show whether PyTorch 1.3 or 1.4 wrote it;"
     " its code is given the meaning that it has in 1.4"
@@ -44,9 +40,9 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
             return otherwise
 
     check_byte_order(records)
-    later = dispensable(lambda: is_later(records), True)
-    found = Release.LATER if later else early_release(records)
-    release = Release.V1_4 if found is None else found
+    releases = dispensable(lambda: releases_of(records), Releases.of("1.5-"))
+    release = Release(releases)
+    later = not release.before("1.5")
 
     pickles, views = PickleReader(records, salvage), ViewChecker()
     pickled = pickles.read("data")
@@ -55,7 +51,7 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     tree = TreeReader(release, views, salvage)
     root = tree.read(pickled)
     _check_keys(root)
-    warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if found is None else [])]
+    warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if releases == Releases.of("1.3-1.4") else [])]
     no_constants: dict[int, object] = {}
     table = dispensable(lambda: _constants(pickles, views, later), no_constants)
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
@@ -66,8 +62,8 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         root=root,
         name=pickled.class_name.rpartition(".")[2],
         format="TorchScript archive",
-        producer=_PRODUCERS[found],
-        release=release,
+        producer=f"PyTorch {_PRODUCERS.get(str(releases), releases)}",
+        releases=releases,
         constants=constants,
         libraries={
             key.removeprefix("code/").removesuffix(".py").replace("/", "."): records.source(key)

@@ -7,7 +7,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Attribute, Device, Instance, Module, Release, SavedState, Tensor, Value
+from modelconv.model import Attribute, Device, Instance, Module, SavedState, Tensor, Value
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.declarations import ClassDeclaration
 from modelconv.readers.datapkl.pickles import (
@@ -20,6 +20,7 @@ from modelconv.readers.datapkl.pickles import (
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
 from modelconv.readers.declared_types import check_kind
 from modelconv.readers.edits import LOOK_FOR_A_SLIP
+from modelconv.releases import Release
 from modelconv.text import some_of
 
 _PLAIN = (bool, float, str, list, tuple, dict, Device, Instance, type(None))
@@ -92,7 +93,7 @@ class TreeReader:
             members.parameters[name] = self._tensor(value, key)
         elif self._is_buffer(declaration, name, is_tensor):
             members.buffers[name] = self._tensor(value, key)
-        elif self._release == Release.LATER and (unusable := _first_unusable(value)):
+        elif not self._release.before("1.5") and (unusable := _first_unusable(value)):
             self._leave_out(unusable, key)
         else:
             try:
@@ -106,7 +107,7 @@ class TreeReader:
         if declaration.buffers is not None:
             return is_tensor and name in declaration.buffers
         # The state_dict of 1.3 goes by the value, and that of 1.4 and 1.5 by the declared type.
-        by_value = self._release == Release.V1_3 and declaration.members[name] == "Optional[Tensor]"
+        by_value = self._release.before("1.4") and declaration.members[name] == "Optional[Tensor]"
         return declaration.members[name] == "Tensor" or (by_value and is_tensor)
 
     def _leave_out(self, unusable: Unusable, key: str) -> None:
@@ -151,7 +152,7 @@ class TreeReader:
     def _saved_module(
         self, pickled: PickledModule, declaration: ClassDeclaration, prefix: str
     ) -> Module:
-        if self._release == Release.LATER:
+        if not self._release.before("1.5"):
             if not holds_weights(pickled.state) and not self._may_have_state(declaration):
                 return Module(class_name=pickled.class_name)
             if not self._salvage:

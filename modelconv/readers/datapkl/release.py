@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
-from modelconv.model import Release
 from modelconv.readers.damage import damaged
 from modelconv.readers.records import Records, read_code
+from modelconv.releases import Releases
 
 _LONGEST_NOTE = 64
 _RECORDS_TRIED = 8
@@ -18,7 +18,12 @@ _RECORDS_TRIED = 8
 _FIRST_RANGE = re.compile(rb"\x80\x02\(?(?:(?P<at_zero>K\0)|[KMJ])")
 
 
-def is_later(records: Records) -> bool:
+def releases_of(records: Records) -> Releases:
+    """The releases that may have written the archive."""
+    return Releases.of("1.5-" if _is_later(records) else _early_release(records))
+
+
+def _is_later(records: Records) -> bool:
     """1.3 and 1.4 wrote version 1, and every release since 1.5 a higher one."""
     key = ".data/version" if ".data/version" in records else "version"
     text = records.read(key, _LONGEST_NOTE).strip()
@@ -35,22 +40,22 @@ def check_byte_order(records: Records) -> None:
         )
 
 
-def early_release(records: Records) -> Release | None:
-    """1.3 or 1.4, by signs that survive unzipping. None if the archive has no sign left."""
+def _early_release(records: Records) -> str:
+    """1.3 or 1.4, by signs that survive unzipping. Both if the archive has no sign left."""
     keys = records.names("code")
     for key in [key for key in keys if key.endswith(".debug_pkl")][:_RECORDS_TRIED]:
         # No output needs these records, so damage to one is no error.
         with suppress(ModelConvError):
             if match := _FIRST_RANGE.match(records.read(key, limits.MAX_PICKLE_BYTES)):
-                return Release.V1_4 if match["at_zero"] else Release.V1_3
+                return "1.4" if match["at_zero"] else "1.3"
     return _by_imports(records, [key for key in keys if key.endswith(".py")])
 
 
-def _by_imports(records: Records, keys: list[str]) -> Release | None:
+def _by_imports(records: Records, keys: list[str]) -> str:
     """Where code is spread over several records, 1.3 imports one from another and 1.4 does not."""
     with suppress(ModelConvError):
         copies = [records.get(key) for key in keys]
         if len(copies) > 1 and sum(copy.nbytes for copy in copies) <= limits.MAX_CODE_BYTES:
             imports = any("\nimport __torch__" in read_code(copy) for copy in copies)
-            return Release.V1_3 if imports else Release.V1_4
-    return None
+            return "1.3" if imports else "1.4"
+    return "1.3-1.4"

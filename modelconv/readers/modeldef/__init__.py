@@ -5,22 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.errors import DamagedError, ModelConvError
-from modelconv.model import Model, Module, Release, Source, Storage
+from modelconv.model import Model, Module, Source, Storage
 from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.modeldef.descriptor import read_descriptor, text_of
 from modelconv.readers.modeldef.modules import TreeReader
 from modelconv.readers.modeldef.tensors import TensorTable
 from modelconv.readers.records import Records
+from modelconv.releases import Releases
 
 # By protoVersion: who wrote it, and the release whose meaning its code is given.
 _PRODUCERS = {
-    1: ("PyTorch 1.0", Release.V1_0),
-    2: ("a nightly build before PyTorch 1.1", Release.V1_1),
-    3: ("PyTorch 1.1", Release.V1_1),
-    4: ("a nightly build before PyTorch 1.2", Release.V1_2),
-    5: ("PyTorch 1.2", Release.V1_2),
-    6: ("a nightly build after PyTorch 1.2", Release.V1_2),
+    1: ("PyTorch 1.0", "1.0"),
+    2: ("a nightly build before PyTorch 1.1", "1.1"),
+    3: ("PyTorch 1.1", "1.1"),
+    4: ("a nightly build before PyTorch 1.2", "1.2"),
+    5: ("PyTorch 1.2", "1.2"),
+    6: ("a nightly build after PyTorch 1.2", "1.2"),
 }
 
 
@@ -48,7 +49,7 @@ def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -
         name=text_of(descriptor.main_module.name),
         format="ModelDef archive",
         producer=producer,
-        release=release if has_code else None,
+        releases=Releases.of(release) if has_code else None,
         constants=constants,
         libraries=libraries,
         extra_files=extra_files,

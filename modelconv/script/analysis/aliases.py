@@ -3,29 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from functools import cache
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
 from modelconv.script.ir.types import Kind, Type
-from modelconv.script.operators.schemas import today_schemas
-
-# They may return their operand itself, though their schemas do not say so.
-_MAY_RETURN_OPERAND = ("aten::type_as", "aten::_cast_", "aten::dropout", "aten::feature_dropout")
-_CONTAINER_READS = frozenset(
-    f"aten::{name}"
-    for name in "__getitem__ select slice get pop popitem setdefault values items list copy add mul"
-    " _unwrap_optional".split()
-)
-
-
-@cache
-def may_alias(name: str) -> bool:
-    """Whether the result of this operator can share memory with an operand."""
-    return name.startswith(_MAY_RETURN_OPERAND) or any(
-        schema.aliases and not schema.mutates and "Tensor" in str(schema.returns)
-        for schema in today_schemas(name)
-    )
+from modelconv.script.operators.records import record
 
 
 def _is_shared(kind: Type) -> bool:
@@ -54,28 +36,23 @@ def _sources(value: Expr) -> list[str]:
     operands = walk.children(value)
     if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
         if value.schema.mutates:
-            operands = written_operands(value)
+            operands = value.written
         else:
-            operands = operands[:1] if may_alias(value.schema.name) else ()
+            operands = operands[:1] if record(value.schema.name).may_alias else ()
     elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
         operands = () if value.schema.returns.kind is Kind.TENSOR else operands
     return [source for operand in operands for source in _sources(operand)]
 
 
-def written_operands(call: Call) -> tuple[Expr, ...]:
-    pairs = zip(call.schema.arguments, call.operands, strict=False)
-    return tuple(operand for argument, operand in pairs if argument.mutated and operand)
-
-
 def reads_container(call: Call) -> bool:
     """As `items[0]` does, and `cat(items)` does not."""
     first = call.operands[0] if call.operands else None
-    return first is not None and bool(first.type.args) and call.schema.name in _CONTAINER_READS
+    return first is not None and bool(first.type.args) and record(call.schema.name).gives_items
 
 
 def shared_operands(call: Call) -> tuple[Expr, ...]:
     """The operands whose memory the result may share."""
-    return walk.children(call)[:1] if may_alias(call.schema.name) else written_operands(call)
+    return walk.children(call)[:1] if record(call.schema.name).may_alias else call.written
 
 
 class Aliases:
@@ -130,7 +107,7 @@ class Aliases:
         position = self._positions.setdefault(id(node), len(self._positions))
         if not node.schema.mutates:
             return []
-        written = written_operands(node)
+        written = node.written
         keys = [key for operand in written for key in _sources(operand)]
         if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
             self._merge([key for operand in walk.children(node) for key in _sources(operand)])

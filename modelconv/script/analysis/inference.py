@@ -6,18 +6,13 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from modelconv.model import FLOATING_DTYPES, Tensor
-from modelconv.script.analysis.aliases import written_operands
+from modelconv.releases import Release
+from modelconv.script.analysis.effects import changes_shape
 from modelconv.script.analysis.facts import ANY_DTYPE, result_type
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement, Var
 from modelconv.script.ir.types import Facts, Kind, Type
-from modelconv.script.passes.site import Upgrade
 
-# They change a tensor's rank or strides under every name that it has.
-_RESHAPING_IN_PLACE = frozenset(
-    f"aten::{name}_"
-    for name in "squeeze unsqueeze t transpose resize resize_as set as_strided".split()
-)
 # Past so many different calls of one method, the rest share the answer for unknown operands.
 _CALLS_PER_METHOD = 16
 # A loop whose facts have not settled after so many rounds is given none.
@@ -66,23 +61,14 @@ def _saved_facts(tensor: Tensor, is_constant: bool) -> Facts:
 
 
 class Inference:
-    def __init__(self, program: Program, upgrade: Upgrade, assigned_members: set[str]) -> None:
+    def __init__(self, program: Program, release: Release, assigned_members: set[str]) -> None:
         self.program = program
-        self.upgrade = upgrade
+        self.release = release
         self.assigned_members = assigned_members
         self._results: dict[tuple[Type, str], dict[Hashable, Type]] = {}
-        calls = [
-            node
-            for function in walk.functions(program)
-            for node in walk.all_expressions(function.body)
-            if isinstance(node, tree.Call)
-        ]
-        self.shapes_change = any(
-            call.schema.name in _RESHAPING_IN_PLACE or call.get("out") for call in calls
-        )
-        self.lists_change = any(
-            x.type.kind is not Kind.TENSOR for call in calls for x in written_operands(call)
-        )
+        calls = [node for node in walk.nodes(program) if isinstance(node, tree.Call)]
+        self.shapes_change = any(map(changes_shape, calls))
+        self.lists_change = any(x.type.kind is not Kind.TENSOR for c in calls for x in c.written)
 
     def annotate(self, function: Function, is_entry: bool) -> Function:
         """The function with facts on its types. An entry's arguments come from the user."""
@@ -180,12 +166,14 @@ class _Run:
             case Var():
                 return self._types.get(value.name, value.type)
             case tree.Call():
-                return result_type(value, inference.upgrade.release)
+                return result_type(value, inference.release)
             case tree.MethodCall():
                 return inference.result(value)
             case tree.GetAttr() if value.name in inference.assigned_members:
                 return value.type
-            case tree.GetAttr() | tree.TensorConstant() if saved := inference.upgrade.member(value):
+            case tree.GetAttr() | tree.TensorConstant() if saved := inference.program.saved_tensor(
+                value
+            ):
                 facts = _saved_facts(saved, isinstance(value, tree.TensorConstant))
                 return self._lasting(value.type.knowing(facts))
             case tree.MakeTuple():

@@ -6,13 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from modelconv.script.analysis.aliases import reads_container, shared_operands, written_operands
+from modelconv.script.analysis.aliases import reads_container, shared_operands
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Call, Expr, Function, Program
+from modelconv.script.ir.tree import Call, Expr, Owner, Program
 from modelconv.script.ir.types import Kind
 
-# The path of a module, or the name of a script class.
-Owner: TypeAlias = tuple[str, ...] | str
 Method: TypeAlias = tuple[Owner, str]
 Value: TypeAlias = tuple[Method, Expr]
 # A method's variable, its result if the name is empty, or a member if there is no method.
@@ -21,11 +19,7 @@ _Place: TypeAlias = tuple[Method | None, str]
 
 class Origins:
     def __init__(self, program: Program) -> None:
-        self.methods: dict[Method, Function] = {}
-        for path, code in program.modules.items():
-            self.methods.update(((path, name), x) for name, x in code.methods.items())
-        for owner, script_class in program.classes.items():
-            self.methods.update(((owner, name), x) for name, x in script_class.methods.items())
+        self.methods = {(owner, x.name): x for owner, x in walk.methods(program)}
         self._given: dict[_Place, list[Value]] = defaultdict(list)
         self.calls: list[tuple[Method, Call]] = []
         for method, function in self.methods.items():
@@ -78,13 +72,13 @@ class Origins:
             pairs = zip(self.methods[callee].parameters, node.operands, strict=True)
             yield from (((callee, x.variable.name), operand) for x, operand in pairs)
         elif isinstance(node, Call):
-            for container in written_operands(node):
+            for container in node.written:
                 if container.type.kind is not Kind.TENSOR and (place := _place(method, container)):
                     yield from ((place, operand) for operand in walk.children(node))
 
 
 def _written_tensors(call: Call) -> Iterator[Expr]:
-    return (operand for operand in written_operands(call) if operand.type.kind is Kind.TENSOR)
+    return (operand for operand in call.written if operand.type.kind is Kind.TENSOR)
 
 
 def _callee(call: tree.MethodCall) -> Method:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from modelconv.model import Release
+from modelconv.releases import Release
 from modelconv.script.analysis.aliases import Aliases, reads_container, shared_operands
 from modelconv.script.analysis.facts import ignored_layout, tensor_operands
 from modelconv.script.analysis.origins import Method, Origins, Value
@@ -27,7 +27,7 @@ class Ties:
 
         def followed_strides(method: Method, call: Call) -> bool:
             if "arg" in call.short_name:
-                return release < Release.V1_3
+                return release.before("1.3")
             return call.type.kind is Kind.TUPLE and aliases(method).result_is_used(call, 1)
 
         self._readers = [
@@ -75,7 +75,7 @@ class Ties:
             return False
         # Operands of different layouts were weighed otherwise, and 1.4 kept only channels last.
         layouts = sum(facts.rank is None or facts.rank > 1 for facts in tensor_operands(call))
-        return layouts > 1 or (layouts == 1 and self._release >= Release.V1_4)
+        return layouts > 1 or (layouts == 1 and not self._release.before("1.4"))
 
 
 def was_new_and_contiguous(call: Call) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from modelconv.model import Module, Tensor
-from modelconv.script.ir.types import Type
+from modelconv.script.ir.types import Kind, Type
 
 Literal: TypeAlias = bool | int | float | str | None
 
@@ -162,6 +162,12 @@ class Call:
         """The operator without its namespace."""
         return self.schema.name.partition("::")[2]
 
+    @property
+    def written(self) -> tuple[Expr, ...]:
+        """The operands that it changes."""
+        pairs = zip(self.schema.arguments, self.operands, strict=False)
+        return tuple(operand for argument, operand in pairs if argument.mutated and operand)
+
     def get(self, name: str) -> Expr | None:
         """The operand given for the argument `name`, if any."""
         for argument, operand in zip(self.schema.arguments, self.operands, strict=False):
@@ -286,6 +292,8 @@ class Return:
 
 
 Statement: TypeAlias = Assign | Unpack | SetAttr | Evaluate | If | For | While | Raise | Return
+# The path of a module, or the name of a script class.
+Owner: TypeAlias = tuple[str, ...] | str
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -346,7 +354,8 @@ class Change:
 class Program:
     """All of a model's code."""
 
-    # Every module of the tree by its path, depth first; the root's is ().
+    # Modules by path, depth first; the root's is (). Until the last pass, one module of each
+    # class stands for all of them: see `frontend/classes.py`.
     modules: Mapping[tuple[str, ...], ModuleCode]
     # Script classes and named tuples by qualified name, each after those that it uses.
     classes: Mapping[str, ScriptClass] = field(default_factory=dict)
@@ -356,3 +365,12 @@ class Program:
     constants: Mapping[int, Tensor] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def saved_tensor(self, value: Expr) -> Tensor | None:
+        """The weight or constant that `value` names, if it names one."""
+        if isinstance(value, TensorConstant):
+            return self.constants[value.index]
+        if isinstance(value, GetAttr) and value.owner.type.kind is Kind.MODULE:
+            module = self.modules[value.owner.type.names].module
+            return module.parameters.get(value.name) or module.buffers.get(value.name)
+        return None

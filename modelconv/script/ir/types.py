@@ -71,7 +71,7 @@ class Type:
     args: tuple[Type, ...] = ()
     # The qualified name of a class or named tuple, or the letter of a type variable.
     name: str = ""
-    # The fields of a named tuple, or the path of a module from the root.
+    # The fields of a named tuple, or the path of a module, which names its class.
     names: tuple[str, ...] = ()
     facts: Facts = field(default=Facts(), compare=False)
 
@@ -97,6 +97,8 @@ DEVICE = Type(Kind.DEVICE)
 DTYPE = Type(Kind.DTYPE)
 LAYOUT = Type(Kind.LAYOUT)
 MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
+# What an annotation says. The module that is given has a class of its own.
+ANY_MODULE = Type(Kind.MODULE, name="Module")
 
 # What the codes of today's TorchScript stand for in Python.
 ENUMS = {
@@ -130,6 +132,10 @@ def required(item: Type) -> Type:
 
 def module_at(path: tuple[str, ...]) -> Type:
     return Type(Kind.MODULE, names=path)
+
+
+def holds_module(kind: Type) -> bool:
+    return kind.kind is Kind.MODULE or any(map(holds_module, kind.args))
 
 
 def join(left: Type, right: Type) -> Type | None:

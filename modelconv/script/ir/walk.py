@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import assert_never
 
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Block, Expr, Statement, Var
 
 Rewrite = Callable[[Expr], Expr]
+_Leaf = tree.Const | Var | tree.Self | tree.TensorConstant | tree.Uninitialized | tree.NewObject
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -28,6 +31,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
             return expr.operands
         case tree.MethodCall():
             return (expr.owner, *expr.operands)
+    _leaf(expr)
     return ()
 
 
@@ -50,6 +54,12 @@ def map_children(expr: Expr, change: Rewrite) -> Expr:
         case tree.MethodCall():
             owner = change(expr.owner)
             return replace(expr, owner=owner, operands=tuple(map(change, expr.operands)))
+    return _leaf(expr)
+
+
+def _leaf(expr: _Leaf) -> Expr:
+    if not isinstance(expr, _Leaf):
+        assert_never(expr)
     return expr
 
 
@@ -77,7 +87,9 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
             return (statement.value, statement.owner)
         case tree.Raise():
             return (statement.message,)
-    return (statement.value,)
+        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
+            return (statement.value,)
+    assert_never(statement)
 
 
 def map_expressions(statement: Statement, change: Rewrite) -> Statement:
@@ -90,7 +102,9 @@ def map_expressions(statement: Statement, change: Rewrite) -> Statement:
             return replace(statement, value=change(statement.value), owner=change(statement.owner))
         case tree.Raise():
             return tree.Raise(change(statement.message))
-    return replace(statement, value=change(statement.value))
+        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
+            return replace(statement, value=change(statement.value))
+    assert_never(statement)
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
@@ -146,9 +160,49 @@ def rewrite_block(block: Block, change: Rewrite) -> Block:
     )
 
 
+def variables(expr: Expr) -> Iterator[Var]:
+    return (found for found in subexpressions(expr) if isinstance(found, Var))
+
+
+def reads(block: Block) -> Counter[str]:
+    return Counter(expr.name for expr in all_expressions(block) if isinstance(expr, Var))
+
+
+def assignments(block: Block) -> Counter[str]:
+    return Counter(var.name for each in statements(block) for var in targets(each))
+
+
+def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:
+    def renamed(expr: Expr) -> Expr:
+        return rename(expr) if isinstance(expr, Var) else expr
+
+    done = []
+    for statement in block:
+        statement = map_expressions(statement, lambda expr: rewrite(expr, renamed))
+        statement = map_blocks(statement, lambda inner: rename_variables(inner, rename))
+        if isinstance(statement, tree.Assign | tree.For):
+            statement = replace(statement, target=rename(statement.target))
+        elif isinstance(statement, tree.Unpack):
+            statement = replace(statement, targets=tuple(map(rename, statement.targets)))
+        done.append(statement)
+    return tuple(done)
+
+
+def methods(program: tree.Program) -> Iterator[tuple[tree.Owner, tree.Function]]:
+    """The methods of every module and script class, each with its owner."""
+    for path, code in program.modules.items():
+        yield from ((path, method) for method in code.methods.values())
+    for name, script_class in program.classes.items():
+        yield from ((name, method) for method in script_class.methods.values())
+
+
 def functions(program: tree.Program) -> Iterator[tree.Function]:
-    """The methods of every module and script class."""
-    for code in program.modules.values():
-        yield from code.methods.values()
-    for script_class in program.classes.values():
-        yield from script_class.methods.values()
+    return (method for _, method in methods(program))
+
+
+def nodes(program: tree.Program) -> Iterator[Expr]:
+    """Every expression of every method, the defaults of parameters included."""
+    for function in functions(program):
+        for parameter in function.parameters:
+            yield from subexpressions(parameter.default) if parameter.default else ()
+        yield from all_expressions(function.body)

@@ -1,4 +1,9 @@
-"""What the old releases and today's accept: schemas, overloads and the allow-list."""
+"""All that is known of each operator: its record, its schemas, and how a call picks one."""
+
+
+def qualified(name: str) -> str:
+    """The name with its namespace, which is `aten` where it has none."""
+    return name if "::" in name else f"aten::{name}"
 
 
 def per_rank(names: str) -> str:

@@ -17,6 +17,7 @@ from modelconv.script.ir.tree import (
     Schema,
     TupleItem,
 )
+from modelconv.script.operators import qualified
 from modelconv.script.operators.overloads import resolve
 from modelconv.script.operators.schemas import old_schemas, today_schemas
 
@@ -61,7 +62,7 @@ def _call(
 ) -> Call:
     given = [expression(operand) for operand in operands]
     named = {key: expression(operand) for key, operand in keywords.items()}
-    schemas = table(name if "::" in name else f"aten::{name}")
+    schemas = table(qualified(name))
     if not schemas:
         raise Unexpressible("today's PyTorch has no such operator")
     call = resolve(schemas, given, named)

@@ -163,7 +163,7 @@ def _value_cost(value: Expr, wanted: Type, bindings: Bindings) -> int | None:
 
 
 def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
-    if have == wanted:
+    if have == wanted or have.kind is wanted.kind is Kind.MODULE:
         return _EXACT
     match wanted.kind:
         case Kind.VARIABLE:

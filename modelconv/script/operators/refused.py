@@ -1,16 +1,17 @@
-"""The allow-list: code may call the old releases' operators, but for those refused here."""
+"""Why an operator may not be called. Any that has no record is refused."""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
 
+from modelconv.script.operators.records import record_lines
 from modelconv.script.operators.schemas import is_old_name
 
 _INTERPRETER = (
     "AddStatValue|Autograd.*|BailOut|BailoutTemplate|BroadcastSizes|ChunkSizes|Constant"
     "|ConstantChunk|CreateObject|DictConstruct|DifferentiableGraph|Drop|FusedConcat|FusionGroup"
-    "|[GS]etAttr|Guard|ListConstruct|ListUnpack|Load|MMBatchSide|MMTreeReduce|NoneGenerator|Print"
+    "|[GS]etAttr|Guard|ListConstruct|ListUnpack|Load|MMBatchSide|MMTreeReduce|NoneGenerator"
     "|Store|SumToSize|TimePoint|Tuple.*|Undefined|Uninitialized|fork|isinstance|profile"
     "|unchecked_cast"
 )
@@ -65,4 +66,6 @@ def refusal(name: str) -> str | None:
     for reason, pattern in REFUSED:
         if re.fullmatch(pattern, name):
             return reason
-    return None if is_old_name(name) else "PyTorch 1.0 to 1.4 had no such operator"
+    if not is_old_name(name):
+        return "PyTorch 1.0 to 1.4 had no such operator"
+    return None if name in record_lines() else "modelconv does not know what it does"

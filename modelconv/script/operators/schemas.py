@@ -1,7 +1,7 @@
 """The shipped schemas, parsed by name on first use.
 
-`today.txt` holds what torch 2.13 and the newest release share. In `old.txt`, the digits after `@`
-are the minor versions that registered the line. `tools/generate_operator_tables.py` writes both.
+`today.txt` holds what torch 2.13 and the newest release share. In `old.txt`, the ranges after `@`
+are the releases that registered the line. `tools/generate_operator_tables.py` writes both.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
-from modelconv.model import Release
+from modelconv.releases import Releases, Version
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Argument, Literal, Schema
 from modelconv.script.ir.types import Kind, Type
@@ -80,13 +80,13 @@ def today_schemas(name: str) -> tuple[Schema, ...]:
 
 
 @cache
-def old_schemas(name: str, release: Release | None = None) -> tuple[Schema, ...]:
+def old_schemas(name: str, release: Version | None = None) -> tuple[Schema, ...]:
     """The overloads that `release` registered, or that any release did."""
     lines = (line.rpartition(" @") for line in _lines("old.txt").get(name, ()))
     return tuple(
         parse_schema(text, old=True)
-        for text, _, minors in lines
-        if release is None or str(release.value) in minors
+        for text, _, ranges in lines
+        if release is None or any(release in Releases.of(part) for part in ranges.split(","))
     )
 
 

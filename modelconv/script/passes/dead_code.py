@@ -2,38 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
 
-from modelconv.script.frontend.typer.helper_library import helper
+from modelconv.script.analysis.effects import must_run
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Block, Expr, Function, Statement
-from modelconv.script.ir.types import NONE
-from modelconv.script.operators import build
-
-# Their schemas show no effect: they write to running statistics, or draw random numbers.
-_HIDDEN_EFFECTS = re.compile(r"aten::\w*(batch_norm|instance_norm|rand|bernoulli|multinomial)\w*")
-
-
-def has_effect(value: Expr) -> bool:
-    return any(_node_has_effect(node) for node in walk.subexpressions(value))
-
-
-def _node_has_effect(node: Expr) -> bool:
-    if isinstance(node, tree.Call):
-        schema = node.schema
-        if schema.mutates or schema.returns == NONE:
-            return True
-        is_evaluating = build.literal(node.get("training")) is False
-        return not is_evaluating and _HIDDEN_EFFECTS.fullmatch(schema.name) is not None
-    if isinstance(node, tree.HelperCall):
-        return node.name.endswith("_") or any(
-            isinstance(statement, tree.Raise) or any(map(has_effect, walk.expressions(statement)))
-            for statement in walk.statements(helper(node.name).function.body)
-        )
-    return isinstance(node, tree.MethodCall)
+from modelconv.script.ir.tree import Block, Function, Statement
 
 
 def remove_dead_code(function: Function) -> Function:
@@ -64,7 +39,7 @@ def _needed(body: Block) -> tuple[set[int], set[str]]:
         for inner in chain.from_iterable(walk.blocks(statement)):
             around[id(inner)].append(statement)
         is_effect = isinstance(statement, tree.SetAttr | tree.While | tree.Raise | tree.Return)
-        if is_effect or any(map(has_effect, walk.expressions(statement))):
+        if is_effect or any(map(must_run, walk.expressions(statement))):
             pending.append(statement)
     needed: set[int] = set()
     read: set[str] = set()
@@ -74,8 +49,8 @@ def _needed(body: Block) -> tuple[set[int], set[str]]:
             continue
         needed.add(id(statement))
         pending += around[id(statement)]
-        for node in chain.from_iterable(map(walk.subexpressions, walk.expressions(statement))):
-            if isinstance(node, tree.Var) and node.name not in read:
+        for node in chain.from_iterable(map(walk.variables, walk.expressions(statement))):
+            if node.name not in read:
                 read.add(node.name)
                 pending += assigning[node.name]
     return needed, read

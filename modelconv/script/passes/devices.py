@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from modelconv.model import Model, Module, Tensor
+from modelconv.model import Module, Tensor
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Const, Expr, Function, Program, Statement
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
-from modelconv.script.passes.site import Site
+from modelconv.script.passes.site import Site, Upgrade
 
 _RULE = "module_device", "baked-in device made to follow the module"
 # These operands must be on the CPU.
@@ -30,13 +30,18 @@ def _device_name(value: Expr | None) -> str:
     return str(build.literal(value)) if is_device else ""
 
 
-def saved_on_gpu(model: Model, program: Program) -> bool:
+def follow_module(program: Program, upgrade: Upgrade) -> Program:
+    model = upgrade.model
     tensors = (*model.constants.values(), *(tensor for _, tensor in model.root.state()))
-    return any(map(_was_on_gpu, tensors)) or any(
-        _is_gpu(_device_name(node))
-        for function in walk.functions(program)
-        for node in walk.all_expressions(function.body)
-    )
+    devices = map(_device_name, walk.nodes(program))
+    on_gpu = any(map(_was_on_gpu, tensors)) or any(map(_is_gpu, devices))
+
+    def step(site: Site) -> Function:
+        path = () if isinstance(site.owner, str) else site.owner
+        module = program.modules[path].module if path == site.owner else None
+        return _follow(site, anchor(site.function, path, module), on_gpu)
+
+    return upgrade.each(program, step)
 
 
 def _weights(owner: Expr, module: Module) -> Iterator[Expr]:
@@ -54,7 +59,7 @@ def anchor(function: Function, path: tuple[str, ...], module: Module | None) -> 
     return next(weights, None) or next(inputs, None)
 
 
-def follow_module(site: Site, anchored: Expr | None, on_gpu: bool) -> Function:
+def _follow(site: Site, anchored: Expr | None, on_gpu: bool) -> Function:
     """In a file saved on a GPU every `cpu` is meant. In other files most are just where it ran."""
     stays = _meant_for_cpu(site.function)
 

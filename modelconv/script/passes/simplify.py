@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from modelconv.script.ir import tree, walk
@@ -26,8 +25,7 @@ def simplify(function: Function) -> Function:
 
 class _Simplifier:
     def __init__(self, function: Function) -> None:
-        statements = walk.statements(function.body)
-        self._assignments = Counter(x.name for found in statements for x in walk.targets(found))
+        self._assignments = walk.assignments(function.body)
         self._copies: dict[str, Expr] = {}
         self.removed_branch = False
         # A temporary takes the name of its copy.
@@ -61,17 +59,7 @@ class _Simplifier:
         def name(variable: tree.Var) -> tree.Var:
             return tree.Var(self._names.get(variable.name, variable.name), variable.type)
 
-        def targets(statement: Statement) -> Statement:
-            if isinstance(statement, tree.Assign | tree.For):
-                statement = replace(statement, target=name(statement.target))
-            elif isinstance(statement, tree.Unpack):
-                statement = replace(statement, targets=tuple(map(name, statement.targets)))
-            return walk.map_blocks(statement, lambda inner: tuple(map(targets, inner)))
-
-        if not self._names:
-            return block
-        block = walk.rewrite_block(block, lambda x: name(x) if isinstance(x, tree.Var) else x)
-        return tuple(map(targets, block))
+        return walk.rename_variables(block, name) if self._names else block
 
     def _is_copy(self, target: tree.Var, value: Expr) -> bool:
         is_fixed = isinstance(value, tree.Var) and self._assignments[value.name] <= 1

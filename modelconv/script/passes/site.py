@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from modelconv.model import DType, Model, Release, Tensor
+from modelconv.model import DType, Model
+from modelconv.releases import Release
 from modelconv.script.analysis.aliases import Aliases
+from modelconv.script.frontend.refusals import Offence, module_title
 from modelconv.script.frontend.typer.helper_library import call_helper
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.names import Names
-from modelconv.script.ir.tree import Block, Call, Expr, Function, Statement, Var
-from modelconv.script.ir.types import INT, Kind
+from modelconv.script.ir.tree import Block, Call, Expr, Function, Owner, Program, Statement, Var
+from modelconv.script.ir.types import INT
 from modelconv.script.operators import build
 
 _NUMBER_FORMATS = {
@@ -34,6 +36,10 @@ class Upgrade:
 
     model: Model
     release: Release
+    exemplars: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=lambda: {(): ()})
+    # The members and fields that any code assigns to.
+    assigned_members: set[str] = field(default_factory=set)
+    offences: list[Offence] = field(default_factory=list)
     changes: Counter[tuple[str, str]] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)
     # The trace constants that the code writes to, whose saved values are only a start.
@@ -41,16 +47,23 @@ class Upgrade:
     # The calls whose results are written to, in whichever method.
     written_results: set[Call] = field(default_factory=set)
 
-    def member(self, value: Expr | None) -> Tensor | None:
-        """The saved tensor that `value` names, if it is a weight or a constant."""
-        if isinstance(value, tree.TensorConstant):
-            return self.model.constants[value.index]
-        if isinstance(value, tree.GetAttr) and value.owner.type.kind is Kind.MODULE:
-            module = self.model.root
-            for name in value.owner.type.names:
-                module = module.submodules[name]
-            return module.parameters.get(value.name) or module.buffers.get(value.name)
-        return None
+    @cached_property
+    def instances(self) -> Counter[Owner]:
+        return Counter(self.exemplars.values())
+
+    def each(self, program: Program, step: Callable[[Site], Function]) -> Program:
+        """The program with `step` applied to every method."""
+
+        def methods(found: Mapping[str, Function], owner: Owner) -> dict[str, Function]:
+            return {name: step(Site(self, function, owner)) for name, function in found.items()}
+
+        # Submodules first, so that what is known of their results is ready for their callers.
+        modules = {
+            path: replace(code, methods=methods(code.methods, path))
+            for path, code in reversed(list(program.modules.items()))
+        }
+        classes = {n: replace(x, methods=methods(x.methods, n)) for n, x in program.classes.items()}
+        return replace(program, modules=dict(reversed(modules.items())), classes=classes)
 
     def constant_number(self, value: Expr | None) -> int | float | None:
         """The value of a 0-dim trace constant, which is how a trace saves a number."""
@@ -71,8 +84,9 @@ class Upgrade:
 class Site:
     """One function while a pass rewrites it, a statement at a time."""
 
-    def __init__(self, upgrade: Upgrade, function: Function) -> None:
+    def __init__(self, upgrade: Upgrade, function: Function, owner: Owner = ()) -> None:
         self.upgrade = upgrade
+        self.owner = owner
         self.release = upgrade.release
         self.function = function
         self._before: list[Statement] = []
@@ -131,7 +145,11 @@ class Site:
         return call_helper(name, [build.expression(operand) for operand in operands])
 
     def note(self, rule: str, summary: str) -> None:
-        self.upgrade.changes[rule, summary] += 1
+        self.upgrade.changes[rule, summary] += self.upgrade.instances[self.owner] or 1
+
+    def refuse(self, what: str, reason: str, line: int) -> None:
+        where = f"class {self.owner}" if isinstance(self.owner, str) else module_title(self.owner)
+        self.upgrade.offences.append(Offence(what, reason, line, where))
 
     def warn(self, text: str) -> None:
         self.upgrade.warnings[text] = None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass, replace
 
-from modelconv.model import DTYPE_OF_CODE, DType, Release
+from modelconv.model import DTYPE_OF_CODE, DType
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind
@@ -39,7 +39,7 @@ class _Number:
 
 
 def lower_sizes(site: Site) -> Function:
-    site = Site(site.upgrade, _without_writes(site))
+    site = Site(site.upgrade, _without_writes(site), site.owner)
     return site.rewritten(_Sizes(site).statement)
 
 
@@ -121,7 +121,7 @@ class _Sizes:
             facts, number = call["self"].type.facts, self._number(other)
             if number and (facts.has_dims or (facts.floating and number.dtype is DType.int64)):
                 # From 1.3 on, a floating 0-dim tensor gave integers its own dtype.
-                if self._site.release >= Release.V1_3 and number.dtype is not DType.int64:
+                if not self._site.release.before("1.3") and number.dtype is not DType.int64:
                     return None
                 return _restated(call, name, number.value)
         return None
@@ -172,7 +172,7 @@ class _Sizes:
             return None
         dtype = max(left.dtype, right.dtype, key=_WIDTHS.index)
         if isinstance(other, tree.TensorConstant):  # it ran as a number, and so did not decide
-            promoted = self._site.release >= Release.V1_3 and right.dtype is not DType.int64
+            promoted = not self._site.release.before("1.3") and right.dtype is not DType.int64
             dtype = DType.float32 if promoted and left.dtype is DType.int64 else left.dtype
         a, b = self._cast(left, dtype), self._cast(right, dtype)
         if a is None or b is None:

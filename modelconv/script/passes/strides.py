@@ -11,14 +11,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.script.analysis.aliases import Aliases, written_operands
+from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.analysis.facts import may_keep_strides
-from modelconv.script.analysis.ties import was_new_and_contiguous
+from modelconv.script.analysis.origins import Origins
+from modelconv.script.analysis.ties import Ties, was_new_and_contiguous
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Call, Expr, Function, Statement
+from modelconv.script.ir.tree import Call, Expr, Function, Program, Statement
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
-from modelconv.script.passes.site import Site
+from modelconv.script.passes.site import Site, Upgrade
 
 _RULE = "contiguous_results", "contiguous results kept"
 _VIEWS = {"view": "reshape", "view_as": "reshape_as"}
@@ -30,7 +31,7 @@ _READ_STRIDES = frozenset(
 _VIEW_OR_COPY = frozenset({*_VIEWS, *_VIEWS.values(), "flatten", "contiguous"})
 
 
-def depends_on_strides(function: Function) -> bool:
+def _depends_on_strides(function: Function) -> bool:
     aliases, viewed = Aliases(function), set[str]()
     loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
     calls = [node for node in walk.all_expressions(function.body) if isinstance(node, Call)]
@@ -39,22 +40,28 @@ def depends_on_strides(function: Function) -> bool:
             return True
         if call.short_name in _VIEW_OR_COPY:
             viewed |= aliases.groups(call["self"])
-        if any(not viewed.isdisjoint(aliases.groups(x)) for x in written_operands(call)):
+        if any(not viewed.isdisjoint(aliases.groups(x)) for x in call.written):
             return True
     return False
 
 
-def keep_strides(
-    site: Site, is_entry: bool, at_the_source: bool, behind_ties: set[Call]
-) -> Function:
+def keep_strides(program: Program, upgrade: Upgrade) -> Program:
+    at_the_source = any(map(_depends_on_strides, walk.functions(program)))
+    ties = Ties(Origins(program), upgrade.release)
+    upgrade.warnings.update(dict.fromkeys(ties.warnings()))
+    behind_ties = ties.sources()
+    return upgrade.each(program, lambda site: _keep(site, at_the_source, behind_ties))
+
+
+def _keep(site: Site, at_the_source: bool, behind_ties: set[Call]) -> Function:
     def must_be_as_it_was(call: Call) -> bool:
         if at_the_source:
-            return may_keep_strides(call)
+            return may_keep_strides(call, site.release)
         is_needed = bool(behind_ties) and call in behind_ties
-        return is_needed and (may_keep_strides(call) or was_new_and_contiguous(call))
+        return is_needed and (may_keep_strides(call, site.release) or was_new_and_contiguous(call))
 
     def change(statement: Statement) -> Statement:
-        if isinstance(statement, tree.Return) and is_entry and not at_the_source:
+        if isinstance(statement, tree.Return) and site.owner == () and not at_the_source:
             return tree.Return(_contiguous(statement.value, site))
         if not isinstance(statement, tree.Assign | tree.Unpack):
             return statement

@@ -7,7 +7,7 @@ were still divided as integers.
 
 from __future__ import annotations
 
-from modelconv.model import FLOATING_DTYPES, DType, Release
+from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
@@ -29,7 +29,7 @@ def cast_number(number: Expr, like: Expr, site: Site) -> Expr | None:
     facts = like.type.facts
     if facts.floating:
         return None
-    if DType.bool not in facts.dtypes or site.release < Release.V1_2:
+    if DType.bool not in facts.dtypes or site.release.before("1.2"):
         if number.type.kind is Kind.INT:
             return None
         value = build.literal(number)
@@ -45,7 +45,7 @@ def _with_other(call: Call, other: Expr) -> Call:
     return build.old(call.schema.name, call["self"], other, **named)
 
 
-@rule("", _ARITHMETIC)
+@rule("", _ARITHMETIC, "1.0-1.4", takes_out=True)
 def traced_number(call: Call, site: Site) -> Expr | None:
     """A trace saves a number as a 0-dim constant. As a second operand, it ran as a number."""
     if not (operands := _operands(call)) or call.get("out"):
@@ -61,7 +61,10 @@ def traced_number(call: Call, site: Site) -> Expr | None:
 
 
 @rule(
-    "multiplier of a sum cast to the tensor's dtype", "add sub rsub add_ sub_", until=Release.V1_2
+    "multiplier of a sum cast to the tensor's dtype",
+    "add sub rsub add_ sub_",
+    "1.0-1.2",
+    takes_out=True,
 )
 def alpha_dtype(call: Call, site: Site) -> Expr | None:
     alpha = call.get("alpha")
@@ -85,12 +88,12 @@ def alpha_dtype(call: Call, site: Site) -> Expr | None:
     return today(name, first, scaled, **_out(call))
 
 
-@rule("integer division kept", "div div_")
+@rule("integer division kept", "div div_", "1.0-1.4", takes_out=True)
 def integer_division(call: Call, site: Site) -> Expr | None:
     if not (operands := _operands(call)):
         return None
     first, second = operands
-    promotes = site.release >= Release.V1_3
+    promotes = not site.release.before("1.3")
     if _is_true_division(first, second, promotes):
         return None
     if call.schema.mutates and not promotes:
@@ -143,7 +146,9 @@ def _out(call: Call) -> dict[str, Expr]:
     return {"out": call["out"]} if call.get("out") else {}
 
 
-@rule("operands cast to the old dtype", "add sub mul rsub add_ sub_ mul_", until=Release.V1_2)
+@rule(
+    "operands cast to the old dtype", "add sub mul rsub add_ sub_ mul_", "1.0-1.2", takes_out=True
+)
 def operand_dtype(call: Call, site: Site) -> Expr | None:
     if not (operands := _operands(call)):
         return None
@@ -177,7 +182,7 @@ def _unscaled(call: Call) -> bool:
     return alpha is None or build.literal(alpha) == 1
 
 
-@rule("", "add sub mul div rsub", since=Release.V1_3)
+@rule("", "add sub mul div rsub", "1.3-1.4", takes_out=True)
 def promoted_integers(call: Call, site: Site) -> Expr | None:
     """A float makes integers the default dtype, which was float32 and may be another now."""
     if not (operands := _operands(call)) or operands[1].type.kind is not Kind.FLOAT:

@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from modelconv.model import FLOATING_DTYPES, Release
+from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir.tree import Call
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, may_be, number_of, operands_of
-from modelconv.script.rules.rule import Rule, rule
+from modelconv.script.rules.rule import rule
+
+# What each caution tells the user, by its name.
+TEXTS: dict[str, str] = {}
 
 
-@dataclass(frozen=True)
-class Caution:
-    name: str
-    operators: str
-    text: str
-    applies: Callable[[Call, Site], bool]
-    since: Release = Release.V1_0
-    until: Release = Release.V1_4
+def _caution(
+    name: str, operators: str, releases: str, text: str, applies: Callable[[Call, Site], bool]
+) -> None:
+    """Register a rule that only warns."""
 
-    def as_rule(self) -> Rule:
-        def warn(call: Call, site: Site) -> None:
-            if self.applies(call, site):
-                site.warn(f"{call.schema.name}: {self.text}")
+    def warn(call: Call, site: Site) -> None:
+        if applies(call, site):
+            site.warn(f"{call.schema.name}: {text}")
 
-        warn.__name__ = self.name
-        return rule("", self.operators, self.since, self.until)(warn)
+    warn.__name__, TEXTS[name] = name, text
+    rule("", operators, releases, takes_out=True)(warn)
 
 
 def _always(call: Call, site: Site) -> bool:
@@ -83,89 +80,97 @@ _TRAINING = (
 )
 _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout"
 
-CAUTIONS = (
-    Caution(
-        "baked_dropout",
-        " ".join(f"{name} {name}_" for name in _DROPOUTS.split()) + " lstm gru rnn_tanh rnn_relu",
-        _TRAINING.format("dropout is baked in"),
-        _drops_out,
-    ),
-    Caution(
-        "baked_batch_statistics",
-        "batch_norm",
-        _TRAINING.format("it uses and updates the statistics of each batch"),
-        _updates_statistics,
-    ),
-    Caution("baked_slopes", "rrelu rrelu_", _TRAINING.format("its slopes are random"), _is_random),
-    Caution(
-        "order_of_ties",
-        "sort argsort median mode kthvalue",
-        "the indices of equal values, and of NaN, may differ from the old ones",
-        _gives_indices,
-    ),
-    Caution(
-        "order_of_top_ties",
-        "topk",
-        "the indices of equal values, and of NaN, may differ from the old ones",
-        _gives_indices,
-        until=Release.V1_1,
-    ),
-    Caution(
-        "unsorted_order",
-        "_unique _unique2 topk",
-        "with sorted=False the order was accidental, and is another today",
-        _is_unsorted,
-    ),
-    Caution(
-        "order_of_keys",
-        "keys",
-        "the order of a dict's keys was accidental, and is now that of insertion",
-        _always,
-        since=Release.V1_1,
-        until=Release.V1_1,
-    ),
-    Caution(
-        "signs_of_vectors",
-        "svd symeig eig",
-        "each singular vector or eigenvector may have the other sign",
-        _gives_vectors,
-    ),
-    Caution(
-        "fake_quantize_halves",
-        "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
-        "with an odd zero point, a value half-way between two steps now rounds the other way",
-        _may_be_odd,
-    ),
-    Caution(
-        "quantized_rounding",
-        "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
-        "a half-way value, here or in a later quantized operator, may round to the next step",
-        _always,
-    ),
-    Caution(
-        "unsigned_qint8",
-        "quantize_linear",
-        "its result was called qint8 but unsigned, and is now quint8",
-        _always,
-        until=Release.V1_1,
-    ),
-    Caution(
-        "integer_formula",
-        "trapz margin_ranking_loss",
-        "it truncated on integer tensors, and now gives floats",
-        _is_on_integers,
-        until=Release.V1_2,
-    ),
-    Caution(
-        "backward_buffers",
-        "native_batch_norm log_sigmoid_forward",
-        "the results that served its backward pass have changed",
-        _reads_later_results,
-    ),
-    Caution(
-        "random_stream",
-        "manual_seed",
-        "a seed does not give the random numbers that it gave",
-        _always,
-    ),
+_caution(
+    "baked_dropout",
+    " ".join(f"{name} {name}_" for name in _DROPOUTS.split()) + " lstm gru rnn_tanh rnn_relu",
+    "1.0-1.4",
+    _TRAINING.format("dropout is baked in"),
+    _drops_out,
+)
+_caution(
+    "baked_batch_statistics",
+    "batch_norm",
+    "1.0-1.4",
+    _TRAINING.format("it uses and updates the statistics of each batch"),
+    _updates_statistics,
+)
+_caution(
+    "baked_slopes", "rrelu rrelu_", "1.0-1.4", _TRAINING.format("its slopes are random"), _is_random
+)
+_caution(
+    "order_of_ties",
+    "sort argsort median mode kthvalue",
+    "1.0-1.4",
+    "the indices of equal values, and of NaN, may differ from the old ones",
+    _gives_indices,
+)
+_caution(
+    "order_of_top_ties",
+    "topk",
+    "1.0-1.1",
+    "the indices of equal values, and of NaN, may differ from the old ones",
+    _gives_indices,
+)
+_caution(
+    "unsorted_order",
+    "_unique _unique2 topk",
+    "1.0-1.4",
+    "with sorted=False the order was accidental, and is another today",
+    _is_unsorted,
+)
+_caution(
+    "order_of_keys",
+    "keys",
+    "1.1",
+    "the order of a dict's keys was accidental, and is now that of insertion",
+    _always,
+)
+_caution(
+    "signs_of_vectors",
+    "svd symeig eig",
+    "1.0-1.4",
+    "each singular vector or eigenvector may have the other sign",
+    _gives_vectors,
+)
+_caution(
+    "fake_quantize_halves",
+    "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
+    "1.0-1.4",
+    "with an odd zero point, a value half-way between two steps now rounds the other way",
+    _may_be_odd,
+)
+_caution(
+    "quantized_rounding",
+    "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
+    "1.0-1.4",
+    "a half-way value, here or in a later quantized operator, may round to the next step",
+    _always,
+)
+_caution(
+    "unsigned_qint8",
+    "quantize_linear",
+    "1.0-1.1",
+    "its result was called qint8 but unsigned, and is now quint8",
+    _always,
+)
+_caution(
+    "integer_formula",
+    "trapz margin_ranking_loss",
+    "1.0-1.2",
+    "it truncated on integer tensors, and now gives floats",
+    _is_on_integers,
+)
+_caution(
+    "backward_buffers",
+    "native_batch_norm log_sigmoid_forward",
+    "1.0-1.4",
+    "the results that served its backward pass have changed",
+    _reads_later_results,
+)
+_caution(
+    "random_stream",
+    "manual_seed",
+    "1.0-1.4",
+    "a seed does not give the random numbers that it gave",
+    _always,
 )

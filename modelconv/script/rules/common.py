@@ -6,6 +6,7 @@ from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr, MakeList
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
 
 
 def operands_of(call: Call) -> list[Expr]:
@@ -45,3 +46,16 @@ def stored(call: Call, result: Expr) -> Expr:
 def nothing_like(tensor: Expr) -> Expr:
     """An empty tensor, in place of a result that only the backward pass read."""
     return build.today("new_zeros", tensor, [0])
+
+
+def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
+    """`results`, and then stand-ins for those that only the backward pass read."""
+    rest = range(len(results), len(call.type.args))
+    if any(site.is_used(call, index) for index in rest):
+        site.warn(f"{call.schema.name}: the results that served its backward pass are now empty")
+    like = operands_of(call)[0]
+    fillers = (
+        nothing_like(like) if call.type.args[index] == like.type else build.expression(0)
+        for index in rest
+    )
+    return build.make_tuple(*results, *fillers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
@@ -12,10 +11,10 @@ from modelconv.script.rules.common import is_tensor, operands_of
 from modelconv.script.rules.rule import rule
 
 
-@rule("dict read in the order of its keys", "keys values items popitem", since=Release.V1_1)
+@rule("dict read in the order of its keys", "keys values items popitem", "1.1-1.4")
 def key_order(call: Call, site: Site) -> Expr | None:
     name, mapping = call.short_name, operands_of(call)[0]
-    if is_tensor(mapping) or (name == "keys" and site.release == Release.V1_1):
+    if is_tensor(mapping) or (name == "keys" and site.release.before("1.2")):
         return None
     if mapping.type.args[0].kind is Kind.TENSOR:
         site.warn(f"{call.schema.name}: tensor keys now come in the order of insertion")

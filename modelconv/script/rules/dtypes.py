@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.model import FLOATING_DTYPES, DType, Release
+from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
@@ -38,7 +38,7 @@ def _truncating(call: Call, like: Expr, site: Site, *arguments: str) -> Expr | N
 @rule(
     "number compared in the tensor's dtype",
     " ".join(f"{name} {name}_" for name in _COMPARISONS.split()),
-    until=Release.V1_2,
+    "1.0-1.2",
 )
 def compared_number(call: Call, site: Site) -> Expr | None:
     if not is_tensor(call) or is_tensor(call["other"]):
@@ -56,6 +56,7 @@ def compared_number(call: Call, site: Site) -> Expr | None:
 @rule(
     "number truncated beside an integer tensor",
     "remainder remainder_ fmod fmod_ clamp_min clamp_min_ clamp_max clamp_max_ addr addr_",
+    "1.0-1.4",
 )
 def truncated_number(call: Call, site: Site) -> Expr | None:
     if not is_tensor(call) or is_tensor(call.get("other")):
@@ -63,7 +64,7 @@ def truncated_number(call: Call, site: Site) -> Expr | None:
     return _truncating(call, call["self"], site, "other", "min", "max", "beta", "alpha")
 
 
-@rule("power of an integer tensor kept an integer", "pow pow_")
+@rule("power of an integer tensor kept an integer", "pow pow_", "1.0-1.4")
 def integer_power(call: Call, site: Site) -> Expr | None:
     base, exponent = operands_of(call)
     if is_tensor(base) == is_tensor(exponent):
@@ -74,24 +75,24 @@ def integer_power(call: Call, site: Site) -> Expr | None:
     is_whole = exponent.type.kind is Kind.INT or (
         value is not None and value % 1 == 0 and value > 0
     )
-    if site.release <= Release.V1_2 or is_whole or base.type.facts.floating:
+    if site.release.before("1.3") or is_whole or base.type.facts.floating:
         return _truncating(call, base, site, "exponent")
     return stored(call, site.helper("power_in_dtype", base, exponent))
 
 
-@rule("clamp kept: bounds in the tensor's dtype, the lower one first", "clamp clamp_")
+@rule("clamp kept: bounds in the tensor's dtype, the lower one first", "clamp clamp_", "1.0-1.4")
 def clamp_bounds(call: Call, site: Site) -> Expr | None:
     tensor, low, high = call["self"], call["min"], call["max"]
     if not _may_cross(low, high) and not is_optional(low) and not is_optional(high):
         return _truncating(call, tensor, site, "min", "max")
-    if site.release >= Release.V1_3 and None not in (number_of(low), number_of(high)):
+    if not site.release.before("1.3") and None not in (number_of(low), number_of(high)):
         site.warn(
             "aten::clamp: with min above max, the old result depended on the CPU's vector width"
         )
     return stored(call, site.helper("old_clamp", tensor, low, high))
 
 
-@rule("hardtanh with crossed bounds kept", "hardtanh hardtanh_")
+@rule("hardtanh with crossed bounds kept", "hardtanh hardtanh_", "1.0-1.4")
 def hardtanh_bounds(call: Call, site: Site) -> Expr | None:
     low, high = call["min_val"], call["max_val"]
     if not _may_cross(low, high):
@@ -106,7 +107,7 @@ def _may_cross(low: Expr, high: Expr) -> bool:
     return least is None or most is None or least > most
 
 
-@rule("integer addcdiv kept", "addcdiv addcdiv_")
+@rule("integer addcdiv kept", "addcdiv addcdiv_", "1.0-1.4")
 def integer_addcdiv(call: Call, site: Site) -> Expr | None:
     tensors = call["self"], call["tensor1"], call["tensor2"]
     if any(tensor.type.facts.floating for tensor in tensors):
@@ -117,6 +118,7 @@ def integer_addcdiv(call: Call, site: Site) -> Expr | None:
 @rule(
     "number of a bitwise operator cast to the tensor's dtype",
     "__and__ __or__ __xor__ __iand__ __ior__ __ixor__ bitwise_xor bitwise_xor_",
+    "1.0-1.4",
 )
 def bitwise_number(call: Call, site: Site) -> Expr | None:
     if not is_tensor(call) or is_tensor(call["other"]):
@@ -126,7 +128,9 @@ def bitwise_number(call: Call, site: Site) -> Expr | None:
 
 
 @rule(
-    "shift kept: logical, and a scaling of floats", "__lshift__ __rshift__ __ilshift__ __irshift__"
+    "shift kept: logical, and a scaling of floats",
+    "__lshift__ __rshift__ __ilshift__ __irshift__",
+    "1.0-1.4",
 )
 def shift(call: Call, site: Site) -> Expr | None:
     tensor, count = call["self"], call["other"]
@@ -139,7 +143,7 @@ def shift(call: Call, site: Site) -> Expr | None:
     return stored(call, site.helper("shift_left" if is_left else "shift_right", tensor, count))
 
 
-@rule("trace of an integer matrix kept in its dtype", "trace")
+@rule("trace of an integer matrix kept in its dtype", "trace", "1.0-1.4")
 def trace_dtype(call: Call, site: Site) -> Expr | None:
     matrix = call["self"]
     if matrix.type.facts.dtypes <= {DType.int64, *FLOATING_DTYPES}:
@@ -147,7 +151,7 @@ def trace_dtype(call: Call, site: Site) -> Expr | None:
     return today("type_as", build.as_today(call), matrix)
 
 
-@rule("assigned values cast to the tensor's dtype", "index_put index_put_", until=Release.V1_2)
+@rule("assigned values cast to the tensor's dtype", "index_put index_put_", "1.0-1.2")
 def assigned_dtype(call: Call, site: Site) -> Expr | None:
     tensor, values = call["self"], call["values"]
     if (dtype := tensor.type.facts.dtype) and dtype is values.type.facts.dtype:
@@ -155,7 +159,7 @@ def assigned_dtype(call: Call, site: Site) -> Expr | None:
     return call.giving(values=today("type_as", values, tensor))
 
 
-@rule("0-dim source of a scatter used as a number", "scatter scatter_")
+@rule("0-dim source of a scatter used as a number", "scatter scatter_", "1.0-1.4")
 def scattered_number(call: Call, site: Site) -> Expr | None:
     source = call.get("src")
     if source is None or source.type.facts.has_dims:

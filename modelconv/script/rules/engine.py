@@ -5,30 +5,31 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cache
 
-from modelconv.model import Release
-from modelconv.script.frontend.refusals import Offence
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
-from modelconv.script.rules import RULES
-from modelconv.script.rules.rule import Rule
+from modelconv.script.rules.outputs import out_argument_rule
+from modelconv.script.rules.rule import RULES, Rule
 
 
 @cache
-def _rules_by_operator(release: Release) -> dict[str, list[tuple[int, Rule]]]:
+def all_rules() -> tuple[Rule, ...]:
+    return (out_argument_rule(RULES), *RULES)
+
+
+@cache
+def _rules_by_operator() -> dict[str, list[tuple[int, Rule]]]:
     found = defaultdict(list)
-    for position, rule in enumerate(RULES):
-        if rule.since <= release <= rule.until:
-            for name in rule.operators:
-                found[name].append((position, rule))
+    for position, rule in enumerate(all_rules()):
+        for name in rule.operators:
+            found[name].append((position, rule))
     return dict(found)
 
 
-def apply_rules(site: Site) -> tuple[Function, list[Offence]]:
-    """The upgraded function, and the calls in it that cannot be upgraded."""
-    offences: list[Offence] = []
+def apply_rules(site: Site) -> Function:
+    """The upgraded function. A call that cannot be upgraded is noted as an offence."""
 
     def change(statement: Statement) -> Statement:
         if not isinstance(statement, tree.Assign | tree.Unpack | tree.Evaluate):
@@ -38,18 +39,18 @@ def apply_rules(site: Site) -> tuple[Function, list[Offence]]:
         except build.Unexpressible as error:
             value = statement.value
             what = value.schema.name if isinstance(value, Call) else "a call"
-            offences.append(Offence(what, str(error), statement.line))
+            site.refuse(what, str(error), statement.line)
             return statement
 
-    return site.rewritten(change), offences
+    return site.rewritten(change)
 
 
 def _upgrade(value: Expr, site: Site, start: int) -> Expr:
     """`value` after the rules from position `start` on."""
     if not isinstance(value, Call) or not value.schema.old:
         return walk.map_children(value, lambda child: _upgrade(child, site, start))
-    for position, rule in _rules_by_operator(site.release).get(value.schema.name, ()):
-        if position < start:
+    for position, rule in _rules_by_operator().get(value.schema.name, ()):
+        if position < start or not site.release.within(rule.releases):
             continue
         site.finish = _finisher(site, position + 1)
         if (result := rule.rewrite(value, site)) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.model import DType, Release
+from modelconv.model import DType
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Const, Expr
 from modelconv.script.ir.types import Kind
@@ -14,6 +14,10 @@ from modelconv.script.rules.rule import rule
 
 _OLD_MKLDNN_LAYOUT = 2
 _DEFAULT_STEPS = 100
+_FLOAT_FACTORIES = (
+    "zeros ones empty empty_strided rand randn normal eye linspace logspace range scalar_tensor"
+    " full bartlett_window blackman_window hamming_window hann_window"
+)
 
 
 def _with_default_dtype(call: Call, default: DType, site: Site) -> Call | None:
@@ -25,60 +29,36 @@ def _with_default_dtype(call: Call, default: DType, site: Site) -> Call | None:
     return None
 
 
-@rule("float32 kept as the default dtype", "arange full randint randperm")
+@rule(
+    "float32 kept as the default dtype", "arange full randint randperm", "1.0-1.4", takes_out=True
+)
 def float_default(call: Call, site: Site) -> Expr | None:
     name = call.short_name
-    if name == "arange" and site.release >= Release.V1_4:
+    if name == "arange" and not site.release.before("1.4"):
         return None
     if name in ("arange", "full") and any(x.type == types.FLOAT for x in operands_of(call)):
         return None
     return _with_default_dtype(call, DType.float32, site)
 
 
-@rule("old dtype of a tensor made from numbers kept", "tensor as_tensor")
+@rule("old dtype of a tensor made from numbers kept", "tensor as_tensor", "1.0-1.4", takes_out=True)
 def literal_dtype(call: Call, site: Site) -> Expr | None:
     element = operands_of(call)[0].type
     while element.kind is Kind.LIST:
         element = element.args[0]
     if element.kind is Kind.FLOAT:
         return _with_default_dtype(call, DType.float64, site)
-    if element.kind is Kind.BOOL and site.release <= Release.V1_1:
+    if element.kind is Kind.BOOL and site.release.before("1.2"):
         return _with_default_dtype(call, DType.uint8, site)
     return None
 
 
-@rule("default of 100 steps written out", "linspace logspace", until=Release.V1_0)
-def default_steps(call: Call, site: Site) -> Expr | None:
-    if call.get("steps"):
-        return None
-    options = {name: call[name] for name in ("dtype", "layout", "device", "out") if call.get(name)}
-    return today(call.schema.name, call["start"], call["end"], _DEFAULT_STEPS, **options)
-
-
-@rule("", "empty", since=Release.V1_1)
-def mkldnn_layout(call: Call, site: Site) -> Expr | None:
-    """Its code is that of sparse CSR today."""
-    if build.literal(call.get("layout")) == _OLD_MKLDNN_LAYOUT:
-        raise build.Unexpressible("MKL-DNN's own layout is not handled")
-    return None
-
-
-@rule("indices of a sparse tensor still checked", "sparse_coo_tensor")
-def sparse_indices(call: Call, site: Site) -> Expr | None:
-    """Today an index beyond the size is taken on trust, and reads outside the tensor."""
-    if not (call.get("indices") and call.get("size")):
-        return None
-    checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])
-    return call.giving(indices=checked)
-
-
-_FLOAT_FACTORIES = (
-    "zeros ones empty empty_strided rand randn normal eye linspace logspace range scalar_tensor"
-    " full bartlett_window blackman_window hamming_window hann_window"
+@rule(
+    "",
+    f"{_FLOAT_FACTORIES} arange randint randperm tensor tril_indices triu_indices",
+    "1.0-1.4",
+    takes_out=True,
 )
-
-
-@rule("", f"{_FLOAT_FACTORIES} arange randint randperm tensor tril_indices triu_indices")
 def host_defaults(call: Call, site: Site) -> Expr | None:
     """Write out float32 and the CPU, since the program that runs the model may set others."""
     result = call
@@ -90,3 +70,28 @@ def host_defaults(call: Call, site: Site) -> Expr | None:
     if (device := call.get("device")) is not None and build.is_none(device):
         result = result.giving(device=Const("cpu", types.DEVICE))
     return None if result is call else result
+
+
+@rule("default of 100 steps written out", "linspace logspace", "1.0", takes_out=True)
+def default_steps(call: Call, site: Site) -> Expr | None:
+    if call.get("steps"):
+        return None
+    options = {name: call[name] for name in ("dtype", "layout", "device", "out") if call.get(name)}
+    return today(call.schema.name, call["start"], call["end"], _DEFAULT_STEPS, **options)
+
+
+@rule("", "empty", "1.1-1.4", takes_out=True)
+def mkldnn_layout(call: Call, site: Site) -> Expr | None:
+    """Its code is that of sparse CSR today."""
+    if build.literal(call.get("layout")) == _OLD_MKLDNN_LAYOUT:
+        raise build.Unexpressible("MKL-DNN's own layout is not handled")
+    return None
+
+
+@rule("indices of a sparse tensor still checked", "sparse_coo_tensor", "1.0-1.4")
+def sparse_indices(call: Call, site: Site) -> Expr | None:
+    """Today an index beyond the size is taken on trust, and reads outside the tensor."""
+    if not (call.get("indices") and call.get("size")):
+        return None
+    checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])
+    return call.giving(indices=checked)

@@ -6,8 +6,7 @@ from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import items_of, nothing_like, operands_of
-from modelconv.script.rules.layers import with_unread_results
+from modelconv.script.rules.common import items_of, nothing_like, operands_of, with_unread_results
 from modelconv.script.rules.rule import rule
 
 _SUMMARY = "GPU-only {} replaced by one that runs anywhere"
@@ -15,7 +14,7 @@ _CUDNN_RNN_MODES = {0: "rnn_relu", 1: "rnn_tanh", 2: "lstm", 3: "gru"}
 _WEIGHTS_WITH_BIASES = 4
 
 
-@rule(_SUMMARY.format("sampling"), "cudnn_affine_grid_generator cudnn_grid_sampler")
+@rule(_SUMMARY.format("sampling"), "cudnn_affine_grid_generator cudnn_grid_sampler", "1.0-1.4")
 def cudnn_sampling(call: Call, site: Site) -> Expr | None:
     first, *others = operands_of(call)
     if call.short_name == "cudnn_grid_sampler":
@@ -23,7 +22,7 @@ def cudnn_sampling(call: Call, site: Site) -> Expr | None:
     return build.old("affine_grid_generator", first, others)
 
 
-@rule(_SUMMARY.format("convolution"), "cudnn_convolution cudnn_convolution_transpose")
+@rule(_SUMMARY.format("convolution"), "cudnn_convolution cudnn_convolution_transpose", "1.0-1.4")
 def cudnn_convolution(call: Call, site: Site) -> Expr | None:
     given = (call[name] for name in ("self", "weight", "bias", "stride", "padding", "dilation"))
     extra = call.get("output_padding")
@@ -31,12 +30,12 @@ def cudnn_convolution(call: Call, site: Site) -> Expr | None:
     return today("convolution", *given, extra is not None, extra or zeros, call["groups"])
 
 
-@rule(_SUMMARY.format("batch norm"), "cudnn_batch_norm")
+@rule(_SUMMARY.format("batch norm"), "cudnn_batch_norm", "1.0-1.4")
 def cudnn_batch_norm(call: Call, site: Site) -> Expr | None:
     return with_unread_results(call, site, today("batch_norm", *operands_of(call), True))
 
 
-@rule(_SUMMARY.format("recurrent cell"), "_thnn_fused_lstm_cell _thnn_fused_gru_cell")
+@rule(_SUMMARY.format("recurrent cell"), "_thnn_fused_lstm_cell _thnn_fused_gru_cell", "1.0-1.4")
 def fused_cell(call: Call, site: Site) -> Expr | None:
     if call.short_name == "_thnn_fused_gru_cell":
         return with_unread_results(call, site, site.helper("gru_gates", *operands_of(call)))
@@ -44,7 +43,7 @@ def fused_cell(call: Call, site: Site) -> Expr | None:
     return with_unread_results(call, site, build.item(state, 0), build.item(state, 1))
 
 
-@rule(_SUMMARY.format("recurrent layer"), "_cudnn_rnn _cudnn_rnn_flatten_weight")
+@rule(_SUMMARY.format("recurrent layer"), "_cudnn_rnn _cudnn_rnn_flatten_weight", "1.0-1.4")
 def cudnn_rnn(call: Call, site: Site) -> Expr | None:
     if call.short_name == "_cudnn_rnn_flatten_weight":  # it only moved the weights together
         return nothing_like(today("__getitem__", call["weight_arr"], 0))

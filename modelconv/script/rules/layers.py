@@ -4,26 +4,11 @@ from __future__ import annotations
 
 import re
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import nothing_like, number_of, operands_of, stored
+from modelconv.script.rules.common import number_of, operands_of, stored, with_unread_results
 from modelconv.script.rules.rule import rule
-
-
-def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
-    """`results`, and then stand-ins for those that only the backward pass read."""
-    rest = range(len(results), len(call.type.args))
-    if any(site.is_used(call, index) for index in rest):
-        site.warn(f"{call.schema.name}: the results that served its backward pass are now empty")
-    like = operands_of(call)[0]
-    fillers = (
-        nothing_like(like) if call.type.args[index] == like.type else build.expression(0)
-        for index in rest
-    )
-    return build.make_tuple(*results, *fillers)
 
 
 @rule(
@@ -31,6 +16,7 @@ def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
     "thnn_conv3d thnn_conv_depthwise2d thnn_conv_dilated2d thnn_conv_dilated3d"
     " thnn_conv_transpose2d thnn_conv_transpose3d conv_dilated2d conv_dilated3d conv_transpose2d"
     " conv_transpose3d _convolution_nogroup",
+    "1.0-1.4",
 )
 def convolution_kernel(call: Call, site: Site) -> Expr | None:
     name = call.short_name
@@ -53,14 +39,18 @@ def convolution_kernel(call: Call, site: Site) -> Expr | None:
     )
 
 
-@rule("normalization kernel replaced by its layer", "native_layer_norm _batch_norm_impl_index")
+@rule(
+    "normalization kernel replaced by its layer",
+    "native_layer_norm _batch_norm_impl_index",
+    "1.0-1.4",
+)
 def normalization_kernel(call: Call, site: Site) -> Expr | None:
     if call.short_name == "native_layer_norm":
         return site.helper("old_native_layer_norm", *operands_of(call))
     return with_unread_results(call, site, today("batch_norm", *operands_of(call)))
 
 
-@rule("input scale of elu kept on both sides of zero", "elu elu_", until=Release.V1_1)
+@rule("input scale of elu kept on both sides of zero", "elu elu_", "1.0-1.1")
 def elu_input_scale(call: Call, site: Site) -> Expr | None:
     if number_of(call["input_scale"]) == 1:
         return None

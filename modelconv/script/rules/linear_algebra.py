@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
@@ -22,15 +21,15 @@ _HELPERS = {
 }
 
 
-@rule("solver restated with torch.linalg", " ".join(_HELPERS))
+@rule("solver restated with torch.linalg", " ".join(_HELPERS), "1.0-1.4")
 def solver(call: Call, site: Site) -> Expr | None:
     name, operands = call.short_name, operands_of(call)
     if name == "symeig":  # whether zeros stood in for vectors that were not asked for
-        return site.helper(_HELPERS[name], *operands, site.release <= Release.V1_3)
+        return site.helper(_HELPERS[name], *operands, site.release.before("1.4"))
     return site.helper(_HELPERS[name], *operands)
 
 
-@rule("factorization restated with torch.linalg", "cholesky qr btrifact_with_info pstrf")
+@rule("factorization restated with torch.linalg", "cholesky qr btrifact_with_info pstrf", "1.0-1.4")
 def factorization(call: Call, site: Site) -> Expr | None:
     name, matrix = call.short_name, call["self"]
     if name == "cholesky":
@@ -45,7 +44,7 @@ def factorization(call: Call, site: Site) -> Expr | None:
     return site.helper("old_qr", matrix, some)
 
 
-@rule("vector accepted as a right-hand side", "trtrs potrs lu_solve", until=Release.V1_2)
+@rule("vector accepted as a right-hand side", "trtrs potrs lu_solve", "1.0-1.2")
 def vector_right_side(call: Call, site: Site) -> Expr | None:
     name, (right, *others) = call.short_name, operands_of(call)
     if name == "lu_solve":
@@ -55,7 +54,7 @@ def vector_right_side(call: Call, site: Site) -> Expr | None:
     return today("triangular_solve" if name == "trtrs" else "cholesky_solve", right, *others)
 
 
-@rule("norm or rank restated with torch.linalg", "frobenius_norm matrix_rank")
+@rule("norm or rank restated with torch.linalg", "frobenius_norm matrix_rank", "1.0-1.4")
 def norm_or_rank(call: Call, site: Site) -> Expr | None:
     matrix = call["self"]
     if call.short_name == "frobenius_norm":
@@ -67,7 +66,7 @@ def norm_or_rank(call: Call, site: Site) -> Expr | None:
     return today("linalg_matrix_rank", matrix, hermitian=call["symmetric"])
 
 
-@rule("cross product kept along the first dim of size 3", "cross", until=Release.V1_0)
+@rule("cross product kept along the first dim of size 3", "cross", "1.0")
 def cross_dim(call: Call, site: Site) -> Expr | None:
     dim = number_of(call["dim"])
     return site.helper("old_cross", *operands_of(call)) if dim is None or dim < 0 else None

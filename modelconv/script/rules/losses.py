@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
@@ -12,7 +11,7 @@ from modelconv.script.rules.rule import rule
 _NO_REDUCTION, _MEAN = 0, 1
 
 
-@rule("distance kept along dim 1", "pairwise_distance triplet_margin_loss")
+@rule("distance kept along dim 1", "pairwise_distance triplet_margin_loss", "1.0-1.4")
 def distance_dim(call: Call, site: Site) -> Expr | None:
     tensors = [x for x in operands_of(call) if x.type == call.type]
     if all(tensor.type.facts.rank == 2 for tensor in tensors):
@@ -20,7 +19,7 @@ def distance_dim(call: Call, site: Site) -> Expr | None:
     return site.helper(f"old_{call.short_name}", *operands_of(call))
 
 
-@rule("operands of margin_ranking_loss still broadcast", "margin_ranking_loss")
+@rule("operands of margin_ranking_loss still broadcast", "margin_ranking_loss", "1.0-1.4")
 def ranking_broadcast(call: Call, site: Site) -> Expr | None:
     names = "input1", "input2", "target"
     ranks = {call[name].type.facts.rank for name in names}
@@ -30,29 +29,33 @@ def ranking_broadcast(call: Call, site: Site) -> Expr | None:
     return call.giving(**{x: build.today("__getitem__", tensors, i) for i, x in enumerate(names)})
 
 
-@rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity")
+@rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity", "1.0-1.4")
 def cosine_eps(call: Call, site: Site) -> Expr | None:
     return site.helper("old_cosine_similarity", *operands_of(call))
 
 
-@rule("binary cross entropy kept finite at log(1e-12)", "binary_cross_entropy")
+@rule("binary cross entropy kept finite at log(1e-12)", "binary_cross_entropy", "1.0-1.4")
 def saturated_entropy(call: Call, site: Site) -> Expr | None:
     return site.helper("old_binary_cross_entropy", *operands_of(call))
 
 
-@rule("kl_div kept 0 where the target is not positive", "kl_div")
+@rule("kl_div kept 0 where the target is not positive", "kl_div", "1.0-1.4")
 def negative_target(call: Call, site: Site) -> Expr | None:
     return site.helper("old_kl_div", *operands_of(call))
 
 
-@rule("mean nll_loss kept 0 when every target is ignored", "nll_loss nll_loss2d")
+@rule("mean nll_loss kept 0 when every target is ignored", "nll_loss nll_loss2d", "1.0-1.4")
 def ignored_targets(call: Call, site: Site) -> Expr | None:
     if not may_be(call["reduction"], _MEAN):
         return None
     return site.helper("zero_if_all_ignored", build.as_today(call), *operands_of(call)[1:])
 
 
-@rule("rank of a margin loss of one sample kept", "multi_margin_loss multilabel_margin_loss")
+@rule(
+    "rank of a margin loss of one sample kept",
+    "multi_margin_loss multilabel_margin_loss",
+    "1.0-1.4",
+)
 def margin_loss_rank(call: Call, site: Site) -> Expr | None:
     scores, reduction = call["self"], call["reduction"]
     if scores.type.facts.rank == 2 or not may_be(reduction, _NO_REDUCTION):
@@ -61,11 +64,6 @@ def margin_loss_rank(call: Call, site: Site) -> Expr | None:
     return site.helper("reshape_single_loss", build.as_today(call), scores, reduction, shape)
 
 
-@rule(
-    "Stirling term of poisson_nll_loss left out, as it was",
-    "poisson_nll_loss",
-    since=Release.V1_2,
-    until=Release.V1_3,
-)
+@rule("Stirling term of poisson_nll_loss left out, as it was", "poisson_nll_loss", "1.2-1.3")
 def lost_stirling_term(call: Call, site: Site) -> Expr | None:
     return call.giving(full=build.expression(False)) if may_be(call["full"], True) else None

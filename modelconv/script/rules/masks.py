@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.model import DType, Release
+from modelconv.model import DType
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
@@ -22,7 +22,7 @@ _LOGIC = frozenset({"__and__", "__or__", "__xor__"})
 _LONGEST_CHAIN = 6
 
 
-@rule("comparison result kept as uint8", "eq ne lt le gt ge isnan isclose", until=Release.V1_1)
+@rule("comparison result kept as uint8", "eq ne lt le gt ge isnan isclose", "1.0-1.1")
 def byte_comparison(call: Call, site: Site) -> Expr | None:
     if not is_tensor(call):
         return None
@@ -63,6 +63,7 @@ def _as_bool(mask: Expr, site: Site) -> Expr:
 @rule(
     "uint8 mask made bool",
     "masked_fill masked_fill_ masked_scatter masked_scatter_ masked_select where",
+    "1.0-1.4",
 )
 def byte_mask(call: Call, site: Site) -> Expr | None:
     argument = "mask" if call.get("mask") else "condition"
@@ -72,7 +73,7 @@ def byte_mask(call: Call, site: Site) -> Expr | None:
     return call.giving(**{argument: _as_bool(mask, site)})
 
 
-@rule("uint8 index made bool", "index index_put index_put_")
+@rule("uint8 index made bool", "index index_put index_put_", "1.0-1.4")
 def byte_index(call: Call, site: Site) -> Expr | None:
     """Reading through a uint8 index still works, so there an unknown dtype is left alone."""
     indices = call.get("indices")

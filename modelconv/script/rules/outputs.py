@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from modelconv.model import Release
+from modelconv.releases import Releases
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
@@ -17,9 +17,10 @@ _LOST_OUT = ("aten::l1_loss", "aten::real", "aten::conj")
 
 
 def out_argument_rule(rules: Iterable[Rule]) -> Rule:
-    """The rule to put before `rules`, which then never see an `out=`."""
-    names = dict.fromkeys((*_LOST_OUT, *(name for rule in rules for name in rule.operators)))
-    return Rule(_NAME, "", tuple(names), Release.V1_0, Release.V1_4, _out_argument)
+    """The rule to put before `rules`, of which only those that ask then see an `out=`."""
+    names = (name for rule in rules if not rule.takes_out for name in rule.operators)
+    operators = tuple(dict.fromkeys((*_LOST_OUT, *names)))
+    return Rule(_NAME, "", operators, Releases.of("1.0-1.4"), _out_argument)
 
 
 def _out_argument(call: Call, site: Site) -> Expr | None:

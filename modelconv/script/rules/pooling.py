@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build, per_rank
 from modelconv.script.passes.site import Site
@@ -44,7 +43,7 @@ def _dilation(call: Call) -> Expr:
     return call.get("dilation") or build.expression([1])
 
 
-@rule("pooling kernel larger than the input accepted", _POOLS, until=Release.V1_1)
+@rule("pooling kernel larger than the input accepted", _POOLS, "1.0-1.1")
 def large_kernel(call: Call, site: Site) -> Expr | None:
     geometry = _geometry(call)
     if _per_axis(call, "stride") == [1] * _axes(call):
@@ -55,7 +54,7 @@ def large_kernel(call: Call, site: Site) -> Expr | None:
     return call.giving(kernel_size=site.helper("fitted_kernel", call["self"], _axes(call), *given))
 
 
-@rule("last pooling window past the edge kept", _POOLS)
+@rule("last pooling window past the edge kept", _POOLS, "1.0-1.4")
 def window_past_edge(call: Call, site: Site) -> Expr | None:
     """With ceil_mode and no padding, a window could start outside the input."""
     geometry = _geometry(call)
@@ -69,7 +68,7 @@ def window_past_edge(call: Call, site: Site) -> Expr | None:
     if call.short_name.startswith("avg"):
         by_count = build.is_none(call.get("divisor_override"))
         return site.helper("add_empty_averages", pooled, overshoots, by_count)
-    is_finite = site.release <= Release.V1_1
+    is_finite = site.release.before("1.2")
     if not call.type.args:
         return site.helper("add_empty_maxima", pooled, overshoots, is_finite)
     if not is_finite and site.is_used(call, 1):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.model import DType, Release
+from modelconv.model import DType
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
@@ -10,7 +10,7 @@ from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
 
 
-@rule("quantize_linear renamed", "quantize_linear quantize_linear_per_channel")
+@rule("quantize_linear renamed", "quantize_linear quantize_linear_per_channel", "1.0-1.4")
 def quantize(call: Call, site: Site) -> Expr | None:
     if call.get("axis") is None:
         given = call["self"], call["scale"], call["zero_point"]
@@ -20,11 +20,11 @@ def quantize(call: Call, site: Site) -> Expr | None:
     return today("quantize_per_channel", *given, axis, call["dtype"])
 
 
-@rule("default of quantized pooling written out", "quantized::max_pool2d", until=Release.V1_2)
+@rule("default of quantized pooling written out", "quantized::max_pool2d", "1.0-1.2")
 def quantized_pooling(call: Call, site: Site) -> Expr | None:
     return today(call.schema.name, *operands_of(call), False)
 
 
-@rule("zero points of fake quantization made int32", "fake_quantize_per_channel_affine")
+@rule("zero points of fake quantization made int32", "fake_quantize_per_channel_affine", "1.0-1.4")
 def channel_zero_points(call: Call, site: Site) -> Expr | None:
     return call.giving(zero_point=today("to", call["zero_point"], DType.int32))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.operators import build
+from modelconv.script.operators import build, qualified
 from modelconv.script.operators.schemas import is_old_name, old_names
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import operands_of
@@ -77,10 +77,6 @@ def public_name(kernel: str) -> str | None:
     return next((name for name in names if is_old_name(f"aten::{name}")), None)
 
 
-def _qualified(name: str) -> str:
-    return name if "::" in name else f"aten::{name}"
-
-
 def _called(name: str, call: Call) -> Expr:
     """The operands given to `name`: as an old call, for the later rules, if there was one."""
     pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=True) if x]
@@ -93,8 +89,22 @@ def _called(name: str, call: Call) -> Expr:
 
 
 @rule(
+    "internal reduction replaced by its public operator",
+    "_max _min _cumsum _cumprod _th_max _th_min _th_cumsum _th_cumprod",
+    "1.0-1.4",
+)
+def kernel_reduction(call: Call, site: Site) -> Expr | None:
+    """Unlike the public operators, these gave the first of ties and did not widen integers."""
+    if call.get("dim") is None:
+        return None
+    result = build.as_today(call, call.short_name.rpartition("_")[2])
+    return result if call.type.args else build.today("type_as", result, call["self"])
+
+
+@rule(
     "internal kernel replaced by its public operator",
     " ".join(name for name in sorted(old_names()) if public_name(name.removeprefix("aten::"))),
+    "1.0-1.4",
 )
 def kernel_name(call: Call, site: Site) -> Expr | None:
     name = public_name(call.short_name)
@@ -107,21 +117,9 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
     return public
 
 
-@rule(
-    "internal reduction replaced by its public operator",
-    "_max _min _cumsum _cumprod _th_max _th_min _th_cumsum _th_cumprod",
-)
-def kernel_reduction(call: Call, site: Site) -> Expr | None:
-    """Unlike the public operators, these gave the first of ties and did not widen integers."""
-    if call.get("dim") is None:
-        return None
-    result = build.as_today(call, call.short_name.rpartition("_")[2])
-    return result if call.type.args else build.today("type_as", result, call["self"])
+_TARGETS = {qualified(old): new for old, new in RENAMES.items()}
 
 
-_TARGETS = {_qualified(old): new for old, new in RENAMES.items()}
-
-
-@rule("operator renamed", " ".join(RENAMES))
+@rule("operator renamed", " ".join(RENAMES), "1.0-1.4")
 def renamed(call: Call, site: Site) -> Expr | None:
     return _called(_TARGETS[call.schema.name], call)

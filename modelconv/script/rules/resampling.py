@@ -44,6 +44,7 @@ def _all_above_one(sizes: tuple[Expr, ...] | None, site: Site) -> bool:
 @rule(
     "interpolate lowered to its upsampling operator",
     "__interpolate __upsample __upsample_nearest __upsample_bilinear",
+    "1.0-1.4",
 )
 def interpolate(call: Call, site: Site) -> Expr | None:
     tensor, size, factor = call["input"], call["size"], call["scale_factor"]
@@ -97,6 +98,7 @@ def _scaled(tensor: Expr, factor: Expr, axes: int | None, site: Site) -> Expr:
 @rule(
     "upsampling to a size of 1 kept at the first element",
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d",
+    "1.0-1.4",
 )
 def upsample_to_one(call: Call, site: Site) -> Expr | None:
     size, corners = call["output_size"], call["align_corners"]
@@ -107,14 +109,22 @@ def upsample_to_one(call: Call, site: Site) -> Expr | None:
     return call.giving(self=site.helper("first_if_single", call["self"], size))
 
 
-@rule("corners of a sampling grid kept aligned", "grid_sampler grid_sampler_2d grid_sampler_3d")
+@rule(
+    "corners of a sampling grid kept aligned",
+    "grid_sampler grid_sampler_2d grid_sampler_3d",
+    "1.0-1.4",
+)
 def grid_corners(call: Call, site: Site) -> Expr | None:
     if call.get("align_corners"):
         return None
     return build.old(call.schema.name, *operands_of(call), True)
 
 
-@rule("3-D nearest sampling kept rounding halves away from zero", "grid_sampler grid_sampler_3d")
+@rule(
+    "3-D nearest sampling kept rounding halves away from zero",
+    "grid_sampler grid_sampler_3d",
+    "1.0-1.4",
+)
 def nearest_in_volume(call: Call, site: Site) -> Expr | None:
     ranks = call["input"].type.facts.rank, call["grid"].type.facts.rank
     if 4 in ranks or not may_be(call["interpolation_mode"], _NEAREST):
@@ -122,7 +132,7 @@ def nearest_in_volume(call: Call, site: Site) -> Expr | None:
     return site.helper("old_grid_sampler", *operands_of(call))
 
 
-@rule("corners of an affine grid kept aligned", "affine_grid_generator")
+@rule("corners of an affine grid kept aligned", "affine_grid_generator", "1.0-1.4")
 def affine_grid_corners(call: Call, site: Site) -> Expr | None:
     if call.get("align_corners"):
         return None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from modelconv.model import Release
+from modelconv.releases import Releases
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import qualified
 from modelconv.script.passes.site import Site
 
 Rewrite = Callable[[Call, Site], Expr | None]
@@ -24,14 +25,25 @@ class Rule:
     name: str
     summary: str
     operators: tuple[str, ...]
-    since: Release
-    until: Release
+    releases: Releases
     rewrite: Rewrite
+    # It handles `out=` itself. Any other rule sees the call without it.
+    takes_out: bool = False
+
+
+# In the order in which they see a call, which is that of their definitions.
+RULES: list[Rule] = []
 
 
 def rule(
-    summary: str, operators: str, since: Release = Release.V1_0, until: Release = Release.V1_4
-) -> Callable[[Rewrite], Rule]:
-    """Make a rule for the space-separated `operators`. `summary` is what the user is told."""
-    names = tuple(name if "::" in name else f"aten::{name}" for name in operators.split())
-    return lambda rewrite: Rule(rewrite.__name__, summary, names, since, until, rewrite)
+    summary: str, operators: str, releases: str, takes_out: bool = False
+) -> Callable[[Rewrite], Rewrite]:
+    """Register a rule for the space-separated `operators`. `summary` is what the user is told."""
+
+    def register(rewrite: Rewrite) -> Rewrite:
+        names = tuple(map(qualified, operators.split()))
+        found = Rule(rewrite.__name__, summary, names, Releases.of(releases), rewrite, takes_out)
+        RULES.append(found)
+        return rewrite
+
+    return register

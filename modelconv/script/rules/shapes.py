@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from modelconv.model import Release
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
@@ -11,7 +10,7 @@ from modelconv.script.rules.common import may_be, operands_of
 from modelconv.script.rules.rule import rule
 
 
-@rule("0-dim tensor left 0-dim by flatten", "flatten", until=Release.V1_2)
+@rule("0-dim tensor left 0-dim by flatten", "flatten", "1.0-1.2")
 def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
     start = call["start_dim"]
     if call["self"].type.facts.has_dims or not (may_be(start, 0) or may_be(start, -1)):
@@ -19,7 +18,7 @@ def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
     return site.helper("old_flatten", *operands_of(call))
 
 
-@rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm")
+@rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm", "1.0-1.4")
 def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
     if not may_be(call["keepdim"], True):
         return None
@@ -27,14 +26,18 @@ def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
     return site.helper("with_last_dim", norm, call["keepdim"])
 
 
-@rule("_unique_dim restated as unique_dim", "_unique_dim")
+@rule("_unique_dim restated as unique_dim", "_unique_dim", "1.0-1.4")
 def unique_dim(call: Call, site: Site) -> Expr | None:
     """Today's has the counts as a third result."""
     results = site.bind(build.as_today(call, "unique_dim"))
     return build.make_tuple(build.item(results, 0), build.item(results, 1))
 
 
-@rule("pieces of a split kept writable under autograd", "chunk split split_with_sizes unbind")
+@rule(
+    "pieces of a split kept writable under autograd",
+    "chunk split split_with_sizes unbind",
+    "1.0-1.4",
+)
 def written_pieces(call: Call, site: Site) -> Expr | None:
     if call.get("dim") is None:  # a string
         return None
@@ -59,7 +62,7 @@ def _splits_private_sum(call: Call, site: Site) -> bool:
     return source is not None and source.short_name in ("add", "addmm", "mm", "matmul", "linear")
 
 
-@rule("slopes of prelu flattened", "prelu")
+@rule("slopes of prelu flattened", "prelu", "1.0-1.4")
 def prelu_slopes(call: Call, site: Site) -> Expr | None:
     weight = call["weight"]
     if (weight.type.facts.rank or 0) <= 1:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeGuard
 
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Statement, Var
+from modelconv.script.ir.tree import Argument, Call, Const, Expr, Statement, Var
 from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators.records import record
 
 ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)
@@ -51,6 +50,16 @@ def make_call(name: str, result: Type, **operands: Expr) -> Call:
 def operator(expr: Expr | None) -> str:
     """The name of the operator that `expr` calls, without `aten::`; empty for other nodes."""
     return expr.schema.name.removeprefix("aten::") if isinstance(expr, Call) else ""
+
+
+def form(expr: Expr | None, label: str) -> str:
+    """The Python form with this label in the record of the operator that `expr` calls, if any."""
+    return record(expr.schema.name).form(label) if isinstance(expr, Call) else ""
+
+
+def updates(expr: Expr | None) -> TypeGuard[Call]:
+    """Whether Python writes this call as `x += y`, or with another such sign."""
+    return isinstance(expr, Call) and expr.schema.mutates and bool(form(expr, "sign"))
 
 
 def calls(expr: Expr | None, *names: str) -> TypeGuard[Call]:
@@ -114,18 +123,6 @@ def only_gives(call: Call, *names: str) -> bool:
     return all(argument.name in names or is_default(argument, given) for argument, given in pairs)
 
 
-def variables(expr: Expr) -> Iterator[Var]:
-    return (found for found in walk.subexpressions(expr) if isinstance(found, Var))
-
-
-def reads(block: Block) -> Counter[str]:
-    return Counter(expr.name for expr in walk.all_expressions(block) if isinstance(expr, Var))
-
-
-def assignments(block: Block) -> Counter[str]:
-    return Counter(var.name for each in walk.statements(block) for var in walk.targets(each))
-
-
 def modules_used(statement: Statement) -> set[ModulePath]:
     paths = map(path_of, walk.all_expressions((statement,)))
     return {path for path in paths if path is not None}
@@ -137,19 +134,3 @@ def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:
 
 def depth(expr: Expr) -> int:
     return 1 + max(map(depth, walk.children(expr)), default=0)
-
-
-def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:
-    def renamed(expr: Expr) -> Expr:
-        return rename(expr) if isinstance(expr, Var) else expr
-
-    done = []
-    for statement in block:
-        statement = walk.map_expressions(statement, lambda expr: walk.rewrite(expr, renamed))
-        statement = walk.map_blocks(statement, lambda inner: rename_variables(inner, rename))
-        if isinstance(statement, tree.Assign | tree.For):
-            statement = replace(statement, target=rename(statement.target))
-        elif isinstance(statement, tree.Unpack):
-            statement = replace(statement, targets=tuple(map(rename, statement.targets)))
-        done.append(statement)
-    return tuple(done)

@@ -6,6 +6,7 @@ import keyword
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import assert_never
 
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Block, Expr, Function, Statement
@@ -113,6 +114,8 @@ class Printer:
                 yield f"ops.prim.RaiseException({text(message)})"
             case tree.Return(value):
                 yield f"return {text(value)}"
+            case _:
+                assert_never(statement)
 
     def expression(self, value: Expr) -> str:
         text = self.expression
@@ -157,6 +160,7 @@ class Printer:
                 return f"({text(value.owner)}).{value.name}({self._list(value.operands)})"
             case tree.Call():
                 return self._call(value)
+        assert_never(value)
 
     def _list(self, values: Sequence[Expr]) -> str:
         return ", ".join(map(self.expression, values))

@@ -6,13 +6,12 @@ import ast
 import re
 from collections.abc import Mapping
 
-from modelconv.script.analysis.aliases import written_operands
 from modelconv.script.frontend.typer.context import Untypable
 from modelconv.script.frontend.typer.scope import Scope
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Const, Expr
 from modelconv.script.ir.types import ENUMS, Kind
-from modelconv.script.operators import build
+from modelconv.script.operators import build, qualified
 from modelconv.script.operators.fold import fold
 from modelconv.script.operators.overloads import coerce
 
@@ -58,7 +57,7 @@ def operate(
     scope: Scope, name: str, *operands: Expr, keywords: Mapping[str, Expr] | None = None
 ) -> Expr:
     """A call of an operator, or what it comes to."""
-    name = name if "::" in name else f"aten::{name}"
+    name = qualified(name)
     match name, operands:
         case "aten::wait", [value]:
             return value
@@ -85,7 +84,7 @@ def operate(
             name = "aten::__getitem__"
     call = scope.context.operator(name, operands, keywords or {})
     _check_operands(scope, call, [*operands, *(keywords or {}).values()])
-    if any(written.type.kind is not Kind.TENSOR for written in written_operands(call)):
+    if any(written.type.kind is not Kind.TENSOR for written in call.written):
         scope.list_is_written()
     return fold(call)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
-from modelconv.model import Release
+from modelconv.releases import Release
 from modelconv.script.frontend import allow_list
 from modelconv.script.frontend.archive import Archive, is_forked, methods_in
 from modelconv.script.frontend.parser import parse_type, spelled
@@ -30,11 +31,17 @@ _SPECIAL_METHOD = re.compile(r"__(?![gs]etstate__).*__")
 
 
 class ArchiveContext(Context):
-    def __init__(self, archive: Archive, release: Release, assigned_members: set[str]) -> None:
+    def __init__(
+        self, archive: Archive, release: Release, assigned: set[str], exemplars: Mapping[Path, Path]
+    ) -> None:
         self.forks = 0
+        self._exemplars = exemplars
+        self._instances = Counter(exemplars.values())
+        # How many modules share the code that is being typed.
+        self._copies = 1
         self._archive = archive
         self._release = release
-        self._assigned_members = assigned_members
+        self._assigned_members = assigned
         self._modules = dict(archive.model.root.walk())
         self._attribute_types: dict[Path, dict[str, Type]] = {}
         self._definitions: dict[Type, dict[str, ast.FunctionDef]] = {}
@@ -47,27 +54,30 @@ class ArchiveContext(Context):
 
     def program(self) -> Program:
         """The typed code, still in the old operators."""
-        offences: list[Offence] = []
         modules: dict[Path, ModuleCode] = {}
         # Submodules first, so that a deep tree needs no deep recursion.
-        for path, module in reversed(self._modules.items()):
+        for path, copies in self._instances.items():
+            self._copies = copies
             try:
                 methods = self._all_methods(types.module_at(path))
-                modules[path] = ModuleCode(module, self._attributes(path), methods)
+                modules[path] = ModuleCode(self._modules[path], self._attributes(path), methods)
             except Untypable as error:
-                offences.append(Offence(error.what, error.reason, error.line, module_title(path)))
-                break
-        if offences:
-            raise refuse(offences)
+                offence = Offence(error.what, error.reason, error.line, module_title(path))
+                raise refuse([offence]) from None
         named = {name: kind for name, kind in self._named_types.items() if kind}
         tuples = {name: kind for name, kind in named.items() if kind.kind is Kind.TUPLE}
-        return Program(dict(reversed(modules.items())), self._classes, tuples)
+        return Program(
+            dict(reversed(modules.items())),
+            self._classes,
+            tuples,
+            constants=self._archive.model.constants,
+        )
 
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
         if reason := refusal(name):
             raise Untypable(name, reason)
         # Nightly builds stand between the releases.
-        call = resolve(old_schemas(name, self._release), operands, keywords) or resolve(
+        call = resolve(old_schemas(name, self._release.assumed), operands, keywords) or resolve(
             old_schemas(name), operands, keywords
         )
         if call is None:
@@ -96,7 +106,7 @@ class ArchiveContext(Context):
             raise Untypable(name, "there is no such type")
         bases = [base.id for base in definition.bases if isinstance(base, ast.Name)]
         if bases == ["Module"]:
-            raise Untypable(name, "a module cannot be passed around")
+            return types.ANY_MODULE
         if bases == ["NamedTuple"]:
             self._named_types[name] = None
             fields = self._declared_fields(definition)
@@ -143,7 +153,7 @@ class ArchiveContext(Context):
         if owner.kind is Kind.MODULE:
             module = self._modules[owner.names]
             if name in module.submodules:
-                return types.module_at((*owner.names, name))
+                return types.module_at(self._exemplars[*owner.names, name])
             if name in module.parameters or name in module.buffers:
                 return types.TENSOR
             if name == "training":
@@ -161,7 +171,7 @@ class ArchiveContext(Context):
         return kind
 
     def has_undefined_tensors(self) -> bool:
-        return self._release is Release.V1_0
+        return self._release.before("1.1")
 
     def is_assigned(self, member: str) -> bool:
         return member in self._assigned_members
@@ -179,7 +189,8 @@ class ArchiveContext(Context):
         definition = self._methods_of(owner).get(name)
         if definition is None:
             return super().method(owner, name)
-        if is_forked(name):
+        given = (x.annotation for x in definition.args.args[1:] if x.annotation)
+        if is_forked(name) or any(types.holds_module(self.annotation(x)) for x in given):
             return definition
         if owner.kind is Kind.MODULE and _SPECIAL_METHOD.fullmatch(name):
             raise Untypable(name, "it reaches Python itself")
@@ -203,12 +214,12 @@ class ArchiveContext(Context):
         return tree.MakeList(items, types.list_of(types.TENSOR)) if items else None
 
     def count_statement(self) -> None:
-        self._statements += 1
+        self._statements += self._copies
         what = "the number of statements, with calls inlined,"
         limits.require(self._statements, limits.MAX_STATEMENTS, what, WEIGHTS_ADVICE)
 
     def note_fork(self) -> None:
-        self.forks += 1
+        self.forks += self._copies
 
 
 def _plain(name: str) -> str:

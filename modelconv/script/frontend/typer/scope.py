@@ -82,6 +82,8 @@ class Scope:
         self.statements.append(statement)
 
     def variable(self, kind: Type, wish: str = "") -> Var:
+        if types.holds_module(kind):
+            raise Untypable(wish or "a value", "which module it holds is known only at run time")
         return Var(self.names.fresh(wish), kind)
 
     def store(self, value: Expr, wish: str = "") -> Var:
@@ -91,7 +93,9 @@ class Scope:
         return variable
 
     def atom(self, value: Expr, wish: str = "") -> Expr:
-        if isinstance(value, tree.GetAttr) and not self.context.is_assigned(value.name):
+        if isinstance(value, tree.GetAttr) and (
+            value.type.kind is Kind.MODULE or not self.context.is_assigned(value.name)
+        ):
             return value
         if not isinstance(
             value,
@@ -184,13 +188,9 @@ class Scope:
                 build.expression(False),
             ):
                 self.bindings[name] = condition
-            elif (kind := types.join(left.type, right.type)) and not _holds_module(kind):
+            elif (kind := types.join(left.type, right.type)) and not types.holds_module(kind):
                 merged = self.bindings[name] = self.variable(kind, name)
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))
                 no.statements.append(tree.Assign(merged, coerce(right, kind)))
                 values = [(left, yes), (right, no)]
                 self.presence.merge(merged, [(x, b.present) for x, b in values if not b.leaves])
-
-
-def _holds_module(kind: Type) -> bool:
-    return kind.kind is Kind.MODULE or any(map(_holds_module, kind.args))

@@ -67,6 +67,8 @@ class _Typer:
         returns = self.context.annotation(definition.returns) if definition.returns else types.NONE
         if returns == types.tuple_of() and not _returns_a_value(definition):
             returns = types.NONE  # how 1.0 spelled it
+        if types.holds_module(returns):
+            raise Untypable(definition.name, "it returns a module")
         self._returns = returns
         self.block(definition.body)
         if not always_returns(scope.statements):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from modelconv.errors import CodeError
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
@@ -82,6 +84,7 @@ class Expressions:
                 return self._helper(expr)
             case tree.MethodCall():
                 return self._method(expr)
+        assert_never(expr)
 
     def member(self, owner: Expr, name: str) -> Code:
         if (path := syntax.path_of(owner)) is not None:

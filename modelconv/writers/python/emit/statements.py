@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Unpack, Var
 from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.emit.expressions import SELF, Expressions
-from modelconv.writers.python.spelling import indexing, source, tables, values
+from modelconv.writers.python.spelling import indexing, source, values
 from modelconv.writers.python.spelling.literals import string
 from modelconv.writers.python.spelling.source import INDENT, Code, lines
 
@@ -69,7 +70,7 @@ class _Statements:
                 Assign(target, tree.NewObject() as new),
                 tree.Evaluate(tree.MethodCall(owner, "__init__", operands)),
             ] if owner == target and target.name not in {
-                variable.name for operand in operands for variable in syntax.variables(operand)
+                variable.name for operand in operands for variable in walk.variables(operand)
             }:
                 name = self._printer.names.classes[new.type.name]
                 return lines(depth, f"{target.name} = ", source.call(name, *map(expr, operands)))
@@ -87,7 +88,7 @@ class _Statements:
             case Assign(target, Call() as call) if _updated(call) == target:
                 yield from self._effect(call, depth)
             case Assign(target, Call() as call) if _counts_on(target, call):
-                sign, step = tables.INFIX[syntax.operator(call)], walk.children(call)[1]
+                sign, step = syntax.form(call, "sign"), walk.children(call)[1]
                 yield from lines(depth, f"{target.name} {sign}= ", printer.expr(step))
             case Assign(target, value):
                 yield from lines(depth, f"{target.name} = ", printer.expr(value))
@@ -125,11 +126,13 @@ class _Statements:
                 if is_plain and len(value.type.args) > 1 and len(text) == 1:
                     text = [f"{INDENT * depth}return {printer.expr(value).text[1:-1]}"]
                 yield from text
+            case _:
+                assert_never(statement)
 
     def _effect(self, call: Call, depth: int) -> list[str]:
         printer = self._printer
         if (updated := _updated(call)) is not None:
-            sign = tables.AUGMENTED[syntax.operator(call)]
+            sign = syntax.form(call, "sign")
             return lines(depth, f"{updated.name} {sign} ", printer.expr(walk.children(call)[1]))
         if sides := indexing.assignment(call, printer) or values.assignment(call, printer):
             return lines(depth, f"{sides[0].text} = ", sides[1])
@@ -166,7 +169,7 @@ def _targets(targets: tuple[Var, ...]) -> str:
 
 def _updated(call: Call) -> Var | None:
     """The `x` of a call that can be written `x += y`."""
-    if syntax.operator(call) not in tables.AUGMENTED:
+    if not syntax.updates(call):
         return None
     first = walk.children(call)[0]
     names = [argument.name for argument in call.schema.arguments[:2]]

@@ -116,7 +116,7 @@ def _last_value(block: Block, variable: Var, at_start: object) -> object:
     for statement in reversed(block):
         if isinstance(statement, Assign) and statement.target.name == variable.name:
             return syntax.constant(statement.value)
-        if variable.name in syntax.assignments((statement,)):
+        if variable.name in walk.assignments((statement,)):
             return syntax.UNKNOWN
     return at_start
 
@@ -125,7 +125,7 @@ def return_early(block: Block) -> Block:
     """Return from the branches of a last `if`, where they only set what is returned."""
     match block[-2:]:
         case [If(condition, body, orelse), tree.Return(Var() as result) as last] if all(
-            branch and result.name in syntax.assignments(branch[-1:]) for branch in (body, orelse)
+            branch and result.name in walk.assignments(branch[-1:]) for branch in (body, orelse)
         ):
             body, orelse = (return_early((*branch, last)) for branch in (body, orelse))
             return (*block[:-2], If(condition, body, ()), *orelse)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import ENUM_KINDS, Kind, required
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.polish.effects import Effect, Effects
+from modelconv.writers.python.polish.effects import Effects
 
 
 def fold(block: Block, effects: Effects) -> Block:
@@ -35,7 +36,7 @@ def fold(block: Block, effects: Effects) -> Block:
 
 def scatter_tuples(plan: Plan, function: Function) -> Function:
     """Give each item a variable, where a tuple is made only to be taken apart."""
-    uses, counts = syntax.reads(function.body), syntax.assignments(function.body)
+    uses, counts = walk.reads(function.body), walk.assignments(function.body)
     counts.update(parameter.variable.name for parameter in function.parameters)
     owners = [e.owner for e in walk.all_expressions(function.body) if isinstance(e, tree.TupleItem)]
     owners += [s.value for s in walk.statements(function.body) if isinstance(s, tree.Unpack)]
@@ -88,7 +89,7 @@ def _split_tuples(block: Block) -> Block:
     for statement in block:
         match statement:
             case tree.Unpack(targets, tree.MakeTuple(items) as whole) if not (
-                {t.name for t in targets} & {v.name for v in syntax.variables(whole)}
+                {t.name for t in targets} & {v.name for v in walk.variables(whole)}
             ):
                 done += map(Assign, targets, items)
             case Assign(target, tree.Cast() as cast) if isinstance(uncast(cast), Var):

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
+from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, Var
 from modelconv.writers.python import syntax
-from modelconv.writers.python.polish.effects import Effect, Effects
+from modelconv.writers.python.polish.effects import Effects
 
 # Whether to inline a definition, given the statement before and after.
 Policy = Callable[[Assign, Statement, Statement], bool]
@@ -21,7 +22,7 @@ _MAX_DEPTH = 16
 
 
 def _assignments(function: Function) -> Counter[str]:
-    counts = syntax.assignments(function.body)
+    counts = walk.assignments(function.body)
     counts.update(parameter.variable.name for parameter in function.parameters)
     return counts
 
@@ -53,7 +54,7 @@ def propagate(function: Function, effects: Effects) -> Function:
                 and counts[statement.target.name] == 1
                 and never_changes(statement.value)
                 # In a loop, the copy may outlive the round that made it.
-                and not (in_loop and any(syntax.variables(statement.value)))
+                and not (in_loop and any(walk.variables(statement.value)))
             ):
                 values[statement.target.name] = statement.value
                 continue
@@ -77,7 +78,7 @@ class _Placed:
 
     @cached_property
     def assigned(self) -> set[str]:
-        return set(syntax.assignments((self.statement,)))
+        return set(walk.assignments((self.statement,)))
 
 
 class Inliner:
@@ -87,7 +88,7 @@ class Inliner:
         self._function = function
         self._effects = effects
         self._wanted = wanted
-        uses = syntax.reads(function.body)
+        uses = walk.reads(function.body)
         self._single = {n for n, count in _assignments(function).items() if count == uses[n] == 1}
 
     def run(self) -> Function:
@@ -99,7 +100,7 @@ class Inliner:
         for statement in block:
             statement = walk.map_blocks(statement, self._block)
             own = () if isinstance(statement, tree.While) else walk.expressions(statement)
-            used = [defined[v.name] for e in own for v in syntax.variables(e) if v.name in defined]
+            used = [defined[v.name] for e in own for v in walk.variables(e) if v.name in defined]
             for index, definition in sorted(used, key=lambda pair: -pair[0]):
                 if len(done) - index > _MAX_DISTANCE:
                     break
@@ -121,7 +122,7 @@ class Inliner:
         if max(map(syntax.depth, walk.expressions(merged))) > _MAX_DEPTH:
             return None
         effect = self._effects.of(value)
-        needed = {variable.name for variable in syntax.variables(value)}
+        needed = {variable.name for variable in walk.variables(value)}
         for placed in filter(None, between):
             if effect.conflicts(placed.effect) or needed & placed.assigned:
                 return None
@@ -133,7 +134,7 @@ class Inliner:
 
         Their order is not relied on, since a public spelling may take its operands in another.
         """
-        if all(variable.name != name for variable in syntax.variables(expr)):
+        if all(variable.name != name for variable in walk.variables(expr)):
             return self._effects.of(expr)
         # An operand of `and` may be skipped, which a write must not be.
         least = Effect.READS if syntax.calls(expr, "python::and", "python::or") else Effect.NONE

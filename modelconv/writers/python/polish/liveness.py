@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
-from modelconv.writers.python import syntax
 from modelconv.writers.python.polish.effects import Effects
 
 IGNORED = "_"
@@ -15,7 +14,7 @@ Live = frozenset[str]
 
 
 def _read_by(statement: Statement) -> Live:
-    found = (syntax.variables(expr) for expr in walk.expressions(statement))
+    found = (walk.variables(expr) for expr in walk.expressions(statement))
     return frozenset(variable.name for variables in found for variable in variables)
 
 

@@ -58,6 +58,6 @@ def _copy(plan: Plan, callee: Function, statement: Statement) -> Block:
     operands = walk.children(walk.expressions(statement)[0])[1:]
     given = zip(callee.parameters, operands, strict=True)
     arguments = [Assign(fresh(parameter.variable), operand) for parameter, operand in given]
-    *body, last = syntax.rename_variables(callee.body, fresh)
+    *body, last = walk.rename_variables(callee.body, fresh)
     result = walk.expressions(last)[0]
     return (*arguments, *body, walk.map_expressions(statement, lambda _: result))

@@ -14,7 +14,6 @@ from modelconv.writers.python.polish import branches, folding, idioms, sizes, va
 from modelconv.writers.python.polish.effects import Effects
 from modelconv.writers.python.polish.inlining import Inliner, propagate
 from modelconv.writers.python.polish.liveness import Liveness
-from modelconv.writers.python.spelling.tables import AUGMENTED
 
 _MAX_ROUNDS = 8
 # How much one statement may hold before a person would split it.
@@ -115,13 +114,13 @@ def polish(
     function = Inliner(Liveness(function, effects).function, effects, reads_well).run()
     function = variables.rename(function, effects, reserved)
     body = branches.simplify(function.body, effects)
-    body = branches.test_in_place(body, syntax.reads(body))
+    body = branches.test_in_place(body, walk.reads(body))
     return replace(function, body=branches.return_early(body))
 
 
 def _is_update(expr: Expr, of: Var | None = None) -> bool:
     """`x += y`, which is a statement."""
-    if not syntax.calls(expr, *AUGMENTED):
+    if not syntax.updates(expr):
         return False
     return isinstance(expr.operands[0], Var) and of in (None, expr.operands[0])
 

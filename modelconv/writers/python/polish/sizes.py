@@ -8,17 +8,13 @@ from typing import TypeGuard
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
+from modelconv.script.operators.records import record
 from modelconv.writers.python import syntax
-from modelconv.writers.python.identifiers import words
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.polish.effects import Effects
 from modelconv.writers.python.polish.idioms import weight
 
 FITTED_KERNEL = "fitted_kernel"
-_SAME_SHAPE = words("""
-    batch_norm clone contiguous dropout elu feature_dropout hardtanh leaky_relu prelu relu selu
-    sigmoid tanh threshold
-""")
 _WINDOWED = re.compile(r"(?:conv|max_pool|avg_pool)([123])d")
 # The sizes of a tensor's last axes, as far back as they are known.
 Sizes = tuple[int, ...]
@@ -27,7 +23,7 @@ Sizes = tuple[int, ...]
 def drop_needless_fitting(plan: Plan, function: Function, effects: Effects) -> Function:
     if effects.shapes_change or FITTED_KERNEL not in plan.program.helpers:
         return function
-    counts = syntax.assignments(function.body)
+    counts = walk.assignments(function.body)
     known: dict[str, Sizes] = {}
 
     def sizes(expr: Expr) -> Sizes:
@@ -68,7 +64,7 @@ def _per_axis(value: object, count: int) -> Sizes:
 
 def _result(plan: Plan, call: Call, given: Sizes) -> Sizes:
     name = syntax.operator(call)
-    if name.removesuffix("_") in _SAME_SHAPE:
+    if record(name.removesuffix("_")).has_rank("shape", "normalized"):
         return given
     if name in ("view", "reshape") and isinstance(shape := call.operands[1], tree.MakeList):
         last: Sizes = ()

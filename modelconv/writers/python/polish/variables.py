@@ -59,7 +59,7 @@ def rename(function: Function, effects: Effects, reserved: Container[str]) -> Fu
     return replace(
         function,
         parameters=parameters,
-        body=_without_self_copies(syntax.rename_variables(function.body, names.of)),
+        body=_without_self_copies(walk.rename_variables(function.body, names.of)),
     )
 
 
@@ -128,7 +128,7 @@ class _Names:
         """The name of the one tensor that the new one is made from, as in `h = f(h)`."""
         if not isinstance(statement, Assign) or not syntax.is_tensor(variable):
             return
-        sources = {v.name for v in syntax.variables(statement.value) if syntax.is_tensor(v)}
+        sources = {v.name for v in walk.variables(statement.value) if syntax.is_tensor(v)}
         names = [self._chosen.get(source, "") for source in sources]
         if len(names) == 1 and (stem(names[0]) or names[0] == "x"):
             yield names[0]

@@ -97,8 +97,10 @@ def _with_tail(body: Body, node: Node, parent: Node, start: int, stop: int) -> t
         if len(set(body.lines[end - 1].reads)) > 1 and len(body.outputs(start, end)) == 1:
             stop = end
             break
-    layer = _layer_at(body, stop, node)
-    if layer and stateless.is_activation(layer) and _continues(body, start, stop):
+    is_activation = _layer_at(body, stop, node) and "act" in stateless.hints(
+        body.lines[stop].statement
+    )
+    if is_activation and _continues(body, start, stop):
         siblings = list(parent.children.values())
         following = siblings[siblings.index(node) + 1 :][:1] if parent.is_list else []
         stop += has_own or (parent.is_list and not any(each.is_empty for each in following))
@@ -206,7 +208,7 @@ def find_sequentials(plan: Plan) -> None:
             node.is_sequential, node.methods = True, {}
         elif _ends_contiguous(forward):
             *chain, finish, last = forward.body
-            (result,) = syntax.variables(walk.expressions(finish)[0])
+            (result,) = walk.variables(walk.expressions(finish)[0])
             if _calls_in_turn(node, replace(forward, body=(*chain, tree.Return(result)))):
                 given = (forward.parameters[0].variable,)
                 call = syntax.LayerCall(syntax.module(node.path), "forward", given, result.type)

@@ -57,13 +57,13 @@ def _canonical(function: Function) -> object:
         return Var(numbers.setdefault(variable.name, str(len(numbers))), variable.type)
 
     parameters = [(numbered(each.variable), each.default) for each in function.parameters]
-    body = syntax.rename_variables(function.body, numbered)
+    body = walk.rename_variables(function.body, numbered)
     return parameters, body, [_shell(expr) for expr in walk.all_expressions(body)]
 
 
 def _as_chain(node: Node, function: Function) -> Function:
     """Children without weights can only be told by their place among the others."""
-    body, uses = function.body, syntax.reads(function.body)
+    body, uses = function.body, walk.reads(function.body)
     for index, child in enumerate(node.children.values()):
         if index >= len(body):
             break
@@ -92,7 +92,7 @@ def replace_copies(function: Function, node: Node) -> Function:
         index = 0
         while index < len(block):
             if _Copy(node).fits(block, index):
-                uses.update({} if uses else syntax.reads(function.body))
+                uses.update({} if uses else walk.reads(function.body))
                 block = _replaced(block, index, node, uses) or block
             index += 1
         return tuple(walk.map_blocks(statement, visit) for statement in block)
@@ -105,12 +105,12 @@ def _replaced(block: Block, start: int, node: Node, uses: Counter[str]) -> Block
     if not copy.fits(block, start) or (call := copy.call()) is None:
         return None
     stop = start + len(copy.pattern)
-    inside, assigned = syntax.reads(block[start:stop]), syntax.assignments(block[start:stop])
+    inside, assigned = walk.reads(block[start:stop]), walk.assignments(block[start:stop])
     results = {target.name for target in walk.targets(call)}
     if any(uses[name] > inside[name] for name in assigned.keys() - results):
         return None
     # An argument that the copy assigns, or a result that it first reads, is no call's.
-    if syntax.reads((call,)).keys() & assigned.keys():
+    if walk.reads((call,)).keys() & assigned.keys():
         return None
     return (*block[:start], call, *block[stop:])
 
@@ -133,7 +133,7 @@ class _Copy:
         last = self._forward.body[-1]
         if not isinstance(last, tree.Return) or self._parameters - self._paired.keys():
             return None
-        if self._parameters & syntax.assignments(self.pattern).keys():
+        if self._parameters & walk.assignments(self.pattern).keys():
             return None
         operands = tuple(self._paired[each.variable.name] for each in self._forward.parameters)
         call = tree.MethodCall(syntax.module(self._node.path), "forward", operands, last.value.type)

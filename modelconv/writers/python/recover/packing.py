@@ -26,7 +26,7 @@ def rejoin(plan: Plan, function: Function) -> Function:
     found_calls = map(syntax.operator, walk.all_expressions(function.body))
     if not any(name.endswith(("_padded_sequence", "_packed_sequence")) for name in found_calls):
         return function
-    counts = syntax.assignments(function.body)
+    counts = walk.assignments(function.body)
     parts: dict[str, Expr] = {}
     # An RNN's output has the batch sizes of its input.
     sizes_of: dict[Expr, Expr] = {}

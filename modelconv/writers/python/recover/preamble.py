@@ -91,7 +91,7 @@ def _is_bookkeeping(plan: Plan, use: Use, statement: Statement, later: Block) ->
         return False
     if syntax.member_of(statement.condition) != (use.owner.path, "training"):
         return False
-    if syntax.assignments(statement.body).keys() & syntax.reads(later).keys():
+    if walk.assignments(statement.body).keys() & walk.reads(later).keys():
         return False
     return _counts(plan, use, statement.body) or _checks_size(statement.body, use.operands[0])
 

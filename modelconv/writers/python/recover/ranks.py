@@ -8,16 +8,11 @@ from dataclasses import replace
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Expr, Function
+from modelconv.script.operators.records import record
 from modelconv.writers.python import syntax
-from modelconv.writers.python.identifiers import words
 from modelconv.writers.python.plan import Node, Plan
 
-_SAME_RANK = words("""
-    batch_norm clamp clone contiguous detach dropout elu feature_dropout hardtanh instance_norm
-    layer_norm leaky_relu linear log_softmax neg prelu relu selu sigmoid slice softmax tanh
-    threshold to transpose
-""")
-_BROADCASTING = words("add div mul sub")
+_SAME_RANK = ("shape", "same", "piece", "normalized", "resized")
 # No old release convolved a tensor without a batch axis.
 _CONVOLUTION = re.compile(r"conv(?:_?transpose)?([123])d")
 _BATCH_NORMS = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
@@ -52,7 +47,7 @@ class _Ranks:
         self.calls += 1
         if self.calls > _MAX_CALLS:
             return None
-        assignments = syntax.assignments(function.body)
+        assignments = walk.assignments(function.body)
         known = {
             parameter.variable.name: rank
             for parameter, rank in zip(function.parameters, arguments, strict=False)
@@ -98,10 +93,10 @@ def _of_call(call: tree.Call, inner: list[Rank]) -> Rank:
     name = syntax.operator(call).removesuffix("_")
     if found := _CONVOLUTION.fullmatch(name):
         return int(found[1]) + 2
-    if name in _SAME_RANK or name == "cat" or re.search(r"(pool|pad)\dd$|^upsample", name):
+    if name == "linear" or record(name).has_rank(*_SAME_RANK):
         return inner[0]
     operands = walk.children(call)
-    if name in _BROADCASTING:
+    if record(name).has_rank("broadcast"):
         ranks = [rank for rank, x in zip(inner, operands, strict=True) if syntax.is_tensor(x)]
         return None if None in ranks else max(filter(None, ranks), default=None)
     if name in ("view", "reshape", "permute") and isinstance(operands[1], tree.MakeList):

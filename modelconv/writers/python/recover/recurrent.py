@@ -79,7 +79,7 @@ def zero_states(body: Block) -> dict[str, Expr]:
             starts += expr["hx"].items if isinstance(expr["hx"], tree.MakeList) else [expr["hx"]]
         elif syntax.calls(expr, "size"):
             starts.append(expr["self"])
-    uses, assignments = syntax.reads(body), syntax.assignments(body)
+    uses, assignments = walk.reads(body), walk.assignments(body)
     return {
         statement.target.name: statement.value
         for statement in walk.statements(body)

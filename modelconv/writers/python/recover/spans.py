@@ -42,7 +42,7 @@ class Body:
         self._function = function
         self.lines = [Line.of(statement) for statement in function.body]
         self._uses = Counter(var.name for line in self.lines for var in line.reads)
-        self._assignments = syntax.assignments(function.body)
+        self._assignments = walk.assignments(function.body)
 
     def function(self) -> Function:
         return replace(self._function, body=tuple(line.statement for line in self.lines))
@@ -91,7 +91,7 @@ class Body:
             return Var(names.get(variable.name, variable.name), variable.type)
 
         body = (*(line.statement for line in moved), tree.Return(output))
-        body = syntax.rename_variables(body, rename)
+        body = walk.rename_variables(body, rename)
         parameters = tuple(tree.Parameter(rename(variable)) for variable in inputs)
         node.methods["forward"] = Function("forward", parameters, types.TENSOR, body)
         call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), output.type)

@@ -7,8 +7,9 @@ import ast
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Argument, Call, Expr
 from modelconv.script.ir.types import ENUMS, Kind, required
+from modelconv.script.operators.records import record
 from modelconv.writers.python import syntax
-from modelconv.writers.python.spelling import indexing, source, tables
+from modelconv.writers.python.spelling import indexing, source
 from modelconv.writers.python.spelling.literals import literal
 from modelconv.writers.python.spelling.printer import Printer
 from modelconv.writers.python.spelling.source import Code, Level
@@ -17,18 +18,35 @@ from modelconv.writers.python.spelling.source import Code, Level
 _NO_DIFFERENCE = {"layout": 0, "pin_memory": False}
 _ON_CPU = source.raw('device="cpu"')
 _NO_DEFAULT = object()
+_CASTS = {
+    "float32": "float",
+    "float64": "double",
+    "float16": "half",
+    "bool": "bool",
+    "int64": "long",
+    "int32": "int",
+}
+# The strings that stand for an argument's codes.
+_CHOICES = {
+    "reduction": ("none", "mean", "sum"),
+    "interpolation_mode": ("bilinear", "nearest", "bicubic"),
+    "padding_mode": ("zeros", "border", "reflection"),
+}
 
 
 def spell(call: Call, printer: Printer) -> Code | None:
     """The public form, if there is one. A list may come back as a tuple."""
     if any(a.mutated and a.keyword_only for a in call.schema.arguments) or call.schema.variadic:
         return None
-    if _title(call) in tables.NOT_PUBLIC:
+    python = record(call.schema.name).python
+    forms = python.get(f".{call.schema.overload}") or python.get("", [])
+    if forms == [["-"]]:
         return None
-    for way in (_special, _operator, indexing.spell, _from_template, _by_name):
-        if (code := way(call, printer)) is not None:
-            return code
-    return None
+    code = _special(call, printer) or _operator(call, printer) or indexing.spell(call, printer)
+    for callee, *slots in forms:
+        way = _by_name if "..." in slots else _from_template
+        code = code or way(call, callee, slots, printer)
+    return code
 
 
 def fallback(call: Call, printer: Printer) -> Code:
@@ -53,10 +71,6 @@ def fallback(call: Call, printer: Printer) -> Code:
     return source.call(callee, *arguments)
 
 
-def _title(call: Call) -> str:
-    return f"{syntax.operator(call)}.{call.schema.overload}"
-
-
 def _is_omitted(argument: Argument, operand: Expr | None) -> bool:
     if syntax.is_default(argument, operand):
         return True
@@ -65,10 +79,8 @@ def _is_omitted(argument: Argument, operand: Expr | None) -> bool:
 
 def _special(call: Call, printer: Printer) -> Code | None:
     name, operands = syntax.operator(call), walk.children(call)
-    if name in tables.PROPERTIES:
-        return source.attribute(printer.expr(operands[0]), tables.PROPERTIES[name])
-    if name in tables.OLD_CASTS:
-        return source.method(printer.expr(operands[0]), tables.OLD_CASTS[name])
+    if attribute := syntax.form(call, "property"):
+        return source.attribute(printer.expr(operands[0]), attribute)
     if name == "size" and len(operands) == 1:
         return source.attribute(printer.expr(operands[0]), "shape")
     if name == "prim::NumToTensor":
@@ -77,9 +89,9 @@ def _special(call: Call, printer: Printer) -> Code | None:
             return None
         double = [source.raw("dtype=torch.float64")] * (operands[0].type.kind is Kind.FLOAT)
         return source.call("torch.tensor", printer.expr(operands[0]), *double, _ON_CPU)
-    if _title(call) == "to.dtype" and syntax.only_gives(call, "self", "dtype"):
+    if (name, call.schema.overload) == ("to", "dtype") and syntax.only_gives(call, "self", "dtype"):
         code = syntax.value(call, "dtype")
-        cast = tables.CASTS.get(ENUMS[Kind.DTYPE].get(code, "")) if isinstance(code, int) else None
+        cast = _CASTS.get(ENUMS[Kind.DTYPE].get(code, "")) if isinstance(code, int) else None
         return source.method(printer.expr(operands[0]), cast) if cast else None
     if name in ("hardtanh", "hardtanh_"):
         low, high = syntax.value(call, "min_val"), syntax.value(call, "max_val")
@@ -95,21 +107,19 @@ def _special(call: Call, printer: Printer) -> Code | None:
 
 
 def _operator(call: Call, printer: Printer) -> Code | None:
-    name = syntax.operator(call)
+    name, sign = syntax.operator(call), "" if call.schema.mutates else syntax.form(call, "sign")
     given = zip(call.schema.arguments, call.operands, strict=False)
     operands = [x for argument, x in given if x is not None and not syntax.is_default(argument, x)]
-    if name in tables.PREFIX and len(operands) == 1:
-        return source.unary(tables.PREFIX[name], printer.expr(operands[0]))
+    if sign and len(operands) == 1:
+        return source.unary(sign, printer.expr(operands[0]))
     if len(operands) != 2 or not syntax.is_tensor(operands[0]):
         return None
     left, right = map(printer.expr, operands)
     if name == "rsub":
         return source.binary(right, "-", left)
     # Linters take `x != x` for a slip.
-    if name in tables.INFIX and not (
-        left == right and name in ("eq", "ne", "lt", "le", "gt", "ge")
-    ):
-        return source.binary(left, tables.INFIX[name], right)
+    if sign and not (left == right and name in ("eq", "ne", "lt", "le", "gt", "ge")):
+        return source.binary(left, sign, right)
     return None
 
 
@@ -134,11 +144,7 @@ def _argument(call: Call, argument: Argument, printer: Printer) -> Code:
     return printer.operand(given)
 
 
-def _from_template(call: Call, printer: Printer) -> Code | None:
-    template = tables.TEMPLATES.get(_title(call)) or tables.TEMPLATES.get(syntax.operator(call))
-    if template is None:
-        return None
-    callee, *slots = template.split()
+def _from_template(call: Call, callee: str, slots: list[str], printer: Printer) -> Code | None:
     left = {argument.name: argument for argument in call.schema.arguments}
     arguments: list[Code] = []
     optional: list[Code] = []  # written only if a later one is written by position
@@ -165,6 +171,10 @@ def _from_template(call: Call, printer: Printer) -> Code | None:
             arguments.append(source.keyword(keyword, code))
     if not all(_is_omitted(argument, call.get(name)) for name, argument in left.items()):
         return None
+    return _called(callee, arguments)
+
+
+def _called(callee: str, arguments: list[Code]) -> Code:
     if callee.startswith("."):
         return source.method(arguments[0], callee[1:], *arguments[1:])
     return source.call(callee, *arguments)
@@ -177,32 +187,16 @@ def _is_usual(argument: Argument, given: Expr, usual: str) -> bool:
 
 
 def _choice(call: Call, argument: Argument, printer: Printer) -> Code | None:
-    choices = tables.CHOICES.get(argument.name)
+    choices = _CHOICES.get(argument.name)
     if choices is None:
         return _argument(call, argument, printer)
     code = syntax.value(call, argument.name)
     return literal(choices[code]) if isinstance(code, int) and 0 <= code < len(choices) else None
 
 
-def _by_name(call: Call, printer: Printer) -> Code | None:
-    name, schema = syntax.operator(call), call.schema
-    plain = name.removesuffix("_") if schema.mutates else name
-    on_tensor = bool(schema.arguments) and schema.arguments[0].type.kind is Kind.TENSOR
-    if _title(call) in tables.FUNCTION_OVERLOADS or name in tables.TORCH:
-        callee = f"torch.{name}"
-    elif name in tables.FUNCTIONAL:
-        callee = f"F.{name}"
-    elif name in tables.NAMESPACED:
-        callee = f"torch.{name.replace('_', '.', 1)}"
-    elif on_tensor and (name in tables.METHODS or plain in tables.METHODS or plain in tables.TORCH):
-        tensor, *arguments = _arguments(call, plain, printer)
-        return source.method(tensor, name, *arguments)
-    else:
+def _by_name(call: Call, callee: str, flags: list[str], printer: Printer) -> Code | None:
+    if callee.startswith(".") and call.schema.arguments[0].type.kind is not Kind.TENSOR:
         return None
-    return source.call(callee, *_arguments(call, plain, printer))
-
-
-def _arguments(call: Call, name: str, printer: Printer) -> list[Code]:
     arguments: list[Code] = []
     by_name = False
     listed = call.schema.arguments
@@ -212,19 +206,19 @@ def _arguments(call: Call, name: str, printer: Printer) -> list[Code]:
             continue
         rest_is_optional = all(later.has_default for later in listed[index + 1 :])
         is_flag = required(argument.type).kind is Kind.BOOL
-        is_option = is_flag or (rest_is_optional and _reads_better_by_name(name, argument))
+        is_option = is_flag or (rest_is_optional and _reads_better_by_name(argument, flags))
         by_name |= argument.keyword_only or (index > 0 and is_option)
         code = _argument(call, argument, printer)
         if by_name:
             arguments.append(source.keyword(argument.name, code))
-        elif name in tables.SPREAD and isinstance(given, tree.MakeList) and given.items:
+        elif "spread" in flags and isinstance(given, tree.MakeList) and given.items:
             arguments += _spread(given, printer)
         else:
             arguments.append(code)
-    return arguments
+    return _called(callee, arguments)
 
 
-def _reads_better_by_name(name: str, argument: Argument) -> bool:
+def _reads_better_by_name(argument: Argument, flags: list[str]) -> bool:
     if argument.name == "dim":
-        return name not in tables.BARE_DIM
+        return "bare" not in flags
     return argument.has_default and argument.name not in ("bias", "start_dim")

@@ -8,46 +8,15 @@ from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
-from modelconv.writers.python.identifiers import words
-from modelconv.writers.python.spelling import indexing, source, tables
+from modelconv.writers.python.spelling import indexing, source
 from modelconv.writers.python.spelling.literals import escaped, string
 from modelconv.writers.python.spelling.printer import Printer
 from modelconv.writers.python.spelling.source import Code
 
 _NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
 _SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
-_INFIX = {
-    **tables.INFIX,
-    "floordiv": "//",
-    "__is__": "is",
-    "__isnot__": "is not",
-    "python::and": "and",
-    "python::or": "or",
-}
 _OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
 _ARITHMETIC = ("add", "sub", "mul", "div")
-_MATH = words("""
-    acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh degrees erf erfc exp expm1 fabs
-    factorial floor fmod frexp gamma gcd isfinite isinf isnan ldexp lgamma log log10 log1p modf
-    radians sin sinh sqrt tan tanh
-""")
-_BUILTINS = words("all any bin chr hex len oct ord sorted sum prim::abs prim::max prim::min")
-_CONVERSIONS = {
-    "Int": "int",
-    "IntImplicit": "int",
-    "Float": "float",
-    "FloatImplicit": "float",
-    "Bool": "bool",
-    "list": "list",
-    "python::PackedSequence": "PackedSequence",
-}
-# Methods of str, list and dict that take Python's arguments in Python's order.
-_METHODS = words("""
-    append capitalize center clear copy count endswith expandtabs extend find get index insert
-    isalnum isalpha isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle
-    isupper ljust lower lstrip partition pop remove replace reverse rfind rindex rjust rpartition
-    rstrip setdefault splitlines startswith strip swapcase title update upper zfill
-""")
 _SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
 
 
@@ -75,8 +44,8 @@ def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
 
 
 def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
-    if name in _CONVERSIONS:
-        return _conversion(_CONVERSIONS[name], operands, printer)
+    if builtin := syntax.form(call, "conversion"):
+        return _conversion(builtin, operands, printer)
     if name in ("python::pack_padded_sequence", "python::pad_packed_sequence"):
         given = zip(call.schema.arguments, map(printer.expr, operands), strict=True)
         named = (x if a.type.kind in _SEQUENCES else source.keyword(a.name, x) for a, x in given)
@@ -87,10 +56,11 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
         case "__not__", [condition]:
             return source.unary("not", printer.expr(tested(condition)))
-        case "__is__" | "__isnot__", [left_operand, right_operand]:
-            return source.binary(
-                printer.expr(left_operand), _INFIX[name], printer.expr(right_operand)
-            )
+        case "__is__" | "__isnot__" | "python::and" | "python::or", [first, second]:
+            sign = syntax.form(call, "sign") or name.removeprefix("python::")
+            return source.binary(printer.expr(first), sign, printer.expr(second))
+        case "python::PackedSequence", _:
+            return source.call("PackedSequence", *map(printer.expr, operands))
         case "len" | "prim::abs", [item]:
             return source.call(name.removeprefix("prim::"), printer.operand(item))
         case "ScalarImplicit", [tensor]:
@@ -178,7 +148,7 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
         separator = syntax.operand(call, "separator")
         limit = [printer.expr(x) for argument, x in _given(call) if argument.name == "max"]
         return source.method(printer.expr(owner), name, printer.expr(separator), *limit)
-    if name in _METHODS:
+    if syntax.form(call, "container"):
         given = _given(call)
         # An `end` of -1 is the end in TorchScript, and one before it in Python.
         if [argument for argument, _ in given] != list(call.schema.arguments[: len(given)]):
@@ -189,7 +159,7 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
     if name in ("add_", "mul_"):
         return source.method(printer.expr(owner), f"__i{name[:-1]}__", printer.expr(rest[0]))
     if name in ("add", "mul", "eq", "ne") and len(rest) == 1:
-        return source.binary(printer.expr(owner), _INFIX[name], printer.expr(rest[0]))
+        return source.binary(printer.expr(owner), syntax.form(call, "sign"), printer.expr(rest[0]))
     return None
 
 
@@ -214,14 +184,15 @@ def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer)
         return source.call("float", floor) if is_float else None
     if name in ("__and__", "__or__") and kinds == {Kind.BOOL} and _is_plain(operands[1]):
         return source.binary(codes[0], name.strip("_"), codes[1])
-    if name in _INFIX and len(codes) == 2:
-        return source.binary(codes[0], _INFIX[name], codes[1])
+    if (sign := syntax.form(call, "sign")) and len(codes) == 2:
+        return source.binary(codes[0], sign, codes[1])
     if name == "round" and kinds == {Kind.FLOAT}:
         return source.call("round", codes[0], source.raw("0"))
-    if name in _MATH and kinds <= set(_NUMBERS) and call.type.kind is not Kind.NUMBER:
-        return source.call(f"math.{name}", *codes)
-    if name in _BUILTINS:
-        result = source.call(name.removeprefix("prim::"), *codes)
+    if (function := syntax.form(call, "number")).startswith("math."):
+        is_plain = kinds <= set(_NUMBERS) and call.type.kind is not Kind.NUMBER
+        return source.call(function, *codes) if is_plain else None
+    if function:
+        result = source.call(function, *codes)
         return source.call("float", result) if is_float and Kind.INT in kinds else result
     if name == "prim::rangelist":
         return source.call("list", source.call("range", *codes))

@@ -1,0 +1,39 @@
+"""Which modules are of one class, so that their code is compiled once.
+
+A class is its code together with all that compiling can see of a module: the types of its members,
+the dtype, rank and layout of its tensors, and the classes of its submodules. One module of each
+class, its exemplar, stands for the others, and its path names the class in a type.
+
+So every module in the code is known before the model runs. A member that is declared as an
+interface has the class of the module that it holds, and a function or method that is given a module
+is compiled for that module where it is called. Free functions are, too: constant arguments decide
+most of their branches, which leaves the plain call by which a layer is recognized.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from modelconv.model import Module
+
+Path = tuple[str, ...]
+
+
+def exemplars(root: Module) -> dict[Path, Path]:
+    """The exemplar of each module. Submodules come before their owners."""
+    found: dict[Path, Path] = {}
+    classes: dict[Hashable, Path] = {}
+    for path, module in reversed(list(root.walk())):
+        saved = module.saved_state
+        key = (
+            module.code.read() if module.code else module.class_name,
+            *((name, found[*path, name]) for name in module.submodules),
+            *((name, attribute.type) for name, attribute in module.attributes.items()),
+            *(
+                (name, tensor.dtype, len(tensor.shape), tensor.is_contiguous)
+                for name, tensor in (*module.parameters.items(), *module.buffers.items())
+            ),
+            saved and tuple(saved.members.items()),
+        )
+        found[path] = classes.setdefault(key, path)
+    return found

@@ -1,0 +1,40 @@
+"""The last pass: every module gets the code of its class, and the program what that needs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from modelconv.script.frontend.typer.helper_library import helpers_of
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Expr, Program
+from modelconv.script.ir.types import Kind
+from modelconv.script.passes.site import Upgrade
+
+
+def instantiate(program: Program, upgrade: Upgrade) -> Program:
+    modules = {}
+    for path, module in upgrade.model.root.walk():
+        code = program.modules[upgrade.exemplars[path]]
+        methods = {
+            name: replace(method, body=walk.rewrite_block(method.body, partial(_seen_from, path)))
+            for name, method in code.methods.items()
+        }
+        modules[path] = tree.ModuleCode(module, code.attribute_types, methods)
+    used = {node.index for node in walk.nodes(program) if isinstance(node, tree.TensorConstant)}
+    return replace(
+        program,
+        modules=modules,
+        helpers=helpers_of(walk.functions(program)),
+        constants={index: program.constants[index] for index in sorted(used)},
+        changes=tuple(tree.Change(*rule, places) for rule, places in upgrade.changes.items()),
+        warnings=tuple(upgrade.warnings),
+    )
+
+
+def _seen_from(path: tuple[str, ...], node: Expr) -> Expr:
+    """A module under its own path, in place of its exemplar's."""
+    if node.type.kind is not Kind.MODULE:
+        return node
+    own = (*node.owner.type.names, node.name) if isinstance(node, tree.GetAttr) else path
+    return replace(node, type=types.module_at(own))
