@@ -19,10 +19,11 @@ from modelconv._protos.modeldef_pb2 import ModelDef
 from modelconv._protos.syft_torch_pb2 import SERIALIZER_NUMPY, SERIALIZER_TORCH, TorchTensor
 from modelconv.errors import ModelConvError
 from modelconv.model import DType, Model, Source, Storage, Tensor
-from modelconv.options import WriteOptions
 from modelconv.readers import identify, open_model
 from modelconv.readers.modeldef.attributes import parse_table
-from modelconv.writers import python, torchscript
+from modelconv.runtime.build import write_python
+from modelconv.writers import torchscript
+from modelconv.writers.options import WriteOptions
 
 SAMPLES = Path(__file__).resolve().parent.parent / "samples"
 
@@ -66,7 +67,7 @@ def code(data: bytes) -> None:
     with tempfile.TemporaryDirectory() as scratch, suppress(ModelConvError):
         torchscript.write(model, Path(scratch, "out.pt"), WriteOptions())
         if not model.root.saved_state:  # whose code would run, perhaps for ever
-            python.write(model, Path(scratch, "out"), WriteOptions())
+            write_python(model, Path(scratch, "out"), WriteOptions())
             compile(Path(scratch, "out/model.py").read_bytes(), "model.py", "exec")
 
 

@@ -216,3 +216,21 @@ class Model:
     nothing_to_convert: str = ""
     # The files and folders that were read, none of which an output may replace.
     inputs: tuple[str, ...] = ()
+
+
+def parts(value: object) -> Iterator[tuple[object, int]]:
+    """The value and everything inside it, in order, each with its depth."""
+    pending = [(value, 0)]
+    while pending:
+        value, depth = pending.pop()
+        yield value, depth
+        if isinstance(value, Instance):
+            value = list(value.fields.values())
+        elif isinstance(value, dict):
+            value = [*value, *value.values()]
+        if isinstance(value, list | tuple):
+            pending += ((item, depth + 1) for item in reversed(value))
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    return (part for part, _ in parts(value) if isinstance(part, Tensor))

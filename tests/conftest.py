@@ -1,8 +1,13 @@
 """Settings for the whole suite."""
 
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import settings
+
+from modelconv.script import pipeline
+from modelconv.script.ir.verifier import verify
 
 pytest.register_assert_rewrite("tests.cases")
 
@@ -12,3 +17,19 @@ settings.load_profile("seeded")
 
 # The models are tiny, and test processes may run side by side.
 torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    """Every program that a test compiles in this process is verified after each pass."""
+    stages = pipeline.stages
+
+    def verified(model):
+        is_upgraded = False
+        for name, program in stages(model):
+            is_upgraded |= name == "rules"
+            verify(program, is_upgraded)
+            yield name, program
+
+    with mock.patch.object(pipeline, "stages", verified):
+        yield

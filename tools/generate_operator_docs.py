@@ -12,21 +12,22 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from modelconv.model import Model, Module, Release
+from modelconv.model import Model, Module
+from modelconv.releases import VERSIONS, Release, Releases, Version
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Call, Schema, Var
 from modelconv.script.ir.types import Kind, Type, required
 from modelconv.script.operators.refused import refusal
 from modelconv.script.operators.schemas import old_names, old_schemas
 from modelconv.script.passes.site import Site, Upgrade
-from modelconv.script.rules import RULES
-from modelconv.script.rules.cautions import CAUTIONS
+from modelconv.script.rules.cautions import TEXTS
 from modelconv.script.rules.engine import apply_rules
 from modelconv.script.rules.renames import RENAMES
+from modelconv.script.rules.rule import RULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 TEMPLATE = Path(__file__).with_name("operators_template.md")
-RELEASES = tuple(release for release in Release if release is not Release.LATER)
+RELEASES = tuple(release for release in VERSIONS if release < (1, 5))
 # The typer reads these as syntax, so no rule sees them.
 _SYNTAX = ("aten::wait", "prim::RaiseException", "prim::unchecked_unwrap_optional")
 _NAMES_SHOWN = 24
@@ -37,7 +38,7 @@ class Account:
     """What becomes of a call of one overload, whose operands are known only at run time."""
 
     schema: Schema
-    release: Release
+    release: Version
     refusal: str | None = None
     # Today's call, if the operator and its operands are still the same.
     unchanged: Call | None = None
@@ -49,18 +50,18 @@ def _operand(name: str, kind: Type) -> tree.Expr:
     return Var(name, kind)
 
 
-def account(schema: Schema, release: Release) -> Account:
+def account(schema: Schema, release: Version) -> Account:
     if reason := refusal(schema.name):
         return Account(schema, release, reason)
     operands = tuple(_operand(argument.name, argument.type) for argument in schema.arguments)
     result = Var("result", schema.returns)
     body = tree.Assign(result, Call(schema, operands, schema.returns)), tree.Return(result)
     parameters = tuple(tree.Parameter(x) for x in operands if isinstance(x, Var))
-    upgrade = Upgrade(Model(Module()), release)
+    upgrade = Upgrade(Model(Module()), Release(Releases(release, release)))
     site = Site(upgrade, tree.Function("forward", parameters, schema.returns, body))
-    function, offences = apply_rules(site)
-    if offences:
-        return Account(schema, release, offences[0].reason)
+    function = apply_rules(site)
+    if upgrade.offences:
+        return Account(schema, release, upgrade.offences[0].reason)
     match function.body:
         case [tree.Assign(_, Call() as call), _] if not upgrade.changes:
             return Account(schema, release, unchanged=call)
@@ -84,21 +85,17 @@ def _listed(names: Iterable[str], most: int | None = None) -> str:
     return ", ".join(short)
 
 
-def _releases(since: Release, until: Release) -> str:
-    return " to ".join(dict.fromkeys(f"1.{release.value}" for release in (since, until)))
-
-
 def _rules() -> Iterator[str]:
     for rule in RULES:
         if rule.summary:
             operators = _listed(rule.operators, _NAMES_SHOWN)
-            yield f"| {rule.summary} | {_releases(rule.since, rule.until)} | {operators} |"
+            yield f"| {rule.summary} | {rule.releases} | {operators} |"
 
 
 def _cautions() -> Iterator[str]:
-    for caution in CAUTIONS:
-        releases = _releases(caution.since, caution.until)
-        yield f"| {_listed(caution.operators.split())} | {releases} | {caution.text} |"
+    for rule in RULES:
+        if rule.name in TEXTS:
+            yield f"| {_listed(rule.operators)} | {rule.releases} | {TEXTS[rule.name]} |"
 
 
 def _refusals() -> Iterator[str]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from modelconv import remote, script
+from modelconv import script
+from modelconv.api import remote
 from modelconv.api.arguments import (
     as_arguments,
     as_destination,
@@ -19,15 +20,15 @@ from modelconv.api.arguments import (
     check_callback,
 )
 from modelconv.api.devices import device_name, on_device
+from modelconv.api.formats import Format, choose_format
 from modelconv.api.ownership import write_manifest
 from modelconv.api.prepare import Location, MapLocation, Source, convertible, name_of, open_source
 from modelconv.api.staging import local_destination, staged
-from modelconv.api.weights import Renames, Weights, collect_weights, tensors_in
+from modelconv.api.weights import Renames, Weights, collect_weights
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
-from modelconv.model import Model, Module, Tensor
-from modelconv.options import Progress, WriteOptions, ignore_progress
-from modelconv.writers import Format, choose_format
+from modelconv.model import Model, Module, Tensor, tensors_in
+from modelconv.writers.options import Progress, WriteOptions, ignore_progress
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
 LATER_CODE = "the code of archives from PyTorch 1.5 and later is not handled yet, and is left out"

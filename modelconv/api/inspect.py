@@ -165,7 +165,7 @@ def _tensor(key: str, kind: str, tensor: Tensor, owners: dict[Storage, str]) -> 
 
 
 def _with_upgrade(summary: Summary, model: Model) -> Summary:
-    from modelconv.inputs import describe
+    from modelconv.script.clues.description import describe
 
     try:
         program = script.upgrade(model)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
 from modelconv.memory_log import Target
-from modelconv.writers.python import build_with_report
+from modelconv.runtime.build import build
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +38,7 @@ def load(
         names_from=names_from,
         memory_log=memory_log,
     ) as model:
-        module, written = build_with_report(model)
+        module, written = build(model)
     for warning in (*model.warnings, *written.warnings):
         warnings.warn(warning, stacklevel=2)
     return module

@@ -10,9 +10,9 @@ import torch
 
 from modelconv.api.devices import device_name
 from modelconv.api.prepare import Location, MapLocation, Source, convertible, open_source
-from modelconv.api.tensors import TensorBuilder
 from modelconv.api.weights import Renames, collect_weights
 from modelconv.memory_log import Target
+from modelconv.runtime.tensors import TensorBuilder
 
 
 def load_state_dict(

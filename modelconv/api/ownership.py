@@ -17,7 +17,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from modelconv import memory_log, remote
+from modelconv import memory_log
+from modelconv.api import remote
 from modelconv.errors import OutputError
 from modelconv.text import some_of
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
 from modelconv.errors import LimitError, ModelConvError, UnsupportedError

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from modelconv import remote
-from modelconv.api import permissions
+from modelconv.api import permissions, remote
 from modelconv.api.ownership import Folder
 from modelconv.errors import OutputError
 

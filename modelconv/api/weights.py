@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from modelconv import script
 from modelconv.api.arguments import as_renames
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, ModelConvError, OptionError, UnsupportedError
-from modelconv.model import DType, Instance, Model, Storage, Tensor
+from modelconv.model import DType, Model, Storage, Tensor, tensors_in
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -56,7 +56,7 @@ def collect_weights(
 
 def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Model:
     """Build the members that only a `__setstate__` knows. This imports torch."""
-    from modelconv.writers.python import restore
+    from modelconv.runtime.build import restore
 
     try:
         restored = restore(model if device == KEEP else on_device(model, "cpu")[0])
@@ -101,25 +101,6 @@ def _note_what_stays_behind(model: Model, weights: Weights) -> None:
         )
     if model.extra_files:
         weights.notes.append(f"extra files are left out: {some_of(list(model.extra_files))}")
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    """The tensors anywhere inside an attribute's value, each once."""
-    waiting, seen = [value], set()
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        match value:
-            case Tensor():
-                yield value
-            case list() | tuple():
-                waiting += value
-            case dict():
-                waiting += (*value, *value.values())
-            case Instance():
-                waiting += value.fields.values()
 
 
 def _renamed(

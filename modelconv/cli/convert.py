@@ -12,11 +12,11 @@ from typing import Any
 import click
 
 import modelconv
-from modelconv import remote
+from modelconv.api import remote
+from modelconv.api.formats import FORMATS
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
 from modelconv.text import byte_size, counted, printable
-from modelconv.writers import FORMATS
 
 _OPENING = {
     "state-dict": {"Python": "state = torch.load({path}, weights_only=True)"},

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from modelconv.api.devices import device_name
+from modelconv.api.formats import FORMATS, choose_format
 from modelconv.errors import OptionError
 from modelconv.readers import FROM_FORMATS
-from modelconv.writers import FORMATS, choose_format
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:

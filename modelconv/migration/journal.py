@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.errors import OutputError
 from modelconv.migration.store import LocalStore, Store
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.errors import ModelConvError, OutputError
 from modelconv.migration.store import LocalStore, RemoteStore, Store
 

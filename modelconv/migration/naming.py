@@ -9,8 +9,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from modelconv.api.formats import Format
 from modelconv.migration.journal import Claim
-from modelconv.writers import Format
 
 # The end of `acc0.9841` is no suffix.
 _SUFFIX = re.compile(r"(?<=[^/.])\.[A-Za-z][A-Za-z0-9_]*\Z")

@@ -8,12 +8,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.api.arguments import as_arguments, as_location, as_renames, as_texts
 from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
+from modelconv.api.formats import Format
 from modelconv.migration.store import open_store
-from modelconv.writers import Format
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
 _DEPENDING_ON_FORMAT = ("constants", "dequantize", "rename", "salvage", "inputs")

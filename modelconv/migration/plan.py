@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelconv import remote
+from modelconv.api import remote
+from modelconv.api.formats import Format
 from modelconv.errors import OptionError
 from modelconv.migration import survey
 from modelconv.migration.journal import Claim, Finished, Journal
@@ -20,7 +21,6 @@ from modelconv.migration.survey import Item, Role, Selection
 from modelconv.migration.tasks import COPY, Job, report_of
 from modelconv.readers import Identity, Kind
 from modelconv.text import printable
-from modelconv.writers import Format
 
 Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
 

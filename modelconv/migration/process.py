@@ -18,6 +18,7 @@ from modelconv.api.arguments import (
     check_callback,
     check_location_or_file,
 )
+from modelconv.api.formats import choose_format
 from modelconv.errors import ModelConvError, OptionError
 from modelconv.memory_log import Log, Target
 from modelconv.migration import isolation, tasks
@@ -31,7 +32,6 @@ from modelconv.migration.store import LocalStore, check_apart, mirror_folder, op
 from modelconv.migration.survey import Role, Selection
 from modelconv.migration.tasks import Job, Outcome, Settings
 from modelconv.readers import Identity
-from modelconv.writers import choose_format
 
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")

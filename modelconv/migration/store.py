@@ -16,7 +16,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.api.ownership import digest, sha256
 from modelconv.errors import OptionError
 

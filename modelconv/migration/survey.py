@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.api.ownership import digest
 from modelconv.migration.journal import JOURNAL_NAME
 from modelconv.migration.lock import LOCK_NAME

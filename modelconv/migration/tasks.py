@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from modelconv import memory_log, remote
-from modelconv.api import permissions
+from modelconv import memory_log
+from modelconv.api import permissions, remote
 from modelconv.api.convert import convert
 from modelconv.api.ownership import digest
 from modelconv.errors import DamagedError, ModelConvError, OutputError

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from modelconv.options import Progress, ignore_progress
+from modelconv.writers.options import Progress, ignore_progress
 
 _BUFFER_BYTES = 256 * 1024
 _WRITEBACK_BYTES = 8 * 1024 * 1024

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from modelconv.errors import UnsupportedError
 from modelconv.model import DType, Model, Tensor
-from modelconv.options import WriteOptions
 from modelconv.text import counted, printable
-from modelconv.writers import Written
+from modelconv.writers.options import WriteOptions, Written
 from modelconv.writers.output_file import output_file
 from modelconv.writers.packing import check_expansion, pack
 

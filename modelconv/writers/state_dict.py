@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelconv.model import Model
-from modelconv.options import Progress, WriteOptions, ignore_progress
-from modelconv.writers import Written, pickler
+from modelconv.writers import pickler
+from modelconv.writers.options import Progress, WriteOptions, Written, ignore_progress
 from modelconv.writers.torch_zip import torch_zip
 
 

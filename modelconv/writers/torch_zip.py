@@ -15,8 +15,8 @@ from pathlib import Path
 
 from modelconv.errors import DamagedError, UnsupportedError
 from modelconv.model import Storage
-from modelconv.options import Progress, ignore_progress
 from modelconv.text import printable
+from modelconv.writers.options import Progress, ignore_progress
 from modelconv.writers.output_file import OutputFile, output_file
 
 ALIGNMENT = 64

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from modelconv.api.dequantize import dequantized
-from modelconv.api.tensors import TensorBuilder, from_torch
+from modelconv.runtime.tensors import TensorBuilder, from_torch
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32])

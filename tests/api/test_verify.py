@@ -5,7 +5,7 @@ import modelconv
 from modelconv import errors
 from tests import cases
 from tests.api.archives import rewritten, sample, with_flipped_bit
-from tests.inputs.models import recent_torch
+from tests.runtime.models import recent_torch
 
 pytest.importorskip("safetensors")
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modelconv.api.formats import FORMATS
 from modelconv.migration.journal import Claim
 from modelconv.migration.naming import ancestors, name_outputs
 from modelconv.migration.survey import Selection
-from modelconv.writers import FORMATS
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import modelconv
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.errors import OptionError
 from modelconv.migration import isolation
 from modelconv.migration.journal import Journal

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import modelconv
-from modelconv import remote
+from modelconv.api import remote
 from modelconv.api.staging import local_destination
 from modelconv.cli import main
 from modelconv.errors import OutputError

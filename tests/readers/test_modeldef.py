@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from modelconv.errors import DamagedError
-from modelconv.model import Release, Tensor
+from modelconv.model import Tensor
 from modelconv.readers import open_model
 from tests import cases
 from tests.readers import archives
@@ -93,16 +93,16 @@ def test_training_flag_inside_a_larger_storage():
 
 @pytest.mark.parametrize(
     ("folder", "release"),
-    [("1.0.0", Release.V1_0), ("1.1.0", Release.V1_1), ("1.2.0", Release.V1_2)],
+    [("1.0.0", "1.0"), ("1.1.0", "1.1"), ("1.2.0", "1.2")],
 )
 def test_release(folder, release):
     with open_model(cases.load(f"models/{folder}/net_unet").source) as model:
-        assert (model.release, model.producer) == (release, f"PyTorch {folder[:3]}")
+        assert (str(model.releases), model.producer) == (release, f"PyTorch {folder[:3]}")
 
 
 def test_a_model_without_code_has_no_release():
     with opened(records_of()) as model:
-        assert model.release is None
+        assert model.releases is None
 
 
 def test_classes_are_found_by_their_qualifier():

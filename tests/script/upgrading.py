@@ -4,22 +4,23 @@ import re
 import textwrap
 
 from modelconv import script
-from modelconv.model import Model, Module, Release, Source
+from modelconv.model import Model, Module, Source
+from modelconv.releases import Releases
 from modelconv.writers.torchscript.printer import HELPERS, Printer
 
 
-def model_of(code, release=Release.V1_2, constants=(), **members):
+def model_of(code, release="1.2", constants=(), **members):
     """A model whose root has `code`, which is whole methods, and the given fields of Module."""
     source = Source("code/model.py", lambda: textwrap.dedent(code))
     root = Module(code=source, **members)
-    return Model(root, release=release, constants=dict(enumerate(constants)))
+    return Model(root, releases=Releases.of(release), constants=dict(enumerate(constants)))
 
 
-def program_of(code, release=Release.V1_2, constants=(), **members):
+def program_of(code, release="1.2", constants=(), **members):
     return script.upgrade(model_of(code, release, constants, **members))
 
 
-def upgraded(code, release=Release.V1_2, constants=(), **members):
+def upgraded(code, release="1.2", constants=(), **members):
     """The body of `forward` after the upgrade, as TorchScript with temporaries written out."""
     program = program_of(code, release, constants, **members)
     printer = Printer({index: index for index in program.constants})

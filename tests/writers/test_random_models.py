@@ -7,9 +7,10 @@ import pytest
 import torch
 from torch.jit._serialization import load as load_torchscript
 
-from modelconv.model import DType, Model, Module, Quantization, Release, Storage, Tensor
-from modelconv.options import WriteOptions
-from modelconv.writers import FORMATS
+from modelconv.api.formats import FORMATS
+from modelconv.model import DType, Model, Module, Quantization, Storage, Tensor
+from modelconv.releases import Releases
+from modelconv.writers.options import WriteOptions
 from tests import cases
 
 PLAIN = [DType.uint8, DType.int8, DType.int16, DType.int32, DType.int64, DType.bool]
@@ -43,7 +44,7 @@ class RandomModel:
         self.state = {}
         self.parameters = {}
         self.sharing = {}
-        self.model = Model(self.module("", depth=0), name="model", release=Release.V1_2)
+        self.model = Model(self.module("", depth=0), name="model", releases=Releases.of("1.2"))
 
     def module(self, prefix, depth):
         names = self.rng.sample(NAMES, 9)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modelconv.api.arguments import as_arguments, as_renames, as_texts
+from modelconv.api.formats import FORMATS
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.verify.differences import compare_states
 from modelconv.api.verify.outputs import format_of, read_output
 from modelconv.api.weights import Renames, collect_weights
 from modelconv.errors import OptionError
-from modelconv.writers import FORMATS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ def verify(
         found = read_output(path, name_of(converted), output.name, model, trusted=run)
         comparison = compare_states(weights.state, found)
         if run:
-            from modelconv.inputs.compare import compare_runs
+            from modelconv.runtime.compare import compare_runs
 
             comparison.differences += compare_runs(model, path, output.name, texts, arguments)
         elif found.is_optimized and comparison.warnings:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from modelconv.api.tensors import TensorBuilder
 from modelconv.model import Storage, Tensor
+from modelconv.runtime.tensors import TensorBuilder
 from modelconv.text import counted, printable, some_of
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import torch
 
+from modelconv.api.formats import FORMATS
 from modelconv.api.ownership import CODE, Folder
 from modelconv.api.prepare import naming, open_prepared
-from modelconv.api.tensors import TensorBuilder
 from modelconv.api.verify.archives import changed_storages, exported_weights, same_code
 from modelconv.api.verify.differences import Found
 from modelconv.api.weights import collect_weights
@@ -30,13 +30,13 @@ from modelconv.errors import (
     UnknownFormatError,
     UnsafeError,
 )
-from modelconv.inputs.converted import load_python
 from modelconv.model import Model
-from modelconv.options import WriteOptions
+from modelconv.runtime.build import restore
+from modelconv.runtime.converted import load_python
+from modelconv.runtime.export_names import source_keys
+from modelconv.runtime.tensors import TensorBuilder
 from modelconv.text import printable
-from modelconv.writers import FORMATS
-from modelconv.writers.export_names import source_keys
-from modelconv.writers.python import restore
+from modelconv.writers.options import WriteOptions
 
 _ADD_INPUT = "If you trust it, add --input: verify then runs both models and compares the results."
 

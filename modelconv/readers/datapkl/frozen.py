@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from modelconv import limits
 from modelconv.errors import ModelConvError
-from modelconv.model import FLOATING_DTYPES, Instance, Tensor
+from modelconv.model import FLOATING_DTYPES, Instance, Tensor, parts
 from modelconv.readers.damage import lost_tensor
-from modelconv.readers.datapkl.pickles import holds_weights, parts
+from modelconv.readers.datapkl.pickles import holds_weights
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Attribute, Device, Instance, Module, SavedState, Tensor, Value
+from modelconv.model import Attribute, Device, Instance, Module, SavedState, Tensor, Value, parts
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.declarations import ClassDeclaration
 from modelconv.readers.datapkl.pickles import (
@@ -15,7 +15,6 @@ from modelconv.readers.datapkl.pickles import (
     USE_TORCH,
     PickledModule,
     holds_weights,
-    parts,
 )
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
 from modelconv.readers.declared_types import check_kind

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
-from modelconv.model import Device, Instance, Storage, Tensor
+from modelconv.model import Device, Instance, Storage, Tensor, parts
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
@@ -96,20 +95,6 @@ class _Globals(dict[tuple[str, str], Global]):
             raise KeyError(key)
         known = self[key] = self._reader.script_class(*key)
         return known
-
-
-def parts(value: object) -> Iterator[tuple[object, int]]:
-    """The value and everything inside it, each with its depth."""
-    pending = [(value, 0)]
-    while pending:
-        value, depth = pending.pop()
-        yield value, depth
-        if isinstance(value, Instance):
-            pending += ((item, depth + 1) for item in value.fields.values())
-        elif isinstance(value, dict):
-            pending += ((item, depth + 1) for item in (*value, *value.values()))
-        elif isinstance(value, list | tuple):
-            pending += ((item, depth + 1) for item in value)
 
 
 def holds_weights(value: object) -> bool:

@@ -35,10 +35,7 @@ def _sources(value: Expr) -> list[str]:
         return []
     operands = walk.children(value)
     if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
-        if value.schema.mutates:
-            operands = value.written
-        else:
-            operands = operands[:1] if record(value.schema.name).may_alias else ()
+        operands = value.written or shared_operands(value)
     elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
         operands = () if value.schema.returns.kind is Kind.TENSOR else operands
     return [source for operand in operands for source in _sources(operand)]

@@ -47,7 +47,7 @@ class Ties:
         return self._origins.of(read, operands)
 
     def warnings(self) -> list[str]:
-        """For the layouts that followed a rule of their own, which is not reproduced."""
+        """Warn of the layouts that followed a rule of their own, which is not reproduced."""
         if not self._readers:
             return []
         near = {x for x in self._behind(self._operands()) if self._had_own_rule(x)}
@@ -89,7 +89,7 @@ def _tensor_children(call: Call) -> tuple[Expr, ...]:
 
 
 def _only_crops(call: Call) -> bool:
-    """Padding that adds nothing gave a view, and now gives a copy."""
+    """Whether this is padding that adds nothing, which gave a view and now gives a copy."""
     if call.short_name != "constant_pad_nd" or not isinstance(pad := call["pad"], tree.MakeList):
         return False
     return all(isinstance(x := build.literal(item), int) and x <= 0 for item in pad.items)

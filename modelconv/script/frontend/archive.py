@@ -45,7 +45,7 @@ class Archive:
         return self._records[source]
 
     def _count(self, text: str) -> None:
-        """Python's parser takes hundreds of bytes for each symbol, so count before parsing."""
+        """Check the limits before parsing, as Python's parser takes hundreds of bytes a symbol."""
         self._bytes += len(text)
         limits.require(self._bytes, limits.MAX_CODE_BYTES, "the code's size", WEIGHTS_ADVICE)
         self._lines += text.count("\n")

@@ -77,7 +77,7 @@ def dotted(node: ast.expr) -> list[str] | None:
 
 
 def _order_defaults(signature: re.Match[str]) -> str:
-    """1.4 left out the defaults of lists, so drop those before them. Saved calls give them all."""
+    """Drop the defaults before a parameter that has none, as 1.4 left out those of lists."""
     lines = signature[0].split("\n")
     last = max((number for number, line in enumerate(lines) if "=" not in line), default=0)
     earlier = [line.partition("=")[0] + "," if "=" in line else line for line in lines[:last]]

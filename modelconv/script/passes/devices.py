@@ -60,7 +60,7 @@ def anchor(function: Function, path: tuple[str, ...], module: Module | None) -> 
 
 
 def _follow(site: Site, anchored: Expr | None, on_gpu: bool) -> Function:
-    """In a file saved on a GPU every `cpu` is meant. In other files most are just where it ran."""
+    """Restate one method's devices. `cpu` was meant on a GPU, and elsewhere mostly was not."""
     stays = _meant_for_cpu(site.function)
 
     def module_device() -> Expr:

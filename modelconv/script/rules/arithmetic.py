@@ -47,7 +47,7 @@ def _with_other(call: Call, other: Expr) -> Call:
 
 @rule("", _ARITHMETIC, "1.0-1.4", takes_out=True)
 def traced_number(call: Call, site: Site) -> Expr | None:
-    """A trace saves a number as a 0-dim constant. As a second operand, it ran as a number."""
+    """Pass a 0-dim constant in second place as the number that it was traced from and ran as."""
     if not (operands := _operands(call)) or call.get("out"):
         return None
     number = site.upgrade.constant_number(operands[1])
@@ -184,7 +184,7 @@ def _unscaled(call: Call) -> bool:
 
 @rule("", "add sub mul div rsub", "1.3-1.4", takes_out=True)
 def promoted_integers(call: Call, site: Site) -> Expr | None:
-    """A float makes integers the default dtype, which was float32 and may be another now."""
+    """Make integers float32 beside a float, since the default dtype may be another now."""
     if not (operands := _operands(call)) or operands[1].type.kind is not Kind.FLOAT:
         return None
     facts = operands[0].type.facts

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir.tree import Call
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, may_be, number_of, operands_of
+from modelconv.script.rules.common import is_tensor, may_be, number_of
 from modelconv.script.rules.rule import rule
 
 # What each caution tells the user, by its name.
@@ -70,7 +71,7 @@ def _may_be_odd(call: Call, site: Site) -> bool:
 
 
 def _is_on_integers(call: Call, site: Site) -> bool:
-    first = operands_of(call)[0]
+    first = children(call)[0]
     return is_tensor(first) and FLOATING_DTYPES.isdisjoint(first.type.facts.dtypes)
 
 

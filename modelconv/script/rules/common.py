@@ -5,12 +5,9 @@ from __future__ import annotations
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr, MakeList
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
-
-
-def operands_of(call: Call) -> list[Expr]:
-    return [operand for operand in call.operands if operand is not None]
 
 
 def is_tensor(value: Expr | None) -> bool:
@@ -53,7 +50,7 @@ def with_unread_results(call: Call, site: Site, *results: Expr) -> Expr:
     rest = range(len(results), len(call.type.args))
     if any(site.is_used(call, index) for index in rest):
         site.warn(f"{call.schema.name}: the results that served its backward pass are now empty")
-    like = operands_of(call)[0]
+    like = children(call)[0]
     fillers = (
         nothing_like(like) if call.type.args[index] == like.type else build.expression(0)
         for index in rest

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, operands_of
+from modelconv.script.rules.common import is_tensor
 from modelconv.script.rules.rule import rule
 
 
 @rule("dict read in the order of its keys", "keys values items popitem", "1.1-1.4")
 def key_order(call: Call, site: Site) -> Expr | None:
-    name, mapping = call.short_name, operands_of(call)[0]
+    name, mapping = call.short_name, children(call)[0]
     if is_tensor(mapping) or (name == "keys" and site.release.before("1.2")):
         return None
     if mapping.type.args[0].kind is Kind.TENSOR:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.arithmetic import cast_number
-from modelconv.script.rules.common import is_optional, is_tensor, number_of, operands_of, stored
+from modelconv.script.rules.common import is_optional, is_tensor, number_of, stored
 from modelconv.script.rules.rule import rule
 
 _COMPARISONS = "eq ne lt le gt ge"
@@ -66,7 +67,7 @@ def truncated_number(call: Call, site: Site) -> Expr | None:
 
 @rule("power of an integer tensor kept an integer", "pow pow_", "1.0-1.4")
 def integer_power(call: Call, site: Site) -> Expr | None:
-    base, exponent = operands_of(call)
+    base, exponent = children(call)
     if is_tensor(base) == is_tensor(exponent):
         return None
     if is_tensor(exponent):

@@ -72,7 +72,7 @@ def _finisher(site: Site, start: int) -> walk.Rewrite:
 
 
 def _same_type(result: Expr, old: Type) -> Expr:
-    """A changed type is a changed meaning, as when `floor(2.5)` turned from a float to an int."""
+    """Refuse a result whose type has changed, as `floor(2.5)` did from a float to an int."""
     if result.type != old and old.kind not in (Kind.NONE, Kind.NUMBER):
         raise build.Unexpressible(f"it gave {old}, and gives {result.type} today")
     return result

@@ -6,10 +6,11 @@ from modelconv.model import DType
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Const, Expr
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_optional, operands_of
+from modelconv.script.rules.common import is_optional
 from modelconv.script.rules.rule import rule
 
 _OLD_MKLDNN_LAYOUT = 2
@@ -36,14 +37,14 @@ def float_default(call: Call, site: Site) -> Expr | None:
     name = call.short_name
     if name == "arange" and not site.release.before("1.4"):
         return None
-    if name in ("arange", "full") and any(x.type == types.FLOAT for x in operands_of(call)):
+    if name in ("arange", "full") and any(x.type == types.FLOAT for x in children(call)):
         return None
     return _with_default_dtype(call, DType.float32, site)
 
 
 @rule("old dtype of a tensor made from numbers kept", "tensor as_tensor", "1.0-1.4", takes_out=True)
 def literal_dtype(call: Call, site: Site) -> Expr | None:
-    element = operands_of(call)[0].type
+    element = children(call)[0].type
     while element.kind is Kind.LIST:
         element = element.args[0]
     if element.kind is Kind.FLOAT:
@@ -63,7 +64,7 @@ def host_defaults(call: Call, site: Site) -> Expr | None:
     """Write out float32 and the CPU, since the program that runs the model may set others."""
     result = call
     is_float = call.short_name in _FLOAT_FACTORIES.split() or (
-        call.short_name == "arange" and any(x.type == types.FLOAT for x in operands_of(call))
+        call.short_name == "arange" and any(x.type == types.FLOAT for x in children(call))
     )
     if is_float:
         result = _with_default_dtype(call, DType.float32, site) or call
@@ -82,7 +83,7 @@ def default_steps(call: Call, site: Site) -> Expr | None:
 
 @rule("", "empty", "1.1-1.4", takes_out=True)
 def mkldnn_layout(call: Call, site: Site) -> Expr | None:
-    """Its code is that of sparse CSR today."""
+    """Refuse MKL-DNN's layout, whose code is that of sparse CSR today."""
     if build.literal(call.get("layout")) == _OLD_MKLDNN_LAYOUT:
         raise build.Unexpressible("MKL-DNN's own layout is not handled")
     return None
@@ -90,7 +91,7 @@ def mkldnn_layout(call: Call, site: Site) -> Expr | None:
 
 @rule("indices of a sparse tensor still checked", "sparse_coo_tensor", "1.0-1.4")
 def sparse_indices(call: Call, site: Site) -> Expr | None:
-    """Today an index beyond the size is taken on trust, and reads outside the tensor."""
+    """Check the indices. Today one beyond the size is trusted, and reads outside the tensor."""
     if not (call.get("indices") and call.get("size")):
         return None
     checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import items_of, nothing_like, operands_of, with_unread_results
+from modelconv.script.rules.common import items_of, nothing_like, with_unread_results
 from modelconv.script.rules.rule import rule
 
 _SUMMARY = "GPU-only {} replaced by one that runs anywhere"
@@ -16,7 +17,7 @@ _WEIGHTS_WITH_BIASES = 4
 
 @rule(_SUMMARY.format("sampling"), "cudnn_affine_grid_generator cudnn_grid_sampler", "1.0-1.4")
 def cudnn_sampling(call: Call, site: Site) -> Expr | None:
-    first, *others = operands_of(call)
+    first, *others = children(call)
     if call.short_name == "cudnn_grid_sampler":
         return today("grid_sampler", first, *others, 0, 0, True)
     return build.old("affine_grid_generator", first, others)
@@ -32,14 +33,14 @@ def cudnn_convolution(call: Call, site: Site) -> Expr | None:
 
 @rule(_SUMMARY.format("batch norm"), "cudnn_batch_norm", "1.0-1.4")
 def cudnn_batch_norm(call: Call, site: Site) -> Expr | None:
-    return with_unread_results(call, site, today("batch_norm", *operands_of(call), True))
+    return with_unread_results(call, site, today("batch_norm", *children(call), True))
 
 
 @rule(_SUMMARY.format("recurrent cell"), "_thnn_fused_lstm_cell _thnn_fused_gru_cell", "1.0-1.4")
 def fused_cell(call: Call, site: Site) -> Expr | None:
     if call.short_name == "_thnn_fused_gru_cell":
-        return with_unread_results(call, site, site.helper("gru_gates", *operands_of(call)))
-    state = site.bind(site.helper("lstm_gates", *operands_of(call)))
+        return with_unread_results(call, site, site.helper("gru_gates", *children(call)))
+    state = site.bind(site.helper("lstm_gates", *children(call)))
     return with_unread_results(call, site, build.item(state, 0), build.item(state, 1))
 
 

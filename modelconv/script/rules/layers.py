@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import number_of, operands_of, stored, with_unread_results
+from modelconv.script.rules.common import number_of, stored, with_unread_results
 from modelconv.script.rules.rule import rule
 
 
@@ -21,7 +22,7 @@ from modelconv.script.rules.rule import rule
 def convolution_kernel(call: Call, site: Site) -> Expr | None:
     name = call.short_name
     if name == "_convolution_nogroup":
-        return today("convolution", *operands_of(call), 1)
+        return today("convolution", *children(call), 1)
     if not call.get("kernel_size"):
         return None
     axes = int(re.sub(r"\D", "", name))
@@ -46,8 +47,8 @@ def convolution_kernel(call: Call, site: Site) -> Expr | None:
 )
 def normalization_kernel(call: Call, site: Site) -> Expr | None:
     if call.short_name == "native_layer_norm":
-        return site.helper("old_native_layer_norm", *operands_of(call))
-    return with_unread_results(call, site, today("batch_norm", *operands_of(call)))
+        return site.helper("old_native_layer_norm", *children(call))
+    return with_unread_results(call, site, today("batch_norm", *children(call)))
 
 
 @rule("input scale of elu kept on both sides of zero", "elu elu_", "1.0-1.1")

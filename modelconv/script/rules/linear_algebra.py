@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import number_of, operands_of
+from modelconv.script.rules.common import number_of
 from modelconv.script.rules.rule import rule
 
 # The old operator, and the helper that takes the same operands.
@@ -23,7 +24,7 @@ _HELPERS = {
 
 @rule("solver restated with torch.linalg", " ".join(_HELPERS), "1.0-1.4")
 def solver(call: Call, site: Site) -> Expr | None:
-    name, operands = call.short_name, operands_of(call)
+    name, operands = call.short_name, children(call)
     if name == "symeig":  # whether zeros stood in for vectors that were not asked for
         return site.helper(_HELPERS[name], *operands, site.release.before("1.4"))
     return site.helper(_HELPERS[name], *operands)
@@ -46,7 +47,7 @@ def factorization(call: Call, site: Site) -> Expr | None:
 
 @rule("vector accepted as a right-hand side", "trtrs potrs lu_solve", "1.0-1.2")
 def vector_right_side(call: Call, site: Site) -> Expr | None:
-    name, (right, *others) = call.short_name, operands_of(call)
+    name, (right, *others) = call.short_name, children(call)
     if name == "lu_solve":
         return site.helper("old_lu_solve", right, *others)
     if right.type.facts.rank in (None, 1):
@@ -69,4 +70,4 @@ def norm_or_rank(call: Call, site: Site) -> Expr | None:
 @rule("cross product kept along the first dim of size 3", "cross", "1.0")
 def cross_dim(call: Call, site: Site) -> Expr | None:
     dim = number_of(call["dim"])
-    return site.helper("old_cross", *operands_of(call)) if dim is None or dim < 0 else None
+    return site.helper("old_cross", *children(call)) if dim is None or dim < 0 else None

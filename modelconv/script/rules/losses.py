@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import may_be, operands_of
+from modelconv.script.rules.common import may_be
 from modelconv.script.rules.rule import rule
 
 _NO_REDUCTION, _MEAN = 0, 1
@@ -13,10 +14,10 @@ _NO_REDUCTION, _MEAN = 0, 1
 
 @rule("distance kept along dim 1", "pairwise_distance triplet_margin_loss", "1.0-1.4")
 def distance_dim(call: Call, site: Site) -> Expr | None:
-    tensors = [x for x in operands_of(call) if x.type == call.type]
+    tensors = [x for x in children(call) if x.type == call.type]
     if all(tensor.type.facts.rank == 2 for tensor in tensors):
         return None
-    return site.helper(f"old_{call.short_name}", *operands_of(call))
+    return site.helper(f"old_{call.short_name}", *children(call))
 
 
 @rule("operands of margin_ranking_loss still broadcast", "margin_ranking_loss", "1.0-1.4")
@@ -31,24 +32,24 @@ def ranking_broadcast(call: Call, site: Site) -> Expr | None:
 
 @rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity", "1.0-1.4")
 def cosine_eps(call: Call, site: Site) -> Expr | None:
-    return site.helper("old_cosine_similarity", *operands_of(call))
+    return site.helper("old_cosine_similarity", *children(call))
 
 
 @rule("binary cross entropy kept finite at log(1e-12)", "binary_cross_entropy", "1.0-1.4")
 def saturated_entropy(call: Call, site: Site) -> Expr | None:
-    return site.helper("old_binary_cross_entropy", *operands_of(call))
+    return site.helper("old_binary_cross_entropy", *children(call))
 
 
 @rule("kl_div kept 0 where the target is not positive", "kl_div", "1.0-1.4")
 def negative_target(call: Call, site: Site) -> Expr | None:
-    return site.helper("old_kl_div", *operands_of(call))
+    return site.helper("old_kl_div", *children(call))
 
 
 @rule("mean nll_loss kept 0 when every target is ignored", "nll_loss nll_loss2d", "1.0-1.4")
 def ignored_targets(call: Call, site: Site) -> Expr | None:
     if not may_be(call["reduction"], _MEAN):
         return None
-    return site.helper("zero_if_all_ignored", build.as_today(call), *operands_of(call)[1:])
+    return site.helper("zero_if_all_ignored", build.as_today(call), *children(call)[1:])
 
 
 @rule(

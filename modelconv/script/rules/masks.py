@@ -7,10 +7,11 @@ from dataclasses import replace
 from modelconv.model import DType
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, items_of, number_of, operands_of
+from modelconv.script.rules.common import is_tensor, items_of, number_of
 from modelconv.script.rules.rule import rule
 
 # These only rearrange a mask, so they can rearrange the bool that it was made from.
@@ -38,7 +39,7 @@ def _bool_source(mask: Expr, site: Site, depth: int = 0) -> Expr | None:
         return None
     if isinstance(mask, tree.Var) and mask.name in site.bool_sources:
         return site.bool_sources[mask.name]
-    first, *others = operands_of(source) or [mask]
+    first, *others = children(source) or (mask,)
     name = source.short_name
     is_inverted = name == "rsub" and [number_of(x) for x in others] == [1, 1]
     if not (is_inverted or name in _REARRANGING | _LOGIC):
@@ -75,7 +76,7 @@ def byte_mask(call: Call, site: Site) -> Expr | None:
 
 @rule("uint8 index made bool", "index index_put index_put_", "1.0-1.4")
 def byte_index(call: Call, site: Site) -> Expr | None:
-    """Reading through a uint8 index still works, so there an unknown dtype is left alone."""
+    """Make uint8 indices bool. Reading still takes them, so there an unknown dtype stays."""
     indices = call.get("indices")
     if not isinstance(indices, tree.MakeList):
         return None

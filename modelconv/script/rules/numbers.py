@@ -5,17 +5,18 @@ from __future__ import annotations
 from modelconv.model import DType
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Cast, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, operands_of
+from modelconv.script.rules.common import is_tensor
 from modelconv.script.rules.rule import rule
 
 
 @rule("type of a power of an int kept", "pow", "1.0-1.2")
 def int_power(call: Call, site: Site) -> Expr | None:
-    """Whatever type they declared, 1.0 and 1.1 gave an int here, and 1.2 gave a float."""
-    if is_tensor(call) or operands_of(call)[0].type != types.INT:
+    """Keep the int that 1.0 and 1.1 gave, and the float of 1.2, whatever type they declared."""
+    if is_tensor(call) or children(call)[0].type != types.INT:
         return None
     power = build.as_today(call)
     if site.release.before("1.2"):
@@ -32,7 +33,7 @@ def float_floor(call: Call, site: Site) -> Expr | None:
 
 @rule("halves of a number kept rounding away from zero", "round", "1.0-1.4")
 def round_number(call: Call, site: Site) -> Expr | None:
-    (number,) = operands_of(call)
+    (number,) = children(call)
     if number.type not in (types.FLOAT, types.NUMBER):
         return None
     return site.helper("round_half_away", today("Float", number))
@@ -40,7 +41,7 @@ def round_number(call: Call, site: Site) -> Expr | None:
 
 @rule("truth of a tensor kept that of its integer part", "Bool", "1.0")
 def truncated_truth(call: Call, site: Site) -> Expr | None:
-    (value,) = operands_of(call)
+    (value,) = children(call)
     if not is_tensor(value) or value.type.facts.dtypes <= {DType.uint8, DType.int64}:
         return None
     return today("ne", today("Int", value), 0)
@@ -48,7 +49,7 @@ def truncated_truth(call: Call, site: Site) -> Expr | None:
 
 @rule("bool kept an integer between tensor and number", "item prim::NumToTensor", "1.0-1.4")
 def bool_as_int(call: Call, site: Site) -> Expr | None:
-    (value,) = operands_of(call)
+    (value,) = children(call)
     if value.type.facts.dtype is DType.bool:
         return today("item", today("to", value, DType.uint8))
     if value.type == types.BOOL and site.release.before("1.3"):
@@ -59,4 +60,4 @@ def bool_as_int(call: Call, site: Site) -> Expr | None:
 @rule("", "list_with_default", "1.0-1.4")
 def list_with_default(call: Call, site: Site) -> Expr | None:
     """Every scripted adaptive pool has it. A list of ints has no None to fill in."""
-    return operands_of(call)[0]
+    return children(call)[0]

@@ -56,7 +56,7 @@ def large_kernel(call: Call, site: Site) -> Expr | None:
 
 @rule("last pooling window past the edge kept", _POOLS, "1.0-1.4")
 def window_past_edge(call: Call, site: Site) -> Expr | None:
-    """With ceil_mode and no padding, a window could start outside the input."""
+    """Add the last window, which with ceil_mode and no padding could start outside the input."""
     geometry = _geometry(call)
     if not may_be(call["ceil_mode"], True) or items_of(call["stride"]) == ():
         return None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from modelconv.model import DType
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
 
 
@@ -22,7 +22,7 @@ def quantize(call: Call, site: Site) -> Expr | None:
 
 @rule("default of quantized pooling written out", "quantized::max_pool2d", "1.0-1.2")
 def quantized_pooling(call: Call, site: Site) -> Expr | None:
-    return today(call.schema.name, *operands_of(call), False)
+    return today(call.schema.name, *children(call), False)
 
 
 @rule("zero points of fake quantization made int32", "fake_quantize_per_channel_affine", "1.0-1.4")

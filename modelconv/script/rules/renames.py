@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build, qualified
 from modelconv.script.operators.schemas import is_old_name, old_names
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import operands_of
 from modelconv.script.rules.rule import rule
 
 RENAMES = {
@@ -94,7 +94,7 @@ def _called(name: str, call: Call) -> Expr:
     "1.0-1.4",
 )
 def kernel_reduction(call: Call, site: Site) -> Expr | None:
-    """Unlike the public operators, these gave the first of ties and did not widen integers."""
+    """Call today's operator, as these gave the first of ties too. They did not widen integers."""
     if call.get("dim") is None:
         return None
     result = build.as_today(call, call.short_name.rpartition("_")[2])
@@ -113,7 +113,7 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
         raise build.Unexpressible("it also returns the buffers of the backward pass")
     public = _called(name, call)
     if public.type != call.type and is_old_name(f"aten::{name}_forward"):
-        return build.old(f"{name}_forward", *operands_of(call))
+        return build.old(f"{name}_forward", *children(call))
     return public
 
 

@@ -7,10 +7,11 @@ import math
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_optional, items_of, may_be, number_of, operands_of
+from modelconv.script.rules.common import is_optional, items_of, may_be, number_of
 from modelconv.script.rules.rule import rule
 
 _NEAREST = 1
@@ -31,7 +32,7 @@ def _least(size: Expr, site: Site, depth: int = 0) -> float:
         return 1
     if name not in ("Int", "Float", "floor", "mul") or source.type.kind is Kind.TENSOR:
         return -math.inf
-    bounds = [_least(operand, site, depth + 1) for operand in operands_of(source)]
+    bounds = [_least(operand, site, depth + 1) for operand in children(source)]
     if not all(0 <= bound < math.inf for bound in bounds):
         return -math.inf
     return math.prod(bounds) // 1
@@ -117,7 +118,7 @@ def upsample_to_one(call: Call, site: Site) -> Expr | None:
 def grid_corners(call: Call, site: Site) -> Expr | None:
     if call.get("align_corners"):
         return None
-    return build.old(call.schema.name, *operands_of(call), True)
+    return build.old(call.schema.name, *children(call), True)
 
 
 @rule(
@@ -129,7 +130,7 @@ def nearest_in_volume(call: Call, site: Site) -> Expr | None:
     ranks = call["input"].type.facts.rank, call["grid"].type.facts.rank
     if 4 in ranks or not may_be(call["interpolation_mode"], _NEAREST):
         return None
-    return site.helper("old_grid_sampler", *operands_of(call))
+    return site.helper("old_grid_sampler", *children(call))
 
 
 @rule("corners of an affine grid kept aligned", "affine_grid_generator", "1.0-1.4")
@@ -138,5 +139,5 @@ def affine_grid_corners(call: Call, site: Site) -> Expr | None:
         return None
     sizes = items_of(call["size"])
     if _all_above_one(sizes and sizes[2:], site):
-        return today("affine_grid_generator", *operands_of(call), True)
-    return site.helper("old_affine_grid", *operands_of(call))
+        return today("affine_grid_generator", *children(call), True)
+    return site.helper("old_affine_grid", *children(call))

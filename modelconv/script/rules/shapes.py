@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import may_be, operands_of
+from modelconv.script.rules.common import may_be
 from modelconv.script.rules.rule import rule
 
 
@@ -15,7 +16,7 @@ def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
     start = call["start_dim"]
     if call["self"].type.facts.has_dims or not (may_be(start, 0) or may_be(start, -1)):
         return None
-    return site.helper("old_flatten", *operands_of(call))
+    return site.helper("old_flatten", *children(call))
 
 
 @rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm", "1.0-1.4")
@@ -28,7 +29,7 @@ def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
 
 @rule("_unique_dim restated as unique_dim", "_unique_dim", "1.0-1.4")
 def unique_dim(call: Call, site: Site) -> Expr | None:
-    """Today's has the counts as a third result."""
+    """Call today's `unique_dim`, and drop the counts that it gives as a third result."""
     results = site.bind(build.as_today(call, "unique_dim"))
     return build.make_tuple(build.item(results, 0), build.item(results, 1))
 

@@ -14,7 +14,7 @@ from modelconv.model import Model, Tensor
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Function
 from modelconv.text import printable
-from modelconv.writers import Written
+from modelconv.writers.options import Written
 from modelconv.writers.python import syntax
 from modelconv.writers.python.emit import support
 from modelconv.writers.python.emit.classes import UNNAMED, Classes

@@ -71,7 +71,7 @@ class Node:
 
     @property
     def is_empty(self) -> bool:
-        """All that a trace keeps of a layer with no weights."""
+        """Whether it holds nothing, which is all that a trace keeps of a layer with no weights."""
         return not (self.tensors or self.attributes or self.methods or self.children or self.layer)
 
     @property

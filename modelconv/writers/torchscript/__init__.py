@@ -7,9 +7,9 @@ from pathlib import Path
 
 from modelconv import script
 from modelconv.model import DType, Model, Module, Storage, Tensor
-from modelconv.options import WriteOptions
 from modelconv.text import counted
-from modelconv.writers import Written, pickler
+from modelconv.writers import pickler
+from modelconv.writers.options import WriteOptions, Written
 from modelconv.writers.torch_zip import torch_zip
 from modelconv.writers.torchscript.classes import Classes
 

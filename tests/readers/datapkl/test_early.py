@@ -7,14 +7,15 @@ import pytest
 import modelconv
 from modelconv import limits
 from modelconv.errors import DamagedError, LimitError, ModelConvError, UnsafeError
-from modelconv.model import Attribute, Release
+from modelconv.model import Attribute
 from modelconv.readers import open_model
 from modelconv.readers.datapkl.declarations import declarations
+from modelconv.releases import Releases
 from tests import cases
 from tests.readers import archives
 from tests.readers.archives import contents, flipped, intact_weights, opened
 
-RELEASES = {"1.3.1": Release.V1_3, "1.4.0": Release.V1_4}
+RELEASES = {"1.3.1": "1.3", "1.4.0": "1.4"}
 MIXED = "later/1.4.0/members_mixed.pt"
 CODE = "code/__torch__.py"
 
@@ -35,7 +36,7 @@ def edited(key, old, new):
 def test_weights_and_release_are_those_recorded(case):
     case.check_state(modelconv.load_state_dict(case.source))
     with open_model(case.source) as model:
-        assert model.release == RELEASES[case.facts["producer"]]
+        assert model.releases == Releases.of(RELEASES[case.facts["producer"]])
         assert {name: file.read() for name, file in model.extra_files.items()} == case.extra_files
         assert not model.warnings
 
@@ -54,14 +55,14 @@ def test_attributes_have_their_declared_types(release):
 def test_a_folder_shows_its_release(release, tmp_path):
     archives.write_folder(tmp_path, archives.unzipped(f"later/{release}/members_mixed.pt"))
     with open_model(tmp_path) as model:
-        assert (model.release, model.checksummed) == (RELEASES[release], False)
+        assert (str(model.releases), model.checksummed) == (RELEASES[release], False)
         assert str(tmp_path / "data.pkl") in model.inputs
 
 
 @each_release
 def test_imports_show_the_release_without_debug_records(release):
     with opened(without_debug(f"later/{release}/net_constants.pt")) as model:
-        assert (model.release, model.warnings) == (RELEASES[release], ())
+        assert (str(model.releases), model.warnings) == (RELEASES[release], ())
 
 
 def test_a_release_that_cannot_be_told_is_said():

@@ -9,7 +9,7 @@ from torch import nn
 
 import modelconv
 from modelconv.errors import CodeError, UnsupportedError
-from modelconv.model import Release
+from modelconv.releases import Releases
 from tests import cases
 from tests.cases import assert_same
 from tests.readers import archives
@@ -111,7 +111,7 @@ def test_weights_are_the_state_dict_of_the_loaded_module(make):
         each.stride() for each in expected.values()
     ]
     with opened(data) as model:
-        assert model.release == Release.LATER
+        assert model.releases == Releases.of("1.5-")
 
 
 @needs_jit

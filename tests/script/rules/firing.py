@@ -4,7 +4,7 @@ from dataclasses import replace
 from unittest import mock
 
 from modelconv import script
-from modelconv.script.rules import RULES, engine
+from modelconv.script.rules import engine
 
 
 def rules_fired(model):
@@ -21,9 +21,10 @@ def rules_fired(model):
 
         return replace(rule, rewrite=rewrite)
 
+    rules = tuple(map(watched, engine.all_rules()))
     uncached = engine._rules_by_operator.__wrapped__
-    with mock.patch.object(engine, "RULES", tuple(map(watched, RULES))):
-        by_operator = uncached(model.release)
-    with mock.patch.object(engine, "_rules_by_operator", lambda release: by_operator):
+    with mock.patch.object(engine, "all_rules", lambda: rules):
+        by_operator = uncached()
+    with mock.patch.object(engine, "_rules_by_operator", lambda: by_operator):
         script.upgrade(model)
     return fired

@@ -7,7 +7,7 @@ from torch.jit._serialization import load
 import modelconv
 from modelconv.readers import open_model
 from modelconv.script.frontend.typer.helper_library import helper, helper_names
-from modelconv.script.rules import RULES
+from modelconv.script.rules.engine import all_rules
 from tests import cases
 from tests.script.rules.firing import rules_fired
 
@@ -41,7 +41,7 @@ def test_every_rule_has_a_recorded_case():
     for case in cases.find("operators"):
         with open_model(case.source) as model:
             fired |= rules_fired(model)
-    assert {rule.name for rule in RULES} - fired == _ONLY_REFUSES
+    assert {rule.name for rule in all_rules()} - fired == _ONLY_REFUSES
 
 
 @pytest.mark.parametrize("name", helper_names())

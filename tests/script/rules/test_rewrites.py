@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from modelconv.errors import CodeError
-from modelconv.model import DType, Release, Storage, Tensor, contiguous_strides
-from modelconv.script.rules import RULES
+from modelconv.model import DType, Storage, Tensor, contiguous_strides
+from modelconv.script.rules.engine import all_rules
 from tests.script.rules.firing import rules_fired
 from tests.script.upgrading import model_of, program_of, upgraded
 
-_ROW = re.compile(r"^1\.(\d) +(keep|from|warn) (.*)(?:\n +(?:to|of) (.*))?", re.MULTILINE)
+_ROW = re.compile(r"^(\d\.\d+) +(keep|from|warn) (.*)(?:\n +(?:to|of) (.*))?", re.MULTILINE)
 
 
 def _zeros(dtype, *shape):
@@ -38,10 +38,10 @@ def _code(snippet):
 
 def _rows(kind):
     return [
-        (name, Release(int(minor)), before, after)
+        (name, release, before, after)
         for path in sorted(Path(__file__).with_name("tables").glob("*.txt"))
         for name, text in re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[|\Z)", path.read_text(), re.M | re.S)
-        for minor, found, before, after in _ROW.findall(text)
+        for release, found, before, after in _ROW.findall(text)
         if found == kind
     ]
 
@@ -73,12 +73,12 @@ def test_warning(rule, release, before, after):
 
 
 def test_every_rule_is_in_both_tables():
-    names = {rule.name for rule in RULES}
-    assert len(names) == len(RULES)
+    names = {rule.name for rule in all_rules()}
+    assert len(names) == len(all_rules())
     assert {row[0] for row in _rows("keep")} == names
     assert {row[0] for row in _rows("from") + _rows("warn")} == names - {"mkldnn_layout"}
 
 
 def test_the_mkldnn_layout_is_refused():
     with pytest.raises(CodeError, match="MKL-DNN"):
-        program_of(_code("torch.empty([2], layout=2)"), Release.V1_2)
+        program_of(_code("torch.empty([2], layout=2)"), "1.2")

@@ -6,10 +6,12 @@ import textwrap
 import torch
 
 from modelconv import script
-from modelconv.api.tensors import from_torch
-from modelconv.model import Model, Module, Release, Source
-from modelconv.options import WriteOptions
+from modelconv.model import Model, Module, Source
+from modelconv.releases import Releases
+from modelconv.runtime import build as runtime
+from modelconv.runtime.tensors import from_torch
 from modelconv.writers import python
+from modelconv.writers.options import WriteOptions
 from modelconv.writers.python.generate import generate
 
 
@@ -25,11 +27,15 @@ def module(code="", **members):
 
 def model(code="", constants=(), name="net", **members):
     root = module(code, **members)
-    return Model(root, name, release=Release.V1_2, constants=dict(enumerate(constants)))
+    return Model(root, name, releases=Releases.of("1.2"), constants=dict(enumerate(constants)))
 
 
 def source_of(found):
     return generate(found, script.upgrade(found)).source
+
+
+def build(found):
+    return runtime.build(found)[0]
 
 
 def imported(folder):

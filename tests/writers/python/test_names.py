@@ -8,11 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modelconv.model import Attribute, Model, Module, Storage
-from modelconv.options import WriteOptions
 from modelconv.writers import python
+from modelconv.writers.options import WriteOptions
 from modelconv.writers.python.identifiers import MODULE_MEMBERS
 from modelconv.writers.python.spelling.literals import string
-from tests.writers.python.snippets import model, module, source_of, tensor, written_and_loaded
+from tests.writers.python.snippets import (
+    build,
+    model,
+    module,
+    source_of,
+    tensor,
+    written_and_loaded,
+)
 
 NAMES = [
     *("class", "a-b", "0", "a.b", "", "None", "self", "torch", "load", "é", "\ufb01", "\u202e"),
@@ -51,7 +58,7 @@ def test_code_reaches_members_of_any_name(name):
         "a": module(parameters={name: tensor(2)}),
         "b": module(attributes={name: Attribute("str", name)}),
     }
-    weight, attribute, literal = python.build(model(code, submodules=submodules))()
+    weight, attribute, literal = build(model(code, submodules=submodules))()
     assert (weight.shape, attribute, literal) == ((2,), name, name)
 
 
@@ -75,7 +82,7 @@ def test_a_format_string_reaches_no_attribute():
         def forward(self, x: str) -> str:
           return torch.format("{0.__class__} {x} {}\\"", x)
     """)
-    assert python.build(found)("a") == '{0.__class__} {x} a"'
+    assert build(found)("a") == '{0.__class__} {x} a"'
 
 
 def test_the_producer_stays_out_of_the_code():

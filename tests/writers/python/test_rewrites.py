@@ -5,10 +5,9 @@ import textwrap
 import pytest
 import torch
 
-from modelconv.api.tensors import from_torch
 from modelconv.model import Attribute
-from modelconv.writers.python import build
-from tests.writers.python.snippets import model, module, source_of, tensor
+from modelconv.runtime.tensors import from_torch
+from tests.writers.python.snippets import build, model, module, source_of, tensor
 
 END = 2**63 - 1
 X = "def forward(self, x: Tensor) -> Tensor:\n"

@@ -14,12 +14,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from modelconv.model import DType, Module
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.types import Kind
+from modelconv.script.operators.records import record_lines
 from modelconv.script.operators.schemas import old_names, today_schemas
 from modelconv.writers.python.emit.data import Data
 from modelconv.writers.python.emit.expressions import Expressions
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.spelling import tables
+from modelconv.writers.python.spelling.tensors import _CHOICES
 from tests.cases import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -139,7 +140,7 @@ def invented(argument, index):
         if kind.args[0].kind is not Kind.INT and not is_tensors:
             return None
         return [rand(2, 3, 4, 5) if is_tensors else index + n + 2 for n in range(count)]
-    if argument.name in tables.CHOICES:
+    if argument.name in _CHOICES:
         return 2
     if argument.name == "pin_memory":
         return False
@@ -183,7 +184,10 @@ VALID = {
     "size": {"dim": 1},
     "stride": {"dim": 1},
     **{name: {"a": SCALAR} for name in ("Bool", "Float", "Int")},
-    **{name: {"self": INTS} for name in ("bitwise_not", "bitwise_xor")},
+    **{
+        name: {"self": INTS} for name in ("bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor")
+    },
+    **{f"{kind}Implicit": {"a": torch.tensor(2)} for kind in ("Int", "Float", "Scalar")},
     **{name: {"rounding_mode": "floor"} for name in ("div", "div_")},
     **{name: {"max_val": 9} for name in ("hardtanh", "hardtanh_")},
     **{f"conv{n}d": {"padding": "same", "stride": [1] * n} for n in (1, 2, 3)},
@@ -199,15 +203,19 @@ VALID = {
     },
     **{
         name: {"self": VOLUME}
-        for name in ("replication_pad3d", "upsample_nearest3d", "upsample_trilinear3d")
+        for name in (
+            "reflection_pad3d",
+            "replication_pad3d",
+            "upsample_nearest3d",
+            "upsample_trilinear3d",
+        )
     },
 }
-VALID["bitwise_xor.Tensor"] = {"self": INTS, "other": INTS.t()}
+VALID |= {f"bitwise_{x}.Tensor": {"self": INTS, "other": INTS.t()} for x in ("and", "or", "xor")}
 
 
 def spelled_schemas():
-    names = {f"aten::{name}" for name in tables.NAMESPACED | tables.METHODS | tables.TORCH}
-    for name in sorted(names | old_names()):
+    for name in record_lines():
         for schema in today_schemas(name):
             is_out = any(a.mutated and a.keyword_only for a in schema.arguments)
             kinds = [schema.returns, *(argument.type for argument in schema.arguments)]
@@ -275,12 +283,6 @@ def test_each_spelling_does_what_its_operator_does():
                 unproven.add(title(schema))
     assert compared > 1000
     assert not unproven
-
-
-def test_every_listed_name_is_an_operator():
-    names = {*tables.METHODS, *tables.TORCH, *tables.FUNCTIONAL, *tables.NAMESPACED}
-    names |= {name.partition(".")[0] for name in tables.TEMPLATES}
-    assert not [name for name in names if not today_schemas(f"aten::{name}")]
 
 
 NUMBERS = {Kind.INT: [7, -3, 2], Kind.FLOAT: [2.5, -0.75, 0.1, 1.0], Kind.BOOL: [True, False]}

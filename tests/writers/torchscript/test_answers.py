@@ -9,8 +9,8 @@ from torch.jit._serialization import load, save  # torch 2.16 dropped the public
 import modelconv
 from modelconv.errors import DamagedError
 from modelconv.model import Attribute, DType, Model, Module, Storage, Tensor
-from modelconv.options import WriteOptions
 from modelconv.writers import torchscript
+from modelconv.writers.options import WriteOptions
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

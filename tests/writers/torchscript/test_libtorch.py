@@ -10,8 +10,8 @@ import torch
 
 import modelconv
 from modelconv.model import DType, Model, Module, Storage, Tensor
-from modelconv.options import WriteOptions
 from modelconv.writers import torchscript
+from modelconv.writers.options import WriteOptions
 from tests import cases
 
 COMPILER = shutil.which("c++")

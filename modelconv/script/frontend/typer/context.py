@@ -49,7 +49,7 @@ def require_small(kind: Type) -> None:
 
 
 class Context(ABC):
-    """An archive's code and our helpers are one language with different surroundings."""
+    """The surroundings of a function: those of an archive's code, or those of our helpers."""
 
     @abstractmethod
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:

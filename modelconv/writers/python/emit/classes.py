@@ -90,7 +90,7 @@ class Classes:
         ]
 
     def _draft(self, node: Node) -> _Draft | None:
-        """None for a module that a class of torch's stands for as it is."""
+        """The class of a module; None where a class of torch's stands for it as it is."""
         children = {name: self._constructions[child] for name, child in node.children.items()}
         base = Construction("nn.Module")
         if node.layer is not None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value
+from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value, tensors_in
 from modelconv.script.ir.types import Kind, required
-from modelconv.writers.python.emit.data import UNTYPED, Data, tensors_in
+from modelconv.writers.python.emit.data import UNTYPED, Data
 from modelconv.writers.python.emit.expressions import SELF
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.identifiers import identifier, is_identifier

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
-from modelconv.model import FLOATING_DTYPES, DType, Instance, Tensor, Value
+from modelconv.model import FLOATING_DTYPES, DType, Instance, Tensor, Value, parts, tensors_in
 from modelconv.script.ir import tree
 from modelconv.script.ir.types import Kind, Type, required
 from modelconv.writers.python.emit.names import Names
@@ -23,22 +23,6 @@ _MAX_TEXT = 200
 _MAX_ELEMENTS = 8
 _FORMATS = {DType.float32: "f", DType.float64: "d", DType.int64: "q", DType.bool: "?"}
 UNTYPED = Type(Kind.OPAQUE)
-
-
-def leaves(value: Value) -> Iterator[Value]:
-    """`value` and everything inside it."""
-    yield value
-    if isinstance(value, Instance):
-        value = list(value.fields.values())
-    elif isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-
-
-def tensors_in(value: Value) -> Iterator[Tensor]:
-    return (leaf for leaf in leaves(value) if isinstance(leaf, Tensor))
 
 
 class Data:
@@ -88,11 +72,11 @@ class Data:
         def stored(part: Value) -> Code | None:
             if isinstance(part, Tensor) and (code := self._small_tensor(part)):
                 return code
-            parts = list(leaves(part))
-            if any(isinstance(leaf, Instance) for leaf in parts):
+            leaves = [leaf for leaf, _ in parts(part)]
+            if any(isinstance(leaf, Instance) for leaf in leaves):
                 return None
-            is_short = len(parts) <= _MAX_ITEMS and not any(tensors_in(part))
-            if is_short and sum(len(leaf) for leaf in parts if isinstance(leaf, str)) <= _MAX_TEXT:
+            is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(part))
+            if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
                 return literal(part)
             return source.subscript(source.raw("constants"), self._store(node, name, part))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from modelconv.model import FLOATING_DTYPES, Storage, Tensor, Value
-from modelconv.writers.python.emit.data import UNTYPED, Data, tensors_in
+from modelconv.model import FLOATING_DTYPES, Storage, Tensor, Value, tensors_in
+from modelconv.writers.python.emit.data import UNTYPED, Data
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Node, Plan, view_of
 from modelconv.writers.python.spelling import source

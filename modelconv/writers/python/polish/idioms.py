@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from modelconv.model import FLOATING_DTYPES, Tensor
 from modelconv.script.analysis.aliases import Aliases
-from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Argument, Block, Call, Expr, Function, Statement
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Call, Expr, Function, Statement
+from modelconv.script.operators.schemas import today_schemas
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.polish.liveness import IGNORED
 
-_INTS = types.list_of(types.INT)
-_BIAS = Argument("bias", types.optional(types.TENSOR), has_default=True)
-_OPERANDS = (Argument("input", types.TENSOR), Argument("weight", types.TENSOR), _BIAS)
-_LINEAR = tree.Schema("aten::linear", "", _OPERANDS, types.TENSOR)
 _POOLS = tuple(f"max_pool{dims}d_with_indices" for dims in (1, 2, 3))
+
+
+def _schema(name: str) -> tree.Schema:
+    return today_schemas(f"aten::{name}")[0]
 
 
 def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
@@ -86,10 +87,10 @@ def _linear(plan: Plan, call: Call) -> Call | None:
     if name == "addmm" and syntax.only_gives(call, "self", "mat1", "mat2"):
         matrix = _transposed_matrix(plan, call["mat2"])
         if matrix is not None and _is_bias(plan, call["self"], matrix):
-            return Call(_LINEAR, (call["mat1"], matrix, call["self"]), call.type)
+            return Call(_schema("linear"), (call["mat1"], matrix, call["self"]), call.type)
     elif name == "matmul" and syntax.only_gives(call, "self", "other"):
         if (matrix := _transposed_matrix(plan, call["other"])) is not None:
-            return Call(_LINEAR, (call["self"], matrix, None), call.type)
+            return Call(_schema("linear"), (call["self"], matrix, None), call.type)
     elif name in ("add", "add_") and syntax.is_tensor(call):
         product, bias = call.get("self"), call.get("other")
         if (
@@ -99,7 +100,7 @@ def _linear(plan: Plan, call: Call) -> Call | None:
             and syntax.value(product, "bias") is None
             and _is_bias(plan, bias, product["weight"])
         ):
-            return Call(_LINEAR, (product["input"], product["weight"], bias), call.type)
+            return Call(_schema("linear"), (product["input"], product["weight"], bias), call.type)
     return None
 
 
@@ -114,18 +115,8 @@ def _convolution(call: Call) -> Call | None:
     # One stride may stand for all axes, and then only the weight tells how many there are.
     if not 1 <= dims <= 3 or (rank or (dims > 1 and dims + 2)) != dims + 2:
         return None
-    defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-    if transposed:
-        defaults = {"stride": 1, "padding": 0, "output_padding": 0, "groups": 1, "dilation": 1}
-    arguments = _OPERANDS + tuple(
-        Argument(name, types.INT, True, default)
-        if name == "groups"
-        else Argument(name, _INTS, True, default, size=dims)
-        for name, default in defaults.items()
-    )
-    name = f"aten::conv{'_transpose' * transposed}{dims}d"
-    schema = tree.Schema(name, "input" if transposed and dims > 1 else "", arguments, types.TENSOR)
-    return Call(schema, tuple(call.get(argument.name) for argument in arguments), call.type)
+    schema = _schema(f"conv{'_transpose' * transposed}{dims}d")
+    return Call(schema, tuple(call.get(argument.name) for argument in schema.arguments), call.type)
 
 
 def _relu(call: Call) -> Call | None:
@@ -134,13 +125,11 @@ def _relu(call: Call) -> Call | None:
         return None
     if syntax.value(call, "threshold") != 0 or syntax.value(call, "value") != 0:
         return None
-    name = call.schema.name.replace("threshold", "relu")
-    schema = replace(call.schema, name=name, arguments=call.schema.arguments[:1])
-    return Call(schema, call.operands[:1], call.type)
+    return Call(_schema(name.replace("threshold", "relu")), call.operands[:1], call.type)
 
 
 def _nll_loss(call: Call) -> Call | None:
-    """F.nll_loss takes any rank, so a script's branches for two ranks become one."""
+    """Write `nll_loss2d` as F.nll_loss, so that a script's branches for two ranks become one."""
     if syntax.operator(call) != "nll_loss2d" or call.schema.overload:
         return None
     if syntax.value(call, "reduction") not in (0, 1, 2):
@@ -152,7 +141,6 @@ def _pool(statement: Statement) -> Statement:
     match statement:
         case tree.Unpack([values, indices], Call() as call) if indices.name == IGNORED:
             if syntax.operator(call) in _POOLS and not call.schema.overload:
-                name = call.schema.name.removesuffix("_with_indices")
-                schema = replace(call.schema, name=name, returns=types.TENSOR)
+                schema = _schema(call.short_name.removesuffix("_with_indices"))
                 return tree.Assign(values, Call(schema, call.operands, values.type))
     return statement

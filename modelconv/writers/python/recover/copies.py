@@ -62,7 +62,7 @@ def _canonical(function: Function) -> object:
 
 
 def _as_chain(node: Node, function: Function) -> Function:
-    """Children without weights can only be told by their place among the others."""
+    """Call a list's children in turn. Those without weights are told only by their place."""
     body, uses = function.body, walk.reads(function.body)
     for index, child in enumerate(node.children.values()):
         if index >= len(body):
@@ -83,7 +83,7 @@ def _as_chain(node: Node, function: Function) -> Function:
 
 
 def replace_copies(function: Function, node: Node) -> Function:
-    """Only a `forward` that uses its module is known to be that module's."""
+    """Call the `forward` of `node` in place of its copies, if it uses its module to show it."""
     if not any(map(syntax.modules_used, node.methods["forward"].body)):
         return function
     uses: Counter[str] = Counter()

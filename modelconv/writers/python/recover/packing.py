@@ -22,7 +22,7 @@ def _part(packed: Expr, name: str) -> Expr:
 
 
 def rejoin(plan: Plan, function: Function) -> Function:
-    """Only the top level of a method is looked at, which is all that a trace has."""
+    """Rejoin the packed sequences at the top level of a method, which is all that a trace has."""
     found_calls = map(syntax.operator, walk.all_expressions(function.body))
     if not any(name.endswith(("_padded_sequence", "_packed_sequence")) for name in found_calls):
         return function

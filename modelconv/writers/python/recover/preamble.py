@@ -135,7 +135,7 @@ def _checks_size(block: Block, tensor: Expr) -> bool:
 
 
 def fix_momentum(block: Block) -> Block:
-    """Release 1.0 set a batch norm's momentum to 0 outside training, where it has no effect."""
+    """Make a batch norm's momentum a literal. 1.0 set it to 0 outside training, to no effect."""
     done: list[Statement] = []
     for statement in block:
         match statement:

@@ -55,7 +55,7 @@ def only_wraps_an_rnn(node: Node, method: str) -> bool:
 
 
 def recover(plan: Plan) -> None:
-    """A real layer has no use for the old one's internals, so they have no say either."""
+    """Turn modules into layers, leaving aside the methods copied from torch's own classes."""
     called, internals = _methods_called(plan), {}
     for node in plan.nodes.values():
         names = [name for name in node.methods if is_internal(node, name)]
@@ -114,7 +114,7 @@ def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Si
 
 
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
-    """A module becomes the layer of its first use. Uses that disagree stay as they are."""
+    """Make each module the layer of its first use. Uses that disagree stay as they are."""
     first: dict[Node, Layer] = {}
     for site in sites:
         first.setdefault(site.use.owner, site.use.layer)

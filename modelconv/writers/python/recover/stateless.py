@@ -44,7 +44,7 @@ def _input(call: Call) -> str:
 
 
 def _fitted(call: Call, owner: Node) -> Layer:
-    """Pooling that allows for a small input, as 1.0 and 1.1 did, has classes of our own."""
+    """The layer of a call. Pooling that allows for a small input has classes of our own."""
     kernel = call.get("kernel_size")
     if not isinstance(kernel, HelperCall) or kernel.name != FITTED_KERNEL:
         return _layer(call, owner)

@@ -110,7 +110,7 @@ def _conversion(builtin: str, operands: tuple[Expr, ...], printer: Printer) -> C
 
 
 def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
-    """TorchScript fills each `{}` and gives no other brace a meaning, unlike `str.format`."""
+    """Fill each `{}`. TorchScript gives no other brace a meaning, unlike `str.format`."""
     texts = template.split("{}", len(fields))
     codes = [printer.expr(field) for field in fields[: len(texts) - 1]]
     if not codes:
@@ -208,7 +208,7 @@ def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer)
 
 
 def _is_plain(expr: Expr) -> bool:
-    """Skipping it, as `and` may, loses nothing."""
+    """Whether skipping it, as `and` may, loses nothing."""
     return not any(
         isinstance(found, tree.MethodCall | tree.HelperCall)
         or (isinstance(found, Call) and (found.schema.mutates or syntax.is_tensor(found)))
@@ -217,7 +217,7 @@ def _is_plain(expr: Expr) -> bool:
 
 
 def _without_float(left: Expr, right: Expr) -> tuple[Expr, Expr]:
-    """Beside a float, Python converts an int by itself."""
+    """Both operands, without a conversion that Python makes by itself beside a float."""
 
     def bare(expr: Expr) -> Expr:
         inner = walk.children(expr)[0] if syntax.calls(expr, "Float") else expr

@@ -1,0 +1,45 @@
+"""A model as a module. torch is imported only where some of the model's code has to run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelconv import script
+from modelconv.errors import CodeError
+from modelconv.model import Model
+from modelconv.writers import python
+from modelconv.writers.options import WriteOptions, Written
+from modelconv.writers.python.generate import generate
+
+if TYPE_CHECKING:
+    import torch
+
+
+def write_python(model: Model, destination: Path, options: WriteOptions) -> Written:
+    return python.write(restore(model), destination, options)
+
+
+def build(model: Model) -> tuple[torch.nn.Module, Written]:
+    """What `load()` in the written folder would return."""
+    from modelconv.runtime.memory import instantiate
+
+    model = restore(model)
+    generated = generate(model, script.upgrade(model))
+    return instantiate(generated), generated.written
+
+
+def restore(model: Model) -> Model:
+    """The model after its `__setstate__` methods have run, which takes torch."""
+    if not any(module.saved_state for _, module in model.root.walk()):
+        return model
+    from modelconv.runtime import state
+
+    try:
+        return state.restore(model)
+    except CodeError as error:
+        error.advice = (
+            "Its __setstate__ builds the weights, so they cannot be converted without the code. "
+            "Open the file with the release that wrote it, and save its state_dict there."
+        )
+        raise

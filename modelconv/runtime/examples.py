@@ -1,0 +1,169 @@
+"""The arguments to run a model on: the caller's own, or made up to fit `--input`."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from modelconv.errors import OptionError, UnsupportedError
+from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.runtime.running import Arguments, reason
+from modelconv.runtime.specs import Specs, TensorSpec
+from modelconv.runtime.values import copied, leaves, map_leaves, spell
+from modelconv.script.clues import find_clues
+from modelconv.script.clues.description import describe, suggest
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Function, Program
+from modelconv.script.ir.types import Kind, Type
+from modelconv.text import counted, printable
+
+# The sizes to try for a named axis. An axis that comes first is taken for a batch.
+_BATCH_SIZES = (2, 3, 4, 8)
+_OTHER_SIZES = (16, 64, 224, 256)
+_PYTHON_TYPES: dict[Kind, type | tuple[type, ...]] = {
+    Kind.TENSOR: torch.Tensor,
+    Kind.INT: int,
+    Kind.FLOAT: float,
+    Kind.NUMBER: (int, float),
+    Kind.BOOL: bool,
+    Kind.STR: str,
+    Kind.LIST: (list, tuple),
+    Kind.TUPLE: (list, tuple),
+    Kind.DICT: Mapping,
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    # The names of the parameters, and the arguments with a TensorSpec for each tensor to make up.
+    names: tuple[str, ...]
+    specs: Arguments
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    # Values that nearly every operator accepts, as a probability, a divisor or a length.
+    tame: bool = False
+
+    def arguments(self) -> Arguments:
+        """New tensors on every call, with the same values."""
+        generator = torch.Generator().manual_seed(0)
+
+        def made(leaf: object) -> object:
+            return self._tensor(leaf, generator) if isinstance(leaf, TensorSpec) else copied(leaf)
+
+        try:
+            return tuple(map_leaves(made, self.specs))
+        except RuntimeError as error:
+            raise OptionError(f"cannot make the example inputs: {reason(error)}") from error
+
+    def resized(self, name: str, size: int) -> Example:
+        return replace(self, sizes={**self.sizes, name: size})
+
+    def named_leaves(self) -> Iterator[tuple[str, object]]:
+        for name, spec in zip(self.names, self.specs, strict=True):
+            yield from leaves(spec, name)
+
+    def __str__(self) -> str:
+        return ", ".join(self._spelled(leaf) for _, leaf in self.named_leaves()) or "no arguments"
+
+    def _spelled(self, leaf: object) -> str:
+        return (
+            f"{leaf.dtype.name}{self._shape(leaf)}" if isinstance(leaf, TensorSpec) else spell(leaf)
+        )
+
+    def _shape(self, spec: TensorSpec) -> list[int]:
+        return [self.sizes[axis] if isinstance(axis, str) else axis for axis in spec.axes]
+
+    def _tensor(self, spec: TensorSpec, generator: torch.Generator) -> torch.Tensor:
+        shape, dtype = self._shape(spec), getattr(torch, spec.dtype.name)
+        if dtype.is_floating_point or dtype.is_complex:
+            tensor = torch.empty(shape, dtype=dtype)
+            if spec.bounds or self.tame:
+                return tensor.uniform_(*(spec.bounds or (0.1, 0.9)), generator=generator)
+            return tensor.normal_(generator=generator)
+        usual = (0, 2) if dtype in (torch.bool, torch.uint8) else (0, 10)
+        low, high = map(math.ceil, spec.bounds or ((1, 2) if self.tame else usual))
+        return torch.randint(low, high, shape, dtype=dtype, generator=generator)
+
+
+def examples(
+    program: Program, texts: Sequence[str], example_inputs: Arguments | None
+) -> list[list[Example]]:
+    """The examples to try in turn until one runs: by size, and within a size by their values."""
+    forward = program.modules[()].methods.get("forward")
+    if forward is None:
+        advice = "Use --to python, which keeps every method."
+        raise UnsupportedError("the model has no method `forward` to run", advice)
+    if texts and example_inputs is not None:
+        raise OptionError("both inputs and example_inputs are given", "Give one of the two.")
+    count = len(texts if example_inputs is None else example_inputs)
+    _check_count(program, forward, count)
+    variables = [parameter.variable for parameter in forward.parameters[:count]]
+    names = tuple(variable.name for variable in variables)
+    if example_inputs is not None:
+        pairs = zip(example_inputs, variables, strict=True)
+        return [[Example(names, tuple(_checked(x, y.type, y.name) for x, y in pairs))]]
+
+    known = find_clues(program, forward).known
+    specs = Specs(texts, forward.parameters, known, _usual_dtype(program))
+    made_up = [leaf for _, leaf in leaves(specs.arguments, "") if isinstance(leaf, TensorSpec)]
+    inner = {axis for spec in made_up for axis in spec.axes[1:]}
+    candidates: list[dict[str, int]] = []
+    for batch, other in zip(_BATCH_SIZES, _OTHER_SIZES, strict=True):
+        sizes = {x: size or (other if x in inner else batch) for x, size in specs.axes.items()}
+        candidates += [] if sizes in candidates else [sizes]
+    return [
+        [Example(names, specs.arguments, x, tame) for tame in (False, True)] for x in candidates
+    ]
+
+
+def what_the_code_shows(program: Program) -> str:
+    return "\n".join(["The code shows:", *(f"  {line}" for line in describe(program))])
+
+
+def _check_count(program: Program, forward: Function, count: int) -> None:
+    most = len(forward.parameters)
+    least = sum(parameter.default is None for parameter in forward.parameters)
+    if least <= count <= most:
+        return
+    takes = counted(most, "argument") if least == most else f"{least} to {most} arguments"
+    if not most:
+        raise OptionError("forward takes no arguments", "Leave out --input.")
+    cause = f"forward takes {takes}, and {count} {'is' if count == 1 else 'are'} given"
+    advice = (
+        f"Give one --input for each, in order, and fill in what is unknown: {suggest(program)}\n"
+        "A name in place of a size, as in batch,3,224,224:float32, makes that axis dynamic.\n"
+        f"{what_the_code_shows(program)}"
+    )
+    raise OptionError(cause if count else "--input is missing: the model must be run once", advice)
+
+
+def _checked(value: object, kind: Type, name: str) -> object:
+    """A caller's argument, in the container types that the code declares."""
+    if value is None and kind.kind is Kind.OPTIONAL:
+        return None
+    kind = types.required(kind)
+    if kind.kind is Kind.FLOAT and type(value) is int:
+        return float(value)
+    fits = isinstance(value, _PYTHON_TYPES.get(kind.kind, object))
+    if isinstance(value, list | tuple) and kind.kind is Kind.TUPLE:
+        fits = len(value) == len(kind.args)
+    if not fits:
+        found = spell(value) if isinstance(value, list | tuple) else f"a {type(value).__name__}"
+        raise OptionError(printable(f"the example for {name} is {found}, and not a {kind}"))
+    if isinstance(value, Mapping):
+        return {key: _checked(x, kind.args[-1], f"{name}[{key!r}]") for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        kinds = kind.args * (len(value) if kind.kind is Kind.LIST else 1)
+        items = [_checked(x, kinds[i], f"{name}[{i}]") for i, x in enumerate(value)]
+        return items if kind.kind is Kind.LIST else tuple(items)
+    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
+
+
+def _usual_dtype(program: Program) -> DType:
+    """The dtype that most of the weights have."""
+    dtypes = (tensor.dtype for _, tensor in program.modules[()].module.state())
+    counts = Counter(dtype for dtype in dtypes if dtype in FLOATING_DTYPES)
+    return max(counts, key=counts.__getitem__, default=DType.float32)

@@ -1,0 +1,164 @@
+"""One run of `forward` as an ONNX model in one file."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from modelconv.errors import OptionError, UnsupportedError
+from modelconv.model import Model
+from modelconv.runtime import exporting
+from modelconv.runtime.converted import as_onnx_outputs, turn_telemetry_off
+from modelconv.runtime.original import Original
+from modelconv.runtime.running import quietly
+from modelconv.runtime.specs import TensorSpec
+from modelconv.runtime.values import leaves
+from modelconv.script.ir import tree, walk
+from modelconv.text import byte_size, printable
+from modelconv.writers.options import WriteOptions, Written
+
+if TYPE_CHECKING:
+    from onnxscript import ir
+
+_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+# An ONNX file is one protobuf message.
+MAX_FILE_BYTES = 2**31 - 1
+_LONGEST_CONDITION = 120
+
+
+def write(model: Model, destination: Path, options: WriteOptions) -> Written:
+    if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
+        advice = f"Install modelconv with its extra `onnx`, or run: pip install {' '.join(missing)}"
+        raise OptionError("--to onnx needs packages that are not installed", advice)
+    _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
+    turn_telemetry_off()  # The exporter may import ONNX Runtime too.
+    with quietly():
+        original = exporting.prepare(model, options)
+        outputs = _output_names(original.outcome.result)
+        # The hook comes off again, since the source is run once more for each other size.
+        with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
+            program = exporting.capture(original)
+        with exporting.explaining("it cannot be exported to ONNX", original):
+            _save(program, original, outputs, destination)
+        written = exporting.checked(original, destination, "onnx")
+    options.progress(destination.stat().st_size)
+    warnings = (*written.warnings, *_unchecked_sizes(program, original), *_tie_order(program))
+    return replace(written, warnings=warnings)
+
+
+def _tie_order(program: torch.export.ExportedProgram) -> list[str]:
+    calls = (node for node in program.graph.nodes if node.target is torch.ops.aten.topk.default)
+    if any(item.args[1] == 1 and item.users for call in calls for item in call.users):
+        return ["aten::topk: ONNX may give other indices for equal values than the source"]
+    return []
+
+
+def _unchecked_sizes(program: torch.export.ExportedProgram, original: Original) -> list[str]:
+    """Warn of a branch on a size, whose condition torch.export checks and ONNX drops."""
+    helpers = (helper.function for helper in original.program.helpers.values())
+    functions = [*walk.functions(original.program), *helpers]
+    if not original.outcome.example.sizes or not any(map(_may_branch_on_a_size, functions)):
+        return []
+    guards = getattr(program, "_guards_code", ["the sizes are like the example's"])
+    # The size 1 has been tried.
+    conditions = [re.sub(r"L\['(\w+)'\]", r"\1", x) for x in guards if not x.endswith("!= 1")]
+    if not conditions:
+        return []
+    condition = printable(" and ".join(conditions))
+    if len(condition) > _LONGEST_CONDITION:
+        condition = f"its sizes are like those of {original.outcome.example}: try it with verify"
+    warning = "the code has branches, and the output may give other results than the source unless"
+    return [f"{warning} {condition}"]
+
+
+def _may_branch_on_a_size(function: tree.Function) -> bool:
+    def decides(statement: tree.Statement) -> bool:
+        blocks = walk.blocks(statement)
+        return bool(blocks) and not any(x and isinstance(x[-1], tree.Raise) for x in blocks)
+
+    has_sizes = exporting.operators([function]) & {"aten::size", "aten::numel", "aten::len"}
+    has_ints = any("int" in str(x.variable.type) for x in function.parameters)
+    return bool(has_sizes or has_ints) and any(map(decides, walk.statements(function.body)))
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > MAX_FILE_BYTES:
+        raise UnsupportedError(
+            f"its weights take {byte_size(nbytes)}, and an ONNX file holds less than 2 GiB",
+            "Use --to export or --to python. From either, torch.onnx.export can write the weights "
+            "to a second file.",
+        )
+
+
+def _output_names(result: object) -> list[str]:
+    names = [name for name, leaf in leaves(result, "output") if leaf is not None]
+    if not names:
+        raise UnsupportedError("the model returns no tensor or number", exporting.USE_PYTHON)
+    return names
+
+
+def _plain(name: str) -> str:
+    """`x_0_a` for `x[0]['a']`."""
+    return re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")
+
+
+def _save(
+    program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
+) -> None:
+    with exporting.sequences_of_any_length(original.outcome.example):
+        exported = torch.onnx.export(program, dynamo=True, verbose=False)
+    assert exported is not None
+    graph = exported.model.graph
+    leaves = original.outcome.example.named_leaves()
+    inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
+    _name_values(graph, [*inputs, *outputs])
+    _name_axes(graph, list(inputs.values()))
+    for node in chain(graph.all_nodes(), *exported.model.functions.values()):
+        node.metadata_props.clear()  # It has a traceback, with the paths of this machine.
+    _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
+    with path.open("xb") as file:
+        file.write(exported.model_proto.SerializeToString())
+
+
+def _values(graph: ir.Graph) -> list[ir.Value]:
+    computed = (value for node in graph.all_nodes() for value in node.outputs)
+    return [*graph.inputs, *graph.initializers.values(), *computed]
+
+
+def _name_values(graph: ir.Graph, names: list[str]) -> None:
+    """Name the inputs after the parameters, and the outputs after their places in the result."""
+    ends = [*graph.inputs, *graph.outputs]
+    taken = {value.name for value in _values(graph) if value not in ends}
+    for index, (value, name) in enumerate(zip(ends, map(_plain, names), strict=True)):
+        if index >= len(graph.inputs) and value in graph.inputs:
+            continue  # torch 2.6 lets an input be an output too
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        value.name = name
+
+
+def _name_axes(graph: ir.Graph, inputs: list[torch.Tensor | TensorSpec]) -> None:
+    """Put the user's names in the place of torch's symbols, which sizes such as `2*s7` use too."""
+    names: dict[str, str] = {}
+    for value, spec in zip(graph.inputs, inputs, strict=True):
+        if isinstance(spec, TensorSpec) and value.shape:
+            pairs = zip(value.shape, spec.axes, strict=True)
+            names |= {str(size): axis for size, axis in pairs if isinstance(axis, str)}
+
+    def renamed(size: str) -> str:
+        return names.get(size) or re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size)
+
+    # Values may share a shape object, which must not be renamed twice.
+    for value in _values(graph):
+        if (shape := value.shape) and not shape.is_static():
+            value.shape = shape.copy()
+            for index, size in enumerate(shape):
+                if not isinstance(size, int) and size.value:
+                    value.shape[index] = renamed(str(size))

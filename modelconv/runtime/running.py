@@ -1,0 +1,85 @@
+"""Running a model repeatably and quietly, and putting its failures in a line."""
+
+from __future__ import annotations
+
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TypeAlias
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from modelconv.runtime.values import copied
+from modelconv.text import printable
+
+Arguments: TypeAlias = tuple[Any, ...]
+Runnable: TypeAlias = Callable[..., object]
+
+_LONGEST_REASON = 200
+# What `quietly` changes belongs to the whole process, and so does the state of torch.export.
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporters log, warn and print, even when all goes well, and a model may print too."""
+    with (
+        _LOCK,
+        warnings.catch_warnings(),
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+    ):
+        warnings.simplefilter("ignore")
+        before = logging.root.manager.disable
+        logging.disable()
+        try:
+            yield
+        finally:
+            logging.disable(before)
+
+
+def run(model: Runnable, arguments: Arguments) -> tuple[object, bool]:
+    """The result for a fixed seed, and whether the model drew random numbers."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        start = torch.default_generator.manual_seed(0).get_state()
+        result = copied(model(*arguments))
+        return result, not torch.equal(start, torch.get_rng_state())
+
+
+class ContiguityTests(TorchFunctionMode):
+    """Records the answers of `is_contiguous()`, which a graph keeps as they were in its example."""
+
+    def __init__(self) -> None:
+        self.answers: list[bool] = []
+
+    def __torch_function__(
+        self, function: Runnable, _: object, arguments: Arguments = (), named: Any = None
+    ) -> object:
+        result = function(*arguments, **(named or {}))
+        if function is torch.Tensor.is_contiguous:
+            self.answers.append(bool(result))
+        return result
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error and those that it was raised from, outermost first."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def reason(error: BaseException) -> str:
+    """The gist of an error whose text may run to pages."""
+    root = causes(error)[-1]
+    lines = [line.strip() for line in str(root).splitlines() if line.strip()]
+    if not lines:
+        return type(root).__name__
+    # The TorchScript interpreter puts its own traceback first.
+    line = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]
+    cut = f"{line[:_LONGEST_REASON]}..." if len(line) > _LONGEST_REASON else line.rstrip(".")
+    return printable(cut)

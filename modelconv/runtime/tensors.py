@@ -1,0 +1,106 @@
+"""Turns a model's tensors into torch's, with one copy of each storage."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+
+import torch
+
+from modelconv import memory_log
+from modelconv.errors import DamagedError, OptionError
+from modelconv.model import Device, DType, Quantization, Storage, Tensor
+from modelconv.text import printable
+
+
+class TensorBuilder:
+    """Makes torch's tensors. Those that share a storage in the model share it here too."""
+
+    def __init__(self) -> None:
+        self._storages: dict[tuple[Storage, str], torch.UntypedStorage] = {}
+        self._tensors: dict[Tensor, torch.Tensor] = {}
+
+    def tensor(self, tensor: Tensor, name: str = "") -> torch.Tensor:
+        """The same view of the same bytes, on the tensor's device, with its `requires_grad`."""
+        if tensor not in self._tensors:
+            place = (tensor.storage, tensor.device)
+            if place not in self._storages:
+                self._storages[place] = _moved(_read(tensor.storage), tensor.device)
+            self._tensors[tensor] = _view(tensor, self._storages[place])
+            memory_log.tensor(name or tensor.storage.name, self._tensors[tensor])
+        return self._tensors[tensor]
+
+    def value(self, value: object) -> object:
+        """`value` with torch's tensors and devices inside its lists, tuples and dicts."""
+        match value:
+            case Tensor():
+                return self.tensor(value)
+            case Device():
+                return torch.device(value.name)
+            case list() | tuple():
+                return type(value)(map(self.value, value))
+            case dict():
+                kind = OrderedDict if isinstance(value, OrderedDict) else dict
+                return kind((self.value(key), self.value(item)) for key, item in value.items())
+        return value
+
+
+def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
+    """A torch tensor as a model's, which reads the same memory when that is on the CPU."""
+    raw = torch.empty(0, dtype=torch.uint8, device="cpu")
+    raw.set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
+    quantized = tensor.is_quantized
+    return Tensor(
+        Storage.of(name, raw.numpy().data),
+        DType[str(tensor.dtype).removeprefix("torch.")],
+        tuple(tensor.shape),
+        tensor.stride(),
+        int(tensor.storage_offset()),
+        tensor.requires_grad,
+        str(tensor.device),
+        Quantization(tensor.q_scale(), tensor.q_zero_point()) if quantized else None,
+    )
+
+
+def _read(storage: Storage) -> torch.Tensor:
+    data = torch.empty(storage.nbytes, dtype=torch.uint8, device="cpu")
+    target, filled = data.numpy().data, 0
+    for chunk in storage.chunks():
+        start, filled = filled, filled + len(chunk)
+        if filled <= storage.nbytes:
+            target[start:filled] = chunk
+    if filled != storage.nbytes:
+        name = printable(storage.name)
+        raise DamagedError(f"record '{name}' has {filled:,} bytes, not {storage.nbytes:,}")
+    return data
+
+
+def _moved(data: torch.Tensor, device: str) -> torch.UntypedStorage:
+    try:
+        return data.to(device).untyped_storage()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        # Which of these torch raises for an absent device depends on the device and the build.
+        reason = str(error).partition("\n")[0]
+        raise OptionError(
+            f"the device '{printable(device)}' cannot be used here: {reason}",
+            "Leave out map_location (--device) to load on the CPU.",
+        ) from error
+
+
+def _view(tensor: Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
+    dtype = getattr(torch, tensor.dtype.name)
+    if tensor.quantization:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that quantized dtypes are deprecated
+            view = torch._empty_affine_quantized(
+                [0],
+                scale=tensor.quantization.scale,
+                zero_point=tensor.quantization.zero_point,
+                dtype=dtype,
+                device=storage.device,
+            )
+    else:
+        view = torch.empty(0, dtype=dtype, device=storage.device)
+    view.set_(storage, tensor.offset, tensor.shape, tensor.strides)
+    can_have_grad = view.is_floating_point() or view.is_complex()
+    return view.requires_grad_(tensor.requires_grad and can_have_grad)

@@ -1,0 +1,33 @@
+"""What a writer is told beside the model, and what it tells in return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Progress = Callable[[int], None]
+
+
+def ignore_progress(nbytes: int) -> None:
+    """The progress callback of a caller who shows none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteOptions:
+    # Arguments of `forward`, for the formats that run the model once ...
+    example_inputs: tuple[object, ...] | None = None
+    # ... or their descriptions, such as "batch,3,224,224:float32".
+    inputs: tuple[str, ...] = ()
+    # Called with the number of bytes written since its last call.
+    progress: Progress = ignore_progress
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a writer has to tell the user, in plain words."""
+
+    # How the output differs from the source in form, such as the rules that fired.
+    changes: tuple[str, ...] = ()
+    # Where it may behave differently.
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,161 @@
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import modelconv
+from modelconv.errors import OptionError, UnsupportedError
+from modelconv.model import DType, Storage, Tensor
+from modelconv.runtime.converted import turn_telemetry_off
+from tests import cases
+from tests.runtime.models import forward, recent_torch, write
+
+pytest.importorskip("onnxscript")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def run(session, *tensors):
+    feed = {spec.name: x.numpy() for spec, x in zip(session.get_inputs(), tensors, strict=True)}
+    return tuple(map(torch.tensor, session.run(None, feed)))
+
+
+def signature(values):
+    return {value.name: value.shape for value in values}
+
+
+@recent_torch
+def test_named_axes_take_the_recorded_sizes(tmp_path, capfd):
+    case = cases.load("models/1.2.0/net_gru")
+    modelconv.convert(case.source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])
+    assert capfd.readouterr() == ("", "")
+    assert [path.name for path in tmp_path.iterdir()] == ["new.onnx"]
+    assert bytes(Path(torch.__file__).parent) not in (tmp_path / "new.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(tmp_path / "new.onnx")
+    assert signature(session.get_inputs()) == {"input": ["batch", "time", 3]}
+    outputs = {"output_0": ["batch", "time", 4], "output_1": [2, "batch", 4]}
+    assert signature(session.get_outputs()) == outputs
+    for call in case.calls:
+        case.check_result(run(session, *call.args), call.result)
+
+
+def test_containers_are_flattened_and_numbers_become_tensors(tmp_path):
+    model = forward(
+        "pair: Tuple[Tensor, Tensor], n: int, table: Dict[str, Tensor]",
+        "a, b = pair",
+        'return (torch.mul(torch.sub(a, table["k"]), n), None, torch.size(a, 0), 1e300, a)',
+        returns="Tuple[Tensor, Optional[Tensor], int, float, Tensor]",
+    )
+    write(model, tmp_path / "new", "onnx", "[size; 1]", "3", "{k: size}")
+    session = onnxruntime.InferenceSession(tmp_path / "new")
+    assert list(signature(session.get_inputs())) == ["pair_0", "pair_1", "table_k"]
+    x = torch.ones(3)
+    results = [result.tolist() for result in run(session, 3 * x, x[:1], x)]
+    assert results == [[6, 6, 6], 3, 1e300, [3, 3, 3]]
+
+
+def test_a_model_that_changes_starts_from_its_saved_state_and_says_so(tmp_path):
+    case = cases.load("models/1.2.0/script_counter")
+    report = modelconv.convert(case.source, tmp_path / "n.onnx", example_inputs=case.calls[0].args)
+    assert "changes 'seen' as it runs" in report.warnings[0]
+    [result] = run(onnxruntime.InferenceSession(tmp_path / "n.onnx"), *case.calls[0].args)
+    case.check_result(result, case.calls[0].result)
+
+
+def test_a_traced_convolution_with_a_computed_weight(tmp_path):
+    operands = "x, w, None, [1], [0], [1], False, [0], 1, False, False, True"
+    model = forward("x: Tensor, w: Tensor", f"return torch._convolution({operands})")
+    write(model, tmp_path / "new", "onnx", "1,1,3", "1,1,2")
+    session = onnxruntime.InferenceSession(tmp_path / "new")
+    [result] = run(session, torch.tensor([[[1.0, 2, 3]]]), torch.tensor([[[10.0, 1]]]))
+    assert result.tolist() == [[[12, 23]]]
+
+
+def branching_above(size):
+    test = f"if torch.gt(torch.size(x, 0), {size}):"
+    return forward("x: Tensor", test, "  x = torch.neg(x)", "return torch.sin(x)")
+
+
+def test_a_difference_at_a_second_size_fails_the_conversion(tmp_path):
+    with pytest.raises(UnsupportedError, match="with n=4, the result differs"):
+        write(branching_above(3), tmp_path / "new", "onnx", "n")
+
+
+@recent_torch
+def test_a_branch_that_no_run_took_is_reported(tmp_path):
+    [warning] = write(branching_above(100), tmp_path / "new", "onnx", "n").warnings
+    assert warning.endswith("unless x.size()[0] <= 100")
+
+
+def test_the_order_of_equal_values_in_topk_is_reported(tmp_path):
+    def warnings(result):
+        model = forward("x: Tensor", "values, indices = torch.topk(x, 2)", f"return {result}")
+        return write(model, tmp_path / result, "onnx", "9").warnings
+
+    assert not warnings("values")
+    assert "other indices for equal values" in warnings("indices")[0]
+
+
+def test_random_results_cannot_be_checked(tmp_path):
+    model = forward("x: Tensor", "return torch.add(x, torch.rand_like(x))")
+    with pytest.raises(UnsupportedError, match="draws random numbers"):
+        write(model, tmp_path / "new", "onnx", "9")
+
+
+@recent_torch
+def test_an_operator_that_the_runtime_lacks_is_named(tmp_path, capfd):
+    source = cases.load("models/1.2.0/net_double").source
+    with pytest.raises(UnsupportedError, match="ONNX Runtime has no Elu for float64") as error:
+        modelconv.convert(source, tmp_path / "new.onnx", inputs=["2,3"])
+    assert "--to python" in error.value.advice
+    assert capfd.readouterr() == ("", "") and not any(tmp_path.iterdir())
+
+
+def test_weights_past_2_gib_are_refused_before_they_are_read(tmp_path):
+    storage = Storage("huge", 2**31, lambda: pytest.fail("the weights were read"))
+    huge = {"weight": Tensor(storage, DType.float32, (2**29,), (1,))}
+    with pytest.raises(UnsupportedError, match=r"take 2\.0 GiB.*\n.*--to export"):
+        write(forward("x: Tensor", "return x", parameters=huge), tmp_path / "new", "onnx", "1")
+
+
+def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda x: x != "onnxscript" and find(x))
+    with pytest.raises(OptionError, match=r"extra `onnx`, or run: pip install onnxscript$"):
+        write(forward("x: Tensor", "return x"), tmp_path / "new", "onnx", "1")
+
+
+@recent_torch
+def test_no_path_of_this_machine_is_in_the_output(tmp_path):
+    source = cases.load("models/1.2.0/net_gru").source
+    modelconv.convert(source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])
+    assert not re.search(rb"\w\.py\b|stack_trace", (tmp_path / "new.onnx").read_bytes())
+
+
+STOP_AT_THE_IMPORT = """
+import os, sys, modelconv
+
+def stop(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        os._exit(40 + int(os.environ.get("ORT_DISABLE_TELEMETRY", 0)))
+
+sys.addaudithook(stop)
+modelconv.convert(sys.argv[1], sys.argv[2], inputs=["1,1,8,8"])
+"""
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    paths = [cases.SAMPLES / "old.pb", tmp_path / "new.onnx"]
+    assert subprocess.call([sys.executable, "-c", STOP_AT_THE_IMPORT, *paths]) == 41
+
+
+def test_a_choice_of_telemetry_stands(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    assert not turn_telemetry_off()
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "0"
