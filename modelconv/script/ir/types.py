@@ -12,6 +12,7 @@ class Kind(Enum):
     TENSOR = "Tensor"
     INT = "int"
     FLOAT = "float"
+    COMPLEX = "complex"
     BOOL = "bool"
     NUMBER = "number"  # an int or a float, known only at run time
     STR = "str"
@@ -89,6 +90,7 @@ class Type:
 TENSOR = Type(Kind.TENSOR)
 INT = Type(Kind.INT)
 FLOAT = Type(Kind.FLOAT)
+COMPLEX = Type(Kind.COMPLEX)
 BOOL = Type(Kind.BOOL)
 NUMBER = Type(Kind.NUMBER)
 STR = Type(Kind.STR)
