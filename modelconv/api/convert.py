@@ -83,6 +83,7 @@ def convert(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
     memory_log: Target | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> ConversionReport:
@@ -107,6 +108,8 @@ def convert(
         records: the zip or folder that holds the records of a bare descriptor.
         from_format: the source's format, where its content leaves a doubt.
         names_from: a state_dict or safetensors file whose keys name a PySyft State's tensors.
+        written_by: the release of PyTorch that wrote the source, such as "1.8", where the file
+            leaves a doubt that matters to its code.
         memory_log: a path or a text stream for a log of allocations.
         progress: called with the bytes written so far and the bytes expected.
 
@@ -139,6 +142,7 @@ def convert(
             records=records,
             from_format=from_format,
             names_from=names_from,
+            written_by=written_by,
             salvage=salvage,
             memory_log=memory_log,
         ) as opened,

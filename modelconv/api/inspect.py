@@ -75,6 +75,7 @@ def inspect(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
 ) -> Summary:
     """Describe `source`: a path, a URL or a binary file object.
 
@@ -86,7 +87,11 @@ def inspect(
         ModelConvError: the source is refused, damaged or cannot be read.
     """
     with open_source(
-        source, records=records, from_format=from_format, names_from=names_from
+        source,
+        records=records,
+        from_format=from_format,
+        names_from=names_from,
+        written_by=written_by,
     ) as opened:
         model = opened.model
         summary = _summarize(model, name_of(source))

@@ -20,6 +20,7 @@ def load(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
     memory_log: Target | None = None,
 ) -> torch.nn.Module:
     """Read `source`, a path, a URL or a binary file object, as a plain module that runs.
@@ -36,6 +37,7 @@ def load(
         records=records,
         from_format=from_format,
         names_from=names_from,
+        written_by=written_by,
         memory_log=memory_log,
     ) as model:
         module, written = build(model)

@@ -25,6 +25,7 @@ def load_state_dict(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
     memory_log: Target | None = None,
 ) -> OrderedDict[str, torch.Tensor]:
     """Read the weights of `source`: a path, a URL or a binary file object.
@@ -41,6 +42,7 @@ def load_state_dict(
         records=records,
         from_format=from_format,
         names_from=names_from,
+        written_by=written_by,
         memory_log=memory_log,
     ) as opened:
         model = convertible(opened.model)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from modelconv.api import remote
 from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
+from modelconv.api.written_by import as_release, as_written_by
 from modelconv.errors import LimitError, ModelConvError, UnsupportedError
 from modelconv.memory_log import Step, Target, step
 from modelconv.model import Model
@@ -79,13 +80,14 @@ def open_source(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
     salvage: bool = False,
     memory_log: Target | None = None,
 ) -> Iterator[Opened]:
     check_location_or_file(source, "the source", "read")
     if memory_log is not None:
         check_location_or_file(memory_log, "memory_log", "write")
-    name = name_of(source)
+    name, release = name_of(source), as_release(written_by)
     with naming(name), ExitStack() as stack:
 
         def local(location: Location | None, option: str) -> Path | None:
@@ -99,7 +101,7 @@ def open_source(
             names_from=local(names_from, "names_from"),
             salvage=salvage,
         )
-        yield Opened(stack.enter_context(reader), logged)
+        yield Opened(as_written_by(stack.enter_context(reader), release), logged)
 
 
 @contextmanager
@@ -110,6 +112,7 @@ def open_prepared(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
     memory_log: Target | None = None,
 ) -> Iterator[Model]:
     """A model that has something to convert, with its tensors on `map_location`."""
@@ -119,6 +122,7 @@ def open_prepared(
         records=records,
         from_format=from_format,
         names_from=names_from,
+        written_by=written_by,
         memory_log=memory_log,
     ) as opened:
         yield on_device(convertible(opened.model), device)[0]

@@ -32,7 +32,12 @@ _OPENING = {
 }
 # What to hand the loader in place of a path whose suffix would mislead it.
 _CONTENT = {"state-dict": 'open({path}, "rb")', "onnx": 'open({path}, "rb").read()'}
-_SOURCE_FLAGS = {"records": "--records", "from_format": "--from", "names_from": "--names-from"}
+_SOURCE_FLAGS = {
+    "records": "--records",
+    "from_format": "--from",
+    "names_from": "--names-from",
+    "written_by": "--written-by",
+}
 
 
 @click.command()

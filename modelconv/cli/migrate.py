@@ -30,6 +30,7 @@ _KINDS_OF_SKIPPED_SHOWN = 8
 @shared.conversion_options
 @click.option("--include", metavar="GLOB", multiple=True, help="Take only these. Repeatable.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these out. Repeatable.")
+@click.option("--modern", is_flag=True, help="Convert TorchScript of PyTorch 1.5 and later too.")
 @click.option("--copy-others", is_flag=True, help="Copy the files that are no legacy models.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing.")
 @click.option("--force", is_flag=True, help="Replace outputs that were edited since.")

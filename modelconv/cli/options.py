@@ -9,6 +9,7 @@ import click
 
 from modelconv.api.devices import device_name
 from modelconv.api.formats import FORMATS, choose_format
+from modelconv.api.written_by import as_release
 from modelconv.errors import OptionError
 from modelconv.readers import FROM_FORMATS
 
@@ -22,11 +23,14 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
-def _device(context: click.Context, parameter: click.Parameter, text: str) -> str:
-    try:
-        return device_name(text)
-    except OptionError as error:
-        raise click.BadParameter(f"{error.cause}. {error.advice}") from error
+def _checked(normal_form: Callable[[str], object]) -> Callable[..., object]:
+    def check(context: click.Context, parameter: click.Parameter, text: str) -> object:
+        try:
+            return normal_form(text)
+        except OptionError as error:
+            raise click.BadParameter(f"{error.cause}. {error.advice}") from error
+
+    return check
 
 
 def _renames(
@@ -65,6 +69,12 @@ source_options = _together(
         metavar="FILE",
         help="Name a PySyft State's tensors after this state_dict or safetensors file.",
     ),
+    click.option(
+        "--written-by",
+        metavar="RELEASE",
+        callback=_checked(as_release),
+        help="The release of PyTorch that wrote the source, as 1.8, where it leaves a doubt.",
+    ),
 )
 weight_options = _together(
     click.option("--constants", is_flag=True, help="Weights: include a trace's constants."),
@@ -89,7 +99,7 @@ conversion_options = _together(
         metavar="DEVICE",
         default="cpu",
         show_default=True,
-        callback=_device,
+        callback=_checked(device_name),
         help="The device to record for the tensors, or 'keep'.",
     ),
     weight_options,

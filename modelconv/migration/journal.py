@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from modelconv.migration.store import LocalStore, Store
 JOURNAL_NAME = ".modelconv-journal.jsonl"
 FORMAT = "modelconv-journal"
 VERSION = 1
+COPY = "copy"
 # A bucket cannot append, so the whole journal is uploaded: at most this often, and for at most
 # this share of the time.
 _UPLOAD_SECONDS = 1.0
@@ -46,9 +48,12 @@ class Finished(Claim):
     code_left_behind: bool = False
     # The options in words, only to tell the user which have changed. A line may lack them.
     flags: tuple[str, ...] = ()
+    # Those that may have written the source, as "1.5-1.7", if the migration had to ask.
+    releases: str = ""
 
 
 _EVENTS: dict[str, type[Claim]] = {"claim": Claim, "finished": Finished}
+_RELEASES = re.compile(r"([0-9]\.[0-9]{1,2}-[0-9]\.[0-9]{1,2})?")
 _JSON_TYPES = {"str": str, "bool": bool, "tuple[str, ...]": list}
 
 
@@ -60,7 +65,7 @@ def _encode(record: Claim) -> bytes:
 def _decode(line: bytes) -> Claim | None:
     """None for a line that a crash has torn. At worst its file is done again."""
     try:
-        given = {"flags": [], **json.loads(line)}
+        given = {"flags": [], "releases": "", **json.loads(line)}
         kind = _EVENTS[given["event"]]
         values: dict[str, Any] = {}
         for field in fields(kind):
@@ -69,6 +74,8 @@ def _decode(line: bytes) -> Claim | None:
                 return None
             values[field.name] = tuple(map(str, value)) if isinstance(value, list) else value
     except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    if not _RELEASES.fullmatch(values.get("releases", "")):
         return None
     return kind(**values) if remote.is_plain_name(values["output"]) else None
 

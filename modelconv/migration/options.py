@@ -13,7 +13,10 @@ from modelconv.api.arguments import as_arguments, as_location, as_renames, as_te
 from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
 from modelconv.api.formats import Format
+from modelconv.api.written_by import as_release, settles
+from modelconv.migration.journal import COPY, Finished
 from modelconv.migration.store import open_store
+from modelconv.releases import Releases
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
 _DEPENDING_ON_FORMAT = ("constants", "dequantize", "rename", "salvage", "inputs")
@@ -39,6 +42,7 @@ _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
     "map_location": device_name,
     "names_from": _absolute,
     "rename": as_renames,
+    "written_by": as_release,
 }
 
 
@@ -62,20 +66,51 @@ class Recipe(NamedTuple):
     fingerprint: str
     # The format and each option given, as "--device cuda".
     flags: tuple[str, ...]
+    options: Mapping[str, Any]
 
 
-def recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
+class Recipes(NamedTuple):
+    """`written_by` goes only to the files that it settles. The others are made as without it."""
+
+    plain: Recipe
+    settled: Recipe
+
+    def of(self, releases: str) -> Recipe:
+        """For a file that `releases` may have written. While those are unknown, it is `settled`."""
+        release = self.settled.options.get("written_by")
+        if release and releases and not settles(release, Releases.of(releases)):
+            return self.plain
+        return self.settled
+
+
+def recipes_of(to: Format, options: Mapping[str, Any]) -> Recipes:
+    plain = {name: value for name, value in options.items() if name != "written_by"}
+    recipe = _recipe_of(to, plain)
+    return Recipes(recipe, _recipe_of(to, options) if "written_by" in options else recipe)
+
+
+def _recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
     facts = dict(options)
     if location := facts.get("names_from"):
         folder, name = os.path.split(location)
         with remote.reaching(location):
             facts["names_from"] = open_store(folder).sha256(name)
     flags = (_in_words(name, value) for name, value in {"to": to.name, **facts}.items())
-    return Recipe(_checksum((to.name, facts)), tuple(flags))
+    return Recipe(_checksum((to.name, facts)), tuple(flags), options)
 
 
-def changed_flags(before: Sequence[str], after: Sequence[str]) -> tuple[str, ...]:
-    """Each difference, as "--to torchscript -> state-dict"."""
+def changed_options(previous: Finished, to: str, recipe: Recipe) -> tuple[str, ...]:
+    """How the recipe differs from that of an earlier output, as "--to onnx -> export"."""
+    if COPY in (previous.to, to) or previous.options == recipe.fingerprint:
+        return ()
+    if previous.flags:
+        changes = _changed_flags(previous.flags, recipe.flags)
+    else:
+        changes = _changed_flags([f"--to {previous.to}"], [f"--to {to}"])
+    return changes or ("the journal does not say which",)
+
+
+def _changed_flags(before: Sequence[str], after: Sequence[str]) -> tuple[str, ...]:
     old, new = (dict(flag.partition(" ")[::2] for flag in flags) for flags in (before, after))
     return tuple(
         f"{name} {old.get(name, 'not given')} -> {new.get(name, 'not given')}"

@@ -10,17 +10,19 @@ from pathlib import Path
 
 from modelconv.api import remote
 from modelconv.api.formats import Format
+from modelconv.api.written_by import LATER
 from modelconv.errors import OptionError
 from modelconv.migration import survey
-from modelconv.migration.journal import Claim, Finished, Journal
+from modelconv.migration.journal import COPY, Claim, Journal
 from modelconv.migration.naming import folded, name_outputs
-from modelconv.migration.options import Recipe, changed_flags
+from modelconv.migration.options import Recipes, changed_options
 from modelconv.migration.results import FileReport
 from modelconv.migration.store import Entry, LocalStore, Node, Store
 from modelconv.migration.survey import Item, Role, Selection
-from modelconv.migration.tasks import COPY, Job, report_of
+from modelconv.migration.tasks import LATER_TORCHSCRIPT, Job, report_of
 from modelconv.readers import Identity, Kind
-from modelconv.text import printable
+from modelconv.releases import Releases
+from modelconv.text import counted, printable
 
 Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
 
@@ -28,7 +30,8 @@ Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     to: Format
-    recipe: Recipe
+    recipes: Recipes
+    modern: bool
     selection: Selection
     copy_others: bool
     force: bool
@@ -73,13 +76,18 @@ class Plan:
     def _identify(self, files: Mapping[str, str], identify: Identify) -> dict[str, Identity | str]:
         for record in self._journal.finished.values():
             if record.to != COPY and files.get(record.source) == record.source_stamp:
-                key = (record.source, record.source_stamp)
-                self._identities.setdefault(key, Identity(Kind.MODEL, "converted before"))
+                is_later = record.releases and Releases.of(record.releases).last in LATER
+                known = LATER_TORCHSCRIPT if is_later else Identity(Kind.MODEL, "converted before")
+                self._identities.setdefault((record.source, record.source_stamp), known)
         found = dict(identify([key[0] for key in files.items() if key not in self._identities]))
         for name, identity in found.items():
             if isinstance(identity, Identity):
                 self._identities[name, files[name]] = identity
-        return {key[0]: found.get(key[0]) or self._identities[key] for key in files.items()}
+        found = {key[0]: found.get(key[0]) or self._identities[key] for key in files.items()}
+        if self._policy.modern:
+            later = LATER_TORCHSCRIPT._replace(kind=Kind.MODEL)
+            found |= {name: later for name in found if found[name] == LATER_TORCHSCRIPT}
+        return found
 
     def _is_copied(self, item: Item) -> bool:
         has_links = isinstance(self._new, LocalStore)
@@ -148,12 +156,15 @@ class Plan:
         claim = Claim(
             source=item.name, output=output, to=self._policy.to.name if is_model else COPY
         )
-        options = self._policy.recipe.fingerprint if is_model else ""
         previous = None if output_stamp is None else self._journal.finished.get(output)
-        if previous is not None and previous.output_stamp == output_stamp:
-            recipe = (previous.source, previous.source_stamp, previous.options)
-            if recipe == (item.name, item.stamp, options):
+        changes: tuple[str, ...] = ()
+        if previous is not None:
+            recipe = self._policy.recipes.of(previous.releases)
+            before = (previous.source, previous.source_stamp, previous.options)
+            now = (item.name, item.stamp, recipe.fingerprint if is_model else "")
+            if before == now and previous.output_stamp == output_stamp:
                 return report_of(previous, "unchanged")
+            changes = changed_options(previous, claim.to, recipe)
         # Another source's output may go only if that source is being given a new one.
         if previous is not None and previous.source not in self._outputs and not self._policy.force:
             cause = f"its output {output} already exists, as that of {previous.source}"
@@ -162,24 +173,21 @@ class Plan:
         return Job(
             item=item,
             claim=claim,
-            options=options,
             previous=previous,
             is_name_free=output_stamp is None,
-            changed_options=self._changed_since(previous) if previous and is_model else (),
+            changed_options=changes,
         )
-
-    def _changed_since(self, previous: Finished) -> tuple[str, ...]:
-        recipe = self._policy.recipe
-        if previous.to == COPY or previous.options == recipe.fingerprint:
-            return ()
-        if previous.flags:
-            changes = changed_flags(previous.flags, recipe.flags)
-        else:
-            changes = changed_flags([f"--to {previous.to}"], [f"--to {self._policy.to.name}"])
-        return changes or ("the journal does not say which",)
 
     def warnings(self) -> tuple[str, ...]:
-        return tuple(
+        warnings = [
             f"--include {printable(pattern)} fits no file in {self._old.location}"
             for pattern in self._policy.selection.idle_includes(self._listing)
+        ]
+        later = sum(
+            item.role is Role.OTHER and item.description == LATER_TORCHSCRIPT.description
+            for item in self.items.values()
         )
+        if later:
+            files = f"{counted(later, 'file')} of {LATER_TORCHSCRIPT.description}"
+            warnings.append(f"add --modern to convert the {files} too")
+        return tuple(warnings)

@@ -24,7 +24,7 @@ from modelconv.memory_log import Log, Target
 from modelconv.migration import isolation, tasks
 from modelconv.migration.journal import Journal
 from modelconv.migration.lock import locked
-from modelconv.migration.options import checked_options, recipe_of
+from modelconv.migration.options import checked_options, recipes_of
 from modelconv.migration.plan import Plan, Policy
 from modelconv.migration.replacing import remove_receipts
 from modelconv.migration.results import FileReport, IterationResult, State, advanced, metrics_of
@@ -45,6 +45,7 @@ class Migration:
     Both are folders or fsspec URLs. `options` are those of `modelconv.convert`. Files are
     converted in child processes: `jobs` of them on this machine, or one for each worker of
     `executor`. `timeout` is in seconds for one file, and `progress` is called with each report.
+    With `modern`, TorchScript of PyTorch 1.5 and later is converted too.
 
     `new` is locked during each call. Use the migration in a `with` block to keep it locked
     between calls too, and to stop the child processes at the end.
@@ -60,6 +61,7 @@ class Migration:
         jobs: int | None = None,
         include: str | Iterable[str] = (),
         exclude: str | Iterable[str] = (),
+        modern: bool = False,
         copy_others: bool = False,
         dry_run: bool = False,
         force: bool = False,
@@ -79,10 +81,10 @@ class Migration:
         self._new = open_store(as_destination(new, is_folder=True))
         self._check_places(memory_log)
         chosen = choose_format(to)
-        options = checked_options(chosen, options)
         self._policy = Policy(
             to=chosen,
-            recipe=recipe_of(chosen, options),
+            recipes=recipes_of(chosen, checked_options(chosen, options)),
+            modern=modern,
             selection=Selection(as_texts(include, "include"), as_texts(exclude, "exclude")),
             copy_others=copy_others,
             force=force,
@@ -91,8 +93,8 @@ class Migration:
         self._settings = Settings(
             old=self._old,
             new=self._new,
-            options=options,
-            flags=self._policy.recipe.flags,
+            recipes=self._policy.recipes,
+            modern=modern,
             force=force,
             timeout=timeout,
             group=_new_group(),

@@ -20,8 +20,8 @@ from modelconv.readers import Identity, Kind
 from modelconv.readers.layout import JSON_DESCRIPTOR, PICKLED_ROOT
 
 _OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, RECEIPTS, remote.TEMPORARY_PREFIX)
-_PICKLED_FILES = ("constants.pkl", "version")
-_PICKLED_FOLDERS = ("data", "constants", "code", "extra")
+_PICKLED_FILES = ("constants.pkl", "version", "byteorder", "bytecode.pkl", "traced_inputs.pkl")
+_PICKLED_FOLDERS = ("data", "constants", "code", "extra", ".data", "traced_inputs")
 
 
 class Role(Enum):

@@ -7,7 +7,7 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,18 +19,19 @@ from modelconv.api.convert import convert
 from modelconv.api.ownership import digest
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.migration import isolation
-from modelconv.migration.journal import Claim, Finished
+from modelconv.migration.journal import COPY, Claim, Finished
+from modelconv.migration.options import Recipe, Recipes, changed_options
 from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
 from modelconv.migration.store import LocalStore, Store, mirror_folder
 from modelconv.migration.survey import Item, Role
-from modelconv.readers import Identity, Kind, identify
+from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
 from modelconv.text import counted, some_of
 
 Result = TypeVar("Result")
 
-COPY = "copy"
+LATER_TORCHSCRIPT = Identity(Kind.OTHER, "TorchScript of PyTorch 1.5 or later")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +40,8 @@ class Settings:
 
     old: Store
     new: Store
-    options: Mapping[str, Any]
-    # The options in words, for the journal.
-    flags: tuple[str, ...]
+    recipes: Recipes
+    modern: bool
     force: bool
     timeout: float | None
     # Names the child processes of this migration.
@@ -52,12 +52,10 @@ class Settings:
 class Job:
     item: Item
     claim: Claim
-    # A checksum of the options.
-    options: str
     # What the journal says was last written under the output's name.
     previous: Finished | None
     is_name_free: bool
-    # How the options differ from those of the output that is there.
+    # For a dry run: how the options differ from those of the output that is there.
     changed_options: tuple[str, ...] = ()
     # 0 where there is no memory log.
     step_id: int = 0
@@ -130,18 +128,22 @@ def identify_files(settings: Settings, names: Sequence[str]) -> dict[str, Identi
 
 def _identify(settings: Settings, name: str, scratch: Path) -> Identity | str:
     try:
-        if posixpath.basename(name) == PICKLED_ROOT and _is_unzipped_legacy(settings.old, name):
-            return Identity(Kind.DESCRIPTOR, "unzipped TorchScript of PyTorch 1.3 or 1.4")
+        if posixpath.basename(name) == PICKLED_ROOT and _is_unzipped(settings, name):
+            return Identity(Kind.DESCRIPTOR, "unzipped TorchScript")
         with settings.old.open(name, sniffing=True) as file:
             return identify(file)
     except Exception as error:
         return failure(name, error).cause
 
 
-def _is_unzipped_legacy(store: Store, pickled_root: str) -> bool:
-    folder = posixpath.dirname(pickled_root)
+def _is_unzipped(settings: Settings, pickled_root: str) -> bool:
+    store, folder = settings.old, posixpath.dirname(pickled_root)
     version, constants = (posixpath.join(folder, name) for name in ("version", "constants.pkl"))
-    if store.stamp(constants) is None or store.stamp(version) is None or store.is_folder(version):
+    if store.stamp(constants) is None:
+        return False
+    if settings.modern:
+        return True
+    if store.stamp(version) is None or store.is_folder(version):
         return False
     with store.open(version, sniffing=True) as file:
         return file.read(8).strip() == b"1"
@@ -166,8 +168,7 @@ def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
         try:
             sources = settings.old.fetch(job.item.files, scratch / "old")
             checksum = _source_checksum(sources, job.item)
-            record, status = _bring_up_to_date(settings, job, sources, checksum, scratch / "new")
-            report = replace(report_of(record, status), changed_options=job.changed_options)
+            record, report = _bring_up_to_date(settings, job, sources, checksum, scratch / "new")
         except Exception as error:
             report = replace(failure(job.item.name, error), source_sha256=checksum)
             if job.previous and not isinstance(error, OutputError):
@@ -189,23 +190,28 @@ def _source_checksum(sources: LocalStore, item: Item) -> str:
 
 def _bring_up_to_date(
     settings: Settings, job: Job, sources: LocalStore, checksum: str, staging: Path
-) -> tuple[Finished, Status]:
+) -> tuple[Finished, FileReport]:
     new, output, previous = settings.new, job.claim.output, job.previous
     _check_no_link_above(new, output)
-    names_from = settings.options.get("names_from")
+    releases = _releases_of(settings, job, sources.root / job.item.name)
+    recipe = settings.recipes.of(releases) if releases else settings.recipes.plain
+    fingerprint = "" if job.claim.to == COPY else recipe.fingerprint
+    names_from = recipe.options.get("names_from")
     if names_from and remote.overlap(names_from, f"{new.location}/{output}"):
         raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
     stamp = new.stamp(output)
     if previous is not None and stamp is not None:
-        recipe = (previous.source, previous.options, previous.source_sha256)
-        if recipe == (job.item.name, job.options, checksum) and (
+        before = (previous.source, previous.options, previous.source_sha256)
+        if before == (job.item.name, fingerprint, checksum) and (
             stamp == previous.output_stamp or Output(new, output).is_as_written(previous)
         ):
-            return replace(previous, source_stamp=job.item.stamp, output_stamp=stamp), "unchanged"
+            record = replace(previous, source_stamp=job.item.stamp, output_stamp=stamp)
+            record = replace(record, releases=releases or previous.releases)
+            return record, report_of(record, "unchanged")
 
     staging.mkdir(mode=0o700, parents=True)  # what is written here has its mode only at the end
     staged = staging / posixpath.basename(output)
-    facts = _produce(settings, job, sources.root / job.item.name, staged)
+    facts = _produce(recipe, job, sources.root / job.item.name, staged)
     fresh = Output(LocalStore(staging), staged.name)
     written = fresh.checksum
     # Only now, since the user may have been at work for as long as we were.
@@ -224,15 +230,30 @@ def _bring_up_to_date(
         raise DamagedError(cause, f"The intact ones are in {output}.")
     record = Finished(
         **vars(job.claim),
-        options=job.options,
+        options=fingerprint,
         source_stamp=job.item.stamp,
         output_stamp=new.stamp(output) or "",
         source_sha256=checksum,
         output_sha256=written,
-        flags=() if job.claim.to == COPY else settings.flags,
+        flags=() if job.claim.to == COPY else recipe.flags,
+        releases=releases,
         **facts,
     )
-    return record, "copied" if job.claim.to == COPY else "converted"
+    report = report_of(record, "copied" if job.claim.to == COPY else "converted")
+    changes = changed_options(previous, job.claim.to, recipe) if previous else ()
+    return record, replace(report, changed_options=changes)
+
+
+def _releases_of(settings: Settings, job: Job, source: Path) -> str:
+    """Those that may have written the source, as the journal has them. Empty if none is asked."""
+    options = settings.recipes.settled.options
+    if job.claim.to != COPY and (settings.modern or "written_by" in options):
+        reading = {name: options[name] for name in ("from_format", "salvage") if name in options}
+        # If it cannot be opened, converting it tells why.
+        with suppress(ModelConvError), open_model(source, **reading) as model:
+            if found := model.releases:
+                return "{}.{}-{}.{}".format(*found.first, *found.last)
+    return ""
 
 
 def _check_no_link_above(new: Store, output: str) -> None:
@@ -243,7 +264,7 @@ def _check_no_link_above(new: Store, output: str) -> None:
             raise OutputError(f"a link in NEW leads its output {output} elsewhere", "Remove it.")
 
 
-def _produce(settings: Settings, job: Job, source: Path, staged: Path) -> dict[str, Any]:
+def _produce(recipe: Recipe, job: Job, source: Path, staged: Path) -> dict[str, Any]:
     """Write `staged`, and give what the journal keeps about it."""
     if job.item.role is Role.LINK:
         staged.symlink_to(os.readlink(source))
@@ -257,7 +278,7 @@ def _produce(settings: Settings, job: Job, source: Path, staged: Path) -> dict[s
         return {}
 
     # Checking code that is left behind would double the time for a small model.
-    report = convert(source, staged, to=job.claim.to, check_code=False, **settings.options)
+    report = convert(source, staged, to=job.claim.to, check_code=False, **recipe.options)
     return {
         "changes": tuple(report.changes),
         "warnings": tuple(report.warnings),

@@ -49,6 +49,7 @@ def verify(
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
+    written_by: str | None = None,
 ) -> VerificationReport:
     """Compare every tensor of `converted` with that of `source`, bit for bit.
 
@@ -64,7 +65,11 @@ def verify(
     run = bool(texts) or arguments is not None
     with (
         open_prepared(
-            source, records=records, from_format=from_format, names_from=names_from
+            source,
+            records=records,
+            from_format=from_format,
+            names_from=names_from,
+            written_by=written_by,
         ) as model,
         downloaded(converted) as path,
     ):
