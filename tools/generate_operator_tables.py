@@ -1,9 +1,10 @@
 """Write the operator schemas that modelconv ships.
 
-usage: generate_operator_tables.py SCHEMAS PYTHON...
+usage: generate_operator_tables.py SCHEMAS [PYTHON...]
 
-SCHEMAS is a folder with a file such as `1.2.0.txt` for each old release, listing the schemas that
-it registered. Each PYTHON has one of today's torch releases; what they all have is "today".
+SCHEMAS is a folder with a file such as `1.2.0.txt` for each release, listing the schemas that it
+registered. Each PYTHON first adds that of its own torch, with torchvision's if it has that. It
+needs 1.0 to 1.4, as many later ones as can be had, and today's two: 2.13 and the newest.
 """
 
 import re
@@ -14,32 +15,53 @@ from itertools import groupby
 from pathlib import Path
 
 from modelconv.releases import VERSIONS, Version, version
+from modelconv.script.operators.schemas import NAMESPACES, split_items
 
 TABLES = Path(__file__).parent.parent / "modelconv" / "script" / "operators"
-LIST_SCHEMAS = (
-    "import torch\n"
-    "for schema in torch._C._jit_get_all_schemas(): print(str(schema).replace('\\n', r'\\n'))"
-)
-# What no old call can need: other namespaces, later families and types that the code lacks.
+LIST_SCHEMAS = r"""
+import glob, importlib.util, os, torch
+if found := importlib.util.find_spec("torchvision"):
+    for library in glob.glob(os.path.dirname(found.origin) + "/_C*.so"):
+        torch.ops.load_library(library)
+print(torch.__version__.partition("+")[0])
+for schema in torch._C._jit_get_all_schemas():
+    print(str(schema).replace("\n", r"\n"))
+"""
+# What no saved call can need today.
 NOT_NEEDED = re.compile(
-    r"^(?!aten::|prim::|quantized::)|_foreach_|_backward|^aten::special_"
+    r"_backward"
     r"|^aten::(normal\.out|pow\.int_to_int)\("  # other overloads take the same operands first
-    r"|[(, ](complex|Dimname|Storage|Stream|AnyEnumType|AnyClassType)\b|[(, ]str(\[\d?\])? dim\b"
+    r"|[(, ](Dimname|Storage|Stream|AnyEnumType|AnyClassType)\b|[(, ]str(\[\d?\])? dim\b"
 )
+
+Listings = dict[Version, list[str]]
+
+
+def add_listing(folder: Path, python: str) -> None:
+    listed = subprocess.check_output([python, "-c", LIST_SCHEMAS], text=True)
+    release, _, schemas = listed.partition("\n")
+    (folder / f"{release}.txt").write_text(schemas)
 
 
 def name_of(schema: str) -> str:
     return re.split(r"[.(]", schema, maxsplit=1)[0]
 
 
-def today(pythons: list[str]) -> list[str]:
-    first, *others = (
-        subprocess.check_output([python, "-c", LIST_SCHEMAS], text=True).splitlines()
-        for python in pythons
-    )
-    overloads = [{line.split("(")[0] for line in lines} for lines in others]
-    common = [line for line in first if all(line.split("(")[0] in names for names in overloads)]
-    return sorted({line for line in common if not NOT_NEEDED.search(line)}, key=overload_order)
+def in_namespace(listings: Listings, namespace: str) -> Listings:
+    """The schemas of one namespace, in the builds that have it."""
+    prefix = f"{namespace}::"
+    found = {at: [x for x in lines if x.startswith(prefix)] for at, lines in listings.items()}
+    return {release: lines for release, lines in found.items() if lines}
+
+
+def today(listings: Listings) -> list[str]:
+    both = {release: listings[release] for release in ((2, 13), max(listings))}
+    common = set()
+    for namespace in NAMESPACES:
+        first, *others = in_namespace(both, namespace).values()
+        overloads = [{line.split("(")[0] for line in lines} for lines in others]
+        common |= {x for x in first if all(x.split("(")[0] in names for names in overloads)}
+    return sorted((line for line in common if not NOT_NEEDED.search(line)), key=overload_order)
 
 
 def overload_order(schema: str) -> tuple[str, int, str]:
@@ -69,14 +91,15 @@ def ranges(releases: set[Version]) -> str:
     return ",".join("-".join(f"{major}.{minor}" for major, minor in pair) for pair in ends)
 
 
-def old(folder: Path) -> list[str]:
-    listed = {
-        path.stem: [normalise(line) for line in path.read_text().splitlines() if "->" in line]
-        for path in sorted(folder.glob("*.txt"))
-    }
+def with_ranges(releases: dict[str, set[Version]]) -> list[str]:
+    return [f"{x} @{ranges(releases[x])}" for x in sorted(releases, key=overload_order)]
+
+
+def old(listings: Listings) -> list[str]:
+    listed = {at: [*map(normalise, lines)] for at, lines in listings.items() if at < (1, 5)}
     # 1.1.0 does not print defaults; its neighbours have the same ones.
     defaults: dict[tuple[str, str], str] = {}
-    for release in ("1.0.1", "1.2.0"):
+    for release in ((1, 0), (1, 2)):
         for schema in listed[release]:
             for argument, value in re.findall(r"(\w+)=(\[.*?\]|[^,)]+)", schema):
                 defaults[name_of(schema), argument] = value
@@ -91,14 +114,45 @@ def old(folder: Path) -> list[str]:
     releases: dict[str, set[Version]] = defaultdict(set)
     for release, schemas in listed.items():
         for schema in schemas:
-            if version(release) >= (1, 3) and schema == "aten::pow(int a, int b) -> (int)":
+            if release >= (1, 3) and schema == "aten::pow(int a, int b) -> (int)":
                 continue  # the overload that gives a float hid it
-            releases[with_defaults(schema)].add(version(release))
-    return [
-        f"{schema} @{ranges(releases[schema])}" for schema in sorted(releases, key=overload_order)
-    ]
+            releases[with_defaults(schema)].add(release)
+    return with_ranges(releases)
+
+
+def normalise_later(schema: str) -> str:
+    """One spelling for the releases from 1.5 on, which keeps overload names and alias marks."""
+    schema = re.sub(r"\b(SymInt|DeviceIndex)\b", "int", schema).replace("SymBool", "bool")
+    schema = re.sub(r"\w+(\?? (dtype|layout|memory_format)\b)", r"int\1", schema)
+    head, _, result = schema.rpartition(") -> ")
+    results = split_items(result[1:-1] if result.startswith("(") else result)
+    return f"{head}) -> ({', '.join(re.sub(r' [A-Za-z0-9_]+$', '', x) for x in results)})"
+
+
+def later(listings: Listings) -> list[str]:
+    """The schemas from 1.5 on. A release without a listing has what either neighbour has."""
+    saving = {at: lines for at, lines in listings.items() if (1, 5) <= at <= VERSIONS[-1]}
+    releases: dict[str, set[Version]] = defaultdict(set)
+    for namespace in NAMESPACES:
+        listed = in_namespace(saving, namespace)
+        for release, schemas in listed.items():
+            below = max((at for at in listed if at < release), default=release)
+            above = min((at for at in listed if at > release), default=release)
+            near = {release, *(at for at in VERSIONS if below < at < above)}
+            for schema in schemas:
+                releases[normalise_later(schema)] |= near
+    return with_ranges(releases)
+
+
+def main(folder: Path, pythons: list[str]) -> None:
+    for python in pythons:
+        add_listing(folder, python)
+    listings: Listings = defaultdict(list)
+    for path in sorted(folder.glob("*.txt")):
+        listings[version(path.stem)] += [x for x in path.read_text().splitlines() if "->" in x]
+    for table in (old, later, today):
+        (TABLES / f"{table.__name__}.txt").write_text("\n".join(table(listings)) + "\n")
 
 
 if __name__ == "__main__":
-    (TABLES / "old.txt").write_text("\n".join(old(Path(sys.argv[1]))) + "\n")
-    (TABLES / "today.txt").write_text("\n".join(today(sys.argv[2:])) + "\n")
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -14,6 +14,7 @@ from modelconv.script.frontend.archive import Archive, Record
 from modelconv.script.frontend.parser import dotted, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title
 from modelconv.script.operators.refused import refusal
+from modelconv.script.operators.schemas import OLD
 
 _SYNTAX = frozenset(
     "FunctionDef arguments arg Return Assign AugAssign AnnAssign For While If Expr Pass BoolOp"
@@ -64,6 +65,7 @@ class Check:
         # The members and fields that any code assigns to.
         self.assigned_members: set[str] = set()
         self._archive = archive
+        self._releases = archive.model.releases or OLD
         self._where = ""
         users: dict[str, str] = {}
         for path, module in archive.model.root.walk():
@@ -162,7 +164,7 @@ class Check:
             name = operator_name(parts)
             if name is None:
                 self._offend(".".join(parts), "it is no operator", node)
-            elif name not in _INTRINSICS and (reason := refusal(name)):
+            elif name not in _INTRINSICS and (reason := refusal(name, self._releases)):
                 self._offend(name, reason, node)
             return False
         if parts[0] == "CONSTANTS" and len(parts) == 2:

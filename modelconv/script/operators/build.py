@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from modelconv.model import DType
+from modelconv.releases import Release
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import (
     Call,
@@ -19,7 +20,7 @@ from modelconv.script.ir.tree import (
 )
 from modelconv.script.operators import qualified
 from modelconv.script.operators.overloads import resolve
-from modelconv.script.operators.schemas import old_schemas, today_schemas
+from modelconv.script.operators.schemas import old_schemas, saved_schemas, today_schemas
 
 Operand: TypeAlias = "Expr | Literal | DType | list[Operand] | list[int] | list[Expr]"
 
@@ -49,8 +50,18 @@ def today(name: str, /, *operands: Operand, **keywords: Operand) -> Call:
 
 
 def old(name: str, /, *operands: Operand, **keywords: Operand) -> Call:
-    """A call of an old operator, which the later rules go on to upgrade."""
+    """A call of an operator of 1.0 to 1.4, which the later rules go on to upgrade."""
     return _call(old_schemas, "the old", name, operands, keywords)
+
+
+def saved(release: Release, name: str, /, *operands: Operand, **keywords: Operand) -> Call:
+    """A call as a file of any `release` would mean it, which the later rules go on to upgrade."""
+    given = [expression(operand) for operand in operands]
+    named = {key: expression(operand) for key, operand in keywords.items()}
+    for schemas in saved_schemas(qualified(name), release):
+        if call := resolve(schemas, given, named):
+            return call
+    raise Unexpressible(f"it did not take {spell_types(given, named)}")
 
 
 def _call(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from modelconv.releases import Releases
 from modelconv.script.operators.records import record_lines
-from modelconv.script.operators.schemas import is_old_name
+from modelconv.script.operators.schemas import NAMESPACES, OLD, is_saved_name
 
 _INTERPRETER = (
     "AddStatValue|Autograd.*|BailOut|BailoutTemplate|BroadcastSizes|ChunkSizes|Constant"
@@ -14,6 +15,10 @@ _INTERPRETER = (
     "|[GS]etAttr|Guard|ListConstruct|ListUnpack|Load|MMBatchSide|MMTreeReduce|NoneGenerator"
     "|Store|SumToSize|TimePoint|Tuple.*|Undefined|Uninitialized|fork|isinstance|profile"
     "|unchecked_cast"
+)
+_COMPILERS = (
+    r"_aten|_prim|_test|_TorchScriptTesting|_native(_aot)?|coor|debug_mode_ops|export|flex_gemm"
+    r"|inductor|(debug|inductor_|nv|rng)?prims|onnx|static_runtime|tensorexpr"
 )
 _INTERNALS = (
     r"_\w+_helper|_assert_int_or_pair|_baddbmm_mkl_|_copy_from|_ctc_loss|_dequantize_linear"
@@ -26,46 +31,99 @@ _INTERNALS = (
 )
 _UNCHECKED = (
     r"_index_put_impl_|_sparse_coo_tensor_(unsafe|with_dims_and_tensors)|_coalesced_"
-    r"|_empty_\w+_quantized|_empty_affine_quantized|copy_sparse_to_sparse_|sparse_resize_\w*"
+    r"|_empty_\w+_quantized|_empty_affine_quantized|copy_sparse_to_sparse_|sparse_resize\w*"
+    r"|copy_sparse_to_sparse|sparse_(bs[cr]|cs[cr]|compressed)_tensor|resize_as_sparse_?"
+    r"|set_data|shallow_copy_data_|set_quantizer_|empty_quantized|slice_inverse"
 )
+
+# The libraries that register a namespace of another name.
+_LIBRARIES = {
+    "deepmd": "deepmd-kit",
+    "image": "torchvision.io",
+    "metatensor": "metatensor-torch",
+    "metatomic": "metatomic-torch",
+    "pyg": "pyg-lib",
+    "tensorrt": "torch-tensorrt",
+    "torch_ipex": "intel-extension-for-pytorch",
+    "video_reader": "torchvision.io",
+}
+
+_GRADIENTS = "it computes gradients"
+_INTERNAL_STEP = "it is an internal step of a public operator"
+_OF_INTERPRETER = "it is internal to the interpreter"
 
 # A reason, and a pattern for the whole names that it applies to. The first match counts.
 REFUSED = (
     ("it reaches files", r"aten::(save|from_file)"),
     ("it calls Python", r"prim::(Ignored)?PythonOp"),
     (
-        "it computes gradients",
-        r"\w+::(\w+_)?backward(_\w+)?|(aten|prim)::grad|aten::(_\w+_grad|_grad_sum_to_size)",
+        "it reaches other processes",
+        r"(_?c10d\w*|_dtensor|fsdp|symm_mem)::\w+|prim::rpc_\w+"
+        r"|aten::(confirmed_by_owner|get_gradients|is_owner|local_value|owner(_name)?|to_here)",
     ),
-    ("it is a Caffe2 operator", r"(_caffe2|_c10_experimental|c10)::\w+|aten::RoiPooling2d_forward"),
     (
-        "it is internal to the interpreter",
-        rf"prim::({_INTERPRETER})|(_aten|_prim|_test|onnx|profiler)::\w+"
+        _GRADIENTS,
+        r"\w+::(\w+_backward|(\w+_)?backward_\w+|\w+_jvp)|aten::_(\w+_grad|grad_sum_to_size)",
+    ),
+    (
+        "it is a Caffe2 operator",
+        r"(__?caffe2|_c10_experimental|c10)::\w+|aten::RoiPooling2d_forward",
+    ),
+    (
+        _OF_INTERPRETER,
+        rf"prim::({_INTERPRETER})|({_COMPILERS})::\w+|profiler::(?!_record_function_)\w+"
         r"|aten::(_test_\w+|_debug_\w+|_size_if_not_equal|_ncf_\w+|sizes|strides)",
     ),
-    ("it is an internal step of a public operator", rf"aten::({_INTERNALS})"),
+    (_INTERNAL_STEP, rf"aten::({_INTERNALS})"),
     ("it writes to memory without checks", rf"aten::({_UNCHECKED})"),
     (
         "it holds weights packed for one CPU, behind raw pointers",
         r"aten::(fbgemm_\w+|quantized_(gru|lstm|rnn)\w*)"
-        r"|quantized::(fbgemm_|qnnpack_|linear|conv|fake_quantize)\w*",
+        r"|quantized::(fbgemm_|qnnpack_|linear|conv|fake_quantize)\w*"
+        r"|quantized::(embedding|int4mm|make_quantized|quantized_|dynamic_)\w*"
+        r"|(prepacked|_quantized|quantization|sparse|_xnnpack)::\w+",
     ),
     (
         "it belongs to one vendor's library",
-        r"aten::(\w*mkldnn\w*|miopen_\w+|_cufft_\w+|_(use_)?cudnn_(ctc_loss|init_dropout_state))",
+        r"aten::(\w*mkldnn\w*|miopen_\w+|_cufft_\w+|_(use_)?cudnn_(ctc_loss|init_dropout_state))"
+        r"|aten::(record_stream|conv_depthwise3d)|(cuda|mkl\w*|onednn)::\w+",
     ),
-    ("named tensors are not handled", r"aten::align_(as|tensors)"),
-    ("it was an unfinished operator on complex numbers", r"aten::(angle|imag)"),
+    ("named tensors are not handled", r"aten::(align_(as|tensors|to)|refine_names|rename_?)"),
     ("its results depend on the C++ library", r"aten::hash"),
+    ("its results depend on addresses in memory", r"prim::id"),
 )
+# The same, for files of 1.0 to 1.4 alone.
+REFUSED_WHEN_OLD = (
+    (_GRADIENTS, r"aten::(backward|grad)|prim::grad"),
+    (_OF_INTERPRETER, r"profiler::\w+"),
+    ("it was an unfinished operator on complex numbers", r"aten::(angle|imag)"),
+)
+# The same, for the private names of later releases that have no record.
+REFUSED_WHEN_PRIVATE = (
+    (_INTERNAL_STEP, r"(aten|torchvision)::_\w+"),
+    (_OF_INTERPRETER, r"prim::\w+"),
+)
+UNKNOWN = "modelconv does not know what it does"
+
+
+def _reason(name: str, table: tuple[tuple[str, str], ...]) -> str | None:
+    return next((reason for reason, pattern in table if re.fullmatch(pattern, name)), None)
 
 
 @lru_cache(maxsize=4096)
-def refusal(name: str) -> str | None:
-    """Why code may not call this operator, or None if it may."""
-    for reason, pattern in REFUSED:
-        if re.fullmatch(pattern, name):
-            return reason
-    if not is_old_name(name):
-        return "PyTorch 1.0 to 1.4 had no such operator"
-    return None if name in record_lines() else "modelconv does not know what it does"
+def refusal(name: str, releases: Releases = OLD) -> str | None:
+    """Why a file of one of these releases may not call this operator, or None if it may."""
+    if reason := _reason(name, REFUSED + REFUSED_WHEN_OLD * (releases.last in OLD)):
+        return reason
+    namespace = name.partition("::")[0]
+    if namespace not in NAMESPACES:
+        return foreign("operator", namespace)
+    if not is_saved_name(name, releases):
+        return f"PyTorch {OLD if releases.last in OLD else releases} had no such operator"
+    return None if name in record_lines() else _reason(name, REFUSED_WHEN_PRIVATE) or UNKNOWN
+
+
+def foreign(what: str, namespace: str) -> str:
+    """Why an operator or class that another library registers is refused."""
+    library = _LIBRARIES.get(namespace, namespace[:40])
+    return f"this {what} is compiled into another library: look for {library!a}"

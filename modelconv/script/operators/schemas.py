@@ -1,7 +1,8 @@
 """The shipped schemas, parsed by name on first use.
 
-`today.txt` holds what torch 2.13 and the newest release share. In `old.txt`, the ranges after `@`
-are the releases that registered the line. `tools/generate_operator_tables.py` writes both.
+`today.txt` holds what torch 2.13 and the newest release share. `old.txt` is for 1.0 to 1.4, and
+`later.txt` for 1.5 on; the ranges after `@` are the releases that registered the line.
+`tools/generate_operator_tables.py` writes all three.
 """
 
 from __future__ import annotations
@@ -9,13 +10,18 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 
-from modelconv.releases import Releases, Version
+from modelconv.releases import VERSIONS, Release, Releases, Version
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Argument, Literal, Schema
 from modelconv.script.ir.types import Kind, Type
+
+OLD, LATER = Releases.of("1.0-1.4"), Releases.of("1.5-")
+# Those that the tables hold. Any other is refused as a whole.
+NAMESPACES = ("aten", "prim", "profiler", "quantized", "torchvision")
 
 _TYPES = {
     "Tensor": types.TENSOR,
@@ -24,6 +30,7 @@ _TYPES = {
     "DeviceIndex": types.INT,
     "QScheme": types.INT,
     "float": types.FLOAT,
+    "complex": types.COMPLEX,
     "bool": types.BOOL,
     "SymBool": types.BOOL,
     "Scalar": types.NUMBER,
@@ -81,29 +88,75 @@ def today_schemas(name: str) -> tuple[Schema, ...]:
 
 @cache
 def old_schemas(name: str, release: Version | None = None) -> tuple[Schema, ...]:
-    """The overloads that `release` registered, or that any release did."""
-    lines = (line.rpartition(" @") for line in _lines("old.txt").get(name, ()))
-    return tuple(
-        parse_schema(text, old=True)
-        for text, _, ranges in lines
-        if release is None or any(release in Releases.of(part) for part in ranges.split(","))
-    )
+    """The overloads that `release` registered, or that any of 1.0 to 1.4 did."""
+    texts = _registered("old.txt", name, OLD if release is None else Releases(release, release))
+    return tuple(parse_schema(text, old=True, marked=False) for text in texts)
 
 
-def parse_schema(text: str, old: bool = False) -> Schema:
+def later_names() -> frozenset[str]:
+    return frozenset(_lines("later.txt"))
+
+
+def later_schemas(name: str, releases: Releases = LATER) -> tuple[Schema, ...]:
+    """The overloads that any of these releases from 1.5 on registered."""
+    return tuple(map(_later_schema, _registered("later.txt", name, releases)))
+
+
+@cache
+def _later_schema(text: str) -> Schema:
+    return parse_schema(text, old=True)
+
+
+def saved_schemas(name: str, release: Release) -> tuple[tuple[Schema, ...], ...]:
+    """The overloads that a saved call may mean, in groups: the first with one that fits counts."""
+    return _groups(name, release.possible, release.assumed)
+
+
+@lru_cache(maxsize=4096)
+def _groups(name: str, possible: Releases, assumed: Version) -> tuple[tuple[Schema, ...], ...]:
+    if assumed in OLD:  # nightly builds stand between the releases
+        return old_schemas(name, assumed), old_schemas(name)
+    others = [at for at in reversed(VERSIONS) if at in possible], [_with_nightly(possible).last]
+    groups = (later_schemas(name, Releases(at, at)) for at in chain([assumed], *others))
+    return tuple(dict.fromkeys(group for group in groups if group))
+
+
+def is_saved_name(name: str, releases: Releases) -> bool:
+    """Whether a file of one of these releases could call it."""
+    if releases.last in OLD:
+        return is_old_name(name)
+    return bool(_registered("later.txt", name, _with_nightly(releases)))
+
+
+def _with_nightly(releases: Releases) -> Releases:
+    """A nightly build has the signs of one release, and some operators of the next."""
+    following = next((at for at in VERSIONS if at > releases.last), releases.last)
+    return Releases(releases.first, following)
+
+
+def _registered(table: str, name: str, releases: Releases) -> list[str]:
+    def overlaps(other: Releases) -> bool:
+        return other.first <= releases.last and releases.first <= other.last
+
+    lines = (line.rpartition(" @") for line in _lines(table).get(name, ()))
+    return [x for x, _, ranges in lines if any(map(overlaps, map(Releases.of, ranges.split(","))))]
+
+
+def parse_schema(text: str, old: bool = False, marked: bool = True) -> Schema:
+    """An `old` schema is a release's, not today's. A `marked` one says which arguments are out."""
     head, _, result = text.rpartition(") -> ")
     title, _, listed = head.partition("(")
     name, _, overload = title.partition(".")
     arguments: list[Argument] = []
     keyword_only = variadic = False
-    for item in _split(listed):
+    for item in split_items(listed):
         if item == "*":
             keyword_only = True
         elif item == "...":
             variadic = True
         else:
             changes = old and not arguments and _changes_first_operand(name, item)
-            arguments.append(_argument(item, keyword_only, old, changes))
+            arguments.append(_argument(item, keyword_only, marked, changes))
     returns = _ENUM_RESULTS.get(name) or _result(result)
     aliases = _ALIAS_MARK.search(result) is not None
     return Schema(name, overload, tuple(arguments), returns, variadic, aliases, old)
@@ -113,7 +166,7 @@ def _changes_first_operand(name: str, first: str) -> bool:
     return bool(_IN_PLACE.fullmatch(name)) or (name == "aten::sort" and "[]" in first)
 
 
-def _split(text: str) -> list[str]:
+def split_items(text: str) -> list[str]:
     """The comma-separated items, leaving brackets and strings whole."""
     items, depth = [""], 0
     for piece in _PIECE.findall(text):
@@ -125,7 +178,7 @@ def _split(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def _argument(text: str, keyword_only: bool, old: bool, mutated: bool) -> Argument:
+def _argument(text: str, keyword_only: bool, marked: bool, mutated: bool) -> Argument:
     declaration, equals, default = text.partition("=")
     spelled, _, name = declaration.rpartition(" ")
     kind = _type(spelled)
@@ -133,7 +186,7 @@ def _argument(text: str, keyword_only: bool, old: bool, mutated: bool) -> Argume
         enum = _ENUM_ARGUMENTS[name]
         kind = enum if kind == types.INT else types.optional(enum)
     size = re.search(r"\[(\d+)\]", spelled)
-    is_out = old and keyword_only and kind in (types.TENSOR, types.list_of(types.TENSOR))
+    is_out = not marked and keyword_only and kind in (types.TENSOR, types.list_of(types.TENSOR))
     return Argument(
         name,
         kind,
@@ -156,7 +209,7 @@ def _result(text: str) -> Type:
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):
         text = text[1:-1]
-    items = [_type(re.sub(r"(?<=[\w)\]?]) \w+$", "", item)) for item in _split(text)]
+    items = [_type(re.sub(r"(?<=[\w)\]?]) \w+$", "", item)) for item in split_items(text)]
     if not items or text == "...":
         return types.NONE
     return items[0] if len(items) == 1 else types.tuple_of(*items)
@@ -164,17 +217,17 @@ def _result(text: str) -> Type:
 
 @cache
 def _type(text: str) -> Type:
-    if text.startswith("Future("):  # forks run in place, so a future is its value
-        return _type(text[7:-1])
+    if held := re.fullmatch(r"(?:Future|Await)\((.*)\)", text):  # forks run in place
+        return _type(held[1])
     text = _ALIAS_MARK.sub("", text)
     if text.endswith("?"):
         return types.optional(_type(text[:-1]))
     if text.endswith("]"):
         return types.list_of(_type(text[: text.rindex("[")]))
     if text.startswith("Dict("):
-        return types.dict_of(*map(_type, _split(text[5:-1])))
+        return types.dict_of(*map(_type, split_items(text[5:-1])))
     if text.startswith("("):
-        return types.tuple_of(*map(_type, _split(text[1:-1])))
+        return types.tuple_of(*map(_type, split_items(text[1:-1])))
     if re.fullmatch(r"t\d?|tVal|Any", text):
         return Type(Kind.VARIABLE, name=text)
     return _TYPES.get(text) or Type(Kind.OPAQUE, name=text)

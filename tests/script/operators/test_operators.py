@@ -3,8 +3,8 @@
 import pytest
 
 from modelconv.script.ir.tree import Var
-from modelconv.script.operators.refused import REFUSED, refusal
-from modelconv.script.operators.schemas import is_old_name, old_names
+from modelconv.script.operators.refused import REFUSED, REFUSED_WHEN_OLD, refusal
+from modelconv.script.operators.schemas import LATER, later_names, old_names
 from modelconv.script.rules.rule import RULES
 from tools import generate_operator_docs as docs
 
@@ -37,12 +37,14 @@ def test_an_unchanged_call_gives_each_operand_to_the_same_argument():
     assert not moved
 
 
-def test_rules_name_only_old_operators():
-    assert not [name for rule in RULES for name in rule.operators if not is_old_name(name)]
+def test_rules_name_only_operators_that_could_be_saved():
+    saved = old_names() | later_names()
+    assert not [name for rule in RULES for name in rule.operators if name not in saved]
 
 
 def test_every_reason_refuses_something():
-    assert {refusal(name) for name in old_names()} == {None, *(reason for reason, _ in REFUSED)}
+    given = {refusal(name) for name in old_names()} | {refusal(x, LATER) for x in later_names()}
+    assert given >= {reason for reason, _ in REFUSED + REFUSED_WHEN_OLD}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from modelconv.script.frontend.typer.helper_library import helper, helper_names
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.operators import records, refused
 from modelconv.script.operators.records import record, record_lines
-from modelconv.script.operators.schemas import old_schemas, today_schemas
+from modelconv.script.operators.schemas import later_schemas, old_schemas, today_schemas
 from tests.script.upgrading import upgraded
 
 EFFECTS = {"plain", "sizes", "view", "random", "statistics", "reshapes", "visible"}
@@ -26,7 +26,7 @@ def lacks(name, line):
         yield "its five columns"
         return
     found, overloads = record(name), {f".{x.overload}" for x in today_schemas(name)}
-    if not old_schemas(name) and not overloads:
+    if not (overloads or old_schemas(name) or later_schemas(name)):
         yield "a schema"
     if found.effect not in EFFECTS:
         yield "an effect"

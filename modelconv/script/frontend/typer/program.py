@@ -21,9 +21,7 @@ from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program, ScriptClass
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
-from modelconv.script.operators.overloads import resolve
 from modelconv.script.operators.refused import refusal
-from modelconv.script.operators.schemas import old_schemas
 
 Path = tuple[str, ...]
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
@@ -74,15 +72,12 @@ class ArchiveContext(Context):
         )
 
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
-        if reason := refusal(name):
+        if reason := refusal(name, self._release.possible):
             raise Untypable(name, reason)
-        # Nightly builds stand between the releases.
-        call = resolve(old_schemas(name, self._release.assumed), operands, keywords) or resolve(
-            old_schemas(name), operands, keywords
-        )
-        if call is None:
-            raise Untypable(name, f"it did not take {build.spell_types(operands, keywords)}")
-        return call
+        try:
+            return build.saved(self._release, name, *operands, **keywords)
+        except build.Unexpressible as error:
+            raise Untypable(name, str(error)) from None
 
     def operator_name(self, parts: list[str]) -> str | None:
         return allow_list.operator_name(parts)
