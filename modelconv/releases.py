@@ -38,6 +38,10 @@ class Releases:
     def __contains__(self, release: Version) -> bool:
         return self.first <= release <= self.last
 
+    def shared_with(self, other: Releases) -> Releases | None:
+        first, last = max(self.first, other.first), min(self.last, other.last)
+        return Releases(first, last) if first <= last else None
+
     def __str__(self) -> str:
         return " to ".join(dict.fromkeys(f"{a}.{b}" for a, b in (self.first, self.last)))
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
 from modelconv.readers.damage import damaged
+from modelconv.readers.datapkl.signs import later_releases
 from modelconv.readers.records import Records, read_code
 from modelconv.releases import Releases
 
@@ -20,16 +21,17 @@ _FIRST_RANGE = re.compile(rb"\x80\x02\(?(?:(?P<at_zero>K\0)|[KMJ])")
 
 def releases_of(records: Records) -> Releases:
     """The releases that may have written the archive."""
-    return Releases.of("1.5-" if _is_later(records) else _early_release(records))
+    version = _version(records)
+    # 1.3 and 1.4 wrote version 1, and every release since 1.5 a higher one.
+    return later_releases(records, version) if version > 1 else Releases.of(_early_release(records))
 
 
-def _is_later(records: Records) -> bool:
-    """1.3 and 1.4 wrote version 1, and every release since 1.5 a higher one."""
+def _version(records: Records) -> int:
     key = ".data/version" if ".data/version" in records else "version"
     text = records.read(key, _LONGEST_NOTE).strip()
     if not text.isdigit():
         raise damaged(f"record {key} holds no number")
-    return int(text) > 1
+    return int(text)
 
 
 def check_byte_order(records: Records) -> None:

@@ -111,7 +111,7 @@ def test_weights_are_the_state_dict_of_the_loaded_module(make):
         each.stride() for each in expected.values()
     ]
     with opened(data) as model:
-        assert model.releases == Releases.of("1.5-")
+        assert model.releases == Releases.of("2.1-")
 
 
 @needs_jit
