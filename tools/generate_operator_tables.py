@@ -30,9 +30,10 @@ for schema in torch._C._jit_get_all_schemas():
 # What no saved call can need today.
 NOT_NEEDED = re.compile(
     r"_backward"
-    r"|^aten::(normal\.out|pow\.int_to_int)\("  # other overloads take the same operands first
     r"|[(, ](Dimname|Storage|Stream|AnyEnumType|AnyClassType)\b|[(, ]str(\[\d?\])? dim\b"
 )
+# Other overloads take the same operands first.
+HIDDEN = re.compile(r"aten::(normal\.out\(|pow\.int\w*\(int a, int b\) -> \(?int)")
 
 Listings = dict[Version, list[str]]
 
@@ -61,7 +62,10 @@ def today(listings: Listings) -> list[str]:
         first, *others = in_namespace(both, namespace).values()
         overloads = [{line.split("(")[0] for line in lines} for lines in others]
         common |= {x for x in first if all(x.split("(")[0] in names for names in overloads)}
-    return sorted((line for line in common if not NOT_NEEDED.search(line)), key=overload_order)
+    return sorted(
+        (line for line in common if not NOT_NEEDED.search(line) and not HIDDEN.match(line)),
+        key=overload_order,
+    )
 
 
 def overload_order(schema: str) -> tuple[str, int, str]:
@@ -139,8 +143,9 @@ def later(listings: Listings) -> list[str]:
             below = max((at for at in listed if at < release), default=release)
             above = min((at for at in listed if at > release), default=release)
             near = {release, *(at for at in VERSIONS if below < at < above)}
-            for schema in schemas:
-                releases[normalise_later(schema)] |= near
+            for schema in map(normalise_later, schemas):
+                if not HIDDEN.match(schema):
+                    releases[schema] |= near
     return with_ranges(releases)
 
 

@@ -12,6 +12,7 @@ from types import ModuleType
 
 import torch
 
+from modelconv.errors import CodeError
 from modelconv.model import Tensor
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.writers.python.emit.loader import WEIGHTS
@@ -57,6 +58,12 @@ def _imported(source: str, salt: str) -> ModuleType:
     if name not in sys.modules:
         module = ModuleType(name)
         module.__file__ = filename
-        exec(compiled(source, filename), vars(module))
+        try:
+            exec(compiled(source, filename), vars(module))
+        except ModuleNotFoundError as error:
+            if error.name != "torchvision":
+                raise
+            cause = "its code calls operators of torchvision, which is not installed"
+            raise CodeError(cause, "Install the torchvision that goes with your torch.") from None
         sys.modules[name] = module
     return sys.modules[name]

@@ -26,6 +26,8 @@ class Effect(IntEnum):
 def of_call(call: Call, shapes_change: bool = True) -> Effect:
     """The effect in any mode, since `.train()` may switch a layer that the call becomes."""
     effect = record(call.schema.name).effect
+    if effect == "state":
+        return Effect.READS
     if call.schema.mutates or effect not in ("plain", "sizes", "view"):
         return Effect.WRITES
     # A list that is not written out could be changed between here and there.

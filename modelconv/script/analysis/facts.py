@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.model import FLOATING_DTYPES, QUANTIZED_DTYPES, DType
 from modelconv.releases import Release
 from modelconv.script.analysis.aliases import reads_container
 from modelconv.script.ir import tree, types, walk
@@ -18,11 +18,14 @@ from modelconv.script.operators.records import ResultFacts, record
 
 ANY_DTYPE = Facts().dtypes
 _INT64 = frozenset({DType.int64})
+_COMPLEX = frozenset({DType.complex64, DType.complex128})
+_INEXACT = FLOATING_DTYPES | _COMPLEX
 
 
 def _words(call: Call, release: Release) -> ResultFacts:
     found = record(call.schema.name).facts.items()
-    return next((words for releases, words in found if release.within(releases)), ResultFacts())
+    first, last = release.possible.first, release.possible.last
+    return next((x for span, x in found if first in span and last in span), ResultFacts())
 
 
 def tensor_operands(call: Call) -> list[Facts]:
@@ -45,6 +48,8 @@ def may_keep_strides(call: Call, release: Release) -> bool:
 
 def ignored_layout(call: Call, release: Release) -> bool:
     """Whether the old result was laid out without regard to the strides of its operands."""
+    if not release.before("1.5"):
+        return False
     words = _words(call, release)
     if words.strides == "contiguous" or words.dtype == "shared":
         return True
@@ -110,7 +115,35 @@ def _dtypes(call: Call, word: str, tensors: list[Facts], release: Release) -> fr
         case "number":
             known = {Kind.INT: _INT64, Kind.FLOAT: frozenset({DType.float64})}
             return known.get(walk.children(call)[0].type.kind, ANY_DTYPE)
+        case "weighted":  # that of the input and the weight, which had to agree
+            return first & tensors[1].dtypes
+        case "inexact":  # integers become floating
+            kept = first & (_INEXACT | QUANTIZED_DTYPES)
+            return kept if kept == first else kept | FLOATING_DTYPES
+        case "widened":  # integers become int64
+            return frozenset(dtype if dtype in _INEXACT else DType.int64 for dtype in first)
+        case "common":  # known only where the operands leave nothing to promote
+            dtypes = frozenset[DType]().union(*(facts.dtypes for facts in tensors))
+            if len(tensors) == 1 or len(dtypes) == 1:
+                return dtypes
+            return FLOATING_DTYPES if dtypes <= FLOATING_DTYPES else ANY_DTYPE
+        case "real":  # as "promoted", but only the first operand is sure to count
+            is_floating = walk.children(call)[0].type.facts.floating
+            return _promoted_dtypes(call, tensors) if is_floating else ANY_DTYPE
+        case "promoted":
+            return _promoted_dtypes(call, tensors)
     return ANY_DTYPE if word == "any" else frozenset({DType[word]})
+
+
+def _promoted_dtypes(call: Call, tensors: list[Facts]) -> frozenset[DType]:
+    """From 1.5 on, when any operand that the code says nothing of may be complex."""
+    kinds = [operand.type for operand in walk.children(call)]
+    if any(kind.kind is Kind.FLOAT or kind.facts.floating for kind in kinds[:2]):
+        by_number = any(types.required(x).kind in (Kind.COMPLEX, Kind.NUMBER) for x in kinds)
+        by_tensor = any(facts.dtypes & _COMPLEX for facts in tensors)
+        return _INEXACT if by_number or by_tensor else FLOATING_DTYPES
+    is_int64 = all(kind.kind is Kind.INT or kind.facts.dtypes == _INT64 for kind in kinds[:2])
+    return _INT64 if is_int64 and call.short_name != "div" else ANY_DTYPE
 
 
 def _arithmetic_dtypes(call: Call, tensors: list[Facts], release: Release) -> frozenset[DType]:
@@ -176,6 +209,8 @@ def _reduced_rank(call: Call, tensors: list[Facts]) -> tuple[int | None, bool]:
         return 0 if len(tensors) == 1 else None, False
     if build.literal(call.get("keepdim")) is True:
         return first.rank, first.has_dims
+    if not isinstance(call.get("keepdim"), tree.Const | None):
+        return None, False
     dims = 1 if dim.type == types.INT else _length(dim)
     return max(first.rank - dims, 0) if first.rank and dims else None, False
 

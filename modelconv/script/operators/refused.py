@@ -33,7 +33,7 @@ _UNCHECKED = (
     r"_index_put_impl_|_sparse_coo_tensor_(unsafe|with_dims_and_tensors)|_coalesced_"
     r"|_empty_\w+_quantized|_empty_affine_quantized|copy_sparse_to_sparse_|sparse_resize\w*"
     r"|copy_sparse_to_sparse|sparse_(bs[cr]|cs[cr]|compressed)_tensor|resize_as_sparse_?"
-    r"|set_data|shallow_copy_data_|set_quantizer_|empty_quantized|slice_inverse"
+    r"|set|set_data|shallow_copy_data_|set_quantizer_|empty_quantized|slice_inverse"
 )
 
 # The libraries that register a namespace of another name.
@@ -90,6 +90,7 @@ REFUSED = (
     ),
     ("named tensors are not handled", r"aten::(align_(as|tensors|to)|refine_names|rename_?)"),
     ("its results depend on the C++ library", r"aten::hash"),
+    ("PyTorch 2.13 has no such operator", r"aten::(empty_meta|linalg_matrix_sqrth|linalg_polar)"),
     ("its results depend on addresses in memory", r"prim::id"),
 )
 # The same, for files of 1.0 to 1.4 alone.

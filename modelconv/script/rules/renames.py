@@ -1,4 +1,4 @@
-"""Operators that live on under another name, with the same operands."""
+"""Operators that live on under another name or with more arguments, and mean the same."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ RENAMES = {
     "_argmin": "argmin",
     "_cat": "cat",
     "_index_copy_": "index_copy_",
+    "_is_tracing": "_get_tracing_state",
     "_mode": "mode",
     "_per_tensor_affine_qtensor": "_make_per_tensor_quantized_tensor",
     "_s_where": "where",
@@ -31,6 +32,7 @@ RENAMES = {
     "native_clone": "clone",
     "native_pow": "pow",
     "native_zero_": "zero_",
+    "nested_tensor": "_nested_tensor_from_tensor_list",
     "potri": "cholesky_inverse",
     "s_native_addmm": "addmm",
     "s_native_addmm_": "addmm_",
@@ -47,9 +49,16 @@ RENAMES = {
     "prim::StringToFloat": "Float",
     "prim::TensorToBool": "Bool",
     "prim::TensorToNum": "item",
+    "prim::is_mlc": "prim::is_mps",
+    "prim::is_ort": "prim::is_maia",
     "prim::shape": "size",
     "quantized::relu": "relu",
     "quantized::sum_relu": "quantized::add_relu",
+    "torchvision::_interpolate_bicubic2d_aa": "_upsample_bicubic2d_aa",
+    "torchvision::_interpolate_bicubic_aa": "_upsample_bicubic2d_aa",
+    "torchvision::_interpolate_bilinear2d_aa": "_upsample_bilinear2d_aa",
+    "torchvision::_interpolate_linear_aa": "_upsample_bilinear2d_aa",
+    "torchvision::_new_empty_tensor_op": "new_empty",
 }
 
 # 1.0 and 1.1 also registered the kernels below the public operators, as `_th_X` and `_thnn_X`.
@@ -77,13 +86,13 @@ def public_name(kernel: str) -> str | None:
     return next((name for name in names if is_old_name(f"aten::{name}")), None)
 
 
-def _called(name: str, call: Call) -> Expr:
+def _called(name: str, call: Call, site: Site) -> Expr:
     """The operands given to `name`: as an old call, for the later rules, if there was one."""
     pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=True) if x]
     positional = [operand for argument, operand in pairs if not argument.keyword_only]
     named = {argument.name: operand for argument, operand in pairs if argument.keyword_only}
     try:
-        return build.old(name, *positional, **named)
+        return build.saved(site.release, name, *positional, **named)
     except build.Unexpressible:
         return build.today(name, *positional, **named)
 
@@ -91,7 +100,7 @@ def _called(name: str, call: Call) -> Expr:
 @rule(
     "internal reduction replaced by its public operator",
     "_max _min _cumsum _cumprod _th_max _th_min _th_cumsum _th_cumprod",
-    "1.0-1.4",
+    "1.0-",
 )
 def kernel_reduction(call: Call, site: Site) -> Expr | None:
     """Call today's operator, as these gave the first of ties too. They did not widen integers."""
@@ -111,7 +120,7 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
     assert name
     if name.startswith("thnn_conv") and call.type.args:
         raise build.Unexpressible("it also returns the buffers of the backward pass")
-    public = _called(name, call)
+    public = _called(name, call, site)
     if public.type != call.type and is_old_name(f"aten::{name}_forward"):
         return build.old(f"{name}_forward", *children(call))
     return public
@@ -120,6 +129,6 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
 _TARGETS = {qualified(old): new for old, new in RENAMES.items()}
 
 
-@rule("operator renamed", " ".join(RENAMES), "1.0-1.4")
+@rule("operator renamed", " ".join(RENAMES), "1.0-")
 def renamed(call: Call, site: Site) -> Expr | None:
-    return _called(_TARGETS[call.schema.name], call)
+    return _called(_TARGETS[call.schema.name], call, site)

@@ -1,13 +1,13 @@
 """Every record has all of its parts, and only a record admits an operator."""
 
 import re
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 import torch
 
 from modelconv.model import DType
-from modelconv.releases import VERSIONS
 from modelconv.script.analysis import effects, facts
 from modelconv.script.frontend.typer.helper_library import helper, helper_names
 from modelconv.script.ir import tree, types, walk
@@ -16,8 +16,8 @@ from modelconv.script.operators.records import record, record_lines
 from modelconv.script.operators.schemas import later_schemas, old_schemas, today_schemas
 from tests.script.upgrading import upgraded
 
-EFFECTS = {"plain", "sizes", "view", "random", "statistics", "reshapes", "visible"}
-LABELS = {"", "sign", "property", "number", "container", "conversion", "layer", "named"}
+EFFECTS = {"plain", "sizes", "view", "state", "random", "statistics", "reshapes", "visible"}
+LABELS = {"", "sign", "property", "number", "global", "container", "conversion", "layer", "named"}
 WORDS = set(re.findall(r'"(\w+)"', Path(facts.__file__).read_text())) | set(DType.__members__)
 
 
@@ -34,8 +34,8 @@ def lacks(name, line):
         yield "what it shares"
     if not all(word in WORDS or word.isdigit() for words in found.facts.values() for word in words):
         yield "known words for its facts"
-    if any(sum(release in x for x in found.facts) > 1 for release in VERSIONS):
-        yield "separate ranges for its facts"
+    if any(b.first in a and b.last in a for a, b in combinations(found.facts, 2)):
+        yield "a range for its facts that no earlier one hides"
     if not found.python.keys() <= LABELS | overloads:
         yield "known labels for its spellings"
 

@@ -40,7 +40,7 @@ def printed(expr):
 
 
 def evaluated(text, variables):
-    scope = {"torch": torch, "F": F, "math": math, "warnings": warnings}
+    scope = {"torch": torch, "F": F, "nn": torch.nn, "math": math, "warnings": warnings}
     return eval(text, scope, dict(variables))
 
 
@@ -137,6 +137,8 @@ def invented(argument, index):
     if kind.kind is Kind.LIST:
         count = argument.size or 2
         is_tensors = types.required(kind.args[0]) == types.TENSOR
+        if kind.args[0].kind is Kind.FLOAT:
+            return [index + n + 1.5 for n in range(count)]
         if kind.args[0].kind is not Kind.INT and not is_tensors:
             return None
         return [rand(2, 3, 4, 5) if is_tensors else index + n + 2 for n in range(count)]
@@ -212,6 +214,20 @@ VALID = {
     },
 }
 VALID |= {f"bitwise_{x}.Tensor": {"self": INTS, "other": INTS.t()} for x in ("and", "or", "xor")}
+VALID |= {name: {"rounding_mode": "floor"} for name in ("divide", "divide_")}
+VALID["_upsample_nearest_exact1d"] = {"self": SIGNAL}
+VALID["_upsample_nearest_exact3d"] = {"self": VOLUME}
+VALID["stft.center"] = {"self": rand(40), "n_fft": 8, "pad_mode": "constant"}
+VALID |= {
+    f"{name.removeprefix('aten::')}.vec": {
+        "input": rand(2, 3, *[5] * axes),
+        "output_size": None,
+        "scale_factors": [1.5 + axis for axis in range(axes)],
+    }
+    for name in record_lines()
+    for axes in (1, 2, 3)
+    if "upsample" in name and f"{axes}d" in name
+}
 
 
 def spelled_schemas():
@@ -227,6 +243,9 @@ def spelled_schemas():
             # Called through torch.ops, these can crash torch.
             if title(schema).startswith("to.prim_"):
                 continue
+            # These need autograd, and have a test of their own.
+            if name in ("aten::backward", "aten::grad", "aten::retain_grad"):
+                continue
             if name.startswith("aten::") and not is_out and types.TENSOR in kinds:
                 yield schema
 
@@ -239,9 +258,9 @@ def invented_calls(schema):
     """One with the required arguments alone, and one for each optional argument in turn."""
     values = {a.name: invented(a, index) for index, a in enumerate(schema.arguments)}
     valid = VALID.get(title(schema)) or VALID.get(title(schema).partition(".")[0], {})
-    values |= {k: v for k, v in valid.items() if type(values.get(k)) is type(v)}
+    values |= {k: v for k, v in valid.items() if v is None or type(values.get(k)) is type(v)}
     required = {a.name: values[a.name] for a in schema.arguments if not a.has_default}
-    if None in required.values():
+    if any(value is None and name not in valid for name, value in required.items()):
         return
     yield Operands(schema, required)
     for name, value in values.items():
@@ -267,6 +286,9 @@ def compare(call):
     try:
         expected = outcome(call.direct, call)
     except (IndexError, RuntimeError, ValueError):
+        # The values may be wrong for both forms, but Python must know the names and the types.
+        with suppress(IndexError, RuntimeError, ValueError, AssertionError):
+            outcome(call.public, call)
         return None
     assert_same(outcome(call.public, call), expected, call.text)
     return True
@@ -283,6 +305,39 @@ def test_each_spelling_does_what_its_operator_does():
                 unproven.add(title(schema))
     assert compared > 1000
     assert not unproven
+
+
+def call_of(name, overload="", **values):
+    return Operands(next(x for x in today_schemas(name) if x.overload == overload), values)
+
+
+def test_gradients_are_spelled_with_autograd():
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    call = call_of("aten::grad", outputs=[(x * x).sum()], inputs=[x], create_graph=True)
+    assert "torch.autograd.grad" in call.text
+    (gradient,) = call.public()
+    assert gradient.tolist() == [2, 4] and gradient.requires_grad
+    call_of("aten::backward", self=x * x, gradient=torch.tensor([1.0, 3.0])).public()
+    assert x.grad.tolist() == [2, 12]
+
+
+def test_equal_items_of_a_list_of_any_length_stay_apart():
+    assert compare(call_of("aten::roll", self=rand(3, 4), shifts=[1, 1], dims=[0, 1]))
+    assert compare(call_of("aten::fft_fftn", self=rand(3, 4), s=[2, 2]))
+
+
+def test_every_admitted_overload_can_be_reached_through_torch_ops():
+    names = (name for name in record_lines() if name.startswith(("aten::", "prim::")))
+    schemas = [x for name in names for x in today_schemas(name) if is_installed(x)]
+    assert len(schemas) > 2000
+    assert [x for x in schemas if not isinstance(operator_of(x), torch._ops.OpOverload)] == []
+
+
+def test_a_private_name_survives_in_a_class():
+    text = call_of("aten::__interpolate", input=rand(1, 1, 2), size=4).text
+    scope = {"torch": torch, "t0": rand(1, 1, 2)}
+    exec(f"class Model:\n    result = {text}", scope)
+    assert scope["Model"].result.shape == (1, 1, 4)
 
 
 NUMBERS = {Kind.INT: [7, -3, 2], Kind.FLOAT: [2.5, -0.75, 0.1, 1.0], Kind.BOOL: [True, False]}

@@ -83,7 +83,9 @@ _DEFINITIONS |= {
     for n in (1, 2, 3)
 }
 # No name from a file may take the place of one of these.
-NAMES = frozenset({*_DEFINITIONS, *(name for pair in ENUM_TABLES.values() for name in pair)})
+NAMES = frozenset(
+    {"torchvision", *_DEFINITIONS, *(name for pair in ENUM_TABLES.values() for name in pair)}
+)
 
 
 def layer_class(name: str) -> str:
@@ -116,6 +118,10 @@ def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) 
     for module, names in _FROM_TORCH.items():
         if wanted := [name for name in names if name in used]:
             from_torch.append(f"from {module} import {', '.join(wanted)}")
+    if "torchvision" in used:
+        from_torch.append("import torchvision")
+    elif any("torch.ops.torchvision." in text for text in (body, *definitions)):
+        from_torch.append("import torchvision  # noqa: F401 (it registers its operators)")
     # A script class may name itself in its signatures.
     future = ["from __future__ import annotations"] * bool(used & records.keys())
     imports = "\n\n".join("\n".join(group) for group in (future, standard, from_torch) if group)

@@ -50,9 +50,13 @@ def spell(call: Call, printer: Printer) -> Code | None:
 
 
 def fallback(call: Call, printer: Printer) -> Code:
-    """The operator's own name, which is always right."""
+    """The operator's own name, which is always right, unless it is about a global setting."""
+    if function := syntax.form(call, "global"):
+        return source.call(function, *map(printer.expr, walk.children(call)))
     namespace, _, name = call.schema.name.partition("::")
     callee = f"torch.ops.{namespace}.{name}"
+    if name.startswith("__") and not name.endswith("__"):  # Python would mangle it in a class
+        callee = f'getattr(torch.ops.{namespace}, "{name}")'
     overload = call.schema.overload or "default"
     # `from` names an overload and an argument.
     if overload != "from":
@@ -103,7 +107,21 @@ def _special(call: Call, printer: Printer) -> Code | None:
         left, right, *dims = map(printer.expr, operands)
         dimensions = source.keyword("dims", source.tuple_of(dims))
         return source.call("torch.tensordot", left, right, dimensions)
+    if name == "torchvision::deform_conv2d":
+        return _deformed_convolution(call, printer)
     return None
+
+
+def _deformed_convolution(call: Call, printer: Printer) -> Code | None:
+    """The public function, which works out the numbers of groups from the shapes."""
+    if not isinstance(is_masked := syntax.value(call, "use_mask"), bool):
+        return None
+    arguments = [printer.expr(call[name]) for name in ("input", "offset", "weight", "bias")]
+    for keyword, name in (("stride", "stride"), ("padding", "pad"), ("dilation", "dilation")):
+        pair = source.tuple_of(printer.expr(call[f"{name}_{axis}"]) for axis in "hw")
+        arguments.append(source.keyword(keyword, pair))
+    arguments += [source.keyword("mask", printer.expr(call["mask"]))] * is_masked
+    return source.call("torchvision.ops.deform_conv2d", *arguments)
 
 
 def _operator(call: Call, printer: Printer) -> Code | None:
@@ -132,9 +150,11 @@ def _spread(sizes: Expr, printer: Printer) -> list[Code]:
 def _argument(call: Call, argument: Argument, printer: Printer) -> Code:
     given = syntax.operand(call, argument.name)
     name = syntax.operator(call)
-    short = syntax.collapsed(syntax.constant(given))
+    short = syntax.collapsed(value := syntax.constant(given))
+    # An `int[1]` may be of any length, so there `3` does not stand for `(3, 3)`.
+    is_single = argument.size == 1 and value in (short, (short,))
     windows = "pool" in name or name.startswith("conv") or name in ("im2col", "col2im")
-    if argument.size is not None and isinstance(short, int) and (windows or argument.size == 1):
+    if argument.size is not None and isinstance(short, int) and (windows or is_single):
         return literal(short)
     match argument.name, given:
         case "dim" | "dims", tree.MakeList([only]) if argument.size or name == "flip":
@@ -152,6 +172,10 @@ def _from_template(call: Call, callee: str, slots: list[str], printer: Printer) 
         if ":" in slot:
             name, _, fixed = slot.partition(":")
             arguments.append(source.keyword(name, literal(ast.literal_eval(fixed))))
+            continue
+        if "," in slot:
+            parts = (syntax.operand(call, left.pop(name).name) for name in slot.split(","))
+            arguments.append(source.tuple_of(map(printer.expr, parts)))
             continue
         keyword, equals, named = slot.partition("=")
         name, _, usual = (named or keyword).strip("*?-").partition("|")
