@@ -123,8 +123,16 @@ class Instance:
     fields: Mapping[str, Value]
 
 
+@dataclass(frozen=True)
+class EnumValue:
+    """A member of one of the file's enums, by its value."""
+
+    class_name: str
+    value: int | float | str
+
+
 Value: TypeAlias = (
-    "bool | int | float | str | Tensor | Device | Instance"
+    "bool | int | float | complex | str | Tensor | Device | Instance | EnumValue"
     " | list[Value] | tuple[Value, ...] | dict[Value, Value] | None"
 )
 
@@ -150,10 +158,11 @@ class SavedState:
     """What a module's `__getstate__` returned, and the members that `__setstate__` builds."""
 
     value: Value
-    # Name -> type text. Those of type `Tensor` are buffers once they are built.
+    # Name -> type text.
     members: Mapping[str, str]
-    # The members that are parameters instead, which 1.3 and 1.4 allow.
+    # The members that are in the state_dict once they are built.
     parameters: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +184,8 @@ class Module:
     state_argument: tuple[str, ...] = ()
     # The order of its own tensors, where the file interleaves parameters and buffers.
     order: tuple[str, ...] = ()
+    # The attributes that cannot be carried over, each with why, as "is a sparse tensor".
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
         """This module and all below it, depth first, each with its path of names."""
@@ -203,6 +214,8 @@ class Model:
     releases: Releases | None = None
     # `CONSTANTS.cN` by N. A ModelDef has one table, so there these include the weights.
     constants: Mapping[int, Tensor] = field(default_factory=dict)
+    # Those that are no tensors, from 1.5 on. The tensors inside them are in `constants` too.
+    other_constants: Mapping[int, Value] = field(default_factory=dict)
     # The weights of a frozen model, which are in its constants and not in its modules, by key.
     frozen_weights: Mapping[str, Tensor] = field(default_factory=dict)
     # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".

@@ -31,7 +31,6 @@ from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.writers.options import Progress, WriteOptions, ignore_progress
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
-LATER_CODE = "the code of archives from PyTorch 1.5 and later is not handled yet, and is left out"
 NUMBERED_KEYS = (
     "PySyft saved no names, so the keys are numbers; --names-from FILE takes the names from a"
     " state_dict of the same model"
@@ -213,9 +212,6 @@ def _account_for_code(model: Model, weights: Weights, check: bool) -> tuple[bool
         weights.warnings.append(f"the code {state}, so only weights can be had: {error.cause}")
         return False, False
     if not script.has_code(model):
-        return False, False
-    if model.releases and model.releases.first >= (1, 5):
-        weights.notes.append(LATER_CODE)
         return False, False
     modules = sum(1 for _ in model.root.walk())
     if not check or length > _MAX_CHECKED_CHARACTERS or modules > _MAX_CHECKED_MODULES:

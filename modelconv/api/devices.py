@@ -39,7 +39,9 @@ def on_device(model: Model, device: str) -> tuple[Model, tuple[str, ...]]:
         for origin, count in mover.origins.items()
     )
     constants = mover.move(model.constants)
-    return replace(model, root=root, constants=constants, frozen_weights=frozen), moves
+    others = mover.move(model.other_constants)
+    moved = replace(model, root=root, constants=constants, other_constants=others)
+    return replace(moved, frozen_weights=frozen), moves
 
 
 class _Mover:

@@ -11,7 +11,7 @@ from modelconv import script
 from modelconv.api.arguments import as_renames
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, ModelConvError, OptionError, UnsupportedError
-from modelconv.model import DType, Model, Storage, Tensor, tensors_in
+from modelconv.model import DType, Model, Module, Storage, Tensor, tensors_in
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -39,7 +39,7 @@ def collect_weights(
     salvage: bool = False,
 ) -> Weights:
     weights = Weights()
-    if any(module.saved_state for _, module in model.root.walk()):
+    if any(_may_build_weights(module) for _, module in model.root.walk()):
         model = _restore(model, device, salvage, weights)
     model, moves = on_device(model, device)
     weights.changes += moves
@@ -52,6 +52,11 @@ def collect_weights(
     if dequantize:
         _dequantize(weights)
     return weights
+
+
+def _may_build_weights(module: Module) -> bool:
+    saved = module.saved_state
+    return bool(saved and (saved.parameters or saved.buffers or any(module.state())))
 
 
 def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Model:

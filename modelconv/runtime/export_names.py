@@ -68,7 +68,9 @@ class SafeNames:
             path = self._paths[old]
             methods = {name: self._function(method) for name, method in code.methods.items()}
             types = self._keys(code.attribute_types, path)
-            modules[path] = tree.ModuleCode(renamed[path], types, methods)
+            modules[path] = replace(
+                code, module=renamed[path], attribute_types=types, methods=methods
+            )
         return replace(program, modules=modules)
 
     def _module(self, module: Module, old: tuple[str, ...], path: tuple[str, ...]) -> Module:

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import Enum
 
 import torch
 
 from modelconv import script
 from modelconv.errors import CodeError
-from modelconv.model import Attribute, Device, Instance, Model, Module, Storage, Tensor, Value
+from modelconv.model import (
+    Attribute,
+    Device,
+    EnumValue,
+    Instance,
+    Model,
+    Module,
+    Storage,
+    Tensor,
+    Value,
+)
 from modelconv.runtime.memory import instantiate
 from modelconv.runtime.tensors import from_torch
+from modelconv.script.ir.types import Kind
 from modelconv.text import printable
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.generate import print_plan
@@ -68,9 +80,17 @@ class _Restorer:
         state = getattr(live, members.attributes[self._holders[node]])
         try:
             getattr(live, members.methods["__setstate__"])(state)
-            built = {name: getattr(live, members.attributes[name]) for name in saved.members}
+            # What may be None need not be assigned.
+            built = {
+                name: getattr(live, members.attributes[name])
+                if node.attribute_types[name].kind not in (Kind.NONE, Kind.OPTIONAL)
+                else getattr(live, members.attributes[name], None)
+                for name in saved.members
+                if name in node.attribute_types
+            }
         except (
             ArithmeticError,
+            AssertionError,
             AttributeError,
             LookupError,
             RuntimeError,
@@ -86,7 +106,7 @@ class _Restorer:
             value = self._value(found)
             if isinstance(value, Tensor) and name in saved.parameters:
                 parameters[name] = value
-            elif isinstance(value, Tensor) and saved.members[name] == "Tensor":
+            elif isinstance(value, Tensor) and name in saved.buffers:
                 buffers[name] = value
             else:
                 attributes[name] = Attribute(saved.members[name], value)
@@ -115,7 +135,7 @@ class _Restorer:
 
     def _value(self, live: object) -> Value:
         match live:
-            case None | bool() | int() | float() | str():
+            case None | bool() | int() | float() | complex() | str():
                 return live
             case torch.Tensor():
                 return self._tensor(live)
@@ -128,6 +148,8 @@ class _Restorer:
             case dict():
                 return {self._value(key): self._value(item) for key, item in live.items()}
         for name, python_name in self._names.classes.items():
+            if python_name == type(live).__name__ and isinstance(live, Enum):
+                return EnumValue(name, live.value)
             if python_name == type(live).__name__:
                 fields = self._names.fields[name].items()
                 found = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from modelconv.errors import CodeError
 from modelconv.model import Model
 from modelconv.releases import Release, Releases
 from modelconv.script.analysis.inference import Inference
@@ -13,7 +12,7 @@ from modelconv.script.analysis.origins import Origins
 from modelconv.script.frontend.allow_list import Check
 from modelconv.script.frontend.archive import Archive
 from modelconv.script.frontend.classes import exemplars
-from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, refuse
+from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
@@ -60,10 +59,11 @@ def _find_writes(program: Program, upgrade: Upgrade) -> Program:
 PASSES = (
     Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
     Pass("facts", "1.0-", _infer_facts),
-    Pass("sizes", "1.0-1.4", _each(lambda site: simplify(sizes.lower_sizes(site)))),
+    Pass("sizes", "1.0-1.4", _each(sizes.lower_sizes)),
+    Pass("copies", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("writes", "1.0-1.4", _find_writes),
     Pass("strides", "1.0-1.4", strides.keep_strides),
-    Pass("devices", "1.0-1.4", devices.follow_module),
+    Pass("devices", "1.0-", devices.follow_module),
     Pass("rules", "1.0-", _each(apply_rules)),
     Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("instances", "1.0-", instances.instantiate),
@@ -73,9 +73,6 @@ PASSES = (
 def stages(model: Model) -> Iterator[tuple[str, Program]]:
     """The program as it is typed, and then after each pass, by that one's name."""
     release = Release(model.releases or Releases.of("1.2"))
-    if not release.before("1.5"):
-        cause = "the code of archives from PyTorch 1.5 and later is not handled yet"
-        raise CodeError(cause, WEIGHTS_ADVICE)
     archive = Archive(model)
     check = Check(archive)
     if check.offences:
@@ -83,6 +80,7 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     upgrade = Upgrade(model, release, exemplars(model.root), check.assigned_members)
     context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)
     yield "typer", (program := context.program())
+    upgrade.warnings.update(context.warnings)
     if context.forks:
         upgrade.changes["fork", "forked work run in place"] = context.forks
     for name, releases, run in PASSES:

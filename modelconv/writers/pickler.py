@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from modelconv.model import Device, DType, Instance, Storage, Tensor
+from modelconv.model import Device, DType, EnumValue, Instance, Storage, Tensor
 
 _STORAGE_CLASSES = {
     DType.uint8: "ByteStorage",
@@ -108,6 +108,12 @@ class _Pickler:
                 self._items(value)
             case Device():
                 self._call("torch.device", value.name)
+            case complex():
+                self._call("builtins.complex", value.real, value.imag)
+            case EnumValue():
+                self._global(value.class_name)
+                self.save(value.value)
+                self.out += pickle.REDUCE
             case Tagged():
                 self._call("torch.jit._pickle.restore_type_tag", value.value, value.type)
             case Instance():

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from modelconv import limits, script
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Model, Module, Tensor
+from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, damaged
 from modelconv.readers.datapkl.frozen import frozen_weights
-from modelconv.readers.datapkl.modules import TreeReader
+from modelconv.readers.datapkl.modules import TreeReader, checked_value
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
 from modelconv.readers.datapkl.release import check_byte_order, releases_of
 from modelconv.readers.datapkl.tensors import ViewChecker
@@ -76,7 +76,20 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     )
     warnings += edits.code_warnings(model, constants, "CONSTANTS.c")
     model = replace(model, warnings=tuple(warnings))
-    return _with_frozen_weights(model, table, views, salvage) if later else model
+    if not later:
+        return model
+    return _with_frozen_weights(_with_other_constants(model, table, views), table, views, salvage)
+
+
+def _with_other_constants(model: Model, table: dict[int, Any], views: ViewChecker) -> Model:
+    """Add the constants that are no tensors. Code that reads an unusable one is refused."""
+    constants, others = dict(model.constants), {}
+    for index in sorted(table.keys() - constants.keys()):
+        with suppress(ModelConvError):
+            others[index] = checked_value(table[index], f"CONSTANTS.c{index}", views)
+    inside = dict.fromkeys(tensors_in(list(others.values())))
+    constants.update(enumerate(inside, len(table)))
+    return replace(model, constants=constants, other_constants=others)
 
 
 def _constants(pickles: PickleReader, views: ViewChecker, later: bool) -> dict[int, object]:

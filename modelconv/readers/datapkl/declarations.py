@@ -21,6 +21,7 @@ _MEMBER = re.compile(r"  (\S+) : (?!Final\[)(.+)")
 @dataclass
 class ClassDeclaration:
     is_module: bool
+    is_enum: bool = False
     # Name -> type text, in the order of the loaded object's slots.
     members: dict[str, str] = field(default_factory=dict)
     parameters: frozenset[str] = frozenset()
@@ -44,7 +45,7 @@ def declarations(code: str) -> dict[str, ClassDeclaration]:
             if current is not None and not line.startswith("   "):
                 _declare(current, line.rstrip())
         elif match := _CLASS.match(line):
-            current = classes[match[1]] = ClassDeclaration(is_module=match[2] == "Module")
+            current = classes[match[1]] = ClassDeclaration(match[2] == "Module", match[2] == "Enum")
         elif line.strip():
             current = None
     return classes

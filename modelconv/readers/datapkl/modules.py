@@ -7,7 +7,17 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Attribute, Device, Instance, Module, SavedState, Tensor, Value, parts
+from modelconv.model import (
+    Attribute,
+    Device,
+    EnumValue,
+    Instance,
+    Module,
+    SavedState,
+    Tensor,
+    Value,
+    parts,
+)
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.declarations import ClassDeclaration
 from modelconv.readers.datapkl.pickles import (
@@ -22,7 +32,7 @@ from modelconv.readers.edits import LOOK_FOR_A_SLIP
 from modelconv.releases import Release
 from modelconv.text import some_of
 
-_PLAIN = (bool, float, str, list, tuple, dict, Device, Instance, type(None))
+_PLAIN = (bool, float, complex, EnumValue, str, list, tuple, dict, Device, Instance, type(None))
 
 
 @dataclass
@@ -32,6 +42,7 @@ class _Members:
     attributes: dict[str, Attribute] = field(default_factory=dict)
     submodules: dict[str, Module] = field(default_factory=dict)
     training: bool | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 class TreeReader:
@@ -94,9 +105,10 @@ class TreeReader:
             members.buffers[name] = self._tensor(value, key)
         elif not self._release.before("1.5") and (unusable := _first_unusable(value)):
             self._leave_out(unusable, key)
+            members.left_out[name] = unusable.fault
         else:
             try:
-                check_kind(self._value(value, key), type_text, key)
+                check_kind(checked_value(value, key, self._views), type_text, key)
                 members.attributes[name] = Attribute(type_text, value)
             except ModelConvError:
                 if not self._salvage:
@@ -110,7 +122,7 @@ class TreeReader:
         return declaration.members[name] == "Tensor" or (by_value and is_tensor)
 
     def _leave_out(self, unusable: Unusable, key: str) -> None:
-        """Only the weights of a later archive are converted, so nothing else may block them."""
+        """Warn of an attribute that cannot be carried over. It blocks only code that reads it."""
         if unusable.is_packed and not self._salvage:
             raise unusable.error(f"attribute {key}")
         self.warnings.append(f"attribute {key} is left out: it {unusable.fault}")
@@ -123,22 +135,6 @@ class TreeReader:
                 raise
             return lost_tensor(key, error)
 
-    def _value(self, value: Any, key: str) -> Value:
-        what = f"attribute {key}"
-        for part, depth in parts(value):
-            limits.require(depth, limits.MAX_ATTRIBUTE_DEPTH, f"the nesting of {what}")
-            if isinstance(part, Tensor | Unusable):
-                self._views.check(part, what)
-            elif isinstance(part, PickledModule):
-                raise UnsupportedError(
-                    f"{what} holds a module inside a container",
-                    "Hold it in a ModuleList or ModuleDict, and save the model again.",
-                )
-            elif not isinstance(part, _PLAIN) and not _is_int64(part):
-                raise damaged(f"{what} holds something that is no TorchScript value")
-        checked: Value = value
-        return checked
-
     def _may_have_state(self, declaration: ClassDeclaration) -> bool:
         """Whether it declares weights or submodules, which `__setstate__` can build of numbers."""
         return any(
@@ -148,28 +144,59 @@ class TreeReader:
             for name, text in declaration.members.items()
         )
 
+    def _is_beyond_code(self, pickled: PickledModule, declaration: ClassDeclaration) -> bool:
+        """Whether its state has what running `__setstate__` here could not take or build."""
+        is_native = any(NATIVE_CLASSES in text for text in declaration.members.values())
+        state = (part for part, _ in parts(pickled.state))
+        return is_native or any(isinstance(part, Unusable | PickledModule) for part in state)
+
     def _saved_module(
         self, pickled: PickledModule, declaration: ClassDeclaration, prefix: str
     ) -> Module:
-        if not self._release.before("1.5"):
+        if not self._release.before("1.5") and self._is_beyond_code(pickled, declaration):
             if not holds_weights(pickled.state) and not self._may_have_state(declaration):
-                return Module(class_name=pickled.class_name)
+                left_out = dict.fromkeys(declaration.members, "is built of an object of C++")
+                return Module(class_name=pickled.class_name, left_out=left_out)
             if not self._salvage:
-                raise _needs_later_code(pickled, prefix)
+                raise _unrestorable(pickled, prefix)
         members = {name: text for name, text in declaration.members.items() if name != "training"}
         parameters = tuple(name for name in members if name in declaration.parameters)
         try:
-            value = self._value(pickled.state, f"{prefix}__getstate__")
+            value = checked_value(pickled.state, f"{prefix}__getstate__", self._views)
         except ModelConvError as error:
             if not self._salvage:
                 raise
             names = [name for name, text in members.items() if text == "Tensor"]
             return Module(buffers={name: lost_tensor(prefix + name, error) for name in names})
-        saved = SavedState(value, members, parameters)
+        is_listed = declaration.buffers is not None
+        buffers = tuple(
+            name
+            for name, text in members.items()
+            if name not in parameters
+            and self._is_buffer(declaration, name, is_listed or text == "Tensor")
+        )
+        saved = SavedState(value, members, parameters, buffers)
         return Module(class_name=pickled.class_name, saved_state=saved)
 
 
-def _needs_later_code(pickled: PickledModule, prefix: str) -> UnsupportedError:
+def checked_value(value: Any, key: str, views: ViewChecker) -> Value:
+    what = f"attribute {key}"
+    for part, depth in parts(value):
+        limits.require(depth, limits.MAX_ATTRIBUTE_DEPTH, f"the nesting of {what}")
+        if isinstance(part, Tensor | Unusable):
+            views.check(part, what)
+        elif isinstance(part, PickledModule):
+            raise UnsupportedError(
+                f"{what} holds a module inside a container",
+                "Hold it in a ModuleList or ModuleDict, and save the model again.",
+            )
+        elif not isinstance(part, _PLAIN) and not _is_int64(part):
+            raise damaged(f"{what} holds something that is no TorchScript value")
+    checked: Value = value
+    return checked
+
+
+def _unrestorable(pickled: PickledModule, prefix: str) -> UnsupportedError:
     packed = any(
         isinstance(part, Unusable) or (isinstance(part, Tensor) and part.quantization)
         for part, _ in parts(pickled.state)
@@ -177,7 +204,7 @@ def _needs_later_code(pickled: PickledModule, prefix: str) -> UnsupportedError:
     weights = "packed parameters" if packed else "weights"
     return UnsupportedError(
         f"{_described(prefix)} ({pickled.class_name}) builds its {weights} in __setstate__,"
-        " and the code of PyTorch 1.5 and later is not handled yet",
+        " from objects that modelconv does not convert",
         USE_TORCH,
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
-from modelconv.model import Device, Instance, Storage, Tensor, parts
+from modelconv.model import Device, EnumValue, Instance, Storage, Tensor, parts
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
@@ -104,7 +104,9 @@ def holds_weights(value: object) -> bool:
     )
 
 
-def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> Instance | Unusable:
+def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> object:
+    if declaration.is_enum and isinstance(state, int | float | str):
+        return EnumValue(class_name, state)
     if declaration.has_setstate or not isinstance(state, dict):
         fault = f"is an object of class {class_name}, which only its own code can restore"
         return Unusable(UnsupportedError, fault, USE_TORCH, holds_weights(state))
@@ -133,8 +135,10 @@ def _device(name: Any) -> Device:
     return Device(name)
 
 
-def _complex(_real: Any, _imaginary: Any) -> Unusable:
-    return Unusable(UnsupportedError, "is a complex number", USE_TORCH, holds_weights=False)
+def _complex(real: Any, imaginary: Any) -> complex:
+    if not isinstance(real, float) or not isinstance(imaginary, float):
+        raise TypeError("a complex number has a part that is no float")
+    return complex(real, imaginary)
 
 
 _LISTS: dict[str, tuple[type, ...]] = {

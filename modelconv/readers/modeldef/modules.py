@@ -150,7 +150,8 @@ class TreeReader:
                 if type_text == "Tensor":
                     members.buffers[name] = lost_tensor(prefix + name, error)
             return None
-        return SavedState(value, members.built_by_setstate)
+        built = members.built_by_setstate
+        return SavedState(value, built, buffers=tuple(x for x in built if built[x] == "Tensor"))
 
 
 def _fields_not_carried_over(definition: ModuleDef) -> Iterator[str]:

@@ -11,7 +11,7 @@ from modelconv.script.operators.records import record
 
 
 def _is_shared(kind: Type) -> bool:
-    return kind.kind in (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS) or any(
+    return kind.kind in (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.ANY) or any(
         map(_is_shared, kind.args)
     )
 
@@ -78,9 +78,9 @@ class Aliases:
     def _record(self, statement: tree.Statement) -> None:
         targets = walk.targets(statement)
         self._assignments.update(target.name for target in targets)
-        if isinstance(statement, tree.Assign | tree.Unpack):
+        if isinstance(statement, tree.Assign | tree.Unpack | tree.With):
             keys = [key for key in map(_key, targets) if key]
-            self._merge(keys and keys + _sources(statement.value))
+            self._merge(keys and keys + _sources(walk.expressions(statement)[0]))
         if isinstance(statement, tree.SetAttr):
             self._merge([f"member {statement.name}", *_sources(statement.value)])
         if isinstance(statement, tree.Assign) and isinstance(statement.value, Call):

@@ -11,7 +11,16 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.records import record
 
-_MUTABLE = (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.TUPLE, Kind.OPTIONAL)
+_MUTABLE = (
+    Kind.TENSOR,
+    Kind.LIST,
+    Kind.DICT,
+    Kind.CLASS,
+    Kind.TUPLE,
+    Kind.OPTIONAL,
+    Kind.UNION,
+    Kind.ANY,
+)
 
 
 class Effect(IntEnum):

@@ -28,7 +28,7 @@ def merge(left: Type, right: Type) -> Type:
     if left.kind is Kind.OPTIONAL:
         return types.optional(merge(left.args[0], types.required(right)))
     right = types.required(right)
-    if left.args and len(left.args) == len(right.args):
+    if left.kind is right.kind and left.args and len(left.args) == len(right.args):
         return replace(left, args=tuple(map(merge, left.args, right.args)))
     return left
 
@@ -43,11 +43,11 @@ def _with_facts(kind: Type, facts: Facts) -> Type:
 
 def _as(declared: Type, known: Type) -> Type:
     """The declared type, with the facts of a value that it holds."""
-    if declared == known:
+    if declared == known and declared.kind is not Kind.UNION:
         return known
     if declared.kind is Kind.OPTIONAL and known.kind is not Kind.NONE:
         return types.optional(_as(declared.args[0], types.required(known)))
-    if declared.kind is known.kind and len(declared.args) == len(known.args):
+    if declared.kind is known.kind is not Kind.UNION and len(declared.args) == len(known.args):
         return replace(declared, args=tuple(map(_as, declared.args, known.args)))
     return _with_facts(declared, Facts())
 

@@ -117,6 +117,8 @@ class _Tracer:
                 return self._branches(statement)
             case tree.For() | tree.While():
                 self._loop(statement)
+            case tree.With():
+                return self._block(statement.body)
             case tree.Return():
                 self._returns.append(_Path({"": value}, dict(self.clues.known)))
                 return False

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 from modelconv import limits
-from modelconv.script.frontend.archive import Archive, Record
+from modelconv.script.frontend.archive import Archive, Record, bases_of
 from modelconv.script.frontend.parser import dotted, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title
 from modelconv.script.operators.refused import refusal
@@ -19,22 +19,46 @@ from modelconv.script.operators.schemas import OLD
 _SYNTAX = frozenset(
     "FunctionDef arguments arg Return Assign AugAssign AnnAssign For While If Expr Pass BoolOp"
     " BinOp UnaryOp IfExp Dict Compare Call keyword Constant Attribute Subscript Name List Tuple"
-    " Slice".split()
+    " Slice With withitem".split()
 )
 _SIGNS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
 _GLOBALS = frozenset(
     "annotate uninitialized unchecked_cast getattr fork range print int float bool str len min max"
-    " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType".split()
+    " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType"
+    " Any Union Final Await complex isinstance list tuple sorted"
+    " awaitable awaitable_wait awaitable_nowait".split()
+)
+_BASES: tuple[list[str], ...] = (
+    [],
+    ["Module"],
+    ["NamedTuple"],
+    ["Enum"],
+    ["Interface"],
+    ["ModuleInterface"],
+)
+HOOK_LISTS = ("__forward_pre_hooks__", "__forward_hooks__")
+# They label a stretch of code for the profiler, and compute nothing.
+PROFILING = tuple(
+    f"profiler::{name}"
+    for name in "_record_function_enter _record_function_enter_new _record_function_exit"
+    " _call_end_callbacks_on_jit_fut".split()
 )
 # What the typer reads as syntax, whatever the operator table says.
 _INTRINSICS = frozenset(
-    {"aten::device", "aten::wait", "prim::RaiseException", "prim::unchecked_unwrap_optional"}
+    {
+        "aten::device",
+        "aten::wait",
+        "prim::RaiseException",
+        "prim::unchecked_unwrap_optional",
+        *PROFILING,
+    }
 )
 _FORMAT_DUNDERS = frozenset({"__init__", "__new__", "__getstate__", "__setstate__"})
 # A script class may overload these. They are harmless in Python too.
 _OPERATOR_DUNDERS = re.compile(
     r"__(add|sub|mul|truediv|pow|mod|neg|and|or|xor|eq|ne|lt|le|gt|ge|len|bool|int|float|str"
-    r"|contains|getitem|setitem|call)__"
+    r"|contains|getitem|setitem|delitem|call|enter|exit|invert|lshift|rshift|matmul|floordiv|abs|repr"
+    r"|i(add|sub|mul|truediv|mod|pow|and|or|xor)|r(add|sub|mul|truediv))__"
 )
 
 
@@ -42,6 +66,8 @@ def operator_name(parts: list[str]) -> str | None:
     """The operator that `torch.NAME` or `ops.NAMESPACE.NAME` spells."""
     match parts:
         case ["torch", name]:
+            return f"aten::{name}"
+        case ["torch", "autograd", "grad" | "backward" as name]:
             return f"aten::{name}"
         case ["ops", namespace, name] | ["torch", "ops", namespace, name]:
             return f"{namespace}::{name}"
@@ -97,14 +123,23 @@ class Check:
                     self._unknown_syntax(node)
 
     def _class(self, node: ast.ClassDef) -> None:
-        if [dotted(base) for base in node.bases] not in ([], [["Module"]], [["NamedTuple"]]):
+        if (bases := bases_of(node)) not in _BASES:
             self._offend(f"class {node.name}", "this kind of class is not handled", node)
         self._once(node.body)
         for member in node.body:
-            if isinstance(member, ast.FunctionDef):
-                self._function(member)
-            elif not isinstance(member, ast.Pass | ast.AnnAssign):
-                self._unknown_syntax(member)
+            match member:
+                case ast.FunctionDef(name) if not bases and is_forbidden_dunder(name):
+                    pass  # no code can call it, and no output has it
+                case ast.FunctionDef():
+                    self._function(member)
+                case ast.Pass() | ast.AnnAssign(value=None):
+                    pass
+                case ast.AnnAssign(value=ast.expr() as value):
+                    self._function(value)
+                case ast.Assign([ast.Name(name)], value) if name in HOOK_LISTS or bases == ["Enum"]:
+                    self._function(value)
+                case _:
+                    self._unknown_syntax(member)
 
     def _once(self, nodes: Iterable[ast.AST]) -> None:
         """Refuse a name that is given twice, where Python would take the last."""
@@ -117,7 +152,8 @@ class Check:
             if not isinstance(node, ast.ClassDef) or ast.dump(node) != ast.dump(first[name]):
                 self._offend(spelled(name), "it is given twice", node)
 
-    def _function(self, function: ast.FunctionDef) -> None:
+    def _function(self, function: ast.AST) -> None:
+        """Check a function, or a value that a class declares."""
         bound: set[str] = set()
         read: list[ast.Name] = []
         pending: list[tuple[ast.AST, int]] = [(function, 0)]
@@ -207,10 +243,12 @@ def _is_plain(node: ast.AST) -> bool:
             )
         case ast.For() | ast.While():
             return not node.orelse
+        case ast.With():
+            return len(node.items) == 1
         case ast.keyword():
             return node.arg is not None
         case ast.Dict():
             return None not in node.keys
         case ast.Constant():
-            return not isinstance(node.value, bytes | complex)
+            return not isinstance(node.value, bytes)
     return True

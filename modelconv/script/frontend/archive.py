@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from modelconv import limits
@@ -24,9 +25,13 @@ def methods_in(body: list[ast.stmt]) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
 
 
+def bases_of(definition: ast.ClassDef) -> list[str]:
+    return [base.id if isinstance(base, ast.Name) else "?" for base in definition.bases]
+
+
 def is_forked(name: str) -> bool:
     """Whether this is the body of a fork, which 1.0 and 1.1 saved as a method."""
-    return name.startswith("__forked_function")
+    return name.startswith(("__forked_function", "__awaitable_function"))
 
 
 class Archive:
@@ -65,8 +70,17 @@ class Archive:
     def methods(self, module: Module) -> dict[str, ast.FunctionDef]:
         if module.code:
             return methods_in(self.record(module.code).tree.body)
+        return methods_in(self.class_body(module))
+
+    def class_body(self, module: Module) -> list[ast.stmt]:
         found = self.find(module.class_name) if module.class_name else None
-        return methods_in(found.body) if isinstance(found, ast.ClassDef) else {}
+        return found.body if isinstance(found, ast.ClassDef) else []
+
+    def classes(self) -> Iterator[tuple[str, ast.ClassDef]]:
+        for qualifier, source in self.model.libraries.items():
+            for name, found in self.record(source).definitions.items():
+                if isinstance(found, ast.ClassDef):
+                    yield f"{qualifier}.{name}", found
 
     def signatures(self, module: Module) -> list[str]:
         methods = [node for name, node in self.methods(module).items() if not is_forked(name)]

@@ -28,11 +28,12 @@ def exemplars(root: Module) -> dict[Path, Path]:
         key = (
             module.code.read() if module.code else module.class_name,
             *((name, found[*path, name]) for name in module.submodules),
-            *((name, attribute.type) for name, attribute in module.attributes.items()),
+            *((name, x.type, x.value is None) for name, x in module.attributes.items()),
             *(
                 (name, tensor.dtype, len(tensor.shape), tensor.is_contiguous)
                 for name, tensor in (*module.parameters.items(), *module.buffers.items())
             ),
+            tuple(module.left_out),
             saved and tuple(saved.members.items()),
         )
         found[path] = classes.setdefault(key, path)

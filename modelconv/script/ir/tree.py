@@ -16,7 +16,12 @@ from typing import TypeAlias
 from modelconv.model import Module, Tensor
 from modelconv.script.ir.types import Kind, Type
 
-Literal: TypeAlias = bool | int | float | str | None
+Literal: TypeAlias = bool | int | float | complex | str | None
+
+EXCEPTIONS = frozenset(
+    "AssertionError AttributeError IndexError KeyError NotImplementedError RuntimeError TypeError"
+    " ValueError ZeroDivisionError".split()
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Const:
-    """A literal. A dtype, layout or memory format is its code, and a device its name."""
+    """A literal. A dtype, layout or memory format is its code; a device or an enum, its name."""
 
     value: Literal
     type: Type
@@ -137,9 +142,27 @@ class NewObject:
 class Cast:
     """The same value under another type.
 
-    Either an Optional known to hold a value, or an int as a dtype, layout or memory format, or
-    the reverse. The last two may be Optional on both sides, and are a look-up in Python.
+    Either an Optional, Union or Any as what it is known to hold, or an int as a dtype, layout or
+    memory format, or the reverse.
+    The last two may be Optional on both sides, and are a look-up in Python.
     """
+
+    value: Expr
+    type: Type
+
+
+@dataclass(frozen=True)
+class TypeTest:
+    """`isinstance(value, tested)`, where only the run can tell."""
+
+    value: Expr
+    tested: Type
+    type: Type
+
+
+@dataclass(frozen=True)
+class ToList:
+    """`value.tolist()`, whose type the code states."""
 
     value: Expr
     type: Type
@@ -222,6 +245,8 @@ Expr: TypeAlias = (
     | TupleItem
     | NewObject
     | Cast
+    | TypeTest
+    | ToList
     | Call
     | HelperCall
     | MethodCall
@@ -282,8 +307,19 @@ class While:
 
 
 @dataclass(frozen=True)
+class With:
+    """`with manager as target`. What its body assigns stays assigned after it."""
+
+    manager: Expr
+    target: Var | None
+    body: Block
+
+
+@dataclass(frozen=True)
 class Raise:
     message: Expr
+    # One of Python's own classes; empty where the file names none of them.
+    exception: str = ""
 
 
 @dataclass(frozen=True)
@@ -291,7 +327,9 @@ class Return:
     value: Expr
 
 
-Statement: TypeAlias = Assign | Unpack | SetAttr | Evaluate | If | For | While | Raise | Return
+Statement: TypeAlias = (
+    Assign | Unpack | SetAttr | Evaluate | If | For | While | With | Raise | Return
+)
 # The path of a module, or the name of a script class.
 Owner: TypeAlias = tuple[str, ...] | str
 Block: TypeAlias = tuple[Statement, ...]
@@ -336,6 +374,11 @@ class ModuleCode:
     # The types of `module.attributes`, and of the members that `__setstate__` builds.
     attribute_types: Mapping[str, Type]
     methods: Mapping[str, Function]
+    # The constants of its class. The code has their values written in.
+    finals: Mapping[str, Expr] = field(default_factory=dict)
+    # The methods that calling the module runs before and after `forward`. Code calls them itself.
+    pre_hooks: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -360,6 +403,7 @@ class Program:
     # Script classes and named tuples by qualified name, each after those that it uses.
     classes: Mapping[str, ScriptClass] = field(default_factory=dict)
     named_tuples: Mapping[str, Type] = field(default_factory=dict)
+    enums: Mapping[str, Mapping[str, Literal]] = field(default_factory=dict)
     # Only those that the code uses; each helper comes after those that it calls.
     helpers: Mapping[str, Helper] = field(default_factory=dict)
     constants: Mapping[int, Tensor] = field(default_factory=dict)

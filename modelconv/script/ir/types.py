@@ -26,6 +26,9 @@ class Kind(Enum):
     TUPLE = "Tuple"
     DICT = "Dict"
     OPTIONAL = "Optional"
+    UNION = "Union"  # it holds no None, which makes an Optional of it
+    ANY = "Any"
+    ENUM = "enum"
     CLASS = "class"
     MODULE = "module"
     # These two occur only in schemas.
@@ -99,6 +102,7 @@ DEVICE = Type(Kind.DEVICE)
 DTYPE = Type(Kind.DTYPE)
 LAYOUT = Type(Kind.LAYOUT)
 MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
+ANY = Type(Kind.ANY)
 # What an annotation says. The module that is given has a class of its own.
 ANY_MODULE = Type(Kind.MODULE, name="Module")
 
@@ -106,7 +110,12 @@ ANY_MODULE = Type(Kind.MODULE, name="Module")
 ENUMS = {
     Kind.DTYPE: {code: dtype.name for code, dtype in DTYPE_OF_CODE.items()},
     Kind.LAYOUT: {0: "strided", 1: "sparse_coo", 2: "sparse_csr", 3: "_mkldnn"},
-    Kind.MEMORY_FORMAT: {0: "contiguous_format", 1: "preserve_format", 2: "channels_last"},
+    Kind.MEMORY_FORMAT: {
+        0: "contiguous_format",
+        1: "preserve_format",
+        2: "channels_last",
+        3: "channels_last_3d",
+    },
 }
 ENUM_KINDS = tuple(ENUMS)
 
@@ -124,12 +133,36 @@ def dict_of(key: Type, value: Type) -> Type:
 
 
 def optional(item: Type) -> Type:
-    return item if item.kind in (Kind.OPTIONAL, Kind.NONE) else Type(Kind.OPTIONAL, (item,))
+    return (
+        item if item.kind in (Kind.OPTIONAL, Kind.NONE, Kind.ANY) else Type(Kind.OPTIONAL, (item,))
+    )
 
 
 def required(item: Type) -> Type:
     """The type without its Optional."""
     return item.args[0] if item.kind is Kind.OPTIONAL else item
+
+
+def alternatives(kind: Type) -> tuple[Type, ...]:
+    """The types that a value of this type can have at run time, where a dtype is an int."""
+    match kind.kind:
+        case Kind.OPTIONAL:
+            return (*alternatives(kind.args[0]), NONE)
+        case Kind.UNION:
+            return kind.args
+        case Kind.NUMBER:
+            return INT, FLOAT
+    return (INT if kind.kind in ENUMS else kind,)
+
+
+def union(*kinds: Type) -> Type:
+    found = dict.fromkeys(each for kind in kinds for each in alternatives(kind))
+    present = sorted((kind for kind in found if kind != NONE), key=str)
+    if ANY in found or not present:
+        return ANY if present else NONE
+    kind = present[0] if len(present) == 1 else Type(Kind.UNION, tuple(present))
+    kind = NUMBER if present == [FLOAT, INT] else kind
+    return optional(kind) if NONE in found else kind
 
 
 def module_at(path: tuple[str, ...]) -> Type:
@@ -140,19 +173,14 @@ def holds_module(kind: Type) -> bool:
     return kind.kind is Kind.MODULE or any(map(holds_module, kind.args))
 
 
-def join(left: Type, right: Type) -> Type | None:
-    """The type of a value that is one or the other, if there is such a type."""
+def join(left: Type, right: Type) -> Type:
+    """The type of a value that is one or the other."""
     if left == right:
         return left
     if Kind.NONE in (left.kind, right.kind):
         return optional(right if left.kind is Kind.NONE else left)
     if Kind.OPTIONAL in (left.kind, right.kind):
-        inner = join(required(left), required(right))
-        return inner and optional(inner)
+        return optional(join(required(left), required(right)))
     if left.kind is right.kind is Kind.TUPLE and len(left.args) == len(right.args):
-        items = [item for item in map(join, left.args, right.args) if item]
-        return tuple_of(*items) if len(items) == len(left.args) else None
-    kinds = {left.kind, right.kind}
-    if kinds <= {Kind.INT, *ENUM_KINDS}:
-        return INT
-    return NUMBER if kinds <= {Kind.INT, Kind.FLOAT, Kind.NUMBER} else None
+        return tuple_of(*map(join, left.args, right.args))
+    return union(left, right)

@@ -11,56 +11,55 @@ from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Block, Expr, Statement, Var
 
 Rewrite = Callable[[Expr], Expr]
-_Leaf = tree.Const | Var | tree.Self | tree.TensorConstant | tree.Uninitialized | tree.NewObject
+_LEAVES = tree.Const, Var, tree.Self, tree.TensorConstant, tree.Uninitialized, tree.NewObject
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
     """The direct operands, in the order of evaluation."""
+    if isinstance(expr, _LEAVES):
+        return ()
     match expr:
         case tree.Call():
-            return tuple(operand for operand in expr.operands if operand is not None)
-        case tree.GetAttr() | tree.TupleItem():
-            return (expr.owner,)
+            return tuple([operand for operand in expr.operands if operand is not None])
         case tree.MakeList() | tree.MakeTuple():
             return expr.items
+        case tree.GetAttr() | tree.TupleItem():
+            return (expr.owner,)
         case tree.MakeDict():
             return tuple(x for pair in zip(expr.keys, expr.values, strict=True) for x in pair)
-        case tree.Cast():
+        case tree.Cast() | tree.TypeTest() | tree.ToList():
             return (expr.value,)
         case tree.HelperCall():
             return expr.operands
         case tree.MethodCall():
             return (expr.owner, *expr.operands)
-    _leaf(expr)
-    return ()
+    assert_never(expr)
 
 
 def map_children(expr: Expr, change: Rewrite) -> Expr:
+    if isinstance(expr, _LEAVES):
+        return expr
     match expr:
         case tree.Call():
-            operands = tuple(None if x is None else change(x) for x in expr.operands)
+            operands = tuple([None if x is None else change(x) for x in expr.operands])
             return tree.Call(expr.schema, operands, expr.type)
-        case tree.GetAttr() | tree.TupleItem():
-            return replace(expr, owner=change(expr.owner))
         case tree.MakeList() | tree.MakeTuple():
             return type(expr)(tuple(map(change, expr.items)), expr.type)
+        case tree.GetAttr():
+            return tree.GetAttr(change(expr.owner), expr.name, expr.type)
+        case tree.TupleItem():
+            return tree.TupleItem(change(expr.owner), expr.index, expr.type)
         case tree.MakeDict():
             items = tuple(map(change, children(expr)))
             return tree.MakeDict(items[::2], items[1::2], expr.type)
-        case tree.Cast():
-            return tree.Cast(change(expr.value), expr.type)
+        case tree.Cast() | tree.TypeTest() | tree.ToList():
+            return replace(expr, value=change(expr.value))
         case tree.HelperCall():
             return replace(expr, operands=tuple(map(change, expr.operands)))
         case tree.MethodCall():
             owner = change(expr.owner)
             return replace(expr, owner=owner, operands=tuple(map(change, expr.operands)))
-    return _leaf(expr)
-
-
-def _leaf(expr: _Leaf) -> Expr:
-    if not isinstance(expr, _Leaf):
-        assert_never(expr)
-    return expr
+    assert_never(expr)
 
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:
@@ -68,17 +67,24 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
     pending = [expr]
     while pending:
         yield (found := pending.pop())
-        pending.extend(reversed(children(found)))
+        if not isinstance(found, _LEAVES):
+            pending += children(found)[::-1]
 
 
 def rewrite(expr: Expr, change: Rewrite) -> Expr:
     """Apply `change` to every node, from the leaves up."""
-    return change(map_children(expr, lambda child: rewrite(child, change)))
+
+    def visit(node: Expr) -> Expr:
+        return change(node if isinstance(node, _LEAVES) else map_children(node, visit))
+
+    return visit(expr)
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """What a statement itself evaluates, leaving out the blocks inside it."""
     match statement:
+        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
+            return (statement.value,)
         case tree.If() | tree.While():
             return (statement.condition,)
         case tree.For():
@@ -87,13 +93,17 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
             return (statement.value, statement.owner)
         case tree.Raise():
             return (statement.message,)
-        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
-            return (statement.value,)
+        case tree.With():
+            return (statement.manager,)
     assert_never(statement)
 
 
 def map_expressions(statement: Statement, change: Rewrite) -> Statement:
     match statement:
+        case tree.Assign():
+            return tree.Assign(statement.target, change(statement.value), statement.line)
+        case tree.With():
+            return replace(statement, manager=change(statement.manager))
         case tree.If() | tree.While():
             return replace(statement, condition=change(statement.condition))
         case tree.For():
@@ -101,8 +111,8 @@ def map_expressions(statement: Statement, change: Rewrite) -> Statement:
         case tree.SetAttr():
             return replace(statement, value=change(statement.value), owner=change(statement.owner))
         case tree.Raise():
-            return tree.Raise(change(statement.message))
-        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
+            return replace(statement, message=change(statement.message))
+        case tree.Unpack() | tree.Evaluate() | tree.Return():
             return replace(statement, value=change(statement.value))
     assert_never(statement)
 
@@ -111,7 +121,7 @@ def blocks(statement: Statement) -> tuple[Block, ...]:
     match statement:
         case tree.If():
             return (statement.body, statement.orelse)
-        case tree.For() | tree.While():
+        case tree.For() | tree.While() | tree.With():
             return (statement.body,)
     return ()
 
@@ -120,7 +130,7 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
     match statement:
         case tree.If():
             return tree.If(statement.condition, change(statement.body), change(statement.orelse))
-        case tree.For() | tree.While():
+        case tree.For() | tree.While() | tree.With():
             return replace(statement, body=change(statement.body))
     return statement
 
@@ -131,6 +141,8 @@ def targets(statement: Statement) -> tuple[Var, ...]:
             return (statement.target,)
         case tree.Unpack():
             return statement.targets
+        case tree.With(target=Var() as target):
+            return (target,)
     return ()
 
 
@@ -180,7 +192,7 @@ def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:
     for statement in block:
         statement = map_expressions(statement, lambda expr: rewrite(expr, renamed))
         statement = map_blocks(statement, lambda inner: rename_variables(inner, rename))
-        if isinstance(statement, tree.Assign | tree.For):
+        if isinstance(statement, tree.Assign | tree.For | tree.With) and statement.target:
             statement = replace(statement, target=rename(statement.target))
         elif isinstance(statement, tree.Unpack):
             statement = replace(statement, targets=tuple(map(rename, statement.targets)))

@@ -25,6 +25,7 @@ from modelconv.script.operators.schemas import old_schemas, saved_schemas, today
 Operand: TypeAlias = "Expr | Literal | DType | list[Operand] | list[int] | list[Expr]"
 
 _LITERAL_TYPES = {bool: types.BOOL, int: types.INT, float: types.FLOAT, str: types.STR}
+_LITERAL_TYPES[complex] = types.COMPLEX
 
 
 class Unexpressible(Exception):
@@ -36,7 +37,7 @@ def expression(value: Operand) -> Expr:
         return Const(None, types.NONE)
     if isinstance(value, DType):
         return Const(value.code, types.DTYPE)
-    if isinstance(value, bool | int | float | str):
+    if isinstance(value, bool | int | float | complex | str):
         return Const(value, _LITERAL_TYPES[type(value)])
     if isinstance(value, list):
         items = tuple(expression(item) for item in value)

@@ -12,7 +12,19 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 
 _PLAIN = (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)
-_NEVER_NONE = (*_PLAIN, Kind.TENSOR, Kind.LIST, Kind.TUPLE, Kind.DICT, Kind.DEVICE, Kind.DTYPE)
+_NEVER_NONE = (
+    *_PLAIN,
+    Kind.TENSOR,
+    Kind.LIST,
+    Kind.TUPLE,
+    Kind.DICT,
+    Kind.DEVICE,
+    Kind.DTYPE,
+    Kind.UNION,
+    Kind.ENUM,
+    Kind.COMPLEX,
+    Kind.MODULE,
+)
 _OPERATORS: dict[str, Callable[..., Any]] = {
     f"aten::{name}": getattr(operator, name)
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "neg")

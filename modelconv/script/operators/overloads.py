@@ -23,7 +23,7 @@ from modelconv.script.operators.schemas import today_schemas
 
 # The overload whose operands fit at the lowest total cost wins.
 _EXACT, _SUBTYPE, _CONVERTED, _LENIENT = 0, 1, 10, 100
-_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.BOOL)
+_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.COMPLEX)
 _CODES = (Kind.INT, *ENUM_KINDS)
 
 Bindings = dict[str, Type]
@@ -75,7 +75,7 @@ def coerce(value: Expr, wanted: Type) -> Expr:
         return Const(float(value.value), inner)
     if have == types.INT and inner == types.FLOAT:
         return resolve(today_schemas("aten::Float"), [value], {}) or value
-    if have.kind is Kind.OPTIONAL and wanted.kind is not Kind.OPTIONAL:
+    if have.kind is Kind.OPTIONAL and wanted.kind not in (Kind.OPTIONAL, Kind.ANY):
         return coerce(Cast(value, have.args[0]), wanted)
     if types.required(have) != inner and {types.required(have).kind, inner.kind} <= {*_CODES}:
         if isinstance(value, Const):
@@ -95,7 +95,9 @@ def literal_as(value: Literal | tuple[Literal, ...], kind: Type) -> Expr:
         return Const(None, types.NONE)
     if kind.kind is Kind.NUMBER:
         kind = types.FLOAT if isinstance(value, float) else types.INT
-    return Const(float(value) if kind.kind is Kind.FLOAT else value, kind)
+    return Const(
+        float(value) if kind.kind is Kind.FLOAT and isinstance(value, int) else value, kind
+    )
 
 
 def _place(
@@ -176,6 +178,11 @@ def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
                 return _SUBTYPE
             cost = _cost(types.required(have), wanted.args[0], bindings)
             return None if cost is None else cost + _SUBTYPE
+        case Kind.ANY:
+            return _SUBTYPE
+        case Kind.UNION:
+            is_inside = all(_is_in_union(each, wanted) for each in types.alternatives(have))
+            return _SUBTYPE if is_inside else None
         case Kind.NUMBER if have.kind in _NUMBERS:
             return _SUBTYPE
         case Kind.FLOAT if have.kind is Kind.INT:
@@ -194,6 +201,10 @@ def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
     if any(cost is None or cost >= _CONVERTED for cost in costs):
         return None
     return max(_SUBTYPE, sum(cost or 0 for cost in costs))
+
+
+def _is_in_union(have: Type, union: Type) -> bool:
+    return any(_cost(have, each, {}) in (_EXACT, _SUBTYPE) for each in union.args)
 
 
 def _substitute(kind: Type, bindings: Bindings) -> Type:

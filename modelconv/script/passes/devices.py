@@ -18,7 +18,7 @@ _CPU_ARGUMENTS = ("lengths", "batch_sizes")
 
 
 def _is_gpu(device: str) -> bool:
-    return device.startswith("cuda")
+    return device.partition(":")[0] not in ("", "cpu", "meta")
 
 
 def _was_on_gpu(tensor: Tensor) -> bool:

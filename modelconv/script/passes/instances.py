@@ -16,11 +16,14 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
     modules = {}
     for path, module in upgrade.model.root.walk():
         code = program.modules[upgrade.exemplars[path]]
+        is_unique = all(upgrade.exemplars[inner] == inner for inner, _ in module.walk(path))
         methods = {
-            name: replace(method, body=walk.rewrite_block(method.body, partial(_seen_from, path)))
+            name: method
+            if is_unique
+            else replace(method, body=walk.rewrite_block(method.body, partial(_seen_from, path)))
             for name, method in code.methods.items()
         }
-        modules[path] = tree.ModuleCode(module, code.attribute_types, methods)
+        modules[path] = replace(code, module=module, methods=methods)
     used = {node.index for node in walk.nodes(program) if isinstance(node, tree.TensorConstant)}
     return replace(
         program,

@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Container
 
+from modelconv.script.ir.tree import EXCEPTIONS
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -33,12 +35,15 @@ MODULE_MEMBERS = words("""
 """)
 
 # The imports and builtins that generated code relies on, which nothing may shadow.
-GLOBALS = words("""
+GLOBALS = (
+    words("""
     F NamedTuple Number PackedSequence Path RuntimeError Tensor abs all annotations any bin bool chr
     dict float getattr hex int isinstance len list load math max min nn object oct ord
     pack_padded_sequence pad_packed_sequence print range read round self setattr sorted str sum
-    super torch tuple type warnings
+    super torch tuple type warnings Any Enum bytes complex divmod property
 """)
+    | EXCEPTIONS
+)
 
 
 def is_identifier(name: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from modelconv.model import Attribute, Module, Tensor
@@ -17,6 +17,7 @@ from modelconv.writers.python.syntax import ModulePath
 # What the old script compiler copied from the Python class by accident.
 _BOOKKEEPING = words("""
     __constants__ __overloads__ _all_weights _flat_weights _flat_weights_names all_weights
+    _is_full_backward_hook
 """)
 
 
@@ -57,6 +58,10 @@ class Node:
     attribute_types: dict[str, Type] = field(default_factory=dict)
     methods: dict[str, Function] = field(default_factory=dict)
     children: dict[str, Node] = field(default_factory=dict)
+    # The constants of its class, which a layer has of its own.
+    finals: Mapping[str, Expr] = field(default_factory=dict)
+    # The methods that calling it runs, each after the method of nn.Module that registers it.
+    hooks: tuple[tuple[str, str], ...] = ()
     # The layer that it is; with methods, the layer that it derives from.
     layer: Layer | None = None
     is_sequential: bool = False
@@ -102,14 +107,22 @@ class Plan:
         self._temporaries = itertools.count()
         for path, code in program.modules.items():
             attributes, methods = dict(code.module.attributes), dict(code.methods)
-            self.add(Node(path, code.module, attributes, dict(code.attribute_types), methods))
+            node = self.add(
+                Node(path, code.module, attributes, dict(code.attribute_types), methods)
+            )
+            node.finals = code.finals
+            node.hooks = (
+                *(("register_forward_pre_hook", name) for name in code.pre_hooks),
+                *(("register_forward_hook", name) for name in code.hooks),
+            )
         self.root = self.nodes[()]
         self.rewrite(lambda block: walk.rewrite_block(block, self._spell_out))
+        used = self.members_read() | self.members_set()
         for node in self.nodes.values():
-            for name in _BOOKKEEPING & node.attributes.keys():
-                if (node.path, name) not in self.members_read():
-                    del node.attributes[name]
-                    node.attribute_types.pop(name, None)
+            for name in _BOOKKEEPING & node.attribute_types.keys():
+                if (node.path, name) not in used:
+                    node.attributes.pop(name, None)
+                    del node.attribute_types[name]
 
     def add(self, node: Node) -> Node:
         self.nodes[node.path] = node

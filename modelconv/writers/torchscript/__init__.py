@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modelconv import script
 from modelconv.model import DType, Model, Module, Storage, Tensor
+from modelconv.releases import Release
 from modelconv.text import counted
 from modelconv.writers import pickler
 from modelconv.writers.options import WriteOptions, Written
@@ -16,8 +17,10 @@ from modelconv.writers.torchscript.classes import Classes
 # It selects torch's own upgraders: up to 4 they would change `div` and `full` a second time, and
 # torch 1.10 refuses 7 and above.
 _VERSION = b"6\n"
+# Later code may need `gelu`, `linspace` or `logspace` as they are from this one on.
+_LATER_VERSION = b"10\n"
 _WHO_OPENS_IT = (
-    "libtorch opens it from 1.10 on, and torch from 1.10 to 2.15."
+    "libtorch and torch open it from {} on, torch up to 2.15."
     " torch 2.16 has no torch.jit.load: for that, use --to python"
 )
 _COUNTER = "num_batches_tracked"
@@ -30,11 +33,12 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         model = replace(model, root=_with_counters(model.root))
         changes.append(f"{_COUNTER} added for libtorch's BatchNorm, {counted(count, 'place')}")
     program = script.upgrade(model)
+    is_later = model.releases is not None and not Release(model.releases).before("1.5")
     classes = Classes(program)
     data = pickler.dump(classes.root)
     constants = pickler.dump(tuple(program.constants.values()), "constants")
     with torch_zip(destination, options.progress) as archive:
-        archive.add("version", _VERSION)
+        archive.add("version", _LATER_VERSION if is_later else _VERSION)
         archive.add("data.pkl", data.data)
         archive.add("constants.pkl", constants.data)
         for name, code in classes.records():
@@ -43,7 +47,10 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
             archive.add(f"extra/{name}", storage)
         archive.add_all(data.records)
         archive.add_all(constants.records)
-    return Written((*changes, *map(str, program.changes)), program.warnings, (_WHO_OPENS_IT,))
+    oldest = "1.12" if is_later else "1.10"
+    return Written(
+        (*changes, *map(str, program.changes)), program.warnings, (_WHO_OPENS_IT.format(oldest),)
+    )
 
 
 def _lacks_counter(module: Module) -> bool:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from modelconv.errors import DamagedError, UnsupportedError
-from modelconv.model import Device, Instance, Module, Tensor, Value
+from modelconv.model import Device, EnumValue, Instance, Module, Tensor, Value
+from modelconv.script.frontend.allow_list import HOOK_LISTS
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, module_title
-from modelconv.script.ir.tree import Function, ModuleCode, Program
+from modelconv.script.ir.tree import Const, Expr, Function, MakeTuple, ModuleCode, Program
 from modelconv.script.ir.types import Kind, Type
+from modelconv.script.operators import build
 from modelconv.script.passes.devices import anchor
 from modelconv.writers.pickler import Stateful, Tagged
 from modelconv.writers.torchscript.printer import (
@@ -29,6 +33,7 @@ _PYTHON_TYPES: dict[Kind, tuple[type, ...]] = {
     Kind.TENSOR: (Tensor,),
     Kind.INT: (int,),
     Kind.FLOAT: (float,),
+    Kind.COMPLEX: (complex,),
     Kind.BOOL: (bool,),
     Kind.NUMBER: (int, float),
     Kind.STR: (str,),
@@ -53,6 +58,9 @@ class Classes:
             self._add_class(
                 name, "(NamedTuple)", _fields(dict(zip(kind.names, kind.args, strict=True)))
             )
+        for name, members in program.enums.items():
+            values = (Printer({}).expression(build.expression(value)) for value in members.values())
+            self._add_class(name, "(Enum)", list(map("{} = {}".format, members, values)))
         for name, found in program.classes.items():
             methods = self._methods(found.methods, (), None)
             self._add_class(name, "", [*_fields(found.fields), *methods])
@@ -96,12 +104,12 @@ class Classes:
         declared |= {name: type_text(kind) for name, kind in code.attribute_types.items()}
         saved = module.saved_state
         parameters = [*module.parameters, *(saved.parameters if saved else ())]
-        built = [n for n in (saved.members if saved else ()) if declared.get(n) == "Tensor"]
-        buffers = [*module.buffers, *(name for name in built if name not in parameters)]
+        buffers = [*module.buffers, *(saved.buffers if saved else ())]
         body = [
             f"__parameters__ = [{', '.join(map(string, parameters))}]",
             f"__buffers__ = [{', '.join(map(string, buffers))}]",
             *(_declaration(name, text) for name, text in declared.items()),
+            *self._class_constants(code),
             *self._methods(code.methods, path, module),
         ]
         values = {name: value for name, (_, value) in stored.items()}
@@ -113,6 +121,14 @@ class Classes:
         name = self._module_class(path, [*body, *_state_methods(kept, state_type, path)])
         state = self._value(saved.value, state_type, "the saved state")
         return name, Stateful(name, (state, *values.values()))
+
+    def _class_constants(self, code: ModuleCode) -> Iterator[str]:
+        for kind, names in zip(HOOK_LISTS, (code.pre_hooks, code.hooks), strict=True):
+            if names:
+                yield f"{kind} = [{', '.join(map(string, names))}]"
+        for name, value in code.finals.items():
+            if is_plain(name) and _is_literal(value):
+                yield f"{name} : Final[{type_text(value.type)}] = {Printer({}).expression(value)}"
 
     def _module_class(self, path: Path, body: list[str]) -> str:
         text = "\n".join(body)
@@ -146,12 +162,28 @@ class Classes:
                 return Tagged(items, type_text(kind))
             case Kind.TUPLE, tuple() if len(value) == len(kind.args):
                 return tuple(map(typed, value, kind.args))
-            case Kind.CLASS, Instance():
+            case Kind.ENUM, EnumValue() if value.value in self._program.enums[kind.name].values():
+                return EnumValue(kind.name, value.value)
+            case Kind.ANY, None | bool() | int() | float() | str() | Tensor():
+                return value
+            case Kind.UNION, _:
+                for alternative in kind.args:
+                    with suppress(DamagedError):
+                        return typed(value, alternative)
+            case Kind.CLASS, Instance() if value.class_name == kind.name:
                 wanted = self._program.classes[kind.name].fields
                 if set(wanted) == set(value.fields):
                     fields = {key: typed(value.fields[key], item) for key, item in wanted.items()}
                     return Instance(class_name(kind.name), fields)  # type: ignore[arg-type]
         raise DamagedError(f"the value of {name!r} is not of its type, {kind}", WEIGHTS_ADVICE)
+
+
+def _is_literal(value: Expr) -> bool:
+    """Whether torch's loader takes it as the value of a Final."""
+    if isinstance(value, MakeTuple):
+        return not value.type.name and all(map(_is_literal, value.items))
+    plain = isinstance(value, Const) and value.type.kind in (Kind.INT, Kind.BOOL, Kind.STR)
+    return plain or (isinstance(found := build.literal(value), float) and math.isfinite(found))
 
 
 def _declaration(name: str, kind: str) -> str:

@@ -42,6 +42,8 @@ def type_text(kind: Type) -> str:
         return "int"
     if kind.kind is Kind.NONE:
         return "NoneType"
+    if kind.kind is Kind.OPTIONAL and kind.args[0].kind is Kind.UNION:
+        return f"Union[{', '.join(map(type_text, types.alternatives(kind)))}]"
     if kind.args or kind.kind is Kind.TUPLE:
         return f"{kind.kind.value}[{', '.join(map(type_text, kind.args)) or '()'}]"
     return str(kind)
@@ -73,7 +75,7 @@ class Printer:
         is_none = isinstance(value, tree.Const) and value.value is None
         return "None" if is_none else self.expression(value)
 
-    def _block(self, block: Block) -> Iterator[str]:
+    def _block(self, block: Block, is_scope: bool = True) -> Iterator[str]:
         if not block:
             yield "  pass"
         own = set()
@@ -82,7 +84,8 @@ class Printer:
             if isinstance(statement, tree.Assign) and statement.target.name not in self._assigned:
                 own.add(statement.target.name)
                 self._assigned.add(statement.target.name)
-        self._assigned -= own
+        if is_scope:
+            self._assigned -= own
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         text = self.expression
@@ -110,8 +113,12 @@ class Printer:
             case tree.While(condition, body):
                 yield f"while {text(condition)}:"
                 yield from self._block(body)
-            case tree.Raise(message):
-                yield f"ops.prim.RaiseException({text(message)})"
+            case tree.With(manager, target, body):
+                yield f"with {text(manager)}{f' as {target.name}' if target else ''}:"
+                yield from self._block(body, is_scope=False)
+            case tree.Raise(message, exception):
+                named = f', "builtins.{exception}"' if exception else ""
+                yield f"ops.prim.RaiseException({text(message)}{named})"
             case tree.Return(value):
                 yield f"return {text(value)}"
             case _:
@@ -154,6 +161,10 @@ class Printer:
                 return text(value.value)
             case tree.Cast():
                 return f"unchecked_cast({type_text(value.type)}, {text(value.value)})"
+            case tree.TypeTest():
+                return f"isinstance({text(value.value)}, {_tested(value.tested)})"
+            case tree.ToList():
+                return f"annotate({type_text(value.type)}, ({text(value.value)}).tolist())"
             case tree.HelperCall():
                 return f"{HELPERS}.{value.name}({self._list(value.operands)})"
             case tree.MethodCall():
@@ -168,7 +179,7 @@ class Printer:
     def _annotated(self, text: str, kind: Type, items: Sequence[Expr]) -> str:
         is_evident = items and all(item.type == kind.args[-1] for item in items)
         # The compiler may know that an Optional holds a value, and take the narrower type.
-        if is_evident and kind.args[-1].kind is not Kind.OPTIONAL:
+        if is_evident and kind.args[-1].kind not in (Kind.OPTIONAL, Kind.UNION, Kind.ANY):
             return text
         return f"annotate({type_text(kind)}, {text})"
 
@@ -184,13 +195,25 @@ class Printer:
                 parts.append(self.expression(operand))
         namespace, _, name = call.schema.name.partition("::")
         function = f"torch.{name}" if namespace == "aten" else f"ops.{namespace}.{name}"
+        if call.schema.name in ("aten::grad", "aten::backward"):
+            function = f"torch.autograd.{name}"
         return f"{'print' if name == 'Print' else function}({', '.join(parts)})"
+
+
+def _tested(kind: Type) -> str:
+    first, *others = map(type_text, types.alternatives(kind))
+    return f"({', '.join([first, *others])})" if others else first
 
 
 def _literal(constant: tree.Const) -> str:
     value = constant.value
     if value is None and constant.type != types.NONE:
         return f"annotate({type_text(constant.type)}, None)"
+    if constant.type.kind is Kind.ENUM:
+        return f"{type_text(constant.type)}.{value}"
+    if isinstance(value, complex):
+        parts = (_literal(tree.Const(part, types.FLOAT)) for part in (value.real, value.imag))
+        return f"torch.Complex({', '.join(parts)})"
     if isinstance(value, str):
         return f"torch.device({string(value)})" if constant.type == types.DEVICE else string(value)
     if isinstance(value, float) and not math.isfinite(value):

@@ -17,6 +17,8 @@ _SIMPLE_TYPES = {
     "Tensor": types.TENSOR,
     "int": types.INT,
     "float": types.FLOAT,
+    "complex": types.COMPLEX,
+    "Any": types.ANY,
     "bool": types.BOOL,
     "str": types.STR,
     "string": types.STR,
@@ -69,6 +71,16 @@ class Context(ABC):
     def member_type(self, owner: Type, name: str) -> Type:
         raise Untypable(name, f"{owner} has no such member")
 
+    def known_member(self, owner: Type, name: str) -> Expr | None:
+        """The value of a member that is a constant."""
+        return None
+
+    def submodules(self, owner: Type) -> list[str]:
+        return []
+
+    def warn(self, text: str) -> None:
+        return
+
     def assign_member(self, owner: Type, name: str, value: Type) -> Type:
         """The type of a member that is being assigned to."""
         return self.member_type(owner, name)
@@ -106,7 +118,9 @@ class Context(ABC):
                         return types.list_of(item)
                     case "Optional", [item]:
                         return types.optional(item)
-                    case "Future", [item]:  # forks run in place
+                    case "Union", [_, *_] as items:
+                        return types.union(*items)
+                    case "Future" | "Await" | "Final", [item]:  # forks run in place
                         return item
                     case "Dict", [key, value]:
                         return types.dict_of(key, value)

@@ -10,7 +10,14 @@ from modelconv.script.frontend.parser import dotted, spelled, unparse
 from modelconv.script.frontend.typer import operations
 from modelconv.script.frontend.typer.context import Untypable
 from modelconv.script.frontend.typer.operations import operate
-from modelconv.script.frontend.typer.scope import Bindings, Inlinable, Scope, holds_list
+from modelconv.script.frontend.typer.scope import (
+    Bindings,
+    Choice,
+    Deferred,
+    Inlinable,
+    Scope,
+    holds_list,
+)
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Expr, Function
 from modelconv.script.ir.types import Kind
@@ -21,6 +28,10 @@ _BUILTINS = {
     "float": "aten::Float",
     "bool": "aten::Bool",
     "str": "aten::str",
+    "complex": "aten::Complex",
+    "sorted": "aten::sorted",
+    "awaitable_wait": "aten::wait",
+    "awaitable_nowait": "aten::wait",
     "len": "aten::len",
     "list": "aten::list",
     "min": "prim::min",
@@ -31,6 +42,7 @@ _PRINT = tree.Schema("prim::Print", "", (), types.NONE, variadic=True)
 _RESULT = "the result"  # a binding that no source name can equal
 
 Inline = Callable[[Inlinable, list[Expr], dict[str, Expr]], Expr]
+Compute = Callable[[], Expr]
 T = TypeVar("T")
 
 
@@ -49,11 +61,11 @@ class Expressions:
     def value(self, node: ast.expr) -> Expr:
         """An atom, or one operation on atoms."""
         found = self.value_or_function(node)
-        if isinstance(found, Inlinable | Function):
-            raise Untypable(unparse(node)[:80], "a function is no value")
+        if isinstance(found, Deferred | Function):
+            raise Untypable(unparse(node)[:80], "it can only be called")
         return found
 
-    def value_or_function(self, node: ast.expr) -> Expr | Inlinable | Function:
+    def value_or_function(self, node: ast.expr) -> Expr | Deferred | Function:
         scope = self.scope
         if scope.inlining:
             self.context.count_statement()
@@ -64,10 +76,13 @@ class Expressions:
                 return self._global_value(parts)
             case ast.Attribute(owner, name):
                 return operations.member(scope, self.owner(owner, spelled(name)), spelled(name))
-            case ast.Constant(bool() | int() | float() | str() | None as value):
+            case ast.Constant(bool() | int() | float() | complex() | str() | None as value):
                 return _literal(value)
-            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() | complex() as value)):
                 return _literal(-value)
+            case ast.BinOp(real, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as part)):
+                imaginary = part.imag if isinstance(sign, ast.Add) else -part.imag
+                return self._complex(self.atom(real), imaginary)
             case ast.UnaryOp(sign, operand) if type(sign) in operations.SIGNS:
                 return operate(scope, operations.SIGNS[type(sign)], self.atom(operand))
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
@@ -87,10 +102,17 @@ class Expressions:
             case ast.Dict():
                 return self._dict(node)
             case ast.Subscript(owner, index):
-                return operations.subscript(scope, self.atom(owner), self.indices(index))
+                if (container := self.atom(owner)).type.kind is Kind.MODULE:
+                    return Choice(container, self.atom(index))
+                return operations.subscript(scope, container, self.indices(index))
             case ast.Call():
                 return self._call(node)
         raise Untypable(unparse(node)[:80], "saved code has no such form")
+
+    def _complex(self, real: Expr, imaginary: float) -> Expr:
+        if isinstance(value := build.literal(real), int | float):
+            return build.expression(complex(value, imaginary))
+        return operate(self.scope, "add", real, build.expression(complex(0, imaginary)))
 
     def owner(self, node: ast.expr, member: str) -> Expr:
         """What stands before a dot. 1.0.0 can give the name `self` to a tensor as well."""
@@ -127,12 +149,17 @@ class Expressions:
         return Inlinable(found, Bindings()) if isinstance(found, ast.FunctionDef) else found
 
     def _either(self, test: ast.expr, then: ast.expr, orelse: ast.expr) -> Expr:
-        def giving(node: ast.expr) -> Callable[[], None]:
-            return lambda: self.scope.bindings.update({_RESULT: self.atom(node)})
+        return self._one_of(
+            self.condition(test), lambda: self.atom(then), lambda: self.atom(orelse)
+        )
 
-        self.scope.choose(self.condition(test), giving(then), giving(orelse))
+    def _one_of(self, condition: Expr, then: Compute, orelse: Compute) -> Expr:
+        def giving(compute: Compute) -> Callable[[], None]:
+            return lambda: self.scope.bindings.update({_RESULT: self.scope.atom(compute())})
+
+        self.scope.choose(condition, giving(then), giving(orelse))
         result = self.scope.bindings.pop(_RESULT, None)
-        if result is None or isinstance(result, Inlinable):
+        if result is None or isinstance(result, Deferred):
             raise Untypable("a conditional expression", "its branches differ in type")
         return result
 
@@ -153,12 +180,17 @@ class Expressions:
             case ["annotate"], [kind, value]:
                 return operations.annotate(scope, self.value(value), annotation(kind))
             case ["unchecked_cast"], [kind, value]:
-                return scope.cast(self.atom(value), annotation(kind), "a cast")
+                return operations.narrowed(scope, self.atom(value), annotation(kind))
+            case ["isinstance"], [value, kinds]:
+                found = self.atom(value)
+                listed = kinds.elts if isinstance(kinds, ast.Tuple) else [kinds]
+                tested = (x for kind in listed for x in self._tested_types(kind, found.type))
+                return operations.type_test(found, types.union(*tested))
             case ["uninitialized"], [kind]:
                 return tree.Uninitialized(annotation(kind))
             case ["getattr"], [owner, ast.Constant(str(member))]:
                 return operations.member(scope, self.owner(owner, member), member)
-            case ["fork"], [function, *operands]:
+            case ["fork" | "awaitable"], [function, *operands]:
                 self.context.note_fork()
                 return self._call(ast.Call(function, operands, []))
             case [*name, "__new__"], [_]:
@@ -168,13 +200,25 @@ class Expressions:
                 return tree.NewObject(made)
         return None
 
+    def _tested_types(self, node: ast.expr, given: types.Type) -> list[types.Type]:
+        """`list` and `tuple` stand for those of any items."""
+        kind = {"list": Kind.LIST, "tuple": Kind.TUPLE}.get(getattr(node, "id", ""))
+        if kind is None or given == types.ANY:
+            return [self.context.annotation(node)]
+        return [x for x in types.alternatives(given) if x.kind is kind] or [types.Type(kind)]
+
     def _call(self, node: ast.Call) -> Expr:
         scope, parts = self.scope, self._global(node.func)
         if parts and (special := self._special_form(parts, node.args)):
             return special
         if isinstance(node.func, ast.Attribute) and not parts:
             name = spelled(node.func.attr)
-            return self._method(self.owner(node.func.value, name), name, *self._operands(node))
+            holder = node.func.value
+            is_deferred = isinstance(holder, ast.Subscript) or (
+                isinstance(holder, ast.Name) and isinstance(scope.bindings.get(holder.id), Choice)
+            )
+            found = self.value_or_function(holder) if is_deferred else self.owner(holder, name)
+            return self._method_of(found, name, *self._operands(node))
         operands, keywords = self._operands(node)
         if parts == ["print"]:
             return tree.Call(_PRINT, tuple(operands), types.NONE)
@@ -191,7 +235,43 @@ class Expressions:
                 given = self._arguments(helper, operands, keywords)
                 return tree.HelperCall(helper.name, given, helper.returns)
             case module:
-                return self._method(scope.atom(module), "forward", operands, keywords)
+                return self._method_of(module, "forward", operands, keywords)
+
+    def _method_of(
+        self,
+        owner: Expr | Deferred | Function,
+        name: str,
+        operands: list[Expr],
+        keywords: dict[str, Expr],
+    ) -> Expr:
+        """A call of a method, with a branch for each owner that the run may select."""
+        if isinstance(owner, Inlinable | Function):
+            raise Untypable(name, "a function has no such method")
+        if isinstance(owner, Choice):
+            options = operations.choices(self.scope, owner)
+        elif (owner := self.scope.atom(owner)).type.kind is Kind.UNION:
+            options = [
+                (operations.type_test(owner, x), tree.Cast(owner, x)) for x in owner.type.args
+            ]
+        else:
+            return self._method(owner, name, operands, keywords)
+
+        def call_from(index: int, result: types.Type) -> Expr:
+            if index == len(options):
+                self.scope.emit(tree.Raise(build.expression("there is no such module"), "KeyError"))
+                return tree.Uninitialized(result)
+            condition, chosen = options[index]
+            called: list[Expr] = []
+
+            def call() -> Expr:
+                called.append(self._method(chosen, name, operands, keywords))
+                return called[0]
+
+            return self._one_of(
+                condition, call, lambda: call_from(index + 1, called[0].type if called else result)
+            )
+
+        return call_from(0, types.NONE)
 
     def _operands(self, node: ast.Call) -> tuple[list[Expr], dict[str, Expr]]:
         operands = [self.atom(operand) for operand in node.args]
@@ -206,6 +286,8 @@ class Expressions:
     def _method(
         self, owner: Expr, name: str, operands: list[Expr], keywords: dict[str, Expr]
     ) -> Expr:
+        if (owner.type.kind, name) == (Kind.TENSOR, "tolist"):
+            return tree.ToList(owner, types.ANY)
         if owner.type.kind not in (Kind.MODULE, Kind.CLASS):
             return operate(self.scope, f"aten::{name}", owner, *operands, keywords=keywords)
         method = self.context.method(owner.type, name)

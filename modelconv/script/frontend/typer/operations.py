@@ -6,14 +6,15 @@ import ast
 import re
 from collections.abc import Mapping
 
+from modelconv.script.frontend.allow_list import PROFILING
 from modelconv.script.frontend.typer.context import Untypable
-from modelconv.script.frontend.typer.scope import Scope
+from modelconv.script.frontend.typer.scope import Choice, Scope
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Const, Expr
 from modelconv.script.ir.types import ENUMS, Kind
 from modelconv.script.operators import build, qualified
 from modelconv.script.operators.fold import fold
-from modelconv.script.operators.overloads import coerce
+from modelconv.script.operators.overloads import coerce, fits
 
 SIGNS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -49,7 +50,7 @@ _TENSOR_PROPERTIES = {"shape": "aten::size", "ndim": "aten::dim"} | {
 }
 _IMPLICIT = {Kind.INT: "IntImplicit", Kind.FLOAT: "FloatImplicit", Kind.NUMBER: "ScalarImplicit"}
 _UNWRAPS = ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional")
-_DEVICE = re.compile(r"(cpu|cuda)(:[0-9]{1,3})?")
+_DEVICE = re.compile(r"(cpu|cuda|meta|mps|xpu|xla|hip|vulkan|metal)(:[0-9]{1,3})?")
 END = 2**63 - 1
 
 
@@ -67,9 +68,17 @@ def operate(
             return Const(device, types.DEVICE)
         case "aten::Bool", [value] if value.type == types.BOOL:
             return value
-        case "prim::RaiseException", [message]:
-            scope.emit(tree.Raise(scope.fit(message, types.STR, name)))
+        case "prim::RaiseException", [message, *named]:
+            exception = str(named and build.literal(named[0])).removeprefix("builtins.")
+            listed = exception if exception in tree.EXCEPTIONS else ""
+            scope.emit(tree.Raise(scope.fit(message, types.STR, name), listed))
             return build.expression(None)
+        case _ if name in PROFILING:
+            return _without_profiling(name, operands)
+        case "aten::eq" | "aten::ne", [left, right] if left.type.kind is Kind.ENUM:
+            arguments = tree.Argument("a", left.type), tree.Argument("b", left.type)
+            given = left, scope.fit(right, left.type, name)
+            return tree.Call(tree.Schema(name, "enum", arguments, types.BOOL), given, types.BOOL)
         case _, [value] if name in _UNWRAPS and build.is_none(value):
             scope.emit(tree.Raise(build.expression("Unwrapping null optional")))
             known = value.type.kind is Kind.OPTIONAL
@@ -87,6 +96,58 @@ def operate(
     if any(written.type.kind is not Kind.TENSOR for written in call.written):
         scope.list_is_written()
     return fold(call)
+
+
+def _without_profiling(name: str, operands: tuple[Expr, ...]) -> Expr:
+    """A stand-in for the handle or the future that a call of the profiler gave."""
+    if name.endswith("_enter"):
+        return build.today("zeros", [1])
+    if name.endswith("_fut") and operands:
+        return operands[-1]
+    return build.expression(0 if name.endswith("_new") else None)
+
+
+def choices(scope: Scope, choice: Choice) -> list[tuple[Expr, Expr]]:
+    """Each submodule of a container, after the condition on which the key selects it."""
+    key, names = choice.key, scope.context.submodules(choice.container.type)
+    wanted: list[int] | list[str] = names
+    if key.type.kind is Kind.INT:
+        wanted, count = list(range(len(names))), build.expression(len(names))
+        is_negative = scope.atom(
+            operate(scope, "Int", scope.atom(operate(scope, "lt", key, build.expression(0))))
+        )
+        key = scope.atom(
+            operate(scope, "add", key, scope.atom(operate(scope, "mul", is_negative, count)))
+        )
+    tests = (scope.atom(operate(scope, "eq", key, build.expression(each))) for each in wanted)
+    return [
+        (test, member(scope, choice.container, x)) for test, x in zip(tests, names, strict=True)
+    ]
+
+
+def type_test(value: Expr, tested: types.Type) -> Expr:
+    """`isinstance`, decided here if the value's type leaves no doubt."""
+    wanted = types.alternatives(tested)
+    results = {kind in wanted or tested == types.ANY for kind in types.alternatives(value.type)}
+    if value.type != types.ANY and len(results) == 1:
+        return build.expression(results.pop())
+    return tree.TypeTest(value, tested, types.BOOL)
+
+
+def narrowed(scope: Scope, value: Expr, wanted: types.Type) -> Expr:
+    """`value` as a `wanted`, which a test has shown it to be."""
+    is_open = types.required(value.type).kind in (Kind.ANY, Kind.UNION, Kind.NUMBER)
+    if (
+        is_open
+        and value.type != wanted
+        and not (
+            wanted.kind in (Kind.ANY, Kind.UNION)
+            and fits(value, wanted)
+            and value.type.kind is not Kind.OPTIONAL
+        )
+    ):
+        return tree.Cast(value, wanted)
+    return scope.cast(value, wanted, "a cast")
 
 
 def _check_operands(scope: Scope, call: tree.Call, passed: list[Expr]) -> None:
@@ -126,6 +187,8 @@ def annotate(scope: Scope, value: Expr, wanted: types.Type) -> Expr:
     if build.is_none(value):
         # 1.0 spells an undefined tensor `annotate(Tensor, None)`.
         return Const(None, types.optional(wanted))
+    if isinstance(value, tree.ToList):
+        return tree.ToList(value.value, wanted)
     if value.type.kind is Kind.TENSOR and wanted.kind in _IMPLICIT:
         return build.today(_IMPLICIT[wanted.kind], value)
     if isinstance(value, tree.MakeDict) and wanted.kind is Kind.DICT:
@@ -139,10 +202,7 @@ def common_type(items: list[Expr], default: types.Type) -> tuple[tuple[Expr, ...
     """The items of a list or dict as one type."""
     kind = items[0].type if items else default
     for item in items[1:]:
-        joined = types.join(kind, item.type)
-        if joined is None:
-            raise Untypable("a container", f"it mixes {kind} and {item.type}")
-        kind = joined
+        kind = types.join(kind, item.type)
     return tuple(coerce(item, kind) for item in items), kind
 
 
@@ -151,6 +211,8 @@ def member(scope: Scope, owner: Expr, name: str) -> Expr:
         return operate(scope, _TENSOR_PROPERTIES[name], owner)
     if owner.type.kind is Kind.TUPLE and name in owner.type.names:
         return build.item(owner, owner.type.names.index(name))
+    if known := scope.context.known_member(owner.type, name):
+        return known
     kind = scope.context.member_type(owner.type, name)
     return build.expression(None) if kind == types.NONE else tree.GetAttr(owner, name, kind)
 

@@ -12,20 +12,24 @@ from functools import reduce
 from modelconv import limits
 from modelconv.releases import Release
 from modelconv.script.frontend import allow_list
-from modelconv.script.frontend.archive import Archive, is_forked, methods_in
+from modelconv.script.frontend.archive import Archive, bases_of, is_forked, methods_in
 from modelconv.script.frontend.parser import parse_type, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
+from modelconv.script.frontend.typer.constants import Constants
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
-from modelconv.script.frontend.typer.statements import type_function
+from modelconv.script.frontend.typer.statements import type_constant, type_function
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program, ScriptClass
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
 from modelconv.script.operators.refused import refusal
+from modelconv.text import printable
 
 Path = tuple[str, ...]
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
-_SPECIAL_METHOD = re.compile(r"__(?![gs]etstate__).*__")
+_SPECIAL_METHOD = re.compile(r"__(?!([gs]etstate|len|contains|getitem)__).*__")
+_NATIVE_CLASSES = "__torch__.torch.classes."
+_LAYERS = "__torch__.torch.nn.modules."
 
 
 class ArchiveContext(Context):
@@ -33,6 +37,7 @@ class ArchiveContext(Context):
         self, archive: Archive, release: Release, assigned: set[str], exemplars: Mapping[Path, Path]
     ) -> None:
         self.forks = 0
+        self.warnings: dict[str, None] = {}
         self._exemplars = exemplars
         self._instances = Counter(exemplars.values())
         # How many modules share the code that is being typed.
@@ -48,6 +53,9 @@ class ArchiveContext(Context):
         self._named_types: dict[str, Type | None] = {}
         self._fields: dict[str, dict[str, Type]] = {}
         self._classes: dict[str, ScriptClass] = {}
+        self._enums: dict[str, dict[str, tree.Literal]] = {}
+        self._final_values: dict[Path, dict[str, Expr]] = {}
+        self._constants = Constants(archive.model)
         self._statements = 0
 
     def program(self) -> Program:
@@ -57,19 +65,40 @@ class ArchiveContext(Context):
         for path, copies in self._instances.items():
             self._copies = copies
             try:
-                methods = self._all_methods(types.module_at(path))
-                modules[path] = ModuleCode(self._modules[path], self._attributes(path), methods)
+                modules[path] = self._module_code(path)
             except Untypable as error:
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
         named = {name: kind for name, kind in self._named_types.items() if kind}
         tuples = {name: kind for name, kind in named.items() if kind.kind is Kind.TUPLE}
-        return Program(
-            dict(reversed(modules.items())),
-            self._classes,
-            tuples,
-            constants=self._archive.model.constants,
+        constants = self._archive.model.constants
+        modules = dict(reversed(modules.items()))
+        return Program(modules, self._classes, tuples, self._enums, constants=constants)
+
+    def _module_code(self, path: Path) -> ModuleCode:
+        module = self._modules[path]
+        methods = self._all_methods(types.module_at(path))
+        hooks: dict[str, tuple[str, ...]] = dict.fromkeys(allow_list.HOOK_LISTS, ())
+        for node in self._archive.class_body(module):
+            match node:
+                case ast.Assign([ast.Name(kind)], ast.List(names)):
+                    hooks[kind] = tuple(str(getattr(name, "value", "")) for name in names)
+                    if not methods.keys() >= set(hooks[kind]):
+                        raise Untypable(kind, "it names a hook that the class lacks")
+        return ModuleCode(
+            module, self._attributes(path), methods, self._finals(path), *hooks.values()
         )
+
+    def _finals(self, path: Path) -> dict[str, Expr]:
+        if path not in self._final_values:
+            self._final_values[path] = {
+                spelled(node.target.id): type_constant(node.value, self)
+                for node in self._archive.class_body(self._modules[path])
+                if isinstance(node, ast.AnnAssign)
+                and isinstance(node.target, ast.Name)
+                and node.value
+            }
+        return self._final_values[path]
 
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
         if reason := refusal(name, self._release.possible):
@@ -85,9 +114,15 @@ class ArchiveContext(Context):
     def global_value(self, parts: list[str]) -> Expr | ast.FunctionDef | None:
         if parts[0] == "CONSTANTS":
             match = re.fullmatch(r"CONSTANTS\.c([0-9]{1,12})", ".".join(parts))
-            if match and int(match[1]) in self._archive.model.constants:
-                return tree.TensorConstant(int(match[1]), types.TENSOR)
-            raise Untypable(".".join(parts), "the file has no such tensor")
+            if found_constant := match and self._constants.get(int(match[1])):
+                return found_constant
+            raise Untypable(".".join(parts), "the file has no such constant that can be used")
+        owner = ".".join(parts[:-1])
+        if isinstance(enum := self._archive.find(owner), ast.ClassDef) and bases_of(enum) == [
+            "Enum"
+        ]:
+            kind = self.named_type(owner)
+            return tree.Const(parts[-1], kind) if parts[-1] in self._enums[owner] else None
         found = self._archive.find(".".join(parts))
         return found if isinstance(found, ast.FunctionDef) else None
 
@@ -96,12 +131,20 @@ class ArchiveContext(Context):
             if kind := self._named_types[name]:
                 return kind
             raise Untypable(name, "it contains itself")
+        if name.startswith(_NATIVE_CLASSES):
+            return _native_type(name.removeprefix(_NATIVE_CLASSES))
         definition = self._archive.find(name)
         if not isinstance(definition, ast.ClassDef) or not _PLAIN_NAME.fullmatch(name):
             raise Untypable(name, "there is no such type")
-        bases = [base.id for base in definition.bases if isinstance(base, ast.Name)]
-        if bases == ["Module"]:
+        bases = bases_of(definition)
+        if bases in (["Module"], ["ModuleInterface"]):
             return types.ANY_MODULE
+        if bases == ["Interface"]:
+            return self._implementations(name, definition)
+        if bases == ["Enum"]:
+            self._enums[name] = self._enum_members(definition)
+            kind = self._named_types[name] = Type(Kind.ENUM, name=name)
+            return kind
         if bases == ["NamedTuple"]:
             self._named_types[name] = None
             fields = self._declared_fields(definition)
@@ -112,11 +155,36 @@ class ArchiveContext(Context):
             return kind
         kind = self._named_types[name] = Type(Kind.CLASS, name=name)
         self._fields[name] = self._declared_fields(definition)
-        self._definitions[kind] = methods_in(definition.body)
+        methods = methods_in(definition.body).items()
+        self._definitions[kind] = {
+            x: y for x, y in methods if not allow_list.is_forbidden_dunder(x)
+        }
         if "__init__" in self._definitions[kind]:  # it gives the fields their types
             self.method(kind, "__init__")
         self._classes[name] = ScriptClass(name, self._fields[name], self._all_methods(kind))
         return kind
+
+    def _implementations(self, name: str, interface: ast.ClassDef) -> Type:
+        """An interface of plain classes, as the union of the file's classes that fit it."""
+        wanted = _signatures(interface)
+        found = [
+            self.named_type(other)
+            for other, definition in self._archive.classes()
+            if not definition.bases and wanted <= _signatures(definition)
+        ]
+        if not found:
+            raise Untypable(name, "the file has no class with the methods of this interface")
+        return types.union(*found)
+
+    def _enum_members(self, definition: ast.ClassDef) -> dict[str, tree.Literal]:
+        members = {
+            _plain(node.targets[0].id): build.literal(type_constant(node.value, self))
+            for node in definition.body
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+        }
+        if len({type(value) for value in members.values()}) != 1 or None in members.values():
+            raise Untypable(definition.name, "its members are not of one type")
+        return members
 
     def _declared_fields(self, definition: ast.ClassDef) -> dict[str, Type]:
         fields = {}
@@ -145,8 +213,13 @@ class ArchiveContext(Context):
     def member_type(self, owner: Type, name: str) -> Type:
         if owner.kind is Kind.CLASS and name in self._fields[owner.name]:
             return self._fields[owner.name][name]
+        if owner.kind is Kind.ENUM and name in ("name", "value"):
+            value = next(iter(self._enums[owner.name].values()))
+            return types.STR if name == "name" else build.expression(value).type
         if owner.kind is Kind.MODULE:
             module = self._modules[owner.names]
+            if name in module.left_out:
+                raise Untypable(f"attribute {name}", f"it {module.left_out[name]}")
             if name in module.submodules:
                 return types.module_at(self._exemplars[*owner.names, name])
             if name in module.parameters or name in module.buffers:
@@ -156,6 +229,26 @@ class ArchiveContext(Context):
             if name in self._attributes(owner.names):
                 return self._attributes(owner.names)[name]
         return super().member_type(owner, name)
+
+    def known_member(self, owner: Type, name: str) -> Expr | None:
+        if owner.kind is not Kind.MODULE:
+            return None
+        module = self._modules[owner.names]
+        # A layer of torch's own keeps an absent weight as an Optional, which nothing fills in.
+        is_absent = name in module.attributes and module.attributes[name].value is None
+        if (
+            is_absent
+            and not self.is_assigned(name)
+            and (module.class_name or "").startswith(_LAYERS)
+        ):
+            return build.expression(None)
+        return self._finals(owner.names).get(name)
+
+    def submodules(self, owner: Type) -> list[str]:
+        return list(self._modules[owner.names].submodules)
+
+    def warn(self, text: str) -> None:
+        self.warnings[text] = None
 
     def assign_member(self, owner: Type, name: str, value: Type) -> Type:
         if owner.kind is Kind.CLASS and owner.name not in self._classes:
@@ -184,8 +277,13 @@ class ArchiveContext(Context):
         definition = self._methods_of(owner).get(name)
         if definition is None:
             return super().method(owner, name)
-        given = (x.annotation for x in definition.args.args[1:] if x.annotation)
-        if is_forked(name) or any(types.holds_module(self.annotation(x)) for x in given):
+        if is_forked(name):
+            return definition
+        declared = (definition.returns, *(x.annotation for x in definition.args.args[1:]))
+        if any(types.holds_module(self.annotation(x)) for x in declared if x):
+            self.warn(printable(f"{name} takes or gives a module, so only its calls are kept"))
+            return definition
+        if name == "__len__" and owner.kind is Kind.MODULE and self._is_container(owner):
             return definition
         if owner.kind is Kind.MODULE and _SPECIAL_METHOD.fullmatch(name):
             raise Untypable(name, "it reaches Python itself")
@@ -196,6 +294,13 @@ class ArchiveContext(Context):
         if method := self._methods[owner, name]:
             return method
         raise Untypable(name, "it calls itself")
+
+    def _is_container(self, owner: Type) -> bool:
+        """Whether its `__len__` is the one that torch gives a list or dict of modules."""
+        match self._methods_of(owner)["__len__"].body:
+            case [ast.Return(ast.Constant(length))]:
+                return length == len(self.submodules(owner))
+        return False
 
     def _state_list(self, owner: Type) -> Expr | None:
         """The tensors that a Plan takes as its last argument."""
@@ -215,6 +320,22 @@ class ArchiveContext(Context):
 
     def note_fork(self) -> None:
         self.forks += self._copies
+
+
+def _signatures(definition: ast.ClassDef) -> set[tuple[str, ...]]:
+    return {
+        (name, *(ast.dump(x.annotation) for x in method.args.args[1:] if x.annotation))
+        for name, method in methods_in(definition.body).items()
+    }
+
+
+def _native_type(name: str) -> Type:
+    if name == "profiler._RecordFunction":
+        return types.INT  # a handle that nothing reads, once the profiler's calls are dropped
+    library = name.partition(".")[0]
+    if library in ("quantized", "rnn", "xnnpack", "sparse"):
+        raise Untypable(name, "it holds packed weights")
+    raise Untypable(name, f"it is a C++ class of another library: look for one named {library}")
 
 
 def _plain(name: str) -> str:

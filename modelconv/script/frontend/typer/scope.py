@@ -35,8 +35,18 @@ class Inlinable:
     captured: Bindings
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The submodule of `container` that `key` selects at run time."""
+
+    container: Expr
+    key: Expr
+
+
+# What a name can stand for that is no value.
+Deferred = Inlinable | Choice
 # A branch holds only what it binds itself. None hides a name that the branches disagree on.
-Bindings = ChainMap[str, Expr | Inlinable | None]
+Bindings = ChainMap[str, Expr | Deferred | None]
 
 
 @dataclass
@@ -104,7 +114,8 @@ class Scope:
             | tree.MethodCall
             | tree.GetAttr
             | tree.MakeDict
-            | tree.NewObject,
+            | tree.NewObject
+            | tree.ToList,
         ):
             return value
         if value.type == types.NONE:
@@ -143,7 +154,7 @@ class Scope:
         """False for what may be None, where `wanted` does not take that."""
         if value.type.kind not in (Kind.OPTIONAL, Kind.NONE) or value in self.presence.known:
             return True
-        if wanted.kind in (Kind.OPTIONAL, Kind.NONE, Kind.VARIABLE, Kind.OPAQUE):
+        if wanted.kind in (Kind.OPTIONAL, Kind.NONE, Kind.VARIABLE, Kind.OPAQUE, Kind.ANY):
             return True
         return self.context.has_undefined_tensors() and value not in self.parameters
 
@@ -179,7 +190,7 @@ class Scope:
         for name in {**yes.bindings.maps[0], **no.bindings.maps[0]}:
             left, right = yes.bindings.get(name), no.bindings.get(name)
             self.bindings[name] = left if left is right else None
-            if not left or not right or isinstance(left, Inlinable) or isinstance(right, Inlinable):
+            if not left or not right or isinstance(left, Deferred) or isinstance(right, Deferred):
                 continue
             if left == right and repr(left) == repr(right):  # 0.0 equals -0.0
                 self.bindings[name] = left
@@ -188,7 +199,7 @@ class Scope:
                 build.expression(False),
             ):
                 self.bindings[name] = condition
-            elif (kind := types.join(left.type, right.type)) and not types.holds_module(kind):
+            elif not types.holds_module(kind := types.join(left.type, right.type)):
                 merged = self.bindings[name] = self.variable(kind, name)
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))
                 no.statements.append(tree.Assign(merged, coerce(right, kind)))

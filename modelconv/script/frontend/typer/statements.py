@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 from modelconv.script.frontend.parser import spelled, unparse
 from modelconv.script.frontend.typer import operations
-from modelconv.script.frontend.typer.context import Context, Untypable
+from modelconv.script.frontend.typer.context import Context, Untypable, require_small
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
 from modelconv.script.frontend.typer.operations import operate
 from modelconv.script.frontend.typer.scope import (
+    Deferred,
     Inlinable,
     ListsAreWritten,
     Scope,
@@ -33,6 +34,15 @@ def type_function(
         return _Typer(Scope(context, owner, lists_are_atoms=True)).function(definition, last)
     except ListsAreWritten:
         return _Typer(Scope(context, owner, lists_are_atoms=False)).function(definition, last)
+
+
+def type_constant(node: ast.expr, context: Context) -> Expr:
+    """A value that a class declares, which takes no statement to compute."""
+    scope = Scope(context, None, lists_are_atoms=True)
+    value = _Typer(scope).expressions.value(node)
+    if scope.statements or any(isinstance(x, tree.Call) for x in walk.subexpressions(value)):
+        raise Untypable(unparse(node)[:80], "it is no constant")
+    return value
 
 
 class _Typer:
@@ -67,8 +77,6 @@ class _Typer:
         returns = self.context.annotation(definition.returns) if definition.returns else types.NONE
         if returns == types.tuple_of() and not _returns_a_value(definition):
             returns = types.NONE  # how 1.0 spelled it
-        if types.holds_module(returns):
-            raise Untypable(definition.name, "it returns a module")
         self._returns = returns
         self.block(definition.body)
         if not always_returns(scope.statements):
@@ -104,13 +112,14 @@ class _Typer:
                 found = expressions.value_or_function(value)
                 if isinstance(found, Function):
                     raise Untypable(found.name, "a helper is no value")
-                if not isinstance(found, Inlinable):
+                if not isinstance(found, Deferred):
                     found = scope.named(found, spelled(name))
                 scope.bindings[name] = found
             case ast.Assign([target], value):
                 self._assign(target, expressions.value(value))
             case ast.AnnAssign(target, kind, ast.expr() as value):
-                wanted = self.context.annotation(kind)
+                if (wanted := self.context.annotation(kind)) == types.ANY_MODULE:
+                    return self._statement(ast.Assign([target], value))
                 self._assign(target, operations.annotate(scope, expressions.value(value), wanted))
             case ast.AugAssign(target, sign, value):
                 left, right = expressions.atom(target), expressions.atom(value)
@@ -125,6 +134,8 @@ class _Typer:
                 self._for(name, source, body)
             case ast.While(test, body):
                 self._while(test, body)
+            case ast.With([item], body):
+                self._with(item, body)
             case ast.FunctionDef(name):
                 scope.bindings[name] = Inlinable(node, scope.bindings)
             case ast.Raise(ast.Call(_, [message])):
@@ -206,6 +217,29 @@ class _Typer:
 
         scope.emit(tree.For(counter, count, self._loop({name, *_assigned(body)}, iteration)))
 
+    def _with(self, item: ast.withitem, body: list[ast.stmt]) -> None:
+        scope, manager = self.scope, self.expressions.atom(item.context_expr)
+        if manager.type.kind is not Kind.CLASS:
+            raise Untypable("with", f"{manager.type} cannot be entered")
+        enter, leave = (self.context.method(manager.type, x) for x in ("__enter__", "__exit__"))
+        # Python would take a true result for the wish to swallow an exception.
+        if (
+            not isinstance(enter, Function)
+            or not isinstance(leave, Function)
+            or not _is_never_true(leave)
+        ):
+            raise Untypable("with", "its __exit__ gives a result")
+        if manager.type.name.endswith("autocast_mode.autocast") and _may_autocast(scope, manager):
+            self.context.warn("autocast: its block may run in the precision of its operands")
+        target = scope.variable(enter.returns) if item.optional_vars else None
+        outer, scope.statements = (scope.statements, self._returns), []
+        self._returns = None
+        if item.optional_vars and target:
+            self._assign(item.optional_vars, target)
+        self.block(body)
+        inner, (scope.statements, self._returns) = scope.statements, outer
+        scope.emit(tree.With(manager, target, tuple(inner)))
+
     def _while(self, test: ast.expr, body: list[ast.stmt]) -> None:
         scope = self.scope
         key = f"{_CONDITION} {id(test)}"
@@ -226,7 +260,7 @@ class _Typer:
         initial = {
             name: value
             for name in sorted(assigned)
-            if (value := scope.bindings.get(name)) and not isinstance(value, Inlinable)
+            if (value := scope.bindings.get(name)) and not isinstance(value, Deferred)
         }
         carried = {name: scope.variable(x.type, spelled(name)) for name, x in initial.items()}
         self._returns = None
@@ -277,6 +311,21 @@ class _Typer:
         return result
 
 
+def _is_never_true(function: Function) -> bool:
+    results = (x.value for x in walk.statements(function.body) if isinstance(x, tree.Return))
+    return all(isinstance(value, Const) and not value.value for value in results)
+
+
+def _may_autocast(scope: Scope, manager: Expr) -> bool:
+    """False if the manager has just been made with `enabled=False`, its first flag."""
+    for statement in reversed(scope.statements):
+        match statement:
+            case tree.Evaluate(tree.MethodCall(owner, "__init__", operands)) if owner == manager:
+                flags = [build.literal(x) for x in operands if x.type == types.BOOL]
+                return flags[:1] != [False]
+    return True
+
+
 def _returns_a_value(definition: ast.FunctionDef) -> bool:
     last = definition.body[-1]
     return isinstance(last, ast.Return) and last.value is not None
@@ -291,16 +340,15 @@ def _assigned(body: list[ast.stmt]) -> set[str]:
     }
 
 
-def _carried_value(name: str, value: Expr | Inlinable | None) -> Expr:
-    if value is None or isinstance(value, Inlinable):
+def _carried_value(name: str, value: Expr | Deferred | None) -> Expr:
+    if value is None or isinstance(value, Deferred):
         raise Untypable(name, "it changes its type in a loop")
     return value
 
 
 def _widened(variable: Var, value: Expr) -> Var:
     kind = types.join(variable.type, value.type)
-    if kind is None:
-        raise Untypable(variable.name, "it changes its type in a loop")
+    require_small(kind)
     return Var(variable.name, kind)
 
 

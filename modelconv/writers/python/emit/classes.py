@@ -49,8 +49,15 @@ class Classes:
         self._constructions: dict[Node, Construction] = {}
 
     def records(self) -> Iterator[tuple[str, str]]:
-        """The file's named tuples and script classes."""
+        """The file's enums, named tuples and script classes."""
         names = self._names
+        for name, values in self._plan.program.enums.items():
+            spelled = names.fields[name].values()
+            fields = [
+                f"{INDENT}{x} = {literal(y).text}"
+                for x, y in zip(spelled, values.values(), strict=True)
+            ]
+            yield names.classes[name], _class(f"{names.classes[name]}(Enum)", ["\n".join(fields)])
         for name, kind in self._plan.program.named_tuples.items():
             fields = [
                 f"{INDENT}{names.fields[name][field]}: {names.annotation(item)}"
@@ -105,7 +112,9 @@ class Classes:
             return None
         # The methods come first: printing them finds the constants that the module must hold.
         texts = self._methods(node, methods, self._names.members[node].methods)
-        constructor = Constructor(node, base, children, self._names, self._data)
+        constructor = Constructor(
+            node, base, children, Expressions(self._plan, self._names, self._data, node)
+        )
         texts += ["\n".join(mover)] if (mover := constructor.mover()) else []
         settings: list[Setting] = []
 

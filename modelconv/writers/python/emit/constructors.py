@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.script.ir import walk
+from modelconv.script.ir.tree import TensorConstant
 from modelconv.script.ir.types import Kind, required
 from modelconv.writers.python.emit.data import UNTYPED, Data
-from modelconv.writers.python.emit.expressions import SELF
-from modelconv.writers.python.emit.names import Names
+from modelconv.writers.python.emit.expressions import SELF, Expressions
 from modelconv.writers.python.identifiers import identifier, is_identifier
 from modelconv.writers.python.plan import Node, Setting
 from modelconv.writers.python.spelling import source
@@ -58,14 +59,15 @@ class Constructor:
         node: Node,
         base: Construction,
         children: dict[str, Construction],
-        names: Names,
-        data: Data,
+        printer: Expressions,
     ) -> None:
+        names, data = printer.names, printer.data
         self.base = base
         self._node = node
         self._children = {} if base.items else children
         self._members = names.members[node]
         self._values = [*self._attributes(data), *self._constants(data)]
+        self._values += self._finals_and_hooks(printer)
         if data.has_file(node):
             self._values[:0] = lines(2, "constants = ", data.reading(node))
 
@@ -98,6 +100,14 @@ class Constructor:
                 yield from _loose_buffer(self._members.attributes[name], value)
             else:
                 yield from source.assignment(2, self._members.get(SELF, name), value)
+
+    def _finals_and_hooks(self, printer: Expressions) -> Iterator[str]:
+        for name, value in self._node.finals.items() if self._node.layer is None else ():
+            is_plain = not any(isinstance(x, TensorConstant) for x in walk.subexpressions(value))
+            if is_plain and self._members.can_hold(name):
+                yield from lines(2, f"self.{name} = ", printer.expr(value))
+        for register, name in self._node.hooks:
+            yield f"{INDENT * 2}self.{register}(type(self).{self._members.methods[name]})"
 
     def _constants(self, data: Data) -> Iterator[str]:
         for index, constant in data.constants.get(self._node, {}).items():

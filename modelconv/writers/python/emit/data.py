@@ -8,7 +8,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from modelconv.model import FLOATING_DTYPES, DType, Instance, Tensor, Value, parts, tensors_in
+from modelconv.model import (
+    FLOATING_DTYPES,
+    DType,
+    EnumValue,
+    Instance,
+    Tensor,
+    Value,
+    parts,
+    tensors_in,
+)
 from modelconv.script.ir import tree
 from modelconv.script.ir.types import Kind, Type, required
 from modelconv.writers.python.emit.names import Names
@@ -73,7 +82,7 @@ class Data:
             if isinstance(part, Tensor) and (code := self._small_tensor(part)):
                 return code
             leaves = [leaf for leaf, _ in parts(part)]
-            if any(isinstance(leaf, Instance) for leaf in leaves):
+            if any(isinstance(leaf, Instance | EnumValue) for leaf in leaves):
                 return None
             is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(part))
             if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
@@ -94,6 +103,8 @@ class Data:
             )
 
         match value:
+            case EnumValue(class_name, member):
+                return source.call(self._names.classes[class_name], literal(member))
             case Instance(class_name, fields):
                 names = self._names.fields[class_name]
                 kinds = self._plan.program.classes[class_name].fields

@@ -7,10 +7,10 @@ from typing import assert_never
 from modelconv.errors import CodeError
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.types import ENUM_KINDS, ENUMS, Kind, required
+from modelconv.script.ir.types import ENUM_KINDS, ENUMS, Kind, alternatives, required
 from modelconv.writers.python import syntax
 from modelconv.writers.python.emit.data import Data
-from modelconv.writers.python.emit.names import Names
+from modelconv.writers.python.emit.names import Names, is_property
 from modelconv.writers.python.emit.support import ENUM_TABLES, layer_class
 from modelconv.writers.python.plan import Node, Plan
 from modelconv.writers.python.spelling import source, tensors, values
@@ -27,7 +27,7 @@ class Expressions:
         self.plan = plan
         self.names = names
         self.node = node
-        self._data = data
+        self.data = data
         # A spelling may ask for an operand and then give way to another, which asks again.
         self._printed: dict[int, tuple[Expr, Code]] = {}
 
@@ -38,7 +38,7 @@ class Expressions:
 
     def operand(self, expr: Expr) -> Code:
         match expr:
-            case tree.Const(str() as name):
+            case tree.Const(str() as name) if expr.type.kind is not Kind.ENUM:
                 return string(name)
             case tree.MakeList(items) if expr.type.args[0].kind is Kind.INT:
                 return source.tuple_of(map(self.expr, items))
@@ -50,12 +50,19 @@ class Expressions:
         match expr:
             case tree.Var():
                 return source.raw(expr.name)
+            case tree.Const(str() as name) if expr.type.kind is Kind.ENUM:
+                owner = expr.type.name
+                return source.raw(f"{self.names.classes[owner]}.{self.names.fields[owner][name]}")
             case tree.Const():
                 return _constant(expr)
+            case tree.TypeTest():
+                return self._type_test(expr)
+            case tree.ToList():
+                return source.method(self.expr(expr.value), "tolist")
             case tree.Self():
                 return self._module(expr.type.names) if expr.type.kind is Kind.MODULE else SELF
             case tree.TensorConstant():
-                return self._data.constant(self.node, expr)
+                return self.data.constant(self.node, expr)
             case tree.Uninitialized():
                 return literal(None)
             case tree.GetAttr():
@@ -89,6 +96,8 @@ class Expressions:
     def member(self, owner: Expr, name: str) -> Code:
         if (path := syntax.path_of(owner)) is not None:
             return self.names.members[self.plan.nodes[path]].get(self.expr(owner), name)
+        if owner.type.kind is Kind.ENUM:
+            return source.attribute(self.expr(owner), "name" if name == "name" else "value")
         if owner.type.name in self.names.fields:
             return source.attribute(self.expr(owner), self.names.fields[owner.type.name][name])
         assert name in ("data", "batch_sizes"), "any other owner is a PackedSequence"
@@ -98,6 +107,21 @@ class Expressions:
         if self.node is None or path[: len(self.node.path)] != self.node.path:
             raise CodeError("a method uses a module that is not below its own")
         return self.names.module(self.node, SELF, path)
+
+    def _type_test(self, test: tree.TypeTest) -> Code:
+        """Python's `isinstance`, unless items must be looked at, or bools told from ints."""
+        wanted, possible = alternatives(test.tested), alternatives(test.value.type)
+        others = {kind.kind for kind in possible if kind not in wanted}
+        is_plain = all(
+            (kind.name or not kind.args or others.isdisjoint({kind.kind, Kind.ANY}))
+            and (kind.kind is not Kind.INT or others.isdisjoint({Kind.BOOL, Kind.ANY}))
+            for kind in wanted
+        )
+        texts = [self.names.annotation(kind) for kind in wanted]
+        if is_plain:
+            texts = [text.partition("[")[0] for text in texts]
+        kinds = source.raw("type(None)" if texts == ["None"] else " | ".join(texts))
+        return source.call("isinstance" if is_plain else "has_type", self.expr(test.value), kinds)
 
     def _cast(self, cast: tree.Cast) -> Code:
         old, new = required(cast.value.type).kind, required(cast.type).kind
@@ -142,7 +166,12 @@ class Expressions:
         arguments = [self.expr(operand) for operand in call.operands]
         path = syntax.path_of(call.owner)
         if path is None:
-            return source.call(self.member(call.owner, call.name), *arguments)
+            found = self.member(call.owner, call.name)
+            return (
+                found
+                if is_property(call.name) and not arguments
+                else source.call(found, *arguments)
+            )
         node, owner = self.plan.nodes[path], self.expr(call.owner)
         if isinstance(call, syntax.LayerCall):
             if node is self.node:
@@ -157,8 +186,11 @@ class Expressions:
             if not isinstance(default, tree.Const) or self.expr(default) != arguments[-1]:
                 break
             arguments.pop()
-        if call.name == "forward" and node is not self.node:
+        # The code calls a module's hooks by itself.
+        if call.name == "forward" and node is not self.node and not node.hooks:
             return source.call(owner, *arguments)
+        if is_property(call.name) and not call.operands:
+            return source.attribute(owner, self.names.members[node].methods[call.name])
         return source.method(owner, self.names.members[node].methods[call.name], *arguments)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterable
 
 from modelconv.script.ir.types import Kind, Type, required
@@ -26,11 +27,25 @@ _OPERATORS = frozenset(
     f"__{name}__"
     for name in words("""
         add and bool contains eq float ge getitem gt init int le len lt mod mul ne neg or pow
-        setitem str sub truediv xor
+        setitem str sub truediv xor delitem call enter exit invert lshift rshift matmul floordiv abs
     """)
 )
 # A method of one of these names would hide it from the signatures after it.
-_IN_SIGNATURES = words("Number Tensor bool dict float int list math object str torch tuple")
+_IN_SIGNATURES = words(
+    "Any Number Tensor bool complex dict float int list math object str torch tuple"
+)
+
+
+_ACCESSOR = re.compile(r"^__(\w+)_([gs])etter$")
+
+
+def is_property(method: str) -> bool:
+    """Whether the script compiler made this method of a property, to read it."""
+    return bool(_ACCESSOR.fullmatch(method)) and method.endswith("getter")
+
+
+def _accessor_name(match: re.Match[str]) -> str:
+    return match[1] if match[2] == "g" else f"set_{match[1]}"
 
 
 def _renamed(names: Iterable[str], kept: Container[str], *taken: Container[str]) -> dict[str, str]:
@@ -44,7 +59,7 @@ def _renamed(names: Iterable[str], kept: Container[str], *taken: Container[str])
     used = set(chosen)
     for name in names:
         if name not in chosen:
-            wish = identifier(name.lstrip("_"), "member")
+            wish = identifier(_ACCESSOR.sub(_accessor_name, name).lstrip("_"), "member")
             wish = f"{wish}_" if wish == name else wish
             used.add(chosen.setdefault(name, unused(wish, used, *taken)))
     return {name: chosen[name] for name in names}
@@ -56,9 +71,8 @@ class Members:
     def __init__(self, node: Node) -> None:
         self._node = node
         registered = {*node.tensors, *node.children}
-        self.methods = _renamed(
-            node.methods, ("forward",), MODULE_MEMBERS, _IN_SIGNATURES, registered
-        )
+        taken = MODULE_MEMBERS, _IN_SIGNATURES, registered
+        self.methods = _renamed(node.methods, ("forward", *_OPERATORS), *taken)
         self._taken = {*MODULE_MEMBERS, *self.methods.values()}
         # Those that `__setstate__` builds have a type and no value yet.
         plain = [
@@ -73,6 +87,10 @@ class Members:
         return (
             name not in self._taken and not name.startswith("__") and "." not in name and name != ""
         )
+
+    def can_hold(self, name: str) -> bool:
+        """Whether one more attribute could have this name."""
+        return is_identifier(name) and name not in self._used
 
     def needs_table(self, name: str) -> bool:
         """Whether nn.Module would refuse this tensor or submodule, or hide it behind its own."""
@@ -107,7 +125,7 @@ class Members:
         return [
             f"'{printable(old)}' of {where} is named '{new}', as Python cannot give it its own name"
             for old, new in (*self.methods.items(), *self.attributes.items())
-            if old != new
+            if old != new and not _ACCESSOR.fullmatch(old)
         ]
 
 
@@ -121,13 +139,16 @@ class Names:
         self.members = {node: Members(node) for node in plan.nodes.values()}
         self.classes = {
             name: self.new_class(name.rpartition(".")[2], "Record")
-            for name in (*program.named_tuples, *program.classes)
+            for name in (*program.enums, *program.named_tuples, *program.classes)
         }
         # The fields and methods of those classes.
         self.fields: dict[str, dict[str, str]] = {}
         for name, kind in program.named_tuples.items():
             private = {field for field in kind.names if field.startswith("_")}
             self.fields[name] = _renamed(kind.names, (), _IN_SIGNATURES, private)
+        for name, members in program.enums.items():
+            private = {member for member in members if member.startswith("_")}
+            self.fields[name] = _renamed(members, (), private, ("mro", "name", "value"))
         for name, found in program.classes.items():
             self.fields[name] = _renamed(
                 (*found.methods, *found.fields), _OPERATORS, _IN_SIGNATURES
@@ -152,6 +173,8 @@ class Names:
             return self.classes[kind.name]
         if kind.kind is Kind.OPTIONAL:
             return f"{self.annotation(required(kind))} | None"
+        if kind.kind is Kind.UNION:
+            return " | ".join(map(self.annotation, kind.args))
         if kind.kind in (Kind.LIST, Kind.TUPLE, Kind.DICT):
             return f"{kind.kind.name.lower()}[{', '.join(map(self.annotation, kind.args)) or '()'}]"
         return _ANNOTATIONS.get(kind.kind, "object")
@@ -159,6 +182,8 @@ class Names:
 
 _ANNOTATIONS: dict[Kind, str] = {
     **{kind: kind.value for kind in (Kind.TENSOR, Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR)},
+    Kind.COMPLEX: "complex",
+    Kind.ANY: "Any",
     Kind.NONE: "None",
     Kind.NUMBER: "Number",
     Kind.DEVICE: "torch.device",

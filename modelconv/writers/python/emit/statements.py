@@ -10,6 +10,7 @@ from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statem
 from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.emit.expressions import SELF, Expressions
+from modelconv.writers.python.emit.names import is_property
 from modelconv.writers.python.spelling import indexing, source, values
 from modelconv.writers.python.spelling.literals import string
 from modelconv.writers.python.spelling.source import INDENT, Code, lines
@@ -35,6 +36,8 @@ def method(name: str, function: Function, printer: Expressions) -> list[str]:
             body = body[:-1]
     statements = _Statements(printer, function.returns.kind is Kind.NONE)
     header = lines(1, "def ", source.call(name, *parameters), returns)
+    if is_property(function.name) and not function.parameters:
+        header.insert(0, f"{INDENT}@property")
     return [*header, *prologue, *statements.block(body, 2)]
 
 
@@ -114,10 +117,14 @@ class _Statements:
             case tree.While(condition, body):
                 yield from lines(depth, "while ", self._condition(condition), ":")
                 yield from self.block(body, depth + 1)
-            case tree.Raise(message):
+            case tree.With(manager, name, body):
                 yield from lines(
-                    depth, "raise ", source.call("RuntimeError", printer.expr(message))
+                    depth, "with ", printer.expr(manager), f" as {name.name}:" if name else ":"
                 )
+                yield from self.block(body, depth + 1)
+            case tree.Raise(message, exception):
+                raised = source.call(exception or "RuntimeError", printer.expr(message))
+                yield from lines(depth, "raise ", raised)
             case tree.Return(tree.Const(None)) if self._returns_nothing:
                 yield f"{INDENT * depth}return"
             case tree.Return(value):

@@ -15,7 +15,9 @@ ENUM_TABLES = {kind: (f"{kind.name}S", f"{kind.name}_CODES") for kind in ENUMS}
 _STANDARD_IMPORTS = {
     "math": "import math",
     "warnings": "import warnings",
+    "Enum": "from enum import Enum",
     "Path": "from pathlib import Path",
+    "Any": "from typing import Any",
     "NamedTuple": "from typing import NamedTuple",
 }
 _TORCH_IMPORTS = {"torch": "import torch", "F": "import torch.nn.functional as F"}
@@ -42,6 +44,35 @@ def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = 
         module._buffers[name] = weights[prefix + name]
     for name, child in module._modules.items():
         assign_weights(child, weights, f"{prefix}{name}.")
+''',
+    "as_text": '''
+def as_text(value) -> str:
+    """`str`, with numbers and containers as TorchScript wrote them."""
+    if isinstance(value, float):
+        return f"{value:.0f}." if abs(value) < 1e10 and value % 1 == 0 else f"{value:.17g}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_text(k)}: {as_text(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_text, value))}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(as_text, value))}{',' * (len(value) == 1)})"
+    return str(value)
+''',
+    "has_type": '''
+def has_type(value, kind) -> bool:
+    """`isinstance`, for types such as `list[int]` too. A bool is no int."""
+    outer, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    if not inner and outer is None:
+        return kind is Any or (isinstance(value, kind) and (type(value), kind) != (bool, int))
+    if outer not in (list, tuple, dict):
+        return any(has_type(value, each) for each in inner)
+    if not isinstance(value, outer):
+        return False
+    if outer is tuple:
+        return len(value) == len(inner) and all(map(has_type, value, inner))
+    if outer is dict:
+        return all(has_type(k, inner[0]) and has_type(v, inner[1]) for k, v in value.items())
+    return all(has_type(item, inner[0]) for item in value)
 ''',
     "map_tensors": '''
 def map_tensors(function, value):

@@ -36,6 +36,8 @@ class Effects:
                 layer = self._plan.nodes[expr.owner.type.names].layer
                 plain = layer is not None and not (layer.has_modes or layer.in_place)
                 return Effect.READS if plain else Effect.WRITES
+            case tree.ToList() | tree.TypeTest():
+                return Effect.READS
             case tree.MethodCall():
                 return Effect.WRITES
             case tree.GetAttr():
@@ -52,7 +54,7 @@ class Effects:
     def of_block(self, block: Block) -> Effect:
         effect = max(map(self.of_node, walk.all_expressions(block)), default=Effect.NONE)
         for statement in walk.statements(block):
-            if isinstance(statement, tree.SetAttr):
+            if isinstance(statement, tree.SetAttr | tree.With):
                 return Effect.WRITES
             # Leaving early, and unpacking a list, depend on what was written before.
             if isinstance(statement, tree.Unpack | tree.Raise | tree.Return):

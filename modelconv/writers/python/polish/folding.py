@@ -80,7 +80,7 @@ def uncast(expr: Expr) -> Expr:
 def _is_none(expr: Expr) -> bool | None:
     if isinstance(expr, Const):
         return expr.value is None
-    return None if expr.type.kind in (Kind.OPTIONAL, Kind.NONE) else False
+    return None if expr.type.kind in (Kind.OPTIONAL, Kind.NONE, Kind.ANY) else False
 
 
 def _split_tuples(block: Block) -> Block:

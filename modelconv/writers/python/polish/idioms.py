@@ -33,7 +33,7 @@ def restore(plan: Plan, block: Block) -> Block:
         return _linear(plan, expr) or _convolution(expr) or _relu(expr) or _nll_loss(expr) or expr
 
     def statements(inner: Block) -> Block:
-        return tuple(walk.map_blocks(_pool(each), statements) for each in inner)
+        return tuple(walk.map_blocks(_pool(each), statements) for each in _no_grad(plan, inner))
 
     return statements(walk.rewrite_block(block, expression))
 
@@ -135,6 +135,40 @@ def _nll_loss(call: Call) -> Call | None:
     if syntax.value(call, "reduction") not in (0, 1, 2):
         return None
     return replace(call, schema=replace(call.schema, name="aten::nll_loss"))
+
+
+def _no_grad(plan: Plan, block: Block) -> Block:
+    """Use torch's own `no_grad` in place of the copy of its class that the file holds."""
+    done: list[Statement] = []
+    for statement in block:
+        match done[-2:], statement:
+            case [
+                tree.Assign(made, tree.NewObject()),
+                tree.Evaluate(tree.MethodCall(owner, "__init__")),
+            ], tree.With(manager, None) if made == owner == manager and _only_stops_gradients(
+                plan, made.type.name
+            ):
+                manager = syntax.make_call("python::no_grad", made.type)
+                done[-2:] = [replace(statement, manager=manager)]
+            case _:
+                done.append(statement)
+    return tuple(done)
+
+
+def _only_stops_gradients(plan: Plan, name: str) -> bool:
+    methods = plan.program.classes[name].methods
+    found = [
+        (syntax.operator(expr), *map(syntax.constant, walk.children(expr)))
+        for method in ("__init__", "__enter__", "__exit__")
+        for expr in walk.all_expressions(methods[method].body)
+        if isinstance(expr, Call | tree.MethodCall)
+    ]
+    wanted = [
+        ("is_grad_enabled",),
+        ("set_grad_enabled", False),
+        ("set_grad_enabled", syntax.UNKNOWN),
+    ]
+    return name.endswith("autograd.grad_mode.no_grad") and found == wanted
 
 
 def _pool(statement: Statement) -> Statement:

@@ -27,6 +27,8 @@ def _live_before(block: Block, live: Live) -> Live:
                 live = _live_before(statement.body, live) | _live_before(statement.orelse, live)
             case tree.For() | tree.While():
                 live |= _live_before(statement.body, frozenset()) - assigned
+            case tree.With():
+                live = _live_before(statement.body, live) - assigned
             case tree.Return() | tree.Raise():
                 live = frozenset()
             case _:
@@ -83,6 +85,12 @@ class Liveness:
                 return tree.If(statement.condition, body, orelse), in_body | in_orelse
             case tree.For() | tree.While():
                 return self._loop(statement, live)
+            case tree.With(manager, name, body):
+                body, live = self._block(body, live)
+                if name is None or name.name not in live:
+                    return tree.With(manager, None, body), live
+                self._clash(name.name, live)
+                return tree.With(manager, name, body), live - {name.name}
             case tree.Return() | tree.Raise():
                 return statement, frozenset()
         return statement, live

@@ -153,6 +153,8 @@ class _Copy:
         if type(pattern) is not type(found) or isinstance(pattern, tree.Return):
             return False
         found = self._as_layer_call(pattern, found)
+        if getattr(pattern, "exception", "") != getattr(found, "exception", ""):
+            return False
         if isinstance(pattern, tree.SetAttr) and pattern.name != getattr(found, "name", None):
             return False
         ours, theirs = (walk.expressions(s) + walk.targets(s) for s in (pattern, found))

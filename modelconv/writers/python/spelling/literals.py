@@ -35,6 +35,8 @@ def literal(value: object) -> Code:
         case int() | float():
             text = repr(value).replace("inf", "math.inf")
             return Code((text,), Level.UNARY if text.startswith("-") else Level.ATOM)
+        case complex():
+            return source.call("complex", literal(value.real), literal(value.imag))
         case str():
             return string(value)
         case DType():

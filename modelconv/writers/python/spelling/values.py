@@ -6,9 +6,9 @@ import re
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.types import Kind
+from modelconv.script.ir.types import Kind, Type
 from modelconv.writers.python import syntax
-from modelconv.writers.python.spelling import indexing, source
+from modelconv.writers.python.spelling import indexing, source, strings
 from modelconv.writers.python.spelling.literals import escaped, string
 from modelconv.writers.python.spelling.printer import Printer
 from modelconv.writers.python.spelling.source import Code
@@ -23,7 +23,9 @@ _SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
 def spell(call: Call, printer: Printer) -> Code | None:
     """The Python form of a call that is no operation on a tensor, or else None."""
     name, operands = syntax.operator(call), walk.children(call)
-    if (code := _any_type(name, call, operands, printer)) is not None:
+    if (
+        code := strings.spell(call, printer) or _any_type(name, call, operands, printer)
+    ) is not None:
         return code
     if not operands or syntax.is_tensor(operands[0]):
         return None
@@ -73,8 +75,14 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.call("warnings.warn", printer.expr(message), source.raw("stacklevel=2"))
         case "format", [tree.Const(str() as template), *fields]:
             return _format(template, fields, printer)
+        case "percentFormat", [template, values]:
+            return _percent_format(template, values, printer)
         case "str", [item]:
-            return source.call("str", printer.expr(item))
+            return source.call(
+                "as_text" if _is_written_otherwise(item) else "str", printer.expr(item)
+            )
+        case "python::no_grad", []:
+            return source.call("torch.no_grad")
         case "device", [text]:
             return source.call("torch.device", printer.expr(text))
         case "dict", []:
@@ -109,10 +117,42 @@ def _conversion(builtin: str, operands: tuple[Expr, ...], printer: Printer) -> C
     return source.call(builtin, *map(printer.expr, operands))
 
 
+def _is_written_otherwise(value: Expr) -> bool:
+    """Whether TorchScript's text of it may differ from Python's, as `2.` does from `2.0`."""
+
+    def differs(kind: Type, is_inside: bool) -> bool:
+        own = kind.kind in (Kind.FLOAT, Kind.NUMBER, Kind.ANY) or (
+            is_inside and kind.kind is Kind.STR
+        )
+        return own or any(
+            differs(inner, is_inside or kind.kind is not Kind.OPTIONAL) for inner in kind.args
+        )
+
+    return differs(value.type, False)
+
+
+def _field(value: Expr, printer: Printer) -> Code:
+    code = printer.expr(value)
+    return source.call("as_text", code) if _is_written_otherwise(value) else code
+
+
+def _percent_format(template: Expr, values: Expr, printer: Printer) -> Code:
+    text = syntax.constant(template)
+    kinds = re.findall(r"%([^%])", text.replace("%%", "")) if isinstance(text, str) else []
+    items = values.items if isinstance(values, tree.MakeTuple) else (values,)
+    if len(kinds) != len(items) or items[0].type.kind is Kind.TUPLE:
+        return source.binary(printer.expr(template), "%", printer.expr(values))
+    fields = (
+        _field(x, printer) if kind == "s" else printer.expr(x)
+        for kind, x in zip(kinds, items, strict=True)
+    )
+    return source.binary(printer.expr(template), "%", source.tuple_of(fields))
+
+
 def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
     """Fill each `{}`. TorchScript gives no other brace a meaning, unlike `str.format`."""
     texts = template.split("{}", len(fields))
-    codes = [printer.expr(field) for field in fields[: len(texts) - 1]]
+    codes = [_field(field, printer) for field in fields[: len(texts) - 1]]
     if not codes:
         return string(template)
     if all(_SIMPLE_FIELD.fullmatch(code.text) for code in codes):
