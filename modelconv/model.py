@@ -37,6 +37,7 @@ class DType(Enum):
 
 DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
+DIFFERENTIABLE_DTYPES = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
 
 

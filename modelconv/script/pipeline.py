@@ -16,7 +16,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, instances, sizes, strides
+from modelconv.script.passes import devices, instances, repeats, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
@@ -58,8 +58,9 @@ def _find_writes(program: Program, upgrade: Upgrade) -> Program:
 
 PASSES = (
     Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
+    Pass("repeats", "1.6-", repeats.merge_across_modes),
     Pass("facts", "1.0-", _infer_facts),
-    Pass("sizes", "1.0-1.4", _each(sizes.lower_sizes)),
+    Pass("sizes", "1.0-", _each(sizes.lower_sizes)),
     Pass("copies", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("writes", "1.0-1.4", _find_writes),
     Pass("strides", "1.0-1.4", strides.keep_strides),

@@ -19,6 +19,7 @@ from modelconv.script.passes.site import Site
 
 _WIDTHS = (DType.int64, DType.float32, DType.float64)
 _ARITHMETIC = ("add", "sub", "mul", "div")
+_WHOLE_DIVISIONS = ("floor_divide", "remainder")
 _CONVERSIONS = ("Int", "IntImplicit", "Float", "FloatImplicit")
 _AS_IT_IS = ("ScalarImplicit", "ImplicitTensorToNum")
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "Int"}
@@ -57,19 +58,21 @@ def _without_writes(site: Site) -> Function:
             sizes.add(id(call))
         if not name.endswith("_") or name[:-1] not in _ARITHMETIC or not sizes or not other:
             return statement
+        if name == "div_" and not site.release.before("1.6"):
+            return statement
         is_whole = (other.type.facts.dtype, other.type.facts.rank) == (DType.int64, 0)
         if not is_whole or id(site.aliases.sole_source(call["self"], call)) not in sizes:
             return statement
         sizes.add(id(call))
-        return replace(statement, value=_restated(call, name[:-1], other))
+        return replace(statement, value=_restated(site, call, name[:-1], other))
 
     return site.rewritten(change)
 
 
-def _restated(call: Call, name: str, other: Expr) -> Expr:
+def _restated(site: Site, call: Call, name: str, other: Expr) -> Expr:
     """The arithmetic `name` on the first operand of `call` and `other`, with its `alpha`."""
     scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
-    return replace(build.old(name, call["self"], other, **scale), type=call.type)
+    return replace(build.saved(site.release, name, call["self"], other, **scale), type=call.type)
 
 
 class _Sizes:
@@ -117,13 +120,14 @@ class _Sizes:
         if name in _AS_IT_IS and (number := self._number(call.operands[0])):
             return number.value if number.dtype is DType.int64 else None
         other = call.get("other")
-        if name in _ARITHMETIC and isinstance(other, tree.Var) and not call.get("out"):
+        is_plain = not call.get("out") and not call.get("rounding_mode")
+        if name in _ARITHMETIC and isinstance(other, tree.Var) and is_plain:
             facts, number = call["self"].type.facts, self._number(other)
             if number and (facts.has_dims or (facts.floating and number.dtype is DType.int64)):
                 # From 1.3 on, a floating 0-dim tensor gave integers its own dtype.
                 if not self._site.release.before("1.3") and number.dtype is not DType.int64:
                     return None
-                return _restated(call, name, number.value)
+                return _restated(self._site, call, name, number.value)
         return None
 
     def _result(self, call: Call) -> _Number | None:
@@ -147,8 +151,27 @@ class _Sizes:
             return _Number(_whole(number, _ROUNDINGS[name]), number.dtype, number.natural)
         if name == "neg":
             return _Number(today("neg", number.value), number.dtype)
+        mode = build.literal(call.get("rounding_mode"))
+        is_later = not self._site.release.before("1.5")
+        if (is_later and name in _WHOLE_DIVISIONS) or not build.is_none(call.get("rounding_mode")):
+            return self._whole_division(name, mode, number, self._number(call["other"]))
         if name in _ARITHMETIC and (call.get("alpha") is None or build.literal(call["alpha"]) == 1):
             return self._arithmetic(name, number, call["other"])
+        return None
+
+    def _whole_division(
+        self, name: str, mode: object, a: _Number, b: _Number | None
+    ) -> _Number | None:
+        """`//` or `%` of two ints. For natural numbers every release and mode rounds alike."""
+        if b is None or a.dtype is not DType.int64 or b.dtype is not DType.int64:
+            return None
+        natural = a.natural and b.natural
+        if name == "remainder":
+            return _Number(today(name, a.value, b.value), a.dtype, True) if natural else None
+        if natural or mode == "floor":
+            return _Number(today("floordiv", a.value, b.value), a.dtype, natural)
+        if mode == "trunc":
+            return _Number(self._site.helper("divide_ints", a.value, b.value), a.dtype)
         return None
 
     def _cast(self, number: _Number, dtype: DType | None) -> _Number | None:
@@ -174,6 +197,8 @@ class _Sizes:
         if isinstance(other, tree.TensorConstant):  # it ran as a number, and so did not decide
             promoted = not self._site.release.before("1.3") and right.dtype is not DType.int64
             dtype = DType.float32 if promoted and left.dtype is DType.int64 else left.dtype
+        if name == "div" and dtype is DType.int64 and not self._site.release.before("1.6"):
+            dtype = DType.float32  # 1.6 itself raised
         a, b = self._cast(left, dtype), self._cast(right, dtype)
         if a is None or b is None:
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor, Value, tensors_in
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
 from modelconv.script.ir.types import Kind, required
@@ -76,7 +76,7 @@ class Constructor:
         module = self._node.module
         if self._node.layer is None:
             for name, tensor in module.parameters.items():
-                is_float = tensor.dtype in FLOATING_DTYPES
+                is_float = tensor.dtype in DIFFERENTIABLE_DTYPES
                 frozen = [] if is_float else [source.raw("requires_grad=False")]
                 parameter = source.call("nn.Parameter", _empty(name, tensor, fill), *frozen)
                 text += self._register("register_parameter", name, parameter)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import assert_never
 
 from modelconv.errors import CodeError
+from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import ENUM_KINDS, ENUMS, Kind, alternatives, required
@@ -140,6 +141,9 @@ class Expressions:
             return code
         on_tensors = any("Tensor" in str(expr.type) for expr in (call, *walk.children(call)))
         if not on_tensors or (code := tensors.spell(call, self)) is None:
+            if any(operand.type.kind in (Kind.LIST, Kind.DICT) for operand in call.written[:1]):
+                # torch.ops would change a copy.
+                raise CodeError(f"{call.schema.name} cannot be written in Python", WEIGHTS_ADVICE)
             code = tensors.fallback(call, self)
             # torch.ops gives a dtype back as its code.
             is_enum = call.type.kind in ENUM_KINDS

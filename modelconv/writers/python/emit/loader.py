@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from modelconv.model import FLOATING_DTYPES, Storage, Tensor, Value, tensors_in
+from modelconv.model import DIFFERENTIABLE_DTYPES, Storage, Tensor, Value, tensors_in
 from modelconv.writers.python.emit.data import UNTYPED, Data
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Node, Plan, view_of
@@ -126,7 +126,7 @@ class Loader:
     def _frozen(self, node: Node) -> Iterator[str]:
         def flags(module: Node) -> dict[str, bool]:
             found = module.module.parameters.items()
-            return {name: t.requires_grad for name, t in found if t.dtype in FLOATING_DTYPES}
+            return {name: t.requires_grad for name, t in found if t.dtype in DIFFERENTIABLE_DTYPES}
 
         def freeze(code: Code) -> list[str]:
             return lines(1, "", source.method(code, "requires_grad_", literal(False)))

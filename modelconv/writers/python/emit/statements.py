@@ -141,6 +141,8 @@ class _Statements:
         if (updated := _updated(call)) is not None:
             sign = syntax.form(call, "sign")
             return lines(depth, f"{updated.name} {sign} ", printer.expr(walk.children(call)[1]))
+        if syntax.calls(call, "Delete"):
+            return lines(depth, "del ", source.subscript(*map(printer.expr, walk.children(call))))
         if sides := indexing.assignment(call, printer) or values.assignment(call, printer):
             return lines(depth, f"{sides[0].text} = ", sides[1])
         return lines(depth, "", printer.expr(call))

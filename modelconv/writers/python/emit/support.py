@@ -47,7 +47,7 @@ def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = 
 ''',
     "as_text": '''
 def as_text(value) -> str:
-    """`str`, with numbers and containers as TorchScript wrote them."""
+    """`str`, with floats, tensors and containers as TorchScript wrote them."""
     if isinstance(value, float):
         return f"{value:.0f}." if abs(value) < 1e10 and value % 1 == 0 else f"{value:.17g}"
     if isinstance(value, dict):
@@ -56,7 +56,7 @@ def as_text(value) -> str:
         return f"[{', '.join(map(as_text, value))}]"
     if isinstance(value, tuple):
         return f"({', '.join(map(as_text, value))}{',' * (len(value) == 1)})"
-    return str(value)
+    return torch.ops.aten.str(value) if isinstance(value, Tensor) else str(value)
 ''',
     "has_type": '''
 def has_type(value, kind) -> bool:

@@ -121,7 +121,7 @@ def _is_written_otherwise(value: Expr) -> bool:
     """Whether TorchScript's text of it may differ from Python's, as `2.` does from `2.0`."""
 
     def differs(kind: Type, is_inside: bool) -> bool:
-        own = kind.kind in (Kind.FLOAT, Kind.NUMBER, Kind.ANY) or (
+        own = kind.kind in (Kind.FLOAT, Kind.NUMBER, Kind.TENSOR, Kind.ANY) or (
             is_inside and kind.kind is Kind.STR
         )
         return own or any(
@@ -214,6 +214,8 @@ def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer)
     codes = [printer.expr(operand) for operand in operands]
     kinds = {operand.type.kind for operand in operands}
     is_float = call.type.kind is Kind.FLOAT
+    if name == "divmod" and kinds == {Kind.INT}:
+        return source.call(name, *codes)
     if name == "neg":
         return source.unary("-", codes[0])
     if name == "pow":
