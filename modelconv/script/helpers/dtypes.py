@@ -14,6 +14,12 @@ def truncate_for(number: Number, like: Tensor) -> Number:
     return int(number)
 
 
+def truncate_bound(number: Number | None, like: Tensor) -> Number | None:
+    if number is None:
+        return None
+    return truncate_for(number, like)
+
+
 def power_in_dtype(x: Tensor, exponent: Number) -> Tensor:
     """A power of integers was truncated to integers."""
     if x.is_floating_point():
@@ -51,6 +57,26 @@ def shift_right(x: Tensor, count: Tensor) -> Tensor:
     shifted = torch.bitwise_right_shift(x, count)
     sign_bits = torch.bitwise_left_shift(torch.full_like(x, 2), 8 * x.element_size() - 1 - count)
     return torch.where(x < 0, shifted + sign_bits, shifted)
+
+
+def signed_shift_right(x: Tensor, count: Tensor) -> Tensor:
+    """Shifting a float divided it by a power of two."""
+    if x.is_floating_point():
+        return x / torch.pow(2.0, count)
+    return torch.bitwise_right_shift(x, count)
+
+
+def old_angle(x: Tensor) -> Tensor:
+    """The angle of a real number was 0, even below zero."""
+    if x.is_complex():
+        return torch.angle(x)
+    return torch.zeros_like(x)
+
+
+def int_or(number: int | None, default: int) -> int:
+    if number is None:
+        return default
+    return number
 
 
 def dtype_or(dtype: torch.dtype | None, default: torch.dtype) -> torch.dtype:

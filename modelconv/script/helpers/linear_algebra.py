@@ -64,6 +64,16 @@ def old_eig(a: Tensor, vectors: bool) -> tuple[Tensor, Tensor]:
     return torch.view_as_real(values), packed
 
 
+def real_or_complex_eig(a: Tensor, vectors: bool) -> tuple[Tensor, Tensor]:
+    """A complex matrix had complex results."""
+    if not a.is_complex():
+        return old_eig(a, vectors)
+    if not vectors:
+        return torch.linalg.eigvals(a), a.new_zeros([0])
+    values, columns = torch.linalg.eig(a)
+    return values, columns
+
+
 def old_qr(a: Tensor, some: bool) -> tuple[Tensor, Tensor]:
     q, r = torch.linalg.qr(a, "reduced" if some else "complete")
     return q, r

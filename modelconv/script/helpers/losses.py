@@ -40,6 +40,12 @@ def old_cosine_similarity(a: Tensor, b: Tensor, dim: int, eps: float) -> Tensor:
     return (a * b).sum([dim]) / torch.clamp_min(norms, eps)
 
 
+def broadcast_cosine_similarity(a: Tensor, b: Tensor, dim: int, eps: float) -> Tensor:
+    """As `old_cosine_similarity`, with the norms taken after broadcasting."""
+    product = a * b
+    return old_cosine_similarity(a.expand_as(product), b.expand_as(product), dim, eps)
+
+
 def old_binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int
 ) -> Tensor:
@@ -59,6 +65,12 @@ def old_kl_div(x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return reduce_loss(torch.where(target > 0, loss, torch.zeros_like(loss)), reduction)
 
 
+def either_kl_div(x: Tensor, target: Tensor, reduction: int, log_target: bool) -> Tensor:
+    if log_target:
+        return torch.kl_div(x, target, reduction, log_target=True)
+    return old_kl_div(x, target, reduction)
+
+
 def zero_if_all_ignored(
     loss: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
 ) -> Tensor:
@@ -69,6 +81,15 @@ def zero_if_all_ignored(
     if weight is not None:
         counted = counted & (torch.take(weight, target * counted) != 0)
     return torch.where(counted.any(), loss, torch.zeros_like(loss))
+
+
+def zero_if_all_classes_ignored(
+    loss: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> Tensor:
+    """Of a target that holds probabilities, nothing is ignored."""
+    if target.is_floating_point():
+        return loss
+    return zero_if_all_ignored(loss, target, weight, reduction, ignore_index)
 
 
 def reshape_single_loss(loss: Tensor, scores: Tensor, reduction: int, shape: list[int]) -> Tensor:

@@ -53,6 +53,20 @@ def cubic_edge_if_single(x: Tensor, size: list[int], align_corners: bool) -> Ten
     return x
 
 
+def level_if_single(
+    x: Tensor, size: list[int] | None, factors: list[float] | None, align_corners: bool, cubic: bool
+) -> Tensor:
+    """An axis that is to shrink to a size of 1, filled with what that gave: its first element."""
+    sizes = list(x.size()[2:])
+    if size is not None:
+        sizes = size
+    if factors is not None:
+        sizes = scaled_size(x, factors)
+    if cubic:
+        return cubic_edge_if_single(x, sizes, align_corners).expand_as(x)
+    return first_if_single(x, sizes).expand_as(x)
+
+
 def old_affine_grid(theta: Tensor, size: list[int]) -> Tensor:
     """Corners were aligned, and an axis of size 1 had the coordinate -1."""
     wider = list(size)

@@ -56,3 +56,38 @@ def old_stft(
         x, n_fft, hop_length, win_length, window, normalized, onesided, return_complex=True
     )
     return torch.view_as_real(spectrum)
+
+
+def pairs_unless_complex(
+    spectrum: Tensor, signal: Tensor, window: Tensor | None, wanted: bool | None
+) -> Tensor:
+    """Unless it was told otherwise, `stft` gave complex numbers only for complex operands."""
+    is_complex = signal.is_complex()
+    if window is not None:
+        is_complex = is_complex or window.is_complex()
+    if wanted is not None:
+        is_complex = wanted
+    if is_complex:
+        return spectrum
+    return torch.view_as_real(spectrum)
+
+
+def complex_spectrum(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return x
+    return as_complex(x)
+
+
+def reached_length(
+    spectrum: Tensor, n_fft: int, hop_length: int | None, center: bool, length: int | None
+) -> int | None:
+    """The signal ended with its last frame, and was not padded to `length`."""
+    if length is None:
+        return None
+    hop = n_fft // 4
+    if hop_length is not None:
+        hop = hop_length
+    reached = n_fft + hop * (spectrum.size(-1) - 1)
+    if center:
+        reached = reached - n_fft // 2
+    return min(length, reached)

@@ -5,6 +5,9 @@ later `view` raises, and a C++ caller that reads the result's memory gets anothe
 that where it shows costs nothing: `view` becomes `reshape`, and results are made contiguous. Code
 that reads strides, or writes through a view, gets each contiguous result where it arises instead.
 So do the results on the way to an `argmax`, whose choice among equal values follows the strides.
+
+The operators changed one by one, from 1.5 to 2.1. For files of those releases no record says which
+results were contiguous, so only `view` is mended.
 """
 
 from __future__ import annotations
@@ -47,9 +50,11 @@ def _depends_on_strides(function: Function) -> bool:
 
 def keep_strides(program: Program, upgrade: Upgrade) -> Program:
     at_the_source = any(map(_depends_on_strides, walk.functions(program)))
-    ties = Ties(Origins(program), upgrade.release)
-    upgrade.warnings.update(dict.fromkeys(ties.warnings()))
-    behind_ties = ties.sources()
+    behind_ties: set[Call] = set()
+    if upgrade.release.before("1.6"):  # since then, strides do not decide between equal values
+        ties = Ties(Origins(program), upgrade.release)
+        upgrade.warnings.update(dict.fromkeys(ties.warnings()))
+        behind_ties = ties.sources()
     return upgrade.each(program, lambda site: _keep(site, at_the_source, behind_ties))
 
 
@@ -71,7 +76,8 @@ def _keep(site: Site, at_the_source: bool, behind_ties: set[Call]) -> Function:
         if must_be_as_it_was(call):
             return replace(statement, value=_copied(call, site))
         name = call.short_name
-        if name in _VIEWS and not call["self"].type.facts.same_strides and not at_the_source:
+        is_view = name in _VIEWS and not call.get("dtype")
+        if is_view and not call["self"].type.facts.same_strides and not at_the_source:
             site.note(*_RULE)
             reshape = build.old(_VIEWS[name], *walk.children(call))
             return replace(statement, value=replace(reshape, type=call.type))

@@ -2,7 +2,7 @@
 
 Up to 1.2, tensors with dimensions decided it and had to agree. Failing those, 0-dim tensors did.
 Numbers never did. Every operand was cast to it first. 1.3 brought today's promotion, but integers
-were still divided as integers.
+were still divided as integers until 1.5. 1.6 refused to divide them.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
+from modelconv.script.rules.common import is_inexact, is_integral
 from modelconv.script.rules.rule import rule
 
 _ARITHMETIC = "add sub mul div rsub add_ sub_ mul_ div_"
@@ -45,10 +46,10 @@ def _with_other(call: Call, other: Expr) -> Call:
     return build.old(call.schema.name, call["self"], other, **named)
 
 
-@rule("", _ARITHMETIC, "1.0-1.4", takes_out=True)
+@rule("", _ARITHMETIC, "1.0-", takes_out=True)
 def traced_number(call: Call, site: Site) -> Expr | None:
     """Pass a 0-dim constant in second place as the number that it was traced from and ran as."""
-    if not (operands := _operands(call)) or call.get("out"):
+    if not (operands := _operands(call)) or call.get("out") or call.get("rounding_mode"):
         return None
     number = site.upgrade.constant_number(operands[1])
     if number is None:
@@ -88,7 +89,7 @@ def alpha_dtype(call: Call, site: Site) -> Expr | None:
     return today(name, first, scaled, **_out(call))
 
 
-@rule("integer division kept", "div div_", "1.0-1.4", takes_out=True)
+@rule("integer division kept", "div div_", "1.0-1.5", takes_out=True)
 def integer_division(call: Call, site: Site) -> Expr | None:
     if not (operands := _operands(call)):
         return None
@@ -121,7 +122,7 @@ def integer_division(call: Call, site: Site) -> Expr | None:
 
 def _is_true_division(first: Expr, second: Expr, promotes: bool) -> bool:
     if promotes:
-        return any(x.type.kind is Kind.FLOAT or x.type.facts.floating for x in (first, second))
+        return any(x.type.kind is Kind.FLOAT or is_inexact(x) for x in (first, second))
     if second.type.kind is not Kind.TENSOR:
         return first.type.facts.floating
     return _is_floating(first, second)
@@ -182,10 +183,19 @@ def _unscaled(call: Call) -> bool:
     return alpha is None or build.literal(alpha) == 1
 
 
-@rule("", "add sub mul div rsub", "1.3-1.4", takes_out=True)
+@rule("", "add sub mul div rsub", "1.3-", takes_out=True)
 def promoted_integers(call: Call, site: Site) -> Expr | None:
     """Make integers float32 beside a float, since the default dtype may be another now."""
-    if not (operands := _operands(call)) or operands[1].type.kind is not Kind.FLOAT:
+    if not (operands := _operands(call)):
+        return None
+    if not site.release.before("1.5"):  # there only known integers, or every network would pay
+        first, second = operands
+        divides = call.short_name == "div" and build.is_none(call.get("rounding_mode"))
+        by_integers = second.type.kind is Kind.INT or is_integral(second)
+        if is_integral(first) and (second.type.kind is Kind.FLOAT or (divides and by_integers)):
+            return call.giving(self=today("to", first, DType.float32))
+        return None
+    if operands[1].type.kind is not Kind.FLOAT:
         return None
     facts = operands[0].type.facts
     if facts.floating:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir.tree import Call
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, may_be, number_of
-from modelconv.script.rules.rule import rule
+from modelconv.script.rules.rule import Test, always, rule
 
 # What each caution tells the user, by its name.
 TEXTS: dict[str, str] = {}
 
 
-def _caution(
-    name: str, operators: str, releases: str, text: str, applies: Callable[[Call, Site], bool]
-) -> None:
+def _caution(name: str, operators: str, releases: str, text: str, applies: Test) -> None:
     """Register a rule that only warns."""
 
     def warn(call: Call, site: Site) -> None:
@@ -26,11 +22,7 @@ def _caution(
             site.warn(f"{call.schema.name}: {text}")
 
     warn.__name__, TEXTS[name] = name, text
-    rule("", operators, releases, takes_out=True)(warn)
-
-
-def _always(call: Call, site: Site) -> bool:
-    return True
+    rule("", operators, releases, takes_out=True, restates=True)(warn)
 
 
 def _gives_indices(call: Call, site: Site) -> bool:
@@ -84,24 +76,31 @@ _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout"
 _caution(
     "baked_dropout",
     " ".join(f"{name} {name}_" for name in _DROPOUTS.split()) + " lstm gru rnn_tanh rnn_relu",
-    "1.0-1.4",
+    "1.0-",
     _TRAINING.format("dropout is baked in"),
     _drops_out,
 )
 _caution(
     "baked_batch_statistics",
     "batch_norm",
-    "1.0-1.4",
+    "1.0-",
     _TRAINING.format("it uses and updates the statistics of each batch"),
     _updates_statistics,
 )
 _caution(
-    "baked_slopes", "rrelu rrelu_", "1.0-1.4", _TRAINING.format("its slopes are random"), _is_random
+    "baked_slopes", "rrelu rrelu_", "1.0-", _TRAINING.format("its slopes are random"), _is_random
 )
 _caution(
     "order_of_ties",
     "sort argsort median mode kthvalue",
-    "1.0-1.4",
+    "1.0-1.6",
+    "the indices of equal values, and of NaN, may differ from the old ones",
+    _gives_indices,
+)
+_caution(
+    "order_of_middle_ties",
+    "median mode",
+    "1.7-1.8",
     "the indices of equal values, and of NaN, may differ from the old ones",
     _gives_indices,
 )
@@ -120,39 +119,46 @@ _caution(
     _is_unsorted,
 )
 _caution(
+    "unsorted_unique",
+    "_unique _unique2",
+    "1.5-2.2",
+    "with sorted=False the order was accidental, and is another today",
+    lambda call, _: build.literal(call["sorted"]) is False,
+)
+_caution(
     "order_of_keys",
     "keys",
     "1.1",
     "the order of a dict's keys was accidental, and is now that of insertion",
-    _always,
+    always,
 )
 _caution(
     "signs_of_vectors",
     "svd symeig eig",
-    "1.0-1.4",
+    "1.0-1.13",
     "each singular vector or eigenvector may have the other sign",
     _gives_vectors,
 )
 _caution(
     "fake_quantize_halves",
     "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
-    "1.0-1.4",
+    "1.0-1.5",
     "with an odd zero point, a value half-way between two steps now rounds the other way",
     _may_be_odd,
 )
 _caution(
     "quantized_rounding",
     "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
-    "1.0-1.4",
+    "1.0-1.5",
     "a half-way value, here or in a later quantized operator, may round to the next step",
-    _always,
+    always,
 )
 _caution(
     "unsigned_qint8",
     "quantize_linear",
     "1.0-1.1",
     "its result was called qint8 but unsigned, and is now quint8",
-    _always,
+    always,
 )
 _caution(
     "integer_formula",
@@ -173,5 +179,5 @@ _caution(
     "manual_seed",
     "1.0-1.4",
     "a seed does not give the random numbers that it gave",
-    _always,
+    always,
 )

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr, MakeList
 from modelconv.script.ir.types import Kind
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
+
+_INEXACT = FLOATING_DTYPES | {DType.complex64, DType.complex128}
+
+
+def is_inexact(tensor: Expr) -> bool:
+    """Whether it is known to be floating or complex."""
+    return tensor.type.facts.dtypes <= _INEXACT
+
+
+def is_integral(tensor: Expr) -> bool:
+    """Whether it is known to be neither floating nor complex."""
+    return tensor.type.facts.dtypes.isdisjoint(_INEXACT)
 
 
 def is_tensor(value: Expr | None) -> bool:

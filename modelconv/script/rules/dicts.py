@@ -12,7 +12,7 @@ from modelconv.script.rules.common import is_tensor
 from modelconv.script.rules.rule import rule
 
 
-@rule("dict read in the order of its keys", "keys values items popitem", "1.1-1.4")
+@rule("dict read in the order of its keys", "keys values items popitem", "1.1-1.5")
 def key_order(call: Call, site: Site) -> Expr | None:
     name, mapping = call.short_name, children(call)[0]
     if is_tensor(mapping) or (name == "keys" and site.release.before("1.2")):

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cache
 
+from modelconv.releases import Release
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
+from modelconv.script.rules import straddling
 from modelconv.script.rules.outputs import out_argument_rule
 from modelconv.script.rules.rule import RULES, Rule
 
@@ -50,16 +52,33 @@ def _upgrade(value: Expr, site: Site, start: int) -> Expr:
     if not isinstance(value, Call) or not value.schema.old:
         return walk.map_children(value, lambda child: _upgrade(child, site, start))
     for position, rule in _rules_by_operator().get(value.schema.name, ()):
-        if position < start or not site.release.within(rule.releases):
+        if position < start:
             continue
         site.finish = _finisher(site, position + 1)
-        if (result := rule.rewrite(value, site)) is not None:
+        if (result := _rewritten(rule, value, site)) is not None:
             if rule.summary:
                 site.note(rule.name, rule.summary)
             return _same_type(site.finish(result), value.type)
     operands_done = walk.map_children(value, lambda child: _upgrade(child, site, start))
     assert isinstance(operands_done, Call)
     return _same_type(build.as_today(operands_done), value.type)
+
+
+def _rewritten(rule: Rule, call: Call, site: Site) -> Expr | None:
+    """What `rule` makes of `call`, as the last release that could have saved that call."""
+    outer, release = site.release, site.upgrade.release
+    if not release.possible.shared_with(rule.releases):
+        return None
+    try:
+        if straddling.is_open(release):
+            site.release = straddling.release_of(call, release)
+            if not rule.restates:
+                straddling.warn_if_it_matters(rule, call, site)
+            elif shared := site.release.possible.shared_with(rule.releases):
+                site.release = Release(shared)
+        return rule.rewrite(call, site) if site.release.within(rule.releases) else None
+    finally:
+        site.release = outer
 
 
 def _finisher(site: Site, start: int) -> walk.Rewrite:

@@ -10,10 +10,12 @@ from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import rule
 
 
-@rule("index of the last of equal extremes kept", "max min argmax argmin", "1.0-1.4")
+@rule("index of the last of equal extremes kept", "max min argmax argmin", "1.0-1.6")
 def last_of_ties(call: Call, site: Site) -> Expr | None:
     name, tensor, dim = call.short_name, call["self"], call.get("dim")
-    if not name.startswith("arg") and (dim is None or not site.is_used(call, 1)):
+    if not name.startswith("arg") and (
+        dim is None or not site.is_used(call, 1) or not site.release.before("1.6")
+    ):
         return None
     facts = tensor.type.facts
     ignored_strides = name.startswith("arg") and not site.release.before("1.3")

@@ -15,9 +15,11 @@ from modelconv.script.rules.rule import rule
 
 _OLD_MKLDNN_LAYOUT = 2
 _DEFAULT_STEPS = 100
+# The first release in which each gave integers for integers, and for no dtype.
+_INTEGERS_FROM = {"arange": "1.4", "full": "1.6", "randperm": "1.9", "randint": "1.13"}
 _FLOAT_FACTORIES = (
     "zeros ones empty empty_strided rand randn normal eye linspace logspace range scalar_tensor"
-    " full bartlett_window blackman_window hamming_window hann_window"
+    " bartlett_window blackman_window hamming_window hann_window"
 )
 
 
@@ -31,22 +33,28 @@ def _with_default_dtype(call: Call, default: DType, site: Site) -> Call | None:
 
 
 @rule(
-    "float32 kept as the default dtype", "arange full randint randperm", "1.0-1.4", takes_out=True
+    "float32 kept as the default dtype", "arange full randint randperm", "1.0-1.12", takes_out=True
 )
 def float_default(call: Call, site: Site) -> Expr | None:
     name = call.short_name
-    if name == "arange" and not site.release.before("1.4"):
+    if not site.release.before(_INTEGERS_FROM[name]):
         return None
     if name in ("arange", "full") and any(x.type == types.FLOAT for x in children(call)):
         return None
     return _with_default_dtype(call, DType.float32, site)
 
 
-@rule("old dtype of a tensor made from numbers kept", "tensor as_tensor", "1.0-1.4", takes_out=True)
-def literal_dtype(call: Call, site: Site) -> Expr | None:
+def _element(call: Call) -> types.Type:
+    """The type of the numbers, however deep in lists, that a tensor is made from."""
     element = children(call)[0].type
     while element.kind is Kind.LIST:
         element = element.args[0]
+    return element
+
+
+@rule("old dtype of a tensor made from numbers kept", "tensor as_tensor", "1.0-1.5", takes_out=True)
+def literal_dtype(call: Call, site: Site) -> Expr | None:
+    element = _element(call)
     if element.kind is Kind.FLOAT:
         return _with_default_dtype(call, DType.float64, site)
     if element.kind is Kind.BOOL and site.release.before("1.2"):
@@ -54,29 +62,43 @@ def literal_dtype(call: Call, site: Site) -> Expr | None:
     return None
 
 
+def _gives_default_dtype(call: Call) -> bool:
+    kinds = {operand.type.kind for operand in children(call)}
+    if call.short_name == "tensor":
+        return _element(call) == types.FLOAT
+    if call.short_name in ("arange", "full"):
+        return Kind.FLOAT in kinds
+    return call.short_name in _FLOAT_FACTORIES.split() and Kind.COMPLEX not in kinds
+
+
 @rule(
     "",
-    f"{_FLOAT_FACTORIES} arange randint randperm tensor tril_indices triu_indices",
-    "1.0-1.4",
+    f"{_FLOAT_FACTORIES} full arange randint randperm tensor tril_indices triu_indices",
+    "1.0-",
     takes_out=True,
 )
 def host_defaults(call: Call, site: Site) -> Expr | None:
     """Write out float32 and the CPU, since the program that runs the model may set others."""
     result = call
-    is_float = call.short_name in _FLOAT_FACTORIES.split() or (
-        call.short_name == "arange" and any(x.type == types.FLOAT for x in children(call))
-    )
-    if is_float:
+    if _gives_default_dtype(call):
         result = _with_default_dtype(call, DType.float32, site) or call
     if (device := call.get("device")) is not None and build.is_none(device):
         result = result.giving(device=Const("cpu", types.DEVICE))
     return None if result is call else result
 
 
-@rule("default of 100 steps written out", "linspace logspace", "1.0", takes_out=True)
+@rule(
+    "default of 100 steps written out",
+    "linspace logspace",
+    "1.0-1.10",
+    takes_out=True,
+    restates=True,
+)
 def default_steps(call: Call, site: Site) -> Expr | None:
-    if call.get("steps"):
-        return None
+    if steps := call.get("steps"):
+        if is_optional(steps):
+            return call.giving(steps=site.helper("int_or", steps, _DEFAULT_STEPS))
+        return call.giving(steps=build.expression(_DEFAULT_STEPS)) if build.is_none(steps) else None
     options = {name: call[name] for name in ("dtype", "layout", "device", "out") if call.get(name)}
     return today(call.schema.name, call["start"], call["end"], _DEFAULT_STEPS, **options)
 
@@ -89,7 +111,7 @@ def mkldnn_layout(call: Call, site: Site) -> Expr | None:
     return None
 
 
-@rule("indices of a sparse tensor still checked", "sparse_coo_tensor", "1.0-1.4")
+@rule("indices of a sparse tensor still checked", "sparse_coo_tensor", "1.0-1.13", restates=True)
 def sparse_indices(call: Call, site: Site) -> Expr | None:
     """Check the indices. Today one beyond the size is trusted, and reads outside the tensor."""
     if not (call.get("indices") and call.get("size")):

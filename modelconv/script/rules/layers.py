@@ -17,7 +17,8 @@ from modelconv.script.rules.rule import rule
     "thnn_conv3d thnn_conv_depthwise2d thnn_conv_dilated2d thnn_conv_dilated3d"
     " thnn_conv_transpose2d thnn_conv_transpose3d conv_dilated2d conv_dilated3d conv_transpose2d"
     " conv_transpose3d _convolution_nogroup",
-    "1.0-1.4",
+    "1.0-1.10",
+    restates=True,
 )
 def convolution_kernel(call: Call, site: Site) -> Expr | None:
     name = call.short_name
@@ -43,9 +44,12 @@ def convolution_kernel(call: Call, site: Site) -> Expr | None:
 @rule(
     "normalization kernel replaced by its layer",
     "native_layer_norm _batch_norm_impl_index",
-    "1.0-1.4",
+    "1.0-1.7",
+    restates=True,
 )
 def normalization_kernel(call: Call, site: Site) -> Expr | None:
+    if call.get("normalized_shape"):  # today's form, from 1.8 on
+        return None
     if call.short_name == "native_layer_norm":
         return site.helper("old_native_layer_norm", *children(call))
     return with_unread_results(call, site, today("batch_norm", *children(call)))

@@ -22,15 +22,22 @@ _HELPERS = {
 }
 
 
-@rule("solver restated with torch.linalg", " ".join(_HELPERS), "1.0-1.4")
+@rule("solver restated with torch.linalg", " ".join(_HELPERS), "1.0-1.13", restates=True)
 def solver(call: Call, site: Site) -> Expr | None:
     name, operands = call.short_name, children(call)
     if name == "symeig":  # whether zeros stood in for vectors that were not asked for
         return site.helper(_HELPERS[name], *operands, site.release.before("1.4"))
+    if name == "eig" and not site.release.before("1.9") and not call["self"].type.facts.floating:
+        return site.helper("real_or_complex_eig", *operands)
     return site.helper(_HELPERS[name], *operands)
 
 
-@rule("factorization restated with torch.linalg", "cholesky qr btrifact_with_info pstrf", "1.0-1.4")
+@rule(
+    "factorization restated with torch.linalg",
+    "cholesky qr btrifact_with_info pstrf",
+    "1.0-",
+    restates=True,
+)
 def factorization(call: Call, site: Site) -> Expr | None:
     name, matrix = call.short_name, call["self"]
     if name == "cholesky":
@@ -55,7 +62,9 @@ def vector_right_side(call: Call, site: Site) -> Expr | None:
     return today("triangular_solve" if name == "trtrs" else "cholesky_solve", right, *others)
 
 
-@rule("norm or rank restated with torch.linalg", "frobenius_norm matrix_rank", "1.0-1.4")
+@rule(
+    "norm or rank restated with torch.linalg", "frobenius_norm matrix_rank", "1.0-", restates=True
+)
 def norm_or_rank(call: Call, site: Site) -> Expr | None:
     matrix = call["self"]
     if call.short_name == "frobenius_norm":

@@ -1,4 +1,4 @@
-"""Masks were uint8: comparisons gave them until 1.1, and operators took them until 1.4."""
+"""Masks were uint8: comparisons gave them until 1.1, and operators took them until 2.0."""
 
 from __future__ import annotations
 
@@ -64,17 +64,20 @@ def _as_bool(mask: Expr, site: Site) -> Expr:
 @rule(
     "uint8 mask made bool",
     "masked_fill masked_fill_ masked_scatter masked_scatter_ masked_select where",
-    "1.0-1.4",
+    "1.0-2.0",
+    restates=True,
 )
 def byte_mask(call: Call, site: Site) -> Expr | None:
     argument = "mask" if call.get("mask") else "condition"
     mask = call[argument]
+    if argument == "condition" and mask.type.facts.dtype is None and not site.release.before("1.5"):
+        return None  # it is hardly ever uint8, which `where` still takes
     if DType.uint8 not in mask.type.facts.dtypes or len(call.operands) == 1:
         return None
     return call.giving(**{argument: _as_bool(mask, site)})
 
 
-@rule("uint8 index made bool", "index index_put index_put_", "1.0-1.4")
+@rule("uint8 index made bool", "index index_put index_put_", "1.0-2.0", restates=True)
 def byte_index(call: Call, site: Site) -> Expr | None:
     """Make uint8 indices bool. Reading still takes them, so there an unknown dtype stays."""
     indices = call.get("indices")

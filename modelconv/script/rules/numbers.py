@@ -31,9 +31,9 @@ def float_floor(call: Call, site: Site) -> Expr | None:
     return today("Float", build.as_today(call)) if call.type == types.FLOAT else None
 
 
-@rule("halves of a number kept rounding away from zero", "round", "1.0-1.4")
+@rule("halves of a number kept rounding away from zero", "round", "1.0-1.6")
 def round_number(call: Call, site: Site) -> Expr | None:
-    (number,) = children(call)
+    number = children(call)[0]
     if number.type not in (types.FLOAT, types.NUMBER):
         return None
     return site.helper("round_half_away", today("Float", number))
@@ -47,7 +47,7 @@ def truncated_truth(call: Call, site: Site) -> Expr | None:
     return today("ne", today("Int", value), 0)
 
 
-@rule("bool kept an integer between tensor and number", "item prim::NumToTensor", "1.0-1.4")
+@rule("bool kept an integer between tensor and number", "item prim::NumToTensor", "1.0-1.8")
 def bool_as_int(call: Call, site: Site) -> Expr | None:
     (value,) = children(call)
     if value.type.facts.dtype is DType.bool:
@@ -57,7 +57,7 @@ def bool_as_int(call: Call, site: Site) -> Expr | None:
     return None
 
 
-@rule("", "list_with_default", "1.0-1.4")
+@rule("", "list_with_default", "1.0-")
 def list_with_default(call: Call, site: Site) -> Expr | None:
     """Every scripted adaptive pool has it. A list of ints has no None to fill in."""
     return children(call)[0]

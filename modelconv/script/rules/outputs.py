@@ -20,7 +20,7 @@ def out_argument_rule(rules: Iterable[Rule]) -> Rule:
     """The rule to put before `rules`, of which only those that ask then see an `out=`."""
     names = (name for rule in rules if not rule.takes_out for name in rule.operators)
     operators = tuple(dict.fromkeys((*_LOST_OUT, *names)))
-    return Rule(_NAME, "", operators, Releases.of("1.0-1.4"), _out_argument)
+    return Rule(_NAME, "", operators, Releases.of("1.0-"), _out_argument)
 
 
 def _out_argument(call: Call, site: Site) -> Expr | None:
@@ -30,7 +30,10 @@ def _out_argument(call: Call, site: Site) -> Expr | None:
         return None
     positional = [x for argument, x in pairs if not argument.keyword_only]
     named = {a.name: x for a, x in pairs if a.keyword_only and not a.mutated}
-    plain = build.old(call.schema.name, *positional, **named)
+    if site.release.before("1.5"):
+        plain = build.old(call.schema.name, *positional, **named)
+    else:
+        plain = build.saved(site.release, call.schema.name, *positional, **named)
     result = site.finish(plain)
     with suppress(build.Unexpressible):
         if result == build.as_today(plain):

@@ -39,6 +39,10 @@ def _geometry(call: Call) -> list[tuple[int, int, int]] | None:
     return [((k - 1) * d + 1, s, p) for k, s, p, d in zip(*lists, strict=True)]
 
 
+def _is_written_out(call: Call, site: Site) -> bool:
+    return _geometry(call) is not None
+
+
 def _dilation(call: Call) -> Expr:
     return call.get("dilation") or build.expression([1])
 
@@ -54,7 +58,7 @@ def large_kernel(call: Call, site: Site) -> Expr | None:
     return call.giving(kernel_size=site.helper("fitted_kernel", call["self"], _axes(call), *given))
 
 
-@rule("last pooling window past the edge kept", _POOLS, "1.0-1.4")
+@rule("last pooling window past the edge kept", _POOLS, "1.0-1.7", shows=_is_written_out)
 def window_past_edge(call: Call, site: Site) -> Expr | None:
     """Add the last window, which with ceil_mode and no padding could start outside the input."""
     geometry = _geometry(call)
@@ -66,7 +70,7 @@ def window_past_edge(call: Call, site: Site) -> Expr | None:
     found = site.helper("overshoots", call["self"], _axes(call), *window, call["ceil_mode"])
     overshoots, pooled = site.bind(found), build.as_today(call)
     if call.short_name.startswith("avg"):
-        by_count = build.is_none(call.get("divisor_override"))
+        by_count = build.is_none(call.get("divisor_override")) and site.release.before("1.7")
         return site.helper("add_empty_averages", pooled, overshoots, by_count)
     is_finite = site.release.before("1.2")
     if not call.type.args:

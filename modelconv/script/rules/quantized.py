@@ -25,6 +25,11 @@ def quantized_pooling(call: Call, site: Site) -> Expr | None:
     return today(call.schema.name, *children(call), False)
 
 
-@rule("zero points of fake quantization made int32", "fake_quantize_per_channel_affine", "1.0-1.4")
+@rule(
+    "zero points of fake quantization made int32",
+    "fake_quantize_per_channel_affine",
+    "1.0-1.9",
+    restates=True,
+)
 def channel_zero_points(call: Call, site: Site) -> Expr | None:
     return call.giving(zero_point=today("to", call["zero_point"], DType.int32))

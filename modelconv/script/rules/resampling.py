@@ -42,10 +42,20 @@ def _all_above_one(sizes: tuple[Expr, ...] | None, site: Site) -> bool:
     return sizes is not None and all(_least(size, site) > 1 for size in sizes)
 
 
+def _enlarges(factors: Expr | None) -> bool:
+    """Whether these are literals of 1 or more, which give a size of 1 only for a size of 1."""
+    return all((number_of(factor) or 0) >= 1 for factor in items_of(factors) or (factors,))
+
+
+def _asks_for_one(call: Call, site: Site) -> bool:
+    return 1 in map(number_of, items_of(call["output_size"]) or ())
+
+
 @rule(
     "interpolate lowered to its upsampling operator",
     "__interpolate __upsample __upsample_nearest __upsample_bilinear",
-    "1.0-1.4",
+    "1.0-1.9",
+    restates=True,
 )
 def interpolate(call: Call, site: Site) -> Expr | None:
     tensor, size, factor = call["input"], call["size"], call["scale_factor"]
@@ -53,7 +63,10 @@ def interpolate(call: Call, site: Site) -> Expr | None:
     mode = str(build.literal(call["mode"])) if call.get("mode") else fixed_mode
     corners = call.get("align_corners") or build.expression(mode == "bilinear")
     is_known = mode in _AXES_OF_MODE or mode in _OPERATOR_OF_MODE
-    if not is_known or any(map(is_optional, (size, factor, corners))):
+    samples_by_factor = build.is_none(size) and may_be(call.get("recompute_scale_factor"), False)
+    if not is_known or samples_by_factor or any(map(is_optional, (size, factor, corners))):
+        if not site.release.before("1.5") and (mode in _OPERATOR_OF_MODE or _enlarges(factor)):
+            return None
         site.warn(f"{call.schema.name}: linear modes now give the centre for an output size of 1")
         return None
     listed = items_of(factor if build.is_none(size) else size) or ()
@@ -99,15 +112,24 @@ def _scaled(tensor: Expr, factor: Expr, axes: int | None, site: Site) -> Expr:
 @rule(
     "upsampling to a size of 1 kept at the first element",
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d",
-    "1.0-1.4",
+    "1.0-1.9",
+    shows=_asks_for_one,
 )
 def upsample_to_one(call: Call, site: Site) -> Expr | None:
     size, corners = call["output_size"], call["align_corners"]
     if not may_be(corners, False) or _all_above_one(items_of(size), site):
         return None
-    if call.short_name == "upsample_bicubic2d":
-        return call.giving(self=site.helper("cubic_edge_if_single", call["self"], size, corners))
-    return call.giving(self=site.helper("first_if_single", call["self"], size))
+    factors = call.get("scale_factors")
+    if build.is_none(size) and _enlarges(factors):
+        return None
+    is_cubic = call.short_name == "upsample_bicubic2d"
+    if factors and (build.is_none(size) or is_optional(size)):
+        given = call["input"], size, factors, corners, is_cubic
+        return call.giving(input=site.helper("level_if_single", *given))
+    name = "input" if factors else "self"
+    if is_cubic:
+        return call.giving(**{name: site.helper("cubic_edge_if_single", call[name], size, corners)})
+    return call.giving(**{name: site.helper("first_if_single", call[name], size)})
 
 
 @rule(
@@ -124,7 +146,7 @@ def grid_corners(call: Call, site: Site) -> Expr | None:
 @rule(
     "3-D nearest sampling kept rounding halves away from zero",
     "grid_sampler grid_sampler_3d",
-    "1.0-1.4",
+    "1.0-2.0",
 )
 def nearest_in_volume(call: Call, site: Site) -> Expr | None:
     ranks = call["input"].type.facts.rank, call["grid"].type.facts.rank

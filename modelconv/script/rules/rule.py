@@ -11,6 +11,11 @@ from modelconv.script.operators import qualified
 from modelconv.script.passes.site import Site
 
 Rewrite = Callable[[Call, Site], Expr | None]
+Test = Callable[[Call, Site], bool]
+
+
+def always(call: Call, site: Site) -> bool:
+    return True
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Rule:
     rewrite: Rewrite
     # It handles `out=` itself. Any other rule sees the call without it.
     takes_out: bool = False
+    # No release that accepts the call gives another answer than the rewrite. So it applies, with
+    # no warning, if any of a file's possible releases is in its range.
+    restates: bool = False
+    # For a difference that only unusual inputs bring out: whether the code points to them. If not,
+    # a file that straddles the boundary gets no warning.
+    shows: Test = always
 
 
 # In the order in which they see a call, which is that of their definitions.
@@ -36,14 +47,21 @@ RULES: list[Rule] = []
 
 
 def rule(
-    summary: str, operators: str, releases: str, takes_out: bool = False
+    summary: str,
+    operators: str,
+    releases: str,
+    takes_out: bool = False,
+    restates: bool = False,
+    shows: Test = always,
 ) -> Callable[[Rewrite], Rewrite]:
     """Register a rule for the space-separated `operators`. `summary` is what the user is told."""
 
     def register(rewrite: Rewrite) -> Rewrite:
         names = tuple(map(qualified, operators.split()))
-        found = Rule(rewrite.__name__, summary, names, Releases.of(releases), rewrite, takes_out)
-        RULES.append(found)
+        span = Releases.of(releases)
+        RULES.append(
+            Rule(rewrite.__name__, summary, names, span, rewrite, takes_out, restates, shows)
+        )
         return rewrite
 
     return register

@@ -19,7 +19,7 @@ def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
     return site.helper("old_flatten", *children(call))
 
 
-@rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm", "1.0-1.4")
+@rule("nuclear norm with keepdim kept at one dim of size 1", "nuclear_norm", "1.0-1.6")
 def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
     if not may_be(call["keepdim"], True):
         return None
@@ -37,7 +37,8 @@ def unique_dim(call: Call, site: Site) -> Expr | None:
 @rule(
     "pieces of a split kept writable under autograd",
     "chunk split split_with_sizes unbind",
-    "1.0-1.4",
+    "1.0-1.8",
+    restates=True,
 )
 def written_pieces(call: Call, site: Site) -> Expr | None:
     if call.get("dim") is None:  # a string
@@ -63,7 +64,7 @@ def _splits_private_sum(call: Call, site: Site) -> bool:
     return source is not None and source.short_name in ("add", "addmm", "mm", "matmul", "linear")
 
 
-@rule("slopes of prelu flattened", "prelu", "1.0-1.4")
+@rule("slopes of prelu flattened", "prelu", "1.0-1.11", restates=True)
 def prelu_slopes(call: Call, site: Site) -> Expr | None:
     weight = call["weight"]
     if (weight.type.facts.rank or 0) <= 1:

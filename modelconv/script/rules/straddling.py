@@ -1,0 +1,66 @@
+"""What to do with a call when the file's range of releases does not settle its meaning."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from modelconv.releases import VERSIONS, Release, Releases, Version
+from modelconv.script.ir.tree import Call, Expr, Schema
+from modelconv.script.operators import build
+from modelconv.script.operators.schemas import later_schemas
+from modelconv.script.passes.site import Site
+from modelconv.script.rules.rule import Rule
+
+
+def is_open(release: Release) -> bool:
+    """Whether several later releases are possible. The reader itself warns of 1.3 or 1.4."""
+    return (1, 5) <= release.possible.first < release.possible.last
+
+
+def release_of(call: Call, release: Release) -> Release:
+    """`release`, without those at either end of its range that lacked the call's overload."""
+
+    def shape(schema: Schema) -> list[str]:
+        return [argument.name for argument in schema.arguments]
+
+    def had_it(at: Version) -> bool:
+        schemas = later_schemas(call.schema.name, Releases(at, at))
+        return any(
+            x.overload == call.schema.overload or shape(x) == shape(call.schema) for x in schemas
+        )
+
+    found = [at for at in VERSIONS if at in release.possible and had_it(at)]
+    return Release(Releases(found[0], found[-1])) if found else release
+
+
+def warn_if_it_matters(rule: Rule, call: Call, site: Site) -> None:
+    """Try the rule as each earlier release that it tells apart, and warn of another outcome."""
+    possible = site.release.possible
+    if not rule.summary or not rule.shows(call, site):
+        return
+    release = Release(possible)
+    assumed = _outcome(rule, call, site, release)
+    while release.straddled:
+        earlier = Releases(possible.first, VERSIONS[VERSIONS.index(max(release.straddled)) - 1])
+        release = Release(earlier)
+        if _outcome(rule, call, site, release) != assumed:
+            site.warn(
+                f"{call.schema.name}: its meaning depends on which of PyTorch {possible} wrote the"
+                f" file ({rule.summary}, for {earlier}). It is given that of"
+                f" {Releases(possible.last, possible.last)}; name the release with --written-by"
+            )
+            return
+
+
+def _outcome(rule: Rule, call: Call, site: Site, release: Release) -> Expr | str | None:
+    """What the rule makes of the call in `release`, leaving no trace on the real site."""
+    if not release.within(rule.releases):
+        return None
+    upgrade = replace(site.upgrade, release=release, offences=[], changes=Counter(), warnings={})
+    trial = Site(upgrade, site.function, site.owner)
+    trial.aliases = site.aliases
+    try:
+        return rule.rewrite(call, trial)
+    except build.Unexpressible as error:
+        return str(error)

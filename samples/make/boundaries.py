@@ -1,0 +1,84 @@
+"""Meanings that changed after 1.4, recorded by the releases on both sides of each change.
+
+usage: OLD_PYTHON samples/make/boundaries.py samples/operators [NAME ...]
+"""
+
+from functools import partial
+
+import recorder
+from operators import scripted, traced
+
+# Name: the releases that record it, and the lines of `forward`, as in operators.py.
+TRACED = {
+    "division": ("1.5 1.7", "ints / divisors, ints / 2, ints * 2.5, x / 2"),
+    "floor_division": (
+        "1.12 1.13",
+        "torch.floor_divide(ints, divisors), torch.floor_divide(x, 0.7),"
+        " ints.clone().floor_divide_(2), torch.floor_divide(ints.size(0) * 3, ints.size(0))",
+    ),
+    "fractions": (
+        "1.7 1.8",
+        "ints % 2.5, ints.fmod(3.5), ints.int().view(2, 3).trace(), x.angle()",
+    ),
+    "bounds": ("1.11 1.12", "ints.clamp(min=0.5), ints.clamp(-2.5, 3.5), ints.clamp_max(1.5)"),
+    "shifts": ("1.6 1.11", "ints >> 1, ints << 3, x >> 1, x << 2"),
+    "ties": ("1.5 1.6 1.7", "ties.max(1)[1], ties.min(1)[1], ties.argmax(1), ties.argmin(1)"),
+    "middles": ("1.8", "x.median(1)[1]"),
+    "past_the_edge": (
+        "1.7 1.8",
+        "F.max_pool2d(image, 1, 2, ceil_mode=True), F.avg_pool2d(image, 1, 2, ceil_mode=True)",
+    ),
+    "to_one": (
+        "1.9 1.10",
+        "F.interpolate(image, (1, 3), mode='bilinear'), F.interpolate(image, 1, mode='bicubic'),"
+        " F.interpolate(image, scale_factor=(0.5, 0.3), mode='bilinear'),"
+        " F.interpolate(image, scale_factor=0.3, mode='bicubic')",
+    ),
+    "distances": (
+        "1.9 1.10 1.12",
+        "F.pairwise_distance(cube, -cube), F.cosine_similarity(x[:, :1], y),"
+        " F.cosine_similarity(x * 1e-5, y * 1e-5)",
+    ),
+    "losses": (
+        "1.10 1.12 1.13",
+        "F.kl_div(x, y, reduction='none'), F.kl_div(x, y, log_target=True),"
+        " F.cross_entropy(x, labels, ignore_index=1), F.cross_entropy(x, y.softmax(1))",
+    ),
+    "spectra": (
+        "1.6 1.9 1.13",
+        "z = torch.stft(w.view(-1), 8, 2); z, torch.istft(z, 8, 2), torch.istft(z, 8, 2, length=99)",
+    ),
+    "byte_masks": (
+        "2.0",
+        "z = row.clone(); z[mask] = 2.5; z, x.masked_fill(mask, 9), x.masked_select(mask),"
+        " F.grid_sample(volume, midpoints, 'nearest', align_corners=True),"
+        " cube.transpose(1, 2).flip(1).reshape(-1), torch.unique(labels, sorted=False)",
+    ),
+    "views": ("1.8", "cube.transpose(1, 2).flip(1).view(-1), F.gelu(x.t()).view(-1)"),
+    "solvers": (
+        "1.11",
+        "torch.solve(tall.t(), square)[0], torch.eig(square)[0], torch.qr(tall)[1],"
+        " torch.lstsq(tall, tall)[0][:3], torch.matrix_rank(x), torch.cholesky(x.mm(x.t()))",
+    ),
+}
+SCRIPTED = {
+    "default_dtypes": (
+        "1.5 1.8",
+        "torch.full([2], 7), torch.randperm(1), torch.randint(1, [2]), torch.tensor([1.5]),"
+        " torch.linspace(0, 1), round(float(half) + 2.0), {'b': 1, 'a': 2}.keys()",
+    ),
+}
+
+
+def recipes():
+    release = recorder.RELEASE.rpartition(".")[0]
+    return {
+        name: partial(record, body)
+        for record, table in ((traced, TRACED), (scripted, SCRIPTED))
+        for name, (releases, body) in table.items()
+        if release in releases.split()
+    }
+
+
+if __name__ == "__main__":
+    recorder.main(recipes())
