@@ -58,18 +58,17 @@ def old_stft(
     return torch.view_as_real(spectrum)
 
 
-def pairs_unless_complex(
-    spectrum: Tensor, signal: Tensor, window: Tensor | None, wanted: bool | None
-) -> Tensor:
+def gave_complex(signal: Tensor, window: Tensor | None, wanted: bool | None) -> bool:
     """Unless it was told otherwise, `stft` gave complex numbers only for complex operands."""
-    is_complex = signal.is_complex()
-    if window is not None:
-        is_complex = is_complex or window.is_complex()
     if wanted is not None:
-        is_complex = wanted
-    if is_complex:
-        return spectrum
-    return torch.view_as_real(spectrum)
+        return wanted
+    if window is not None:
+        return signal.is_complex() or window.is_complex()
+    return signal.is_complex()
+
+
+def pairs_unless(spectrum: Tensor, is_complex: bool) -> Tensor:
+    return spectrum if is_complex else torch.view_as_real(spectrum)
 
 
 def complex_spectrum(x: Tensor) -> Tensor:

@@ -22,7 +22,10 @@ def real_stft(call: Call, site: Site) -> Expr | None:
     if build.literal(wanted) is True:
         return None
     spectrum = build.as_today(call.giving(return_complex=build.expression(True)))
-    return site.helper("pairs_unless_complex", spectrum, call["self"], call["window"], wanted)
+    if build.literal(wanted) is False:
+        return build.today("view_as_real", spectrum)
+    is_complex = site.helper("gave_complex", call["self"], call["window"], wanted)
+    return site.helper("pairs_unless", spectrum, is_complex)
 
 
 @rule("istft still takes pairs of real numbers", "istft", "1.6-1.13", restates=True)

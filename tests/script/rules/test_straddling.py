@@ -1,0 +1,55 @@
+"""A file whose releases differ on a call gets a warning, and only such a file."""
+
+import pytest
+
+from tests.script.upgrading import program_of, upgraded
+
+
+def _code(result):
+    head = "def forward(self, a: Tensor, b: Tensor, size: List[int]) -> None:"
+    return f"{head}\n  print({result})\n  return None"
+
+
+@pytest.mark.parametrize(
+    ("releases", "call", "earlier"),
+    [
+        ("1.12-2.0", "torch.floor_divide(a, b)", "towards zero, for 1.12)"),
+        ("1.6-1.8", "torch.remainder(a, 2.5)", "integer tensor, for 1.6 to 1.7)"),
+        ("1.6-2.0", "torch.randperm(3)", "default dtype, for 1.6 to 1.8)"),
+        ("1.9-1.11", "torch.upsample_bilinear2d(a, [1, 4], False)", "first element, for 1.9)"),
+        ("1.9-1.11", "torch.cosine_similarity(a, b)", "norms, for 1.9)"),
+    ],
+)
+def test_the_warning_says_what_differs_and_what_settles_it(releases, call, earlier):
+    (warning,) = program_of(_code(call), releases).warnings
+    assert earlier in warning and "--written-by" in warning
+    for release in releases.split("-"):
+        assert not program_of(_code(call), release).warnings
+
+
+@pytest.mark.parametrize(
+    ("releases", "call"),
+    [
+        ("1.9-1.12", "torch.floor_divide(a, b)"),
+        ("1.8-1.11", "torch.remainder(a, 2.5)"),
+        ("1.6-2.0", "torch.clamp(a, 0.5, None)"),
+        ("1.6-2.0", "torch.upsample_bilinear2d(a, size, False)"),
+        ("1.6-2.0", "torch.nll_loss(a, b)"),
+        ("1.6-2.0", "torch.upsample_bicubic2d(a, None, False, [2., 2.])"),
+    ],
+)
+def test_no_warning_where_the_answer_is_the_same(releases, call):
+    assert not program_of(_code(call), releases).warnings
+
+
+@pytest.mark.parametrize(
+    ("releases", "call", "restated"),
+    [
+        ("1.12-2.0", "torch.stft(a, 8)", "pairs_unless("),
+        ("1.6-2.0", "torch.rfft(a, 1)", "old_rfft("),
+        ("1.6-2.15", "torch.masked_select(a, b)", "torch.to(b, 11)"),
+    ],
+)
+def test_a_call_that_only_earlier_releases_took_is_restated_quietly(releases, call, restated):
+    assert restated in upgraded(_code(call), releases)
+    assert not program_of(_code(call), releases).warnings
