@@ -1,6 +1,6 @@
 """Saves modules with an old PyTorch, and records what that release reads back and computes.
 
-A maker lists its recipes and calls `main`. It runs on Python 3.7, with torch 1.0 to 1.4:
+A maker lists its recipes and calls `main`. It runs on Python 3.7 or later, with torch 1.0 to 2.0:
 
     OLD_PYTHON samples/make/MAKER.py FOLDER [NAME ...]
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from modelconv.releases import VERSIONS, Release, Releases, Version
 from modelconv.script.ir.tree import Call, Expr, Schema
 from modelconv.script.operators import build
+from modelconv.script.operators.overloads import literal_as
 from modelconv.script.operators.schemas import later_schemas
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import Rule
@@ -44,13 +45,25 @@ def warn_if_it_matters(rule: Rule, call: Call, site: Site) -> None:
     while release.straddled:
         earlier = Releases(possible.first, VERSIONS[VERSIONS.index(max(release.straddled)) - 1])
         release = Release(earlier)
-        if _outcome(rule, call, site, release) != assumed:
+        if _outcome(rule, _with_defaults_of(earlier.last, call), site, release) != assumed:
             site.warn(
                 f"{call.schema.name}: its meaning depends on which of PyTorch {possible} wrote the"
                 f" file ({rule.summary}, for {earlier}). It is given that of"
                 f" {Releases(possible.last, possible.last)}; name the release with --written-by"
             )
             return
+
+
+def _with_defaults_of(at: Version, call: Call) -> Call:
+    """The call as `at` would read it, if the operands that are at their defaults were left out."""
+    for schema in later_schemas(call.schema.name, Releases(at, at)):
+        if schema.overload != call.schema.overload:
+            continue
+        for then, now in zip(schema.arguments, call.schema.arguments, strict=False):
+            has_moved = then.name == now.name and then.has_default and then.default != now.default
+            if has_moved and build.literal(call.get(now.name)) == now.default:
+                call = call.giving(**{now.name: literal_as(then.default, then.type)})
+    return call
 
 
 def _outcome(rule: Rule, call: Call, site: Site, release: Release) -> Expr | str | None:
