@@ -46,7 +46,8 @@ TRACED = {
     ),
     "spectra": (
         "1.6 1.9 1.13",
-        "z = torch.stft(w.view(-1), 8, 2); z, torch.istft(z, 8, 2), torch.istft(z, 8, 2, length=99)",
+        "z = torch.stft(w.view(-1), 8, 2); z, torch.istft(z, 8, 2),"
+        " torch.istft(z, 8, 2, length=99)",
     ),
     "byte_masks": (
         "2.0",
