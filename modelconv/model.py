@@ -38,6 +38,7 @@ class DType(Enum):
 DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
 DIFFERENTIABLE_DTYPES = FLOATING_DTYPES | {DType.complex64, DType.complex128}
+SETSTATE = "__setstate__"
 QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
 
 
@@ -121,6 +122,7 @@ class Instance:
     """An object of a script class, held as an attribute."""
 
     class_name: str
+    # An object that its own code restores has one field, SETSTATE, with its state.
     fields: Mapping[str, Value]
 
 

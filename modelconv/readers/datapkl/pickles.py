@@ -10,7 +10,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import ModelConvError, UnsupportedError
-from modelconv.model import Device, EnumValue, Instance, Storage, Tensor, parts
+from modelconv.model import SETSTATE, Device, EnumValue, Instance, Storage, Tensor, parts
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
@@ -107,7 +107,9 @@ def holds_weights(value: object) -> bool:
 def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> object:
     if declaration.is_enum and isinstance(state, int | float | str):
         return EnumValue(class_name, state)
-    if declaration.has_setstate or not isinstance(state, dict):
+    if declaration.has_setstate:
+        return Instance(class_name, {SETSTATE: state})
+    if not isinstance(state, dict):
         fault = f"is an object of class {class_name}, which only its own code can restore"
         return Unusable(UnsupportedError, fault, USE_TORCH, holds_weights(state))
     if any(type(name) is not str for name in state):

@@ -26,7 +26,7 @@ _GLOBALS = frozenset(
     "annotate uninitialized unchecked_cast getattr fork range print int float bool str len min max"
     " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType"
     " Any Union Final Await complex isinstance list tuple sorted"
-    " awaitable awaitable_wait awaitable_nowait".split()
+    " awaitable".split()
 )
 _BASES: tuple[list[str], ...] = (
     [],
@@ -43,11 +43,13 @@ PROFILING = tuple(
     for name in "_record_function_enter _record_function_enter_new _record_function_exit"
     " _call_end_callbacks_on_jit_fut".split()
 )
+# Forked work runs in place, so these give their operand.
+WAITS = ("aten::wait", "prim::awaitable_wait", "prim::awaitable_nowait")
 # What the typer reads as syntax, whatever the operator table says.
 _INTRINSICS = frozenset(
     {
         "aten::device",
-        "aten::wait",
+        *WAITS,
         "prim::RaiseException",
         "prim::unchecked_unwrap_optional",
         *PROFILING,

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from modelconv.model import Module, Tensor
+from modelconv.model import SETSTATE, Module, Tensor
 from modelconv.script.ir.types import Kind, Type
 
 Literal: TypeAlias = bool | int | float | complex | str | None
@@ -366,6 +366,11 @@ class ScriptClass:
     name: str
     fields: Mapping[str, Type]
     methods: Mapping[str, Function]
+
+    @property
+    def state_type(self) -> Type:
+        """What its `__setstate__` takes."""
+        return self.methods[SETSTATE].parameters[0].variable.type
 
 
 @dataclass(frozen=True, eq=False)

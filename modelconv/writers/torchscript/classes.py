@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from modelconv.errors import DamagedError, UnsupportedError
-from modelconv.model import Device, EnumValue, Instance, Module, Tensor, Value
+from modelconv.model import SETSTATE, Device, EnumValue, Instance, Module, Tensor, Value
 from modelconv.script.frontend.allow_list import HOOK_LISTS
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, module_title
 from modelconv.script.ir.tree import Const, Expr, Function, MakeTuple, ModuleCode, Program
@@ -170,11 +170,14 @@ class Classes:
                 for alternative in kind.args:
                     with suppress(DamagedError):
                         return typed(value, alternative)
+            case Kind.CLASS, Instance(found, fields) if found == kind.name and SETSTATE in fields:
+                state = typed(fields[SETSTATE], self._program.classes[found].state_type)
+                return Stateful(class_name(found), state)
             case Kind.CLASS, Instance() if value.class_name == kind.name:
                 wanted = self._program.classes[kind.name].fields
                 if set(wanted) == set(value.fields):
-                    fields = {key: typed(value.fields[key], item) for key, item in wanted.items()}
-                    return Instance(class_name(kind.name), fields)  # type: ignore[arg-type]
+                    made = {key: typed(value.fields[key], item) for key, item in wanted.items()}
+                    return Instance(class_name(kind.name), made)  # type: ignore[arg-type]
         raise DamagedError(f"the value of {name!r} is not of its type, {kind}", WEIGHTS_ADVICE)
 
 

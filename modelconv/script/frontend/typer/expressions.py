@@ -30,8 +30,6 @@ _BUILTINS = {
     "str": "aten::str",
     "complex": "aten::Complex",
     "sorted": "aten::sorted",
-    "awaitable_wait": "aten::wait",
-    "awaitable_nowait": "aten::wait",
     "len": "aten::len",
     "list": "aten::list",
     "min": "prim::min",
@@ -102,8 +100,9 @@ class Expressions:
             case ast.Dict():
                 return self._dict(node)
             case ast.Subscript(owner, index):
-                if (container := self.atom(owner)).type.kind is Kind.MODULE:
-                    return Choice(container, self.atom(index))
+                container = self.atom(owner)
+                if types.holds_module(container.type) and container.type.kind is not Kind.TUPLE:
+                    return operations.choose_module(scope, container, self.atom(index))
                 return operations.subscript(scope, container, self.indices(index))
             case ast.Call():
                 return self._call(node)
@@ -248,7 +247,7 @@ class Expressions:
         if isinstance(owner, Inlinable | Function):
             raise Untypable(name, "a function has no such method")
         if isinstance(owner, Choice):
-            options = operations.choices(self.scope, owner)
+            options = list(owner.options)
         elif (owner := self.scope.atom(owner)).type.kind is Kind.UNION:
             options = [
                 (operations.type_test(owner, x), tree.Cast(owner, x)) for x in owner.type.args

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Mapping
 
-from modelconv.script.frontend.allow_list import PROFILING
+from modelconv.script.frontend.allow_list import PROFILING, WAITS
 from modelconv.script.frontend.typer.context import Untypable
 from modelconv.script.frontend.typer.scope import Choice, Scope
 from modelconv.script.ir import tree, types
@@ -60,7 +60,7 @@ def operate(
     """A call of an operator, or what it comes to."""
     name = qualified(name)
     match name, operands:
-        case "aten::wait", [value]:
+        case _, [value] if name in WAITS:
             return value
         case "aten::device", [Const(str(device))]:
             if not _DEVICE.fullmatch(device):
@@ -107,12 +107,15 @@ def _without_profiling(name: str, operands: tuple[Expr, ...]) -> Expr:
     return build.expression(0 if name.endswith("_new") else None)
 
 
-def choices(scope: Scope, choice: Choice) -> list[tuple[Expr, Expr]]:
-    """Each submodule of a container, after the condition on which the key selects it."""
-    key, names = choice.key, scope.context.submodules(choice.container.type)
+def choose_module(scope: Scope, container: Expr, key: Expr) -> Choice:
+    """The module that `key` selects in a ModuleList, a ModuleDict or a list of modules."""
+    names = scope.context.submodules(container.type) if container.type.kind is Kind.MODULE else []
+    modules = [member(scope, container, name) for name in names]
+    if isinstance(container, tree.MakeList):
+        modules = list(container.items)
     wanted: list[int] | list[str] = names
     if key.type.kind is Kind.INT:
-        wanted, count = list(range(len(names))), build.expression(len(names))
+        wanted, count = list(range(len(modules))), build.expression(len(modules))
         is_negative = scope.atom(
             operate(scope, "Int", scope.atom(operate(scope, "lt", key, build.expression(0))))
         )
@@ -120,9 +123,7 @@ def choices(scope: Scope, choice: Choice) -> list[tuple[Expr, Expr]]:
             operate(scope, "add", key, scope.atom(operate(scope, "mul", is_negative, count)))
         )
     tests = (scope.atom(operate(scope, "eq", key, build.expression(each))) for each in wanted)
-    return [
-        (test, member(scope, choice.container, x)) for test, x in zip(tests, names, strict=True)
-    ]
+    return Choice(tuple(zip(tests, modules, strict=False)))
 
 
 def type_test(value: Expr, tested: types.Type) -> Expr:

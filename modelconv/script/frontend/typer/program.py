@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
+from modelconv.model import SETSTATE
 from modelconv.releases import Release
 from modelconv.script.frontend import allow_list
 from modelconv.script.frontend.archive import Archive, bases_of, is_forked, methods_in
@@ -161,7 +162,10 @@ class ArchiveContext(Context):
         }
         if "__init__" in self._definitions[kind]:  # it gives the fields their types
             self.method(kind, "__init__")
-        self._classes[name] = ScriptClass(name, self._fields[name], self._all_methods(kind))
+        found = self._classes[name] = ScriptClass(name, self._fields[name], self._all_methods(kind))
+        restore = found.methods.get(SETSTATE)
+        if SETSTATE in self._definitions[kind] and (not restore or len(restore.parameters) != 1):
+            raise Untypable(name, "its __setstate__ does not take one state")
         return kind
 
     def _implementations(self, name: str, interface: ast.ClassDef) -> Type:

@@ -37,10 +37,9 @@ class Inlinable:
 
 @dataclass(frozen=True)
 class Choice:
-    """The submodule of `container` that `key` selects at run time."""
+    """A module that the run selects: the first of the options whose condition holds."""
 
-    container: Expr
-    key: Expr
+    options: tuple[tuple[Expr, Expr], ...]
 
 
 # What a name can stand for that is no value.
@@ -199,6 +198,8 @@ class Scope:
                 build.expression(False),
             ):
                 self.bindings[name] = condition
+            elif left.type.kind is right.type.kind is Kind.MODULE:
+                self.bindings[name] = Choice(((condition, left), (build.expression(True), right)))
             elif not types.holds_module(kind := types.join(left.type, right.type)):
                 merged = self.bindings[name] = self.variable(kind, name)
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from modelconv.model import (
     FLOATING_DTYPES,
+    SETSTATE,
     DType,
     EnumValue,
     Instance,
@@ -105,6 +106,13 @@ class Data:
         match value:
             case EnumValue(class_name, member):
                 return source.call(self._names.classes[class_name], literal(member))
+            case Instance(class_name, fields) if SETSTATE in fields:
+                state = self.structure(
+                    fields[SETSTATE], self._plan.program.classes[class_name].state_type, whole
+                )
+                owner = self._names.classes[class_name]
+                method = source.raw(f"{owner}.{self._names.fields[class_name][SETSTATE]}")
+                return source.call("with_state", source.raw(owner), method, state)
             case Instance(class_name, fields):
                 names = self._names.fields[class_name]
                 kinds = self._plan.program.classes[class_name].fields

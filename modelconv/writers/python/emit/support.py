@@ -56,7 +56,9 @@ def as_text(value) -> str:
         return f"[{', '.join(map(as_text, value))}]"
     if isinstance(value, tuple):
         return f"({', '.join(map(as_text, value))}{',' * (len(value) == 1)})"
-    return torch.ops.aten.str(value) if isinstance(value, Tensor) else str(value)
+    if isinstance(value, Tensor):  # only the script interpreter reaches libtorch's printer
+        return torch._C.CompilationUnit("def text(x): return str(x)").text(value)
+    return str(value)
 ''',
     "has_type": '''
 def has_type(value, kind) -> bool:
@@ -84,6 +86,13 @@ def map_tensors(function, value):
     if type(value) in (list, tuple):
         return type(value)(map_tensors(function, item) for item in value)
     return value
+''',
+    "with_state": '''
+def with_state(cls, restore, state):
+    """An object that its own method restores from what it saved."""
+    instance = cls.__new__(cls)
+    restore(instance, state)
+    return instance
 ''',
     "with_fields": '''
 def with_fields(cls, /, **fields):

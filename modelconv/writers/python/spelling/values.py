@@ -6,7 +6,7 @@ import re
 
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.types import Kind, Type
+from modelconv.script.ir.types import ENUMS, INT, Kind, Type
 from modelconv.writers.python import syntax
 from modelconv.writers.python.spelling import indexing, source, strings
 from modelconv.writers.python.spelling.literals import escaped, string
@@ -78,9 +78,8 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         case "percentFormat", [template, values]:
             return _percent_format(template, values, printer)
         case "str", [item]:
-            return source.call(
-                "as_text" if _is_written_otherwise(item) else "str", printer.expr(item)
-            )
+            code = _field(item, printer)
+            return code if _is_written_otherwise(item) else source.call("str", code)
         case "python::no_grad", []:
             return source.call("torch.no_grad")
         case "device", [text]:
@@ -132,7 +131,7 @@ def _is_written_otherwise(value: Expr) -> bool:
 
 
 def _field(value: Expr, printer: Printer) -> Code:
-    code = printer.expr(value)
+    code = printer.expr(tree.Cast(value, INT) if value.type.kind in ENUMS else value)
     return source.call("as_text", code) if _is_written_otherwise(value) else code
 
 
