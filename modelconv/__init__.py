@@ -1,4 +1,4 @@
-"""Convert the model files of PyTorch 1.0 to 1.4 and PySyft 0.2 for today's PyTorch."""
+"""Convert the TorchScript of PyTorch 1.0 to 2.15, and PySyft 0.2's files, for today's PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from modelconv.errors import ModelConvError
 
 if TYPE_CHECKING:
+    from modelconv import jit
     from modelconv.api.convert import ConversionReport, convert
     from modelconv.api.inspect import Summary, inspect
     from modelconv.api.load import load
@@ -22,6 +23,7 @@ __all__ = [
     "VerificationReport",
     "convert",
     "inspect",
+    "jit",
     "load",
     "load_state_dict",
     "verify",
@@ -44,6 +46,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "jit":
+            return importlib.import_module(f"{__name__}.jit")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

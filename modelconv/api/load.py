@@ -6,8 +6,11 @@ import warnings
 from typing import TYPE_CHECKING
 
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
+from modelconv.api.written_by import LATER
 from modelconv.memory_log import Target
+from modelconv.model import Model
 from modelconv.runtime.build import build
+from modelconv.writers.options import Written
 
 if TYPE_CHECKING:
     import torch
@@ -40,7 +43,21 @@ def load(
         written_by=written_by,
         memory_log=memory_log,
     ) as model:
-        module, written = build(model)
-    for warning in (*model.warnings, *written.warnings):
-        warnings.warn(warning, stacklevel=2)
+        module, generated = build(model)
+    warn_caller(model, generated.written)
     return module
+
+
+def warn_caller(model: Model, written: Written) -> None:
+    """Issue the warnings about a loaded model, at the line that called the public function."""
+    import torch
+
+    texts = [*model.warnings, *written.warnings]
+    default = torch.get_default_dtype()
+    if default is not torch.float32 and model.releases and model.releases.last in LATER:
+        texts.append(
+            f"the default dtype is {default} here, and integers that the model divides or combines"
+            " with a float become that; where it was saved, they most likely became torch.float32"
+        )
+    for text in texts:
+        warnings.warn(text, stacklevel=3)

@@ -10,7 +10,7 @@ from modelconv.errors import CodeError
 from modelconv.model import Model
 from modelconv.writers import python
 from modelconv.writers.options import WriteOptions, Written
-from modelconv.writers.python.generate import generate
+from modelconv.writers.python.generate import Generated, generate
 
 if TYPE_CHECKING:
     import torch
@@ -20,13 +20,13 @@ def write_python(model: Model, destination: Path, options: WriteOptions) -> Writ
     return python.write(restore(model), destination, options)
 
 
-def build(model: Model) -> tuple[torch.nn.Module, Written]:
-    """What `load()` in the written folder would return."""
+def build(model: Model) -> tuple[torch.nn.Module, Generated]:
+    """What `load()` in the written folder would return, and that folder's contents."""
     from modelconv.runtime.memory import instantiate
 
     model = restore(model)
     generated = generate(model, script.upgrade(model))
-    return instantiate(generated), generated.written
+    return instantiate(generated), generated
 
 
 def restore(model: Model) -> Model:

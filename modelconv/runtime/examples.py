@@ -16,8 +16,8 @@ from modelconv.runtime.specs import Specs, TensorSpec
 from modelconv.runtime.values import copied, leaves, map_leaves, spell
 from modelconv.script.clues import find_clues
 from modelconv.script.clues.description import describe, suggest
-from modelconv.script.ir import types
-from modelconv.script.ir.tree import Function, Program
+from modelconv.script.ir import types, walk
+from modelconv.script.ir.tree import Call, Function, Program
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import counted, printable
 
@@ -45,13 +45,18 @@ class Example:
     sizes: Mapping[str, int] = field(default_factory=dict)
     # Values that nearly every operator accepts, as a probability, a divisor or a length.
     tame: bool = False
+    # The code differentiates, so it runs with gradients, which its arguments need too.
+    gradients: bool = False
 
     def arguments(self) -> Arguments:
         """New tensors on every call, with the same values."""
         generator = torch.Generator().manual_seed(0)
 
         def made(leaf: object) -> object:
-            return self._tensor(leaf, generator) if isinstance(leaf, TensorSpec) else copied(leaf)
+            value = self._tensor(leaf, generator) if isinstance(leaf, TensorSpec) else copied(leaf)
+            if self.gradients and isinstance(value, torch.Tensor) and value.is_floating_point():
+                value.requires_grad_()
+            return value
 
         try:
             return tuple(map_leaves(made, self.specs))
@@ -102,9 +107,11 @@ def examples(
     _check_count(program, forward, count)
     variables = [parameter.variable for parameter in forward.parameters[:count]]
     names = tuple(variable.name for variable in variables)
+    gradients = takes_gradients(program)
     if example_inputs is not None:
         pairs = zip(example_inputs, variables, strict=True)
-        return [[Example(names, tuple(_checked(x, y.type, y.name) for x, y in pairs))]]
+        given = tuple(_checked(x, y.type, y.name) for x, y in pairs)
+        return [[Example(names, given, gradients=gradients)]]
 
     known = find_clues(program, forward).known
     specs = Specs(texts, forward.parameters, known, _usual_dtype(program))
@@ -115,8 +122,14 @@ def examples(
         sizes = {x: size or (other if x in inner else batch) for x, size in specs.axes.items()}
         candidates += [] if sizes in candidates else [sizes]
     return [
-        [Example(names, specs.arguments, x, tame) for tame in (False, True)] for x in candidates
+        [Example(names, specs.arguments, x, tame, gradients) for tame in (False, True)]
+        for x in candidates
     ]
+
+
+def takes_gradients(program: Program) -> bool:
+    nodes = (x for function in walk.functions(program) for x in walk.all_expressions(function.body))
+    return any(isinstance(x, Call) and x.short_name in ("grad", "backward") for x in nodes)
 
 
 def what_the_code_shows(program: Program) -> str:
@@ -153,6 +166,8 @@ def _checked(value: object, kind: Type, name: str) -> object:
     if not fits:
         found = spell(value) if isinstance(value, list | tuple) else f"a {type(value).__name__}"
         raise OptionError(printable(f"the example for {name} is {found}, and not a {kind}"))
+    if kind.kind not in _PYTHON_TYPES:  # Any, a Union or a class
+        return value
     if isinstance(value, Mapping):
         return {key: _checked(x, kind.args[-1], f"{name}[{key!r}]") for key, x in value.items()}
     if isinstance(value, list | tuple):

@@ -94,7 +94,7 @@ def capture(original: Original) -> ExportedProgram:
     shapes = map_leaves(axes, example.specs) if example.sizes else None
     with (
         explaining("it cannot be exported", original),
-        torch.no_grad(),
+        torch.set_grad_enabled(example.gradients),
         sequences_of_any_length(example),
     ):
         program = torch.export.export(

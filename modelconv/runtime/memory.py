@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copyreg
 import hashlib
 import linecache
 import sys
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import ModuleType
+from typing import Any, TypeAlias
 
 import torch
 
@@ -18,8 +21,29 @@ from modelconv.runtime.tensors import TensorBuilder
 from modelconv.writers.python.emit.loader import WEIGHTS
 from modelconv.writers.python.generate import Generated, compiled
 
+Files: TypeAlias = Mapping[str, Mapping[str, object]]
+
 # Models with the same source share its module, and `read` there is swapped for each.
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A model.py. Unpickling it imports it, so its classes are found in any process."""
+
+    name: str
+    source: str
+    # What its methods read when they run.
+    files: Files
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return define, (self.name, self.source, self.files)
+
+    def __deepcopy__(self, memo: object) -> Definition:
+        return self
+
+
+_DEFINITIONS: dict[str, Definition] = {}
 
 
 def instantiate(generated: Generated) -> torch.nn.Module:
@@ -32,38 +56,65 @@ def instantiate(generated: Generated) -> torch.nn.Module:
         file: {name: converted(name, value) for name, value in entries.items()}
         for file, entries in generated.files.items()
     }
-
-    def read(name: str, device: object = None) -> Mapping[str, object]:
-        return files[name]
-
-    # Such a model needs its `read` for good, so it cannot share a module.
-    salt = uuid.uuid4().hex if generated.reads_when_run else ""
+    name = f"modelconv_model_{hashlib.sha256(generated.source.encode()).hexdigest()[:16]}"
+    kept: Files = {}
+    if generated.reads_when_run:  # It needs its files for good, so it cannot share a module.
+        name += uuid.uuid4().hex
+        kept = {file: entries for file, entries in files.items() if file != WEIGHTS}
     with _LOCK:
-        namespace = vars(_imported(generated.source, salt))
-        original, namespace["read"] = namespace["read"], read
+        namespace = vars(sys.modules[define(name, generated.source, kept).name])
+        lasting, namespace["read"] = namespace["read"], _reader(files)
         try:
             model: torch.nn.Module = namespace["load"]()
         finally:
-            del files[WEIGHTS]
-            namespace["read"] = read if generated.reads_when_run else original
+            namespace["read"] = lasting
     return model
 
 
-def _imported(source: str, salt: str) -> ModuleType:
-    """A real module, so that pickle, inspect and tracebacks find the classes and their lines."""
-    name = f"modelconv_model_{hashlib.sha256(source.encode()).hexdigest()[:16]}{salt}"
+def definition_of(kind: type) -> Definition | None:
+    """What a pickle must hold before it names this class, unless the class is torch's."""
+    return _DEFINITIONS.get(kind.__module__)
+
+
+# Users' pickles name `define` and `rebuild`, so both keep their names and their arguments.
+def define(name: str, source: str, files: Files) -> Definition:
+    """Make a real module, so that pickle, inspect and tracebacks find the classes and lines."""
     filename = f"{name}.py"
     # With no time of modification, linecache never drops the entry as stale.
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = filename
-        try:
-            exec(compiled(source, filename), vars(module))
-        except ModuleNotFoundError as error:
-            if error.name != "torchvision":
-                raise
-            cause = "its code calls operators of torchvision, which is not installed"
-            raise CodeError(cause, "Install the torchvision that goes with your torch.") from None
-        sys.modules[name] = module
-    return sys.modules[name]
+    with _LOCK:
+        if name not in sys.modules:
+            module = _executed(name, source, filename)
+            vars(module)["read"] = _reader(files)
+            for kind in vars(module).values():
+                if isinstance(kind, type) and kind.__module__ == name:
+                    copyreg.pickle(kind, _reduce)
+            _DEFINITIONS[name] = Definition(name, source, files)
+            sys.modules[name] = module
+        return _DEFINITIONS[name]
+
+
+def rebuild(_: Definition, make: Callable[..., object], arguments: tuple[object, ...]) -> object:
+    return make(*arguments)
+
+
+def _reduce(instance: object) -> tuple[Any, ...]:
+    make, arguments, *state = tuple(instance.__reduce_ex__(2))
+    return rebuild, (definition_of(type(instance)), make, arguments), *state
+
+
+def _reader(files: Files) -> Callable[..., Mapping[str, object]]:
+    return lambda name, device=None: files[name]
+
+
+def _executed(name: str, source: str, filename: str) -> ModuleType:
+    module = ModuleType(name)
+    module.__file__ = filename
+    try:
+        exec(compiled(source, filename), vars(module))
+    except ModuleNotFoundError as error:
+        if error.name != "torchvision":
+            raise
+        cause = "its code calls operators of torchvision, which is not installed"
+        raise CodeError(cause, "Install the torchvision that goes with your torch.") from None
+    return module

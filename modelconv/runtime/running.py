@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.overrides import TorchFunctionMode
 
-from modelconv.runtime.values import copied
+from modelconv.runtime.values import copied, tensors
 from modelconv.text import printable
 
 Arguments: TypeAlias = tuple[Any, ...]
@@ -44,7 +44,8 @@ def quietly() -> Iterator[None]:
 
 def run(model: Runnable, arguments: Arguments) -> tuple[object, bool]:
     """The result for a fixed seed, and whether the model drew random numbers."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    gradients = any(tensor.requires_grad for tensor in tensors(arguments))
+    with torch.set_grad_enabled(gradients), torch.random.fork_rng(devices=[]):
         start = torch.default_generator.manual_seed(0).get_state()
         result = copied(model(*arguments))
         return result, not torch.equal(start, torch.get_rng_state())

@@ -83,7 +83,7 @@ def _moved(data: torch.Tensor, device: str) -> torch.UntypedStorage:
         reason = str(error).partition("\n")[0]
         raise OptionError(
             f"the device '{printable(device)}' cannot be used here: {reason}",
-            "Leave out map_location (--device) to load on the CPU.",
+            'Give map_location="cpu" (--device cpu) to load on the CPU.',
         ) from error
 
 

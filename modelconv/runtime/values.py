@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from typing import Any
 
 import torch
@@ -74,6 +75,9 @@ def differences(got: Any, want: Any, name: str, *, exact: bool = False) -> Itera
     elif isinstance(want, list | tuple) and spell(got) == spell(want):
         for index, item in enumerate(want):
             yield from differences(got[index], item, f"{name}[{index}]", exact=exact)
+    elif isinstance(want, Enum):
+        if not isinstance(got, Enum) or (got.name, got.value) != (want.name, want.value):
+            yield f"{name} is {spell(got)}, not {spell(want)}"
     elif (
         hasattr(want, "__dict__")
         and type(got).__name__ == type(want).__name__

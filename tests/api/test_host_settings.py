@@ -38,3 +38,14 @@ def test_model(case):
 @cases.each("operators")
 def test_operator(case):
     case.check_calls(UnderOtherDefaults(case.source))
+
+
+def test_a_later_file_warns_of_another_default_dtype():
+    with other_defaults(), pytest.warns(UserWarning, match="default dtype is torch.float64"):
+        modelconv.load(cases.load("callers/1.12.1/containers").source)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_early_file_does_not():
+    with other_defaults():
+        assert isinstance(modelconv.load(cases.SAMPLES / "old.pb"), torch.nn.Module)

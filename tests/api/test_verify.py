@@ -136,3 +136,12 @@ def test_an_unreadable_output_is_named(content, out):
     with pytest.raises(errors.ModelConvError) as raised:
         modelconv.verify(NET.source, out)
     assert raised.value.file == str(out)
+
+
+@cases.each("runs")
+@pytest.mark.parametrize("to", ["python", "torchscript"])
+def test_a_later_file_matches_its_conversion(case, to, tmp_path):
+    modelconv.convert(case.source, tmp_path / "out", to=to)
+    assert modelconv.verify(case.source, tmp_path / "out").differences == ()
+    ran = modelconv.verify(case.source, tmp_path / "out", example_inputs=case.calls[0].args)
+    assert ran.ran and ran.differences == ()

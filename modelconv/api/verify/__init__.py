@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from modelconv.api.arguments import as_arguments, as_renames, as_texts
 from modelconv.api.formats import FORMATS
@@ -80,8 +80,10 @@ def verify(
             )
             if run and not output.holds_code:
                 raise OptionError("it holds weights only, and cannot run", "Leave out --input.")
+        # The code of a frozen model holds its weights as constants, and not in a state_dict.
+        named = replace(model, frozen_weights={}) if output.holds_code else model
         weights = collect_weights(
-            model, "cpu", constants=constants, dequantize=dequantize, rename=rename
+            named, "cpu", constants=constants, dequantize=dequantize, rename=rename
         )
         if output.misreads(name_of(converted)):
             weights.warnings.append(output.misreading(name_of(converted)))

@@ -39,6 +39,8 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     constants = pickler.dump(tuple(program.constants.values()), "constants")
     with torch_zip(destination, options.progress) as archive:
         archive.add("version", _LATER_VERSION if is_later else _VERSION)
+        if is_later:  # It also marks the code as that of 2.1 or later, whose meanings it has.
+            archive.add("byteorder", b"little")
         archive.add("data.pkl", data.data)
         archive.add("constants.pkl", constants.data)
         for name, code in classes.records():
