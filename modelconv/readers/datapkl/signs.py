@@ -33,6 +33,13 @@ _CODE_SIGNS = (
     # From 1.10 on, a member is first read into a variable of its name.
     (rb"\(self\.[a-zA-Z]\w*\)\.forward\(|torch\.\w+\(\w+, self\.(?:weight|bias)[,)]", "1.5-1.9"),
     (rb"\n    ([a-zA-Z]\w*) = self\.\1\n(?:[^\n]*\n){0,4}?[^\n]*\(\1\)\.forward\(", "1.10-"),
+    # It also began to annotate a variable that one branch gives a narrower type.
+    (rb"\n {4,99}\w+ : Optional\[[^\n=]{1,99} = ", "1.10-"),
+    (rb" recompute_scale_factor\d+ = True\n", "1.5-1.9"),
+    # The saved copies of torch's own functions have the parameters of their time.
+    (rb"def interpolate\([^)]{1,600}\n +antialias: bool=False\)", "1.11-"),
+    (rb'def cross_entropy\([^)]{1,600}reduction: str="mean"\)', "1.5-1.9"),
+    (rb"def cross_entropy\([^)]{1,600}label_smoothing: float=0\.\)", "1.10-"),
     (rb"torch\._convolution\([^\n]{1,300}\], \d+, (?:\w+, ){3}\w+\)\n", "1.7-"),
     (rb"torch\._convolution\([^\n]{1,300}\], \d+, (?:\w+, ){2}\w+\)\n", "1.5-1.6"),
     (rb'RaiseException\("Exception"\)', "1.5-1.6"),
