@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from modelconv.model import FLOATING_DTYPES, DType
-from modelconv.script.ir import types
+from modelconv.model import FLOATING_DTYPES, QUANTIZED_DTYPES, DType
+from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, MakeList
 from modelconv.script.ir.types import Kind
 from modelconv.script.ir.walk import children
@@ -14,8 +14,8 @@ _INEXACT = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 
 
 def is_inexact(tensor: Expr) -> bool:
-    """Whether it is known to be floating or complex."""
-    return tensor.type.facts.dtypes <= _INEXACT
+    """Whether it is known to be floating, complex or quantized."""
+    return tensor.type.facts.dtypes <= _INEXACT | QUANTIZED_DTYPES
 
 
 def is_integral(tensor: Expr) -> bool:
@@ -36,6 +36,26 @@ def number_of(value: Expr | None) -> int | float | None:
 def items_of(value: Expr | None) -> tuple[Expr, ...] | None:
     """The items of a list that is written out."""
     return value.items if isinstance(value, MakeList) else None
+
+
+def possible_items(value: Expr | None, site: Site) -> tuple[Expr, ...] | None:
+    """All that a list can hold, if it is written out, or only appended to and read."""
+    if not isinstance(value, tree.Var):
+        return items_of(value)
+    body = site.function.body
+    sources = [x for x in walk.statements(body) if value in walk.targets(x)]
+    if len(sources) != 1 or not isinstance(source := sources[0], tree.Assign):
+        return None
+    items, unexplained = items_of(source.value), site.aliases.reads[value.name]
+    for call in walk.all_expressions(body):
+        if not isinstance(call, Call) or value not in call.operands or items is None:
+            continue
+        if call.short_name == "append" and call.operands[0] == value:
+            items += children(call)[1:]
+        elif call.written or call.type.args:
+            continue
+        unexplained -= call.operands.count(value)
+    return None if unexplained else items
 
 
 def may_be(value: Expr | None, wanted: bool | int) -> bool:

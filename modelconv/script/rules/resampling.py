@@ -11,7 +11,7 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_optional, items_of, may_be, number_of
+from modelconv.script.rules.common import is_optional, items_of, may_be, number_of, possible_items
 from modelconv.script.rules.rule import rule
 
 _NEAREST = 1
@@ -42,9 +42,10 @@ def _all_above_one(sizes: tuple[Expr, ...] | None, site: Site) -> bool:
     return sizes is not None and all(_least(size, site) > 1 for size in sizes)
 
 
-def _enlarges(factors: Expr | None) -> bool:
+def _enlarges(factors: Expr | None, site: Site) -> bool:
     """Whether these are literals of 1 or more, which give a size of 1 only for a size of 1."""
-    return all((number_of(factor) or 0) >= 1 for factor in items_of(factors) or (factors,))
+    items = possible_items(factors, site) or (factors,)
+    return all((number_of(factor) or 0) >= 1 for factor in items)
 
 
 def _asks_for_one(call: Call, site: Site) -> bool:
@@ -65,7 +66,9 @@ def interpolate(call: Call, site: Site) -> Expr | None:
     is_known = mode in _AXES_OF_MODE or mode in _OPERATOR_OF_MODE
     samples_by_factor = build.is_none(size) and may_be(call.get("recompute_scale_factor"), False)
     if not is_known or samples_by_factor or any(map(is_optional, (size, factor, corners))):
-        if not site.release.before("1.5") and (mode in _OPERATOR_OF_MODE or _enlarges(factor)):
+        if not site.release.before("1.5") and (
+            mode in _OPERATOR_OF_MODE or _enlarges(factor, site)
+        ):
             return None
         site.warn(f"{call.schema.name}: linear modes now give the centre for an output size of 1")
         return None
@@ -120,7 +123,7 @@ def upsample_to_one(call: Call, site: Site) -> Expr | None:
     if not may_be(corners, False) or _all_above_one(items_of(size), site):
         return None
     factors = call.get("scale_factors")
-    if build.is_none(size) and _enlarges(factors):
+    if build.is_none(size) and _enlarges(factors, site):
         return None
     is_cubic = call.short_name == "upsample_bicubic2d"
     if factors and (build.is_none(size) or is_optional(size)):
