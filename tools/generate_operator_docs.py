@@ -1,4 +1,4 @@
-"""Write docs/operators.md, by sending every old overload through the rules.
+"""Write docs/operators.md, by sending every saved overload through the rules.
 
 usage: generate_operator_docs.py
 """
@@ -18,7 +18,13 @@ from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Call, Schema, Var
 from modelconv.script.ir.types import Kind, Type, required
 from modelconv.script.operators.refused import refusal
-from modelconv.script.operators.schemas import old_names, old_schemas
+from modelconv.script.operators.schemas import (
+    LATER,
+    later_names,
+    later_schemas,
+    old_names,
+    old_schemas,
+)
 from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.rules.cautions import TEXTS
 from modelconv.script.rules.engine import apply_rules
@@ -44,16 +50,17 @@ class Account:
     unchanged: Call | None = None
 
 
-def _operand(name: str, kind: Type) -> tree.Expr:
-    if required(kind).kind is Kind.OPAQUE:  # a generator, which saved code always leaves out
+def _operand(name: str, kind: Type, release: Version) -> tree.Expr:
+    # A generator, which saved code leaves out where it can, and at first always did.
+    if required(kind).kind is Kind.OPAQUE and (kind.kind is Kind.OPTIONAL or release not in LATER):
         return tree.Const(None, Type(Kind.NONE))
     return Var(name, kind)
 
 
 def account(schema: Schema, release: Version) -> Account:
-    if reason := refusal(schema.name):
+    if reason := refusal(schema.name, Releases(release, release)):
         return Account(schema, release, reason)
-    operands = tuple(_operand(argument.name, argument.type) for argument in schema.arguments)
+    operands = tuple(_operand(x.name, x.type, release) for x in schema.arguments)
     result = Var("result", schema.returns)
     body = tree.Assign(result, Call(schema, operands, schema.returns)), tree.Return(result)
     parameters = tuple(tree.Parameter(x) for x in operands if isinstance(x, Var))
@@ -76,6 +83,45 @@ def accounts() -> tuple[Account, ...]:
         for release in RELEASES
         for schema in old_schemas(name, release)
     )
+
+
+@cache
+def later_accounts() -> tuple[Account, ...]:
+    """Each overload from 1.5 on, as the first and the last release that had it."""
+    releases: dict[Schema, list[Version]] = defaultdict(list)
+    for name in sorted(later_names().difference(_SYNTAX)):
+        for release in (found for found in VERSIONS if found in LATER):
+            for schema in later_schemas(name, Releases(release, release)):
+                releases[schema].append(release)
+    return tuple(
+        account(schema, release)
+        for schema, found in releases.items()
+        for release in sorted({found[0], found[-1]})
+    )
+
+
+def later_kinds() -> dict[str, str]:
+    """Each name from 1.5 on as "unchanged", "rewritten", or the reason that refuses all of it."""
+    by_name = defaultdict(list)
+    for found in later_accounts():
+        by_name[found.schema.name].append(found)
+    kinds = dict.fromkeys(later_names(), "rewritten")
+    for name, all_found in by_name.items():
+        if not (taken := [found for found in all_found if not found.refusal]):
+            kinds[name] = str(all_found[0].refusal)
+        elif all(found.unchanged for found in taken):
+            kinds[name] = "unchanged"
+    return kinds
+
+
+def _later_rows() -> Iterator[str]:
+    names = defaultdict(list)
+    for name, kind in sorted(later_kinds().items()):
+        names[kind].append(name)
+    for kind, found in sorted(names.items(), key=lambda pair: (" " in pair[0], -len(pair[1]))):
+        title = f"Refused: {kind}" if " " in kind else kind.capitalize()
+        public = [name for name in found if "::_" not in name] or found
+        yield f"| {title} | {len(found):,} | {_listed(public[:: len(public) // 4 + 1])} |"
 
 
 def _listed(names: Iterable[str], most: int | None = None) -> str:
@@ -116,6 +162,8 @@ def page() -> str:
         refused=len(refused),
         rewritten=len(rewritten),
         unchanged=len(old_names() - refused - rewritten),
+        later_names=f"{len(later_names()):,}",
+        later="\n".join(_later_rows()),
         rules="\n".join(_rules()),
         renames="\n".join(f"| `{old}` | `{new}` |" for old, new in RENAMES.items()),
         cautions="\n".join(_cautions()),

@@ -43,6 +43,10 @@ INPUTS = {
 # names of INPUTS that it uses.
 TRACED = {
     "arithmetic": ("024", "ints / divisors, ints / 2, ints * 2.5, ints * half, x * 2, 1.5 - ints"),
+    "ormqr": (
+        "2",
+        "square.ormqr(square[0], square + 1), square.t().ormqr(square[1], tall, False, True)",
+    ),
     "alpha": ("1", "ints.add(divisors, alpha=2.5), ints.clone().div_(divisors).mul_(1.5)"),
     "comparisons": ("024", "ints >= 1.5, x > y, (x > 0) + (y > 0), ints.clone().lt_(2)"),
     "masks": (

@@ -36,6 +36,10 @@ def _reads_later_results(call: Call, site: Site) -> bool:
 def _gives_vectors(call: Call, site: Site) -> bool:
     if call.get("compute_uv"):
         return may_be(call["compute_uv"], True) and (site.is_used(call, 0) or site.is_used(call, 2))
+    if call.short_name == "linalg_svd":
+        return site.is_used(call, 0) or site.is_used(call, 2)
+    if call.short_name.startswith("linalg_"):
+        return site.is_used(call, 1)
     return may_be(call["eigenvectors"], True) and site.is_used(call, 1)
 
 
@@ -134,7 +138,7 @@ _caution(
 )
 _caution(
     "signs_of_vectors",
-    "svd symeig eig",
+    "svd symeig eig linalg_svd linalg_eig linalg_eigh",
     "1.0-1.13",
     "each singular vector or eigenvector may have the other sign",
     _gives_vectors,

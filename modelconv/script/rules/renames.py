@@ -132,3 +132,14 @@ _TARGETS = {qualified(old): new for old, new in RENAMES.items()}
 @rule("operator renamed", " ".join(RENAMES), "1.0-")
 def renamed(call: Call, site: Site) -> Expr | None:
     return _called(_TARGETS[call.schema.name], call, site)
+
+
+@rule("mask of deform_conv2d switched off", "torchvision::deform_conv2d", "1.5-")
+def deform_conv2d_mask(call: Call, site: Site) -> Expr | None:
+    """Before torchvision 0.9 it took no mask."""
+    if call.get("use_mask"):
+        return None
+    tensor, weight, offset, *others = children(call)
+    sizes = [build.today("size", tensor, 0), build.expression(1)]
+    unread = build.today("new_zeros", tensor, sizes)
+    return build.today(call.schema.name, tensor, weight, offset, unread, *others, False)

@@ -61,7 +61,7 @@ def results(name):
         count = sum("Tensor" in str(x.type) for x in schema.arguments if not x.has_default)
         has_two = count > 1 or name in ("aten::cat", "aten::stack")
         for first, second in itertools.product(kinds, kinds[::3] if has_two else kinds[:1]):
-            with suppress(KeyError, RuntimeError, IndexError, ValueError, build.Unexpressible):
+            with suppress(LookupError, RuntimeError, TypeError, ValueError, build.Unexpressible):
                 values = list(operands(schema, first, second))
                 result = getattr(packet, schema.overload or "default")(*values)
                 # Once with all that can be known, and once with nothing known of the second.

@@ -21,6 +21,7 @@ _STANDARD_IMPORTS = {
     "NamedTuple": "from typing import NamedTuple",
 }
 _TORCH_IMPORTS = {"torch": "import torch", "F": "import torch.nn.functional as F"}
+_VISION_OPERATORS = "torch.ops.torchvision"
 _FROM_TORCH = {
     "torch": ("Tensor", "nn"),
     "torch.nn.utils.rnn": ("PackedSequence", "pack_padded_sequence", "pad_packed_sequence"),
@@ -142,7 +143,13 @@ def _tables() -> dict[str, str]:
 
 
 def _names_in(text: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+    names = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute) and node.attr == "torchvision":
+            names.add(ast.unparse(node))
+    return names
 
 
 def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) -> str:
@@ -155,13 +162,13 @@ def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) 
             used |= _names_in(text)
     standard = [line for name, line in _STANDARD_IMPORTS.items() if name in used]
     from_torch = [line for name, line in _TORCH_IMPORTS.items() if name in used]
+    if "torchvision" in used:
+        from_torch.append("import torchvision")
+    elif _VISION_OPERATORS in used:
+        from_torch.append("import torchvision  # noqa: F401 (it registers its operators)")
     for module, names in _FROM_TORCH.items():
         if wanted := [name for name in names if name in used]:
             from_torch.append(f"from {module} import {', '.join(wanted)}")
-    if "torchvision" in used:
-        from_torch.append("import torchvision")
-    elif any("torch.ops.torchvision." in text for text in (body, *definitions)):
-        from_torch.append("import torchvision  # noqa: F401 (it registers its operators)")
     # A script class may name itself in its signatures.
     future = ["from __future__ import annotations"] * bool(used & records.keys())
     imports = "\n\n".join("\n".join(group) for group in (future, standard, from_torch) if group)

@@ -1,0 +1,27 @@
+"""Results that showed how their kernel worked."""
+
+from __future__ import annotations
+
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.passes.site import Site
+from modelconv.script.rules.rule import rule
+
+
+@rule("reflectors of ormqr still read by columns, whatever their strides", "ormqr", "1.0-1.8")
+def reflectors_by_columns(call: Call, site: Site) -> Expr | None:
+    """LAPACK was handed their memory as it lay, which is right for a result of `geqrf`."""
+    reflectors = call["self"]
+    rows, count = build.today("size", reflectors, 0), build.today("size", call["input2"], 0)
+    sizes: list[Expr] = [rows, count]
+    by_columns = build.today("as_strided", reflectors, sizes, [build.expression(1), rows])
+    return call.giving(self=site.bind(by_columns))
+
+
+@rule("statistics of an empty layer_norm kept flat", "native_layer_norm", "1.8-1.12")
+def empty_statistics(call: Call, site: Site) -> Expr | None:
+    if not (site.is_used(call, 1) or site.is_used(call, 2)):
+        return None
+    results = site.bind(build.as_today(call))
+    statistics = (site.helper("flat_if_empty", build.item(results, index)) for index in (1, 2))
+    return build.make_tuple(build.item(results, 0), *map(site.bind, statistics))
