@@ -23,6 +23,7 @@ TRACED = {
     "bounds": ("1.11 1.12", "ints.clamp(min=0.5), ints.clamp(-2.5, 3.5), ints.clamp_max(1.5)"),
     "shifts": ("1.6 1.11", "ints >> 1, ints << 3, x >> 1, x << 2"),
     "ties": ("1.5 1.6 1.7", "ties.max(1)[1], ties.min(1)[1], ties.argmax(1), ties.argmin(1)"),
+    "first_linalg": ("1.8", "torch.linalg.matrix_rank(x), torch.linalg.svd(tall, False)[1]"),
     "middles": ("1.8", "x.median(1)[1]"),
     "past_the_edge": (
         "1.7 1.8",

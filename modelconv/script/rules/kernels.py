@@ -1,8 +1,9 @@
-"""Results that showed how their kernel worked."""
+"""Early forms of operators, and results that showed how their kernel worked."""
 
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import rule
@@ -25,3 +26,18 @@ def empty_statistics(call: Call, site: Site) -> Expr | None:
     results = site.bind(build.as_today(call))
     statistics = (site.helper("flat_if_empty", build.item(results, index)) for index in (1, 2))
     return build.make_tuple(build.item(results, 0), *map(site.bind, statistics))
+
+
+@rule(
+    "first form of a torch.linalg operator restated",
+    "linalg_matrix_rank linalg_svd",
+    "1.8-1.10",
+    restates=True,
+)
+def first_linalg(call: Call, site: Site) -> Expr | None:
+    name, tolerance = call.schema.name, call.get("tol")
+    if tolerance and tolerance.type.kind in (Kind.NONE, Kind.OPTIONAL):
+        return build.today(name, call["self"], atol=tolerance, hermitian=call["hermitian"])
+    if build.literal(call.get("compute_uv")) is True:
+        return build.today(name, call["self"], call["full_matrices"])
+    return None
