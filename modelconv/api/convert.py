@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,8 +21,16 @@ from modelconv.api.arguments import (
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.formats import Format, choose_format
 from modelconv.api.ownership import write_manifest
-from modelconv.api.prepare import Location, MapLocation, Source, convertible, name_of, open_source
-from modelconv.api.staging import local_destination, staged
+from modelconv.api.prepare import (
+    Location,
+    MapLocation,
+    Source,
+    convertible,
+    name_of,
+    naming,
+    open_source,
+)
+from modelconv.api.staging import check_destination, local_destination, staged
 from modelconv.api.weights import Renames, Weights, collect_weights
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
@@ -117,7 +124,8 @@ def convert(
     """
     output = choose_format(to, as_location(destination, "the destination"))
     source_name = name_of(source)
-    destination_name = as_destination(destination, is_folder=output.is_folder)
+    destination = as_destination(destination, is_folder=output.is_folder)
+    destination_name = remote.shown(destination)
     rename, inputs = as_renames(rename), as_texts(inputs)
     check_callback(progress, "progress")
     output.check_options(
@@ -133,7 +141,10 @@ def convert(
         misfits.append(f"{output.name} records no device, so --device {device} has no effect")
         device = "cpu"
     places = list(_locations(source, records, names_from))
-    _check_places(places, destination_name, memory_log)
+    _check_places(places, destination, memory_log)
+    if remote.is_url(source) and not remote.local_path(source):
+        with naming(source_name):
+            check_destination(destination, force=force, is_folder=output.is_folder)
 
     with (
         open_source(
@@ -145,7 +156,7 @@ def convert(
             salvage=salvage,
             memory_log=memory_log,
         ) as opened,
-        local_destination(destination_name, force=force, is_folder=output.is_folder) as target,
+        local_destination(destination, force=force, is_folder=output.is_folder) as target,
         staged(
             target,
             force=force,
@@ -153,7 +164,7 @@ def convert(
             inputs=_input_paths(opened.model),
         ) as temporary,
     ):
-        _check_places(_downloaded_records(source_name, opened.model), destination_name)
+        _check_downloaded_records(source, opened.model, destination)
         model = convertible(opened.model)
         if output.holds_code:
             prepared, moves = on_device(model, device)
@@ -251,21 +262,30 @@ def _check_places(
     if isinstance(memory_log, str | os.PathLike) and remote.overlap(
         as_location(memory_log, "memory_log"), destination
     ):
-        raise OutputError("the memory log and the output need two names", file=destination)
+        raise OutputError(
+            "the memory log and the output need two names", file=remote.shown(destination)
+        )
     for place in inputs:
         is_local = remote.local_path(place) and remote.local_path(destination)
         if not is_local and remote.overlap(place, destination):
-            cause = f"the output {destination} is the input, or a part of it"
-            raise OutputError(cause, "Choose another name.", place)
+            raise _is_the_input(destination, place)
 
 
-def _downloaded_records(source: str, model: Model) -> Iterator[str]:
-    """The URLs of the files that were fetched from beside a remote source."""
-    if model.inputs and not remote.local_path(source) and "::" not in remote.direct(source):
-        scratch, folder = Path(model.inputs[0]).parent, posixpath.dirname(source.rstrip("/"))
-        for path in map(Path, _input_paths(model)):
-            if path.is_relative_to(scratch) and path.exists():
-                yield f"{folder}/{path.relative_to(scratch).as_posix()}"
+def _check_downloaded_records(source: Source, model: Model, destination: str) -> None:
+    """The files that were fetched from beside a remote source are inputs too."""
+    if not remote.is_url(source) or remote.local_path(source) or not model.inputs:
+        return
+    scratch = Path(model.inputs[0]).parent
+    for path in map(Path, _input_paths(model)):
+        if path.is_relative_to(scratch) and path.exists():
+            beside = f"../{path.relative_to(scratch).as_posix()}"
+            if remote.overlap(destination, source, beside):
+                raise _is_the_input(destination, source)
+
+
+def _is_the_input(destination: str, place: str) -> OutputError:
+    cause = f"the output {remote.shown(destination)} is the input, or a part of it"
+    return OutputError(cause, "Choose another name.", remote.shown(place))
 
 
 def _input_paths(model: Model) -> Iterator[str]:

@@ -92,6 +92,7 @@ def inspect(
         from_format=from_format,
         names_from=names_from,
         written_by=written_by,
+        reads_weights=False,
     ) as opened:
         model = opened.model
         summary = _summarize(model, name_of(source))

@@ -58,13 +58,15 @@ def write_manifest(path: Path) -> None:
 
 
 class Folder:
-    """What a folder at a path or a URL holds now. Each file is read at most once."""
+    """What a folder here or on a store holds now. Each file is read at most once."""
 
-    def __init__(self, location: str | Path) -> None:
-        self._url, self._root = os.fspath(location), remote.local_path(location)
+    def __init__(self, root: Path | remote.Place) -> None:
+        self._root = root
         self._digests: dict[str, str] = {}
         # Name -> whether it is a regular file. A link is not followed.
-        self.entries = dict(_walk(self._root) if self._root else self._objects())
+        self.entries = (
+            dict(_walk(root)) if isinstance(root, Path) else dict.fromkeys(root.files(), True)
+        )
         # Empty if there is none, or if it is not as we write it.
         self.manifest: Digests = {}
         lines = [_MANIFEST_LINE.fullmatch(line) for line in self._text(MANIFEST).splitlines()]
@@ -76,16 +78,9 @@ class Folder:
             if not _DISPOSABLE.fullmatch(name) and not (name == MANIFEST and self.manifest)
         )
 
-    def _objects(self) -> Iterator[tuple[str, bool]]:
-        filesystem, path = remote.resolve(self._url)
-        with remote.reaching(self._url):
-            return ((name, True) for name in remote.names_below(filesystem, path))
-
     def _open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        if self._root:
-            return open(self._root / name, "rb")
-        url = f"{self._url.rstrip('/')}/{name}"
-        return remote.open_remote(*remote.resolve(url), url)
+        file = self._root / name
+        return open(file, "rb") if isinstance(file, Path) else file.open()
 
     def _text(self, name: str) -> str:
         if not self.entries.get(name):

@@ -35,8 +35,11 @@ class Opened:
 
 
 def name_of(source: Source) -> str:
+    """For messages and reports. It has none of a URL's secrets, so it may open nothing."""
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<file object>"
+    if not isinstance(name, str | os.PathLike):
+        return "<file object>"
+    return remote.shown(os.fsdecode(name))
 
 
 @contextmanager
@@ -59,18 +62,9 @@ def downloaded(location: Location, name: str = "the converted file") -> Iterator
     url = as_location(location, name)
     if path := remote.local_path(url):
         yield path
-        return
-    import tempfile
-
-    filesystem, key = remote.resolve(url)
-    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        copy = Path(scratch, "download")
-        with remote.reaching(url):
-            if not url.startswith("http") and filesystem.isdir(key):
-                remote.download_folder(filesystem, key, copy)
-            else:
-                filesystem.get_file(key, str(copy))
-        yield copy
+    else:
+        with remote.local_copy(remote.locate(url)) as copy:
+            yield copy
 
 
 @contextmanager
@@ -83,6 +77,7 @@ def open_source(
     written_by: str | None = None,
     salvage: bool = False,
     memory_log: Target | None = None,
+    reads_weights: bool = True,
 ) -> Iterator[Opened]:
     check_location_or_file(source, "the source", "read")
     if memory_log is not None:
@@ -94,8 +89,12 @@ def open_source(
             return None if location is None else stack.enter_context(downloaded(location, option))
 
         logged = stack.enter_context(step(memory_log, name))
+        if remote.is_url(source):
+            source = remote.local_path(source) or stack.enter_context(
+                remote.local_source(remote.locate(source), in_parts=not reads_weights)
+            )
         reader = open_model(
-            stack.enter_context(remote.local_source(source)),
+            source,
             records=local(records, "records"),
             from_format=from_format,
             names_from=local(names_from, "names_from"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,28 +30,43 @@ def local_destination(destination: str, *, force: bool, is_folder: bool) -> Iter
     if local := remote.local_path(destination):
         yield local
         return
-    url = remote.direct(destination)  # a cache could hide what is there now
-    filesystem, path = remote.resolve(url)
-
-    def replaced_files(fresh: Path | None) -> Iterable[str]:
-        if not filesystem.exists(path):
-            return ()
-        if filesystem.isdir(path) != is_folder:
-            kinds = ("a file", "a folder") if is_folder else ("a folder", "a file")
-            raise OutputError("it is {}, and the output is {}".format(*kinds), file=url)
-        if is_folder:
-            return _replaceable_folder(url, force, fresh).entries
-        if not force:
-            raise _already_exists(url)
-        return ()
-
-    with remote.reaching(url, "write"):
-        replaced_files(None)
+    place = remote.locate(destination)
+    _replaced_files(place, force, is_folder, None)
     with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        fresh = Path(scratch, remote.base_name(path))
+        fresh = Path(scratch, place.name)
         yield fresh
-        with remote.reaching(url, "write"):
-            remote.upload(filesystem, fresh, path, replaced_files(fresh))
+        replaced = _replaced_files(place, force, is_folder, fresh)
+
+        def check_still_free() -> None:
+            if not force and not is_folder and place.info("write"):
+                raise _already_exists(place)
+
+        remote.publish(fresh, place, replaced, check_still_free)
+
+
+def check_destination(destination: str, *, force: bool, is_folder: bool) -> None:
+    """Refuse now what writing would refuse, before a download is spent on it."""
+    if local := remote.local_path(destination):
+        with _writing(local):
+            _check(_named(local), force, is_folder, ())
+    else:
+        _replaced_files(remote.locate(destination), force, is_folder, None)
+
+
+def _replaced_files(
+    place: remote.Place, force: bool, is_folder: bool, fresh: Path | None
+) -> Collection[str]:
+    place.check_writable()
+    if (info := place.info("write")) is None:
+        return ()
+    if info.is_folder != is_folder:
+        kinds = ("a file", "a folder") if is_folder else ("a folder", "a file")
+        raise OutputError("it is {}, and the output is {}".format(*kinds), file=str(place))
+    if is_folder:
+        return _replaceable_folder(place, force, fresh).entries
+    if not force:
+        raise _already_exists(place)
+    return ()
 
 
 @contextmanager
@@ -62,25 +77,36 @@ def staged(
 
     `inputs` are the paths that must survive. After any exception nothing has changed.
     """
-    target = Path(os.path.abspath(destination)) if destination.name in ("", "..") else destination
+    target = _named(destination)
     temporary = scratch = _temporary_beside(target)
     try:
-        _check(target, force, is_folder, inputs)
-        if target.exists():  # it may be private, so nobody may open its successor early
-            scratch.mkdir(mode=0o700)
-            temporary = scratch / scratch.name
-        yield temporary
-        _sync_tree(temporary)
-        permissions.inherit(temporary, target)
-        (_publish_folder if is_folder else _publish_file)(temporary, target, force)
-    except OSError as error:
-        cause = f"cannot write {destination}: {error.strerror or error}"
-        raise OutputError(cause, _ADVICE.get(error.errno or 0, "")) from error
+        with _writing(destination):
+            _check(target, force, is_folder, inputs)
+            if target.exists():  # it may be private, so nobody may open its successor early
+                scratch.mkdir(mode=0o700)
+                temporary = scratch / scratch.name
+            yield temporary
+            _sync_tree(temporary)
+            permissions.inherit(temporary, target)
+            (_publish_folder if is_folder else _publish_file)(temporary, target, force)
     finally:
         _remove(scratch)
     # The output is whole under either name, so a folder that cannot be synced is no failure.
     with suppress(OSError):
         _sync(target.parent)
+
+
+def _named(destination: Path) -> Path:
+    return Path(os.path.abspath(destination)) if destination.name in ("", "..") else destination
+
+
+@contextmanager
+def _writing(destination: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"cannot write {destination}: {error.strerror or error}"
+        raise OutputError(cause, _ADVICE.get(error.errno or 0, "")) from error
 
 
 def _temporary_beside(target: Path) -> Path:
@@ -133,7 +159,7 @@ def _check_folder(target: Path, force: bool, fresh: Path | None = None) -> None:
     _replaceable_folder(target, force, fresh)
 
 
-def _replaceable_folder(target: str | Path, force: bool, fresh: Path | None) -> Folder:
+def _replaceable_folder(target: remote.Place | Path, force: bool, fresh: Path | None) -> Folder:
     """The folder at `target`, if the one at `fresh`, or one yet to be written, may replace it."""
     folder = Folder(target)
     if fresh is not None:
@@ -145,7 +171,7 @@ def _replaceable_folder(target: str | Path, force: bool, fresh: Path | None) -> 
     return folder
 
 
-def _already_exists(target: str | Path) -> OutputError:
+def _already_exists(target: remote.Place | Path) -> OutputError:
     return OutputError(f"{target} already exists", "Add --force to replace it.")
 
 

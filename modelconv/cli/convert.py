@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import posixpath
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -72,7 +73,7 @@ def convert(source: str, destination: str, **options: Any) -> None:
     _show_result(report)
     if report.lost:
         lines = [f"  {printable(key)}: {cause}" for key, cause in report.lost.items()]
-        fail("\n".join([f"{source}: damage lost {counted(len(lines), 'tensor')}:", *lines]))
+        fail("\n".join([f"{report.source}: damage lost {counted(len(lines), 'tensor')}:", *lines]))
         click.get_current_context().exit(1)
 
 
@@ -81,7 +82,7 @@ def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping
         word
         for name, flag in _SOURCE_FLAGS.items()
         if options[name] is not None
-        for word in (flag, options[name])
+        for word in (flag, remote.shown(options[name]))
     ]
     has_code = "The source also has code, which a file of weights does not hold."
     if not report.code_checked:
@@ -105,7 +106,11 @@ def _show_result(report: modelconv.ConversionReport) -> None:
     name, how = report.destination, "Open it with"
     if remote.is_url(name):  # no loader takes one
         local = remote.local_path(name)
-        name, how = (str(local), how) if local else (remote.base_name(name), "Download it, then")
+        name, how = (
+            (str(local), how)
+            if local
+            else (posixpath.basename(name.rstrip("/")), "Download it, then")
+        )
     say(f"Wrote {printable(report.destination)} ({facts}). {how}:")
     if FORMATS[report.format].is_folder:
         name = os.path.join(name, "model.py")

@@ -27,6 +27,7 @@ def verify(source: str, converted: str, **options: Any) -> None:
     a file that you trust.
     """
     report = modelconv.verify(source, converted, **options)
+    source, converted = report.source, report.converted
     for warning in report.warnings:
         warn(warning)
     for difference in report.differences:

@@ -110,7 +110,7 @@ class Journal:
 
     @property
     def _where(self) -> str:
-        return f"{self._store.location}/{JOURNAL_NAME}"
+        return str(self._store.at(JOURNAL_NAME))
 
     def _check_header(self, line: bytes) -> None:
         try:

@@ -9,9 +9,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from modelconv.api import remote
 from modelconv.errors import ModelConvError, OutputError
@@ -45,12 +46,62 @@ def _busy(store: Store, advice: str = "Wait for it to end.") -> OutputError:
     return OutputError("another migration is writing here", advice, store.location)
 
 
+class Lock:
+    """The lock of a local folder, which cannot be lost.
+
+    No executor can stop a task that has begun. So a task publishes only with a permit, which it
+    looks up in NEW at the last moment, and which ends with the lock or sooner.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._permit = os.urandom(16).hex()
+
+    def check(self) -> None:
+        """Raise if the lock has been lost."""
+
+    def permit(self) -> str:
+        assert isinstance(self._store, LocalStore)
+        with remote.reaching(self._store.url, "write"):
+            path = _permit_file(self._store, self._permit)
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+        return self._permit
+
+    def revoke(self) -> None:
+        """End the permits given so far."""
+        ended, self._permit = self._permit, os.urandom(16).hex()
+        self._withdraw(ended)
+        # A task that has just found its permit good is left with nothing to rename.
+        self._store.remove_temporaries()
+
+    def _withdraw(self, permit: str) -> None:
+        assert isinstance(self._store, LocalStore)
+        with suppress(OSError):
+            _permit_file(self._store, permit).unlink()
+
+
+def _permit_file(store: LocalStore, permit: str) -> Path:
+    return store.root / remote.TEMPORARY_PREFIX / permit
+
+
+def check_permit(store: Store, permit: str) -> None:
+    if isinstance(store, LocalStore):
+        is_good = _permit_file(store, permit).is_file()
+    else:
+        assert isinstance(store, RemoteStore)
+        terms = _read_lease(store)
+        is_good = terms is not None and terms.permit == permit and terms.expires > time.time()
+    if not is_good:
+        advice = "If the run goes on, its workers do not see the same NEW."
+        raise OutputError("it was not published, since its run holds no lock on NEW", advice)
+
+
 @contextmanager
-def locked(store: Store) -> Iterator[Callable[[], None]]:
-    """Hold the lock. The function that this gives raises if the lock has been lost since."""
+def locked(store: Store) -> Iterator[Lock]:
     if isinstance(store, LocalStore):
         with _locked_file(store.root / LOCK_NAME, store):
-            yield lambda: None
+            yield Lock(store)
         return
     assert isinstance(store, RemoteStore)
     key = hashlib.sha256(os.fsencode(f"{Path.home()} {store.location}")).hexdigest()[:32]
@@ -62,17 +113,17 @@ def locked(store: Store) -> Iterator[Callable[[], None]]:
         os.lseek(descriptor, 0, os.SEEK_SET)
         os.write(descriptor, lease.token.encode())
         with lease.held():
-            yield lease.check
+            yield lease
 
 
 @contextmanager
 def _locked_file(path: Path, store: Store) -> Iterator[int]:
-    with remote.reaching(store.location, "write"):
+    with remote.reaching(store.url, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
     _descriptors.add(descriptor)
     try:
-        with remote.reaching(store.location, "lock"):
+        with remote.reaching(store.url, "lock"):
             try:
                 _take(descriptor)
                 # The holder removes the file, so the one that we locked may have lost its name.
@@ -92,67 +143,77 @@ def _locked_file(path: Path, store: Store) -> Iterator[int]:
             os.close(descriptor)
 
 
-class _Lease:
-    """A bucket has no locks: an object names the holder, who renews it while it lives."""
+class _Terms(NamedTuple):
+    token: str
+    expires: float
+    permit: str
+
+
+def _read_lease(store: RemoteStore) -> _Terms | None:
+    if (data := store.at(LOCK_NAME).read()) is None:
+        return None
+    try:
+        lease = json.loads(data)
+        return _Terms(str(lease["token"]), float(lease["expires"]), str(lease.get("permit")))
+    except (ValueError, KeyError, TypeError):
+        return _Terms("", 0.0, "")
+
+
+class _Lease(Lock):
+    """A server has no locks: a file names the holder, who renews it while it lives."""
+
+    _store: RemoteStore
 
     def __init__(self, store: RemoteStore) -> None:
+        super().__init__(store)
         self.token = os.urandom(16).hex()
-        self._store = store
-        self._path = store.path(LOCK_NAME)
+        self._place = store.at(LOCK_NAME)
         self._is_lost = False
+        # Else a renewal that is under way could bring back a permit that has ended.
+        self._renewing = threading.Lock()
 
-    def _read(self) -> tuple[str, float] | None:
-        with remote.reaching(self._store.location, "write"):
-            try:
-                lease = json.loads(self._store.filesystem.cat_file(self._path))
-                return str(lease["token"]), float(lease["expires"])
-            except FileNotFoundError:
-                return None
-            except (ValueError, KeyError, TypeError):
-                return "", 0.0
-
-    def _write(self, mode: str) -> None:
-        lease = json.dumps({"token": self.token, "expires": time.time() + LEASE_SECONDS})
-        filesystem = self._store.filesystem
-        with remote.reaching(self._store.location, "write"):
-            if not remote.is_object_store(filesystem):
-                filesystem.makedirs(self._store.path(), exist_ok=True)
-            try:
-                filesystem.pipe_file(self._path, lease.encode(), mode=mode)
-            except FileExistsError:
-                raise _busy(self._store) from None
-
-    def _remove(self) -> None:
-        with remote.reaching(self._store.location, "write"), suppress(FileNotFoundError):
-            self._store.filesystem.rm_file(self._path)
+    def _terms(self) -> bytes:
+        terms = _Terms(self.token, time.time() + LEASE_SECONDS, self._permit)
+        return json.dumps(terms._asdict()).encode()
 
     def _is_ours(self) -> bool:
-        lease = self._read()
-        return lease is not None and lease[0] == self.token
+        terms = _read_lease(self._store)
+        return terms is not None and terms.token == self.token
 
     def clear(self, dead_token: str) -> None:
-        if lease := self._read():
-            token, seconds_left = lease[0], lease[1] - time.time()
-            if token != dead_token and seconds_left > 0:
+        if terms := _read_lease(self._store):
+            seconds_left = terms.expires - time.time()
+            if terms.token != dead_token and seconds_left > 0:
                 advice = f"If it was killed, its lock runs out in {seconds_left:.0f} seconds."
                 raise _busy(self._store, advice)
-            self._remove()
+            self._place.remove()
 
     def check(self) -> None:
         if self._is_lost:
             raise _busy(self._store, "It took over when this run could not renew its lock.")
 
+    def permit(self) -> str:
+        return self._permit
+
+    def _withdraw(self, permit: str) -> None:
+        self._renew()
+        self.check()
+
+    def _renew(self) -> None:
+        with self._renewing:
+            self._is_lost = self._is_lost or not self._is_ours()
+            if not self._is_lost:
+                self._place.write(self._terms())
+
     def _renew_until(self, stop: threading.Event) -> None:
         while not self._is_lost and not stop.wait(LEASE_SECONDS / 4):
             with suppress(ModelConvError):  # the next try is still in time
-                self._is_lost = not self._is_ours()
-                if not self._is_lost:
-                    self._write("overwrite")
+                self._renew()
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self._write("create")
-        if not self._is_ours():  # not every server has conditional writes
+        self._place.create(self._terms())
+        if not self._is_ours():
             raise _busy(self._store)
         stop = threading.Event()
         renewer = threading.Thread(target=self._renew_until, args=(stop,), daemon=True)
@@ -164,4 +225,4 @@ class _Lease:
             renewer.join()
             with suppress(ModelConvError):  # then it runs out by itself
                 if self._is_ours():
-                    self._remove()
+                    self._place.remove()

@@ -13,9 +13,10 @@ from modelconv.api.arguments import as_arguments, as_location, as_renames, as_te
 from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
 from modelconv.api.formats import Format
+from modelconv.api.ownership import sha256
+from modelconv.api.prepare import downloaded
 from modelconv.api.written_by import as_release, settles
 from modelconv.migration.journal import COPY, Finished
-from modelconv.migration.store import open_store
 from modelconv.releases import Releases
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
@@ -92,9 +93,8 @@ def recipes_of(to: Format, options: Mapping[str, Any]) -> Recipes:
 def _recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
     facts = dict(options)
     if location := facts.get("names_from"):
-        folder, name = os.path.split(location)
-        with remote.reaching(location):
-            facts["names_from"] = open_store(folder).sha256(name)
+        with downloaded(location) as path, remote.reaching(location), open(path, "rb") as file:
+            facts["names_from"] = sha256(file)
     flags = (_in_words(name, value) for name, value in {"to": to.name, **facts}.items())
     return Recipe(_checksum((to.name, facts)), tuple(flags), options)
 

@@ -52,7 +52,7 @@ class Plan:
     def survey(self, identify: Identify) -> None:
         """List OLD, look into the files that are new or changed, and name the outputs."""
         policy = self._policy
-        with remote.reaching(self._old.location):
+        with remote.reaching(self._old.url):
             self._listing = self._old.walk()
         selected = {name: e for name, e in self._listing.items() if name in policy.selection}
         self.empty_folders = [name for name, e in selected.items() if e.node is Node.EMPTY_FOLDER]
@@ -98,7 +98,8 @@ class Plan:
         """The name in OLD of a file that is given by that name, or by a path or URL."""
         text = os.fspath(file)
         if remote.is_url(text) and remote.local_path(text) is None:
-            name = remote.direct(text).removeprefix(self._old.location + "/")
+            root = self._old.at()
+            name = "" if isinstance(root, Path) else remote.locate(text).name_in(root)
         else:
             path = remote.local_path(text) or Path(text)
             name = path.as_posix()
@@ -109,7 +110,7 @@ class Plan:
         if text in self.items:  # a bucket's odd key is reported, not mended
             return text
         if not remote.is_plain_name(name):
-            raise OptionError(f"it is not in {self._old.location}", file=text)
+            raise OptionError(f"it is not in {self._old.location}", file=remote.shown(text))
         return name
 
     def _is_known(self, name: str) -> bool:

@@ -6,11 +6,12 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+from modelconv.api import remote
 from modelconv.api.arguments import (
     as_destination,
     as_location,
@@ -21,9 +22,9 @@ from modelconv.api.arguments import (
 from modelconv.api.formats import choose_format
 from modelconv.errors import ModelConvError, OptionError
 from modelconv.memory_log import Log, Target
-from modelconv.migration import isolation, tasks
+from modelconv.migration import cluster, isolation, tasks
 from modelconv.migration.journal import Journal
-from modelconv.migration.lock import locked
+from modelconv.migration.lock import Lock, locked
 from modelconv.migration.options import checked_options, recipes_of
 from modelconv.migration.plan import Plan, Policy
 from modelconv.migration.replacing import remove_receipts
@@ -99,6 +100,8 @@ class Migration:
             timeout=timeout,
             group=_new_group(),
         )
+        if not (self._old.is_shared and self._new.is_shared):
+            jobs = 1  # the files are converted in this process
         self._executor, self._jobs = executor, jobs or _usable_cores()
         self._dry_run, self._progress = dry_run, progress
         self._log_target = memory_log
@@ -106,15 +109,20 @@ class Migration:
         self._step_ids = itertools.count(1)
         self._journal = Journal(self._new)
         self._plan = Plan(self._old, self._new, self._journal, self._policy)
-        self._check_lock: Callable[[], None] | None = None
+        self._lock: Lock | None = None
         self._entered = ExitStack()
 
     def _check_places(self, memory_log: Target | None) -> None:
-        old = self._old
+        old, source, target = self._old, self._old.at(), self._new.at()
+        if isinstance(source, remote.Place) and not source.backend.can_list:
+            advice = "`convert` takes one file of it, and `migrate` a zip, as zip://::URL."
+            raise OptionError("a web server has no listing to rely on", advice, old.location)
         if not old.is_folder():
             advice = "Give the folder that holds the models. `convert` takes a single one."
             raise OptionError("there is no such folder", advice, old.location)
         check_apart(old, self._new)
+        if isinstance(target, remote.Place):
+            target.check_writable()
         if isinstance(memory_log, str | os.PathLike):
             check_apart(old, open_store(memory_log))
 
@@ -173,10 +181,10 @@ class Migration:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         with ExitStack() as held:
-            if self._check_lock is None and not self._dry_run:
+            if self._lock is None and not self._dry_run:
                 mirror_folder(self._old, self._new, "")
-                self._check_lock = held.enter_context(locked(self._new))
-                held.callback(setattr, self, "_check_lock", None)
+                self._lock = held.enter_context(locked(self._new))
+                held.callback(setattr, self, "_lock", None)
                 self._new.remove_temporaries()
                 if isinstance(self._new, LocalStore):  # its folder for them is still there
                     held.callback(self._new.remove_temporaries)
@@ -228,15 +236,16 @@ class Migration:
         return reports
 
     def _run_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
-        check_lock = self._check_lock
-        assert check_lock is not None
-        check_lock()
+        lock = self._lock
+        assert lock is not None
+        lock.check()
+        self._settings = replace(self._settings, permit=lock.permit())
         self._journal.claim(job.claim for job in jobs if job.is_name_free)
         finished = []
         try:
             with self._running(tasks.migrate_file, jobs) as results:
                 for job, outcome in results:
-                    check_lock()
+                    lock.check()
                     if isinstance(outcome, Exception):
                         outcome = Outcome(tasks.failure(job.item.name, outcome))
                     if outcome.record:
@@ -245,8 +254,12 @@ class Migration:
                     if self._log:
                         self._log.write(outcome.memory_lines)
                     tell(outcome.report)
+        except BaseException:
+            with suppress(ModelConvError):  # then the permit ends with the lock
+                lock.revoke()
+            raise
         finally:
-            check_lock()
+            lock.check()
             self._journal.save()
             remove_receipts(self._new, finished, are_latest=True)
 
@@ -261,29 +274,26 @@ class Migration:
             executor = self._executor or stack.enter_context(ThreadPoolExecutor(self._jobs))
             try:
                 for subject in subjects:
-                    futures[executor.submit(task, self._settings, subject)] = subject
-                yield ((futures[future], _result_of(future)) for future in as_completed(futures))
+                    try:
+                        futures[executor.submit(task, self._settings, subject)] = subject
+                    except Exception:
+                        cluster.check_alive(executor)
+                        raise
+                ended = cluster.completed(executor, futures)
+                yield ((futures[future], result) for future, result in ended)
             except BaseException as error:
                 for future in futures:
                     future.cancel()
+                cluster.stop_tasks(executor, self._settings.group)
                 self._stop_workers()
                 if isinstance(error, BrokenExecutor):
-                    advice = "What is finished is kept. Go on with a new executor."
+                    advice = "What is finished is kept, and the next run does the other files."
                     raise ModelConvError(f"the executor broke: {error}", advice) from error
                 raise
 
     def _stop_workers(self) -> None:
         isolation.close(self._settings.group)
         self._settings = replace(self._settings, group=_new_group())
-
-
-def _result_of(future: Future[Result]) -> Result | Exception:
-    try:
-        return future.result()
-    except BrokenExecutor:
-        raise
-    except Exception as error:
-        return error
 
 
 def _new_group() -> str:

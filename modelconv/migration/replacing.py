@@ -13,7 +13,7 @@ from pathlib import Path
 from modelconv.api.ownership import Digests, Folder, digest
 from modelconv.errors import OutputError
 from modelconv.migration.journal import Finished
-from modelconv.migration.store import LocalStore, Store
+from modelconv.migration.store import Check, LocalStore, Store
 
 RECEIPTS = ".modelconv-receipts"
 
@@ -22,9 +22,9 @@ def _receipt(output: str, checksum: str = "") -> str:
     return f"{RECEIPTS}/{digest({output: ''})[:32]}-{checksum}"
 
 
-def leave_receipt(new: Store, output: str, checksum: str, scratch: Path) -> None:
+def leave_receipt(new: Store, output: str, checksum: str, scratch: Path, check: Check) -> None:
     (scratch / RECEIPTS).touch()
-    new.publish(scratch / RECEIPTS, _receipt(output, checksum))
+    new.publish(scratch / RECEIPTS, _receipt(output, checksum), check=check)
 
 
 def remove_receipts(new: Store, saved: Iterable[Finished], *, are_latest: bool) -> None:
@@ -43,7 +43,7 @@ class Output:
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
-        self.folder = Folder(f"{store.location}/{name}") if store.is_folder(name) else None
+        self.folder = Folder(store.at(name)) if store.is_folder(name) else None
 
     @cached_property
     def checksum(self) -> str:

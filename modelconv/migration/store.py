@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import shutil
 import stat
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeAlias, TypeVar
 
 from modelconv.api import remote
 from modelconv.api.ownership import digest, sha256
-from modelconv.errors import OptionError
+from modelconv.api.remote.backend import Info
+from modelconv.errors import ModelConvError, OptionError
 
-_SNIFF_BYTES = 64 << 10
-_PARALLEL_REQUESTS = 16
+Check: TypeAlias = Callable[[], None]
+Result = TypeVar("Result")
+
+
+def _no_check() -> None:
+    pass
 
 
 class Node(Enum):
@@ -48,8 +54,17 @@ def _is_bytecode(name: str) -> bool:
 class Store(ABC):
     """It can be pickled, and then means the same tree on any machine that sees it."""
 
-    def __init__(self, location: str) -> None:
-        self.location = location
+    def __init__(self, url: str) -> None:
+        # The path or URL, and the same without its secrets for messages.
+        self.url, self.location = url, remote.shown(url)
+
+    @abstractmethod
+    def at(self, name: str = "") -> Path | remote.Place: ...
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes can see it."""
+        return True
 
     @abstractmethod
     def walk(self, folder: str = "") -> dict[str, Entry]:
@@ -67,10 +82,12 @@ class Store(ABC):
         """A local tree that holds these files."""
 
     @abstractmethod
-    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
+    def publish(
+        self, staged: Path, name: str, replaced: Collection[str] = (), check: Check = _no_check
+    ) -> None:
         """Give a finished file or folder in a scratch folder its name, in one step.
 
-        If a folder has the name now, `replaced` is all that it holds.
+        If a folder has the name now, `replaced` is all that it holds. `check` may raise to stop it.
         """
 
     @abstractmethod
@@ -115,6 +132,9 @@ class LocalStore(Store):
         super().__init__(str(root))
         self.root = root
 
+    def at(self, name: str = "") -> Path:
+        return self.root / name
+
     def walk(self, folder: str = "") -> dict[str, Entry]:
         found: dict[str, Entry] = {}
         waiting = [""]
@@ -151,7 +171,10 @@ class LocalStore(Store):
     def fetch(self, names: Iterable[str], scratch: Path) -> LocalStore:
         return self
 
-    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
+    def publish(
+        self, staged: Path, name: str, replaced: Collection[str] = (), check: Check = _no_check
+    ) -> None:
+        check()
         target = self.root / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if os.path.lexists(target) and (_is_real_folder(staged) or _is_real_folder(target)):
@@ -203,92 +226,70 @@ def _entry_at(path: str) -> Entry:
 
 
 class RemoteStore(Store):
+    def at(self, name: str = "") -> remote.Place:
+        return remote.locate(self.url) / name
+
     @property
-    def filesystem(self) -> Any:
-        return remote.resolve(self.location)[0]
-
-    def path(self, name: str = "") -> str:
-        return f"{remote.resolve(self.location)[1].rstrip('/')}/{name}".rstrip("/")
-
-    def url(self, name: str) -> str:
-        return f"{self.location}/{name}".rstrip("/")
+    def is_shared(self) -> bool:
+        return self.at().backend.is_shared
 
     def walk(self, folder: str = "") -> dict[str, Entry]:
-        prefix = self.path(folder) + "/"
-        with remote.reaching(self.url(folder)):
-            listing = self.filesystem.find(self.path(folder), detail=True)
-        found = {}
-        for key, info in listing.items():
-            if key.startswith(prefix) and not key.endswith("/"):
-                name = key.removeprefix(prefix)
-                if remote.is_plain_name(name):
-                    found[name] = Entry(Node.FILE, _stamp_of(info))
-                else:
-                    found[name] = Entry(Node.UNREADABLE, "its key is no path inside the folder")
-        return found
+        return {
+            name: Entry(Node.UNREADABLE, found.cause)
+            if isinstance(found, ModelConvError)
+            else Entry(Node.FILE, _stamp_of(found))
+            for name, found in self.at(folder).walk().items()
+        }
 
     def _own_stamp(self, name: str) -> str | None:
-        with remote.reaching(self.url(name)), suppress(FileNotFoundError):
-            info = self.filesystem.info(self.path(name))
-            return "" if info["type"] == "directory" else _stamp_of(info)
-        return None
+        info = self.at(name).info()
+        return None if info is None else "" if info.is_folder else _stamp_of(info)
 
     def stamps(self, names: Sequence[str]) -> dict[str, str | None]:
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            return dict(zip(names, threads.map(self.stamp, names), strict=True))
+        return dict(zip(names, self._each(self.stamp, names), strict=True))
 
-    @contextmanager
-    def open(self, name: str, *, sniffing: bool = False) -> Iterator[BinaryIO]:
-        options = {"read_ahead": _SNIFF_BYTES} if sniffing else {}
-        with remote.open_remote(
-            self.filesystem, self.path(name), self.url(name), **options
-        ) as file:
-            yield file
+    def _each(self, request: Callable[[str], Result], names: Sequence[str]) -> list[Result]:
+        with ThreadPoolExecutor(self.at().backend.parallel) as threads:
+            return list(threads.map(request, names))
+
+    def open(self, name: str, *, sniffing: bool = False) -> AbstractContextManager[BinaryIO]:
+        return self.at(name).open(in_parts=sniffing)
 
     def fetch(self, names: Iterable[str], scratch: Path) -> LocalStore:
         for name in names:
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            with remote.reaching(self.url(name)):
-                self.filesystem.get_file(self.path(name), str(scratch / name))
+            self.at(name).download(scratch / name)
         return LocalStore(scratch)
 
-    def publish(self, staged: Path, name: str, replaced: Iterable[str] = ()) -> None:
-        with remote.reaching(self.url(name), "write"):
-            remote.upload(self.filesystem, staged, self.path(name), replaced)
+    def publish(
+        self, staged: Path, name: str, replaced: Collection[str] = (), check: Check = _no_check
+    ) -> None:
+        remote.publish(staged, self.at(name), replaced, check)
 
     def remove(self, names: Sequence[str], folder: str) -> None:
-        with remote.reaching(self.url(folder), "write"):
-            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-                list(threads.map(self.filesystem.rm_file, map(self.path, names)))
-            if not remote.is_object_store(self.filesystem):
-                with suppress(OSError):
-                    self.filesystem.rmdir(self.path(folder))
+        self._each(lambda name: self.at(name).remove(), names)
+        self.at(folder).remove_if_empty()
 
     def new_scratch(self) -> Path:
         return Path(tempfile.gettempdir(), f"modelconv-{os.urandom(8).hex()}")
 
     def remove_temporaries(self) -> None:
-        if remote.is_object_store(self.filesystem):
+        if self.at().backend.is_bucket:
             return
-        for name in self.walk():
-            if posixpath.basename(name).startswith(remote.TEMPORARY_PREFIX):
-                with remote.reaching(self.url(name), "write"):
-                    self.filesystem.rm_file(self.path(name))
+        for name, entry in self.walk().items():
+            is_temporary = posixpath.basename(name).startswith(remote.TEMPORARY_PREFIX)
+            if is_temporary and entry.node is Node.FILE:
+                self.at(name).remove()
 
 
-def _stamp_of(info: Mapping[str, Any]) -> str:
-    for key in ("ETag", "etag", "mtime", "LastModified", "modify", "created"):
-        if info.get(key):
-            version = info[key].timestamp() if hasattr(info[key], "timestamp") else info[key]
-            return f"{info['size']}:{version}"
+def _stamp_of(info: Info) -> str:
     # With nothing to go by, every look at the file must lead to its checksum.
-    return os.urandom(8).hex()
+    return f"{info.size}:{info.version}" if info.version else os.urandom(8).hex()
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
     path = remote.local_path(location)
     if path is None:
-        return RemoteStore(remote.direct(os.fspath(location)).rstrip("/"))
+        return RemoteStore(re.sub(r"(?<=[^/])(?<!:)/+$", "", remote.direct(os.fspath(location))))
     return LocalStore(Path(os.path.realpath(path)))
 
 
@@ -304,6 +305,6 @@ def mirror_folder(old: Store, new: Store, name: str) -> None:
 
 
 def check_apart(old: Store, new: Store) -> None:
-    if remote.overlap(old.location, new.location):
+    if remote.overlap(old.url, new.url):
         advice = "A migration never changes OLD. Choose a folder beside it."
         raise OptionError(f"it overlaps {old.location}", advice, new.location)

@@ -9,7 +9,8 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from modelconv.api.ownership import digest
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.migration import isolation
 from modelconv.migration.journal import COPY, Claim, Finished
+from modelconv.migration.lock import check_permit
 from modelconv.migration.options import Recipe, Recipes, changed_options
 from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
@@ -40,12 +42,15 @@ class Settings:
 
     old: Store
     new: Store
-    recipes: Recipes
+    # A URL among the options may hold a password, and Dask logs the arguments of a task.
+    recipes: Recipes = field(repr=False)
     modern: bool
     force: bool
     timeout: float | None
     # Names the child processes of this migration.
     group: str
+    # Lets a task publish, for as long as the run that gave it wants that.
+    permit: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +108,11 @@ def _isolated(
     def attempt() -> Result:
         scratch = settings.new.new_scratch()
         arguments = (settings, subject, scratch)
+        if not (settings.old.is_shared and settings.new.is_shared):  # a child could not see it
+            try:
+                return function(*arguments)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
         return isolation.call(
             settings.group, function, *arguments, timeout=settings.timeout, scratch=scratch
         )
@@ -197,7 +207,7 @@ def _bring_up_to_date(
     recipe = settings.recipes.of(releases) if releases else settings.recipes.plain
     fingerprint = "" if job.claim.to == COPY else recipe.fingerprint
     names_from = recipe.options.get("names_from")
-    if names_from and remote.overlap(names_from, f"{new.location}/{output}"):
+    if names_from and remote.overlap(names_from, new.url, output):
         raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
     stamp = new.stamp(output)
     if previous is not None and stamp is not None:
@@ -222,9 +232,10 @@ def _bring_up_to_date(
         if job.claim.to != COPY:
             permissions.inherit(staged, new.root / output)
         permissions.restrict(staged, (sources.root / name for name in job.item.files))
+    check = partial(check_permit, new, settings.permit)
+    leave_receipt(new, output, written, staging.parent, check)
     mirror_folder(settings.old, new, posixpath.dirname(output))
-    leave_receipt(new, output, written, staging.parent)
-    new.publish(staged, output, present.folder.entries if present and present.folder else ())
+    new.publish(staged, output, present.folder.entries if present and present.folder else (), check)
     if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
         cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
         raise DamagedError(cause, f"The intact ones are in {output}.")

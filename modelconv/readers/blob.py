@@ -20,6 +20,8 @@ class Blob:
 
     def __init__(self, file: IO[bytes], start: int = 0, name: str = "the file") -> None:
         self.name = name
+        # Whether every seek costs a request to a server.
+        self.is_remote = getattr(file, "is_remote", False) is True
         self._file = file
         self._start = start
         self._lock = threading.Lock()

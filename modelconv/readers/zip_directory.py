@@ -45,6 +45,7 @@ class Entry(NamedTuple):
     packed_size: int
     size: int
     header_offset: int
+    # 0 until the record's own header has been read.
     data_offset: int
 
 
@@ -59,7 +60,7 @@ def read_entries(blob: Blob, *, salvage: bool = False) -> tuple[list[Entry], boo
     entries: list[Entry] = []
     for entry in sorted(listed, key=lambda entry: entry.header_offset):
         try:
-            entries.append(_located(blob, entry, entries[-1] if entries else None))
+            entries.append(_placed(blob, entry, entries[-1] if entries else None))
         except DamagedError:
             if not salvage:
                 raise
@@ -105,10 +106,13 @@ def _listed(blob: Blob) -> Iterator[Entry]:
 
 
 def _directory(blob: Blob) -> tuple[int, bytes]:
-    tail_at = max(0, blob.size - _END.size - _LONGEST_COMMENT)
-    tail = blob.read(tail_at, blob.size)
-    end = tail.rfind(END_MAGIC, 0, max(0, len(tail) - _END.size + len(END_MAGIC)))
-    if end < 0:
+    for comment in (0, _LONGEST_COMMENT):  # few zips have one
+        tail_at = max(0, blob.size - _END.size - comment)
+        tail = blob.read(tail_at, blob.size)
+        end = tail.rfind(END_MAGIC, 0, max(0, len(tail) - _END.size + len(END_MAGIC)))
+        if end >= 0:
+            break
+    else:
         raise damaged(f"the zip is truncated: it ends after {blob.size:,} bytes, with no directory")
     _, count, size, offset = _END.unpack_from(tail, end)
     locator = blob.read(tail_at + end - _LOCATOR.size, _LOCATOR.size)
@@ -126,16 +130,27 @@ def _directory(blob: Blob) -> tuple[int, bytes]:
     return count, blob.read(offset, size)
 
 
-def _located(blob: Blob, entry: Entry, previous: Entry | None) -> Entry:
+def _placed(blob: Blob, entry: Entry, previous: Entry | None) -> Entry:
+    """A remote zip is only looked into, so there a header is left until its record is read."""
+    if not blob.is_remote:
+        entry = located(blob, entry)
+    if previous:
+        end = (previous.data_offset or previous.header_offset + _LOCAL.size) + previous.packed_size
+        if entry.header_offset < end:
+            raise damaged(f"records {previous.name} and {entry.name} overlap")
+    return entry
+
+
+def located(blob: Blob, entry: Entry) -> Entry:
     """Find the entry's data. No CRC covers a name, so its two copies must agree."""
+    if entry.data_offset:
+        return entry
     local = _local_header(blob, entry.header_offset)
     if local is None or local[0].name.replace("\\", "/") != entry.name.replace("\\", "/"):
         raise damaged(f"the header of record {entry.name} does not match the zip's directory")
     data_offset = local[0].data_offset
     if data_offset + entry.packed_size > blob.size:
         raise damaged(f"record {entry.name} is truncated: it runs past the end of the file")
-    if previous and entry.header_offset < previous.data_offset + previous.packed_size:
-        raise damaged(f"records {previous.name} and {entry.name} overlap")
     return entry._replace(data_offset=data_offset)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 from modelconv import limits
@@ -11,7 +12,7 @@ from modelconv.readers import streaming
 from modelconv.readers.blob import Blob
 from modelconv.readers.damage import damaged
 from modelconv.readers.records import Records, is_litter, plain_spelling
-from modelconv.readers.zip_directory import Entry, read_entries
+from modelconv.readers.zip_directory import Entry, located, read_entries
 
 _STORED, _DEFLATED = 0, 8
 _OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
@@ -78,14 +79,15 @@ class ZipRecords(Records):
             raise UnsupportedError(
                 f"record {key} is encrypted", "Unzip it with its password, and convert the folder."
             )
-        place = (self._blob, entry.data_offset, entry.packed_size)
-        if entry.method == _DEFLATED:
-            inflate = partial(streaming.inflated, *place, entry.size, entry.crc, key)
-            return Storage(key, entry.size, inflate, entry.crc)
-        if entry.method != _STORED:
+        if entry.method not in (_STORED, _DEFLATED):
             method = _OTHER_METHODS.get(entry.method, f"the unknown method {entry.method}")
             raise UnsupportedError(f"record {key} is compressed with {method}", _UNZIP)
-        if entry.size != entry.packed_size:
+        if entry.method == _STORED and entry.size != entry.packed_size:
             raise damaged(f"record {key} has {entry.packed_size:,} of its {entry.size:,} bytes")
-        copy = partial(streaming.stored, *place, entry.crc, key)
-        return Storage(key, entry.size, copy, entry.crc)
+        return Storage(key, entry.size, partial(self._chunks, key, entry), entry.crc)
+
+    def _chunks(self, key: str, entry: Entry) -> Iterator[bytes | memoryview]:
+        place = (self._blob, located(self._blob, entry).data_offset, entry.packed_size)
+        if entry.method == _DEFLATED:
+            return streaming.inflated(*place, entry.size, entry.crc, key)
+        return streaming.stored(*place, entry.crc, key)

@@ -78,13 +78,12 @@ def test_dequantize_gives_what_torch_computes(to, out):
     cases.assert_same(state, expected, exact=True)
 
 
-def test_code_of_a_later_release_is_said_not_to_be_handled(out, tmp_path):
+def test_code_of_a_later_release_is_said_to_be_left_behind(out, tmp_path):
     if not hasattr(torch.jit, "script"):
         pytest.skip("this torch saves no TorchScript")
     torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), tmp_path / "later.pt")
     report = modelconv.convert(tmp_path / "later.pt", out)
-    assert not report.code_left_behind
-    assert any("not handled yet" in note for note in report.notes)
+    assert report.code_left_behind and report.code_checked
 
 
 @pytest.mark.parametrize("to", ["state-dict", "python"])

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.api.remote.servers import ftp_server
 from tests.migration.stores import (
     MODEL,
     TRUNCATED,
@@ -14,7 +15,9 @@ from tests.migration.stores import (
     free_ports,
     outputs_in,
     records_in,
+    run,
     start_command,
+    statuses,
     waiting_at,
     with_faults,
 )
@@ -41,16 +44,16 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", http_ports[0], f"--port={port}")
+        scheduler = start("scheduler", http_ports[0], f"--port={port}")
         options = ["--nthreads=1", "--no-nanny", f"--local-directory={tmp_path}"]
         workers = [start("worker", http_port, address, *options) for http_port in http_ports[1:]]
         with distributed.Client(address, timeout=120, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
-        yield address, workers
+        yield address, scheduler, workers
 
 
 def test_a_migration_outlives_a_worker(old, new, tmp_path, cluster):
-    address, workers = cluster
+    address, _, workers = cluster
     good = [f"{number}.pt" for number in range(10)] + ["waits.pt"]
     fill(old, {**dict.fromkeys([*good, "kills.pt"], MODEL), "cut.pt": TRUNCATED})
     with start_command(old, new, "--scheduler", address, "--json") as command:
@@ -69,6 +72,39 @@ def test_a_migration_outlives_a_worker(old, new, tmp_path, cluster):
     }
     assert outputs_in(new) == good
     assert [worker.poll() for worker in workers].count(None) == 1
+
+
+def interrupt(old, new, address, gate, how):
+    """What a migration says when `how` is done to it while a worker holds its file."""
+    gate.unlink(missing_ok=True)
+    with start_command(old, new, "--scheduler", address) as command:
+        try:
+            child, _ = waiting_at(gate)
+            how(command)
+            stdout, stderr = command.communicate(timeout=120)
+        finally:
+            command.kill()
+    assert command.returncode == 1 and "Traceback" not in stderr
+    return child, stdout + stderr
+
+
+def test_no_worker_goes_on_after_ctrl_c_or_the_loss_of_the_scheduler(old, tmp_path, cluster):
+    address, scheduler, _ = cluster
+    fill(old, {"waits.pt": MODEL})
+    gate, served = tmp_path / "gate", tmp_path / "served"
+    served.mkdir()
+    with ftp_server(served) as server:
+        new = f"{server.url}/new"
+        child, said = interrupt(old, new, address, gate, lambda c: c.send_signal(signal.SIGTERM))
+        assert "interrupted" in said
+        with pytest.raises(ProcessLookupError):
+            os.kill(child, 0)
+
+        fill(old, {f"waits{number}.pt": MODEL for number in range(3)})
+        _, said = interrupt(old, new, address, gate, lambda _: scheduler.kill())
+        assert said.count("Error") == 1 and "scheduler is lost" in said
+        assert set(statuses(run(old, new)).values()) <= {"converted", "unchanged"}
+        assert len(outputs_in(served / "new")) == 4
 
 
 def test_a_scheduler_that_does_not_answer(old, new):

@@ -47,20 +47,20 @@ def test_a_lease_is_renewed_and_its_loss_is_noticed(monkeypatch):
     pytest.importorskip("fsspec")
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
     store = open_store(f"memory://{os.urandom(4).hex()}")
-    filesystem, path = store.filesystem, store.path(lock.LOCK_NAME)
+    filesystem, path = store.at().backend.filesystem, f"{store.url}/{lock.LOCK_NAME}"
     foreign = json.dumps({"token": "far", "expires": 0}).encode()
 
-    with lock.locked(store) as check:
+    with lock.locked(store) as held:
 
         def is_lost():
             filesystem.pipe_file(path, foreign)
             try:
-                check()
+                held.check()
             except OutputError:
                 return True
 
         first = filesystem.cat_file(path)
         wait_for(lambda: filesystem.cat_file(path) != first)
-        check()
+        held.check()
         wait_for(is_lost)
     assert filesystem.cat_file(path) == foreign

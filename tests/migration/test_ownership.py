@@ -92,11 +92,11 @@ def test_an_output_that_the_journal_never_heard_of_is_still_ours(old, new):
 
 def test_a_half_uploaded_folder_is_still_ours(old, monkeypatch):
     memory = pytest.importorskip("fsspec").filesystem("memory")
-    new, upload = f"memory://{os.urandom(4).hex()}", remote._upload_file
+    new, upload = f"memory://{os.urandom(4).hex()}", remote.Place.upload
     run(fill(old, {"net.pt": sample("extra_files").source.read_bytes()}), new, to="python")
     with monkeypatch.context() as patch:
         patch.setattr(
-            remote, "_upload_file", lambda *a: 1 / 0 if a[2].endswith(".py") else upload(*a)
+            remote.Place, "upload", lambda *a: 1 / 0 if a[0].name.endswith(".py") else upload(*a)
         )
         assert run(fill(old, {"net.pt": MODEL}), new, to="python")["net.pt"].status == "failed"
     assert run(fill(old, {"net.pt": OTHER_MODEL}), new, to="python")["net.pt"].status == "converted"

@@ -9,7 +9,7 @@ import modelconv
 from modelconv.api import remote
 from modelconv.errors import DamagedError, OptionError, OutputError, UnsafeError
 from tests.api.archives import sample, snapshot
-from tests.migration.stores import MODEL, SAMPLES, fill
+from tests.migration.stores import MODEL, SAMPLES, fill, run, statuses
 
 fsspec = pytest.importorskip("fsspec")
 
@@ -33,9 +33,8 @@ def test_urls(location):
 
 
 @pytest.mark.parametrize("location", ["a.pt", "C://a.pt", "run::1/a.pt", "a/s3://b", io.BytesIO()])
-def test_anything_else_passes_through(location):
-    with remote.local_source(location) as local:
-        assert local is location
+def test_anything_else_is_no_url(location):
+    assert not remote.is_url(location)
 
 
 @pytest.mark.parametrize(
@@ -149,8 +148,8 @@ def test_a_remote_folder_is_replaced_whole_and_only_if_it_is_ours(memory, base):
 
 def test_a_key_cannot_lead_out_of_the_download_folder(memory, base):
     memory.pipe({f"{base}/folder/model.json": b"{}", f"{base}/folder/../escaped": b""})
-    with pytest.raises(UnsafeError, match="leads out"), remote.local_source(f"{base}/folder"):
-        pass
+    with pytest.raises(UnsafeError, match="leads out"):
+        modelconv.inspect(f"{base}/folder")
 
 
 def test_an_upload_that_breaks_off_leaves_the_old_object(memory, base, monkeypatch):
@@ -163,3 +162,73 @@ def test_an_upload_that_breaks_off_leaves_the_old_object(memory, base, monkeypat
     with pytest.raises(OutputError, match="went dead"):
         modelconv.convert(f"{base}/net.pt", f"{base}/out/a.pt", force=True)
     assert [memory.cat_file(key) for key in memory.find(f"{base}/out")] == [b"before"]
+
+
+def test_a_file_does_not_go_into_a_folder_of_its_name(memory, base):
+    memory.pipe(f"{base}/dir/mine", b"mine")
+    with pytest.raises(OutputError, match="it is a folder"):
+        modelconv.convert(f"{base}/net.pt", f"{base}/dir", force=True)
+    assert len(memory.find(f"{base}/dir")) == 1
+
+
+def test_a_file_url_is_unescaped(tmp_path):
+    old, new = fill(tmp_path / "old 100%", {"a b.pt": MODEL}), tmp_path / "new models é"
+    assert statuses(run(old.as_uri(), new.as_uri())) == {"a b.pt": "converted"}
+    assert sorted(tmp_path.iterdir()) == [new, old]
+    assert modelconv.verify((old / "a b.pt").as_uri(), f"file://localhost{new}/a%20b.pt").ok
+
+
+def test_a_file_url_that_was_not_escaped_still_opens(tmp_path):
+    folder = fill(tmp_path / "a%20b", {"net.pt": MODEL})
+    modelconv.convert(f"file://{folder}/net.pt", f"file://{folder}/out.pt")
+    assert (folder / "out.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "overlaps"),
+    [
+        ("ftp://127.0.0.1:2121/m", "ftp://127.0.0.1:2122/m", False),
+        ("ftp://127.0.0.1/m", "ftp://127.0.0.2/m", False),
+        ("ftp://127.0.0.1/m", "ftp://127.0.0.1/m2", False),
+        ("ftp://127.0.0.1/m", "ftp://a:b@127.0.0.1:21/m/new", True),
+        ("ftp://127.0.0.1/a b", "ftp://localhost/a%20b", True),
+        ("zip://::ftp://127.0.0.1/m/all.zip", "ftp://127.0.0.1/m", True),
+    ],
+)
+def test_overlap_goes_by_the_server_too(one, other, overlaps):
+    assert remote.overlap(one, other) == remote.overlap(other, one) == overlaps
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("ftp://me:secret@127.0.0.1:21/a", "ftp://me:***@127.0.0.1:21/a"),
+        ("ftp://me:se/c@ret@127.0.0.1/a", "ftp://me:***@127.0.0.1/a"),
+        ("https://secret@127.0.0.1/a", "https://***@127.0.0.1/a"),
+        ("zip://a::http://127.0.0.1/a.zip?sig=secret", "zip://a::http://127.0.0.1/a.zip?***"),
+        ("zip://a.pt::ftp://me:secret@127.0.0.1/a.zip", "zip://a.pt::ftp://me:***@127.0.0.1/a.zip"),
+        ("http://127.0.0.1:80/a@b.pt", None),
+        ("http://[::1]:80/a@b.pt", None),
+        ("s3://bucket/12:30/me@home/a?b", None),
+        ("folder/b:c@d?e", None),
+    ],
+)
+def test_what_is_shown_of_a_url(url, shown):
+    assert remote.shown(url) == (shown or url)
+
+
+def test_a_store_in_memory_is_migrated_in_this_process(memory, base):
+    memory.pipe(f"{base}/old/run[1]/net.pt", MODEL)
+    assert statuses(run(f"{base}/old", f"{base}/new", jobs=2)) == {"run[1]/net.pt": "converted"}
+    assert modelconv.verify(f"{base}/net.pt", f"{base}/new/run[1]/net.pt").ok
+
+
+@pytest.mark.parametrize("inside", ["", "models", "models/"])
+def test_a_zip_is_migrated_from_its_root_or_a_folder(inside, tmp_path):
+    with zipfile.ZipFile(tmp_path / "store.zip", "w") as archive:
+        archive.writestr("models/net.pt", MODEL)
+    old, name = f"zip://{inside}::{tmp_path}/store.zip", "net.pt" if inside else "models/net.pt"
+    assert statuses(run(old, tmp_path / "new")) == {name: "converted"}
+    assert modelconv.Migration(old, tmp_path / "new").initialize().finished == (name,)
+    with pytest.raises(OutputError, match="can only be read"):
+        modelconv.Migration(tmp_path / "new", old)

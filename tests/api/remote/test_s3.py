@@ -2,19 +2,14 @@
 
 import json
 import os
-import shutil
-import socket
-import subprocess
 import time
-from contextlib import suppress
-from pathlib import Path
+import tracemalloc
 
 import pytest
 from click.testing import CliRunner
 
 import modelconv
 from modelconv.api import remote
-from modelconv.api.staging import local_destination
 from modelconv.cli import main
 from modelconv.errors import OutputError
 from tests.migration.stores import (
@@ -24,78 +19,14 @@ from tests.migration.stores import (
     OTHER_MODEL,
     SAMPLES,
     TRUNCATED,
-    free_ports,
     run,
     start_command,
     statuses,
-    wait_for,
     waiting_at,
     with_faults,
 )
 
-s3fs = pytest.importorskip("s3fs")
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")
-
-KEY, SECRET = "dummy-key", "dummy-secret"
 LOCK = ".modelconv-lock"
-
-
-def server_command(folder, ports):
-    credentials = [{"accessKey": KEY, "secretKey": SECRET}]
-    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{p}.port{end}" for p in ("s3", "master", "volume", "filer") for end in ("", ".grpc")]
-    return [
-        *("weed", "server", "-filer", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
-        *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"),
-        *("-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"),
-        *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
-    ]
-
-
-def client_environment(port):
-    return {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    folder, ports = tmp_path_factory.mktemp("seaweedfs"), free_ports(8)
-    with pytest.MonkeyPatch.context() as patch, open(folder / "log", "w") as log:
-        for name in list(os.environ):
-            if name.startswith(("AWS_", "FSSPEC_", "WEED_")) or name.lower().endswith("_proxy"):
-                patch.delenv(name)
-        for name, value in client_environment(ports[0]).items():
-            patch.setenv(name, value)
-        command = server_command(folder, ports)
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-
-        def is_listening():
-            assert server.poll() is None, (folder / "log").read_text()
-            with suppress(OSError), socket.create_connection(("127.0.0.1", ports[0])):
-                return True
-
-        try:
-            wait_for(is_listening)
-            s3fs.S3FileSystem.clear_instance_cache()
-            filesystem = s3fs.S3FileSystem(use_listings_cache=False)
-            filesystem.call_s3("create_bucket", Bucket="store")
-            yield filesystem
-        finally:
-            s3fs.S3FileSystem.clear_instance_cache()
-            server.kill()
-            server.wait()
-            for port in ports:  # it makes these wherever its folder is
-                for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
-                    leftover.unlink()
 
 
 @pytest.fixture
@@ -184,22 +115,62 @@ def test_the_lease_of_another_machine_holds_until_it_runs_out(s3, base, old):
     assert not s3.exists(f"{base}/{LOCK}")
 
 
-def test_an_upload_that_breaks_off_leaves_no_object(s3, base, monkeypatch):
-    filesystem, _ = remote.resolve(base)
-    call, parts = filesystem._call_s3, []
+@pytest.fixture
+def large(tmp_path):
+    with open(tmp_path / "large", "wb") as file:
+        file.truncate(40 << 20)
+    return tmp_path / "large"
 
-    async def breaking(method, *arguments, **options):
-        if method == "upload_part":
-            parts.append(options["PartNumber"])
-            if len(parts) > 1:
-                raise ConnectionResetError("the line went dead")
-        return await call(method, *arguments, **options)
 
-    monkeypatch.setattr(filesystem, "_call_s3", breaking)
-    with (
-        pytest.raises(OutputError, match="went dead"),
-        local_destination(f"{base}/big.pt", force=False, is_folder=False) as path,
-        open(path, "wb") as file,
-    ):
-        file.truncate(110 << 20)  # s3fs sends parts of 50 MiB
+@pytest.fixture
+def calls(s3, base, monkeypatch):
+    """Each of its functions is told of every request to S3."""
+    filesystem, listeners = remote.locate(base).backend.filesystem, []
+    call = filesystem.call_s3
+
+    def telling(method, **options):
+        for listener in listeners:
+            listener(method, options)
+        return call(method, **options)
+
+    monkeypatch.setattr(filesystem, "call_s3", telling)
+    return listeners
+
+
+def test_an_upload_that_breaks_off_leaves_no_object(s3, base, large, calls):
+    def break_off(method, options):
+        if options.get("PartNumber") == 2:
+            raise ConnectionResetError("the line went dead")
+
+    calls.append(break_off)
+    with pytest.raises(OutputError, match="went dead"):
+        (remote.locate(base) / "big.pt").upload(large)
     assert not s3.exists(f"{base}/big.pt")
+    assert not s3.call_s3("list_multipart_uploads", Bucket="store").get("Uploads")
+
+
+def test_an_upload_is_checked_after_its_last_part(s3, base, large, calls):
+    methods = []
+    calls.append(lambda method, options: methods.append(method))
+    (remote.locate(base) / "big.pt").upload(large, lambda: methods.append("check"))
+    assert methods[-3:] == ["upload_part", "check", "complete_multipart_upload"]
+
+
+def test_a_transfer_holds_little_of_the_file(base, large):
+    place = remote.locate(base) / "big.pt"
+    place.write(b"the client is set up")
+    os.truncate(large, 120 << 20)
+    tracemalloc.start()
+    try:
+        place.upload(large)
+        place.download(large)
+        assert tracemalloc.get_traced_memory()[1] < 80 << 20
+    finally:
+        tracemalloc.stop()
+    assert large.stat().st_size == 120 << 20
+
+
+def test_a_wrong_key_is_told_by_its_status(base, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-but-wrong")
+    with start_command(f"{base}/old", f"{base}/new") as command:
+        assert "the server answers 403" in command.communicate()[1]

@@ -1,0 +1,16 @@
+"""Names of files below a folder, on any store."""
+
+from __future__ import annotations
+
+import os
+
+# What an unzipped archive holds beside its descriptor.
+RECORD_FILES = ("version", "attributes.pkl", "libs.py")
+RECORD_FOLDERS = ("tensors", "code", "libs", "debug", "extra")
+TEMPORARY_PREFIX = ".modelconv-tmp"
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a key, joined to a local folder, stays inside it. A bucket allows any key."""
+    parts = name.replace(os.sep, "/").split("/")
+    return not ({"", ".", ".."} & set(parts) or "\0" in name or os.path.splitdrive(name)[0])
