@@ -112,7 +112,7 @@ def ftp_server(folder, without=()):
 
     def serve():
         while not stop.is_set():
-            state.server.serve_forever(timeout=0.01, blocking=False, handle_exit=False)
+            state.server.ioloop.loop(timeout=0.01, blocking=False)
         state.server.close_all()
 
     thread = threading.Thread(target=serve, daemon=True)
