@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["modelconv"], enable_loader_override=Fa
     import modelconv.readers.datapkl
     import modelconv.readers.modeldef
     import modelconv.readers.pysyft.messages
-    import modelconv.script.upgrader  # noqa: F401
+    import modelconv.script.pipeline  # noqa: F401
     from fuzz.targets import TARGETS
 
 FINDS = Path(__file__).parent / "finds"

@@ -64,9 +64,24 @@ def code(data: bytes) -> None:
         return
     model = _opened(name)
     model = replace(model, root=replace(model.root, code=Source("code/fuzz.py", lambda: text)))
+    _write_both(model)
+
+
+def later_code(data: bytes) -> None:
+    """The same for 1.5 and later. The first line names a sample and the record that is replaced."""
+    title, _, text = data.decode(errors="replace").partition("\n")
+    name, _, qualifier = title.partition(" ")
+    if name in _code_samples():
+        model = _opened(name)
+        libraries = {**model.libraries, qualifier: Source("code/fuzz.py", lambda: text)}
+        _write_both(replace(model, libraries=libraries))
+
+
+def _write_both(model: Model) -> None:
     with tempfile.TemporaryDirectory() as scratch, suppress(ModelConvError):
         torchscript.write(model, Path(scratch, "out.pt"), WriteOptions())
-        if not model.root.saved_state:  # whose code would run, perhaps for ever
+        # A __setstate__ would run, perhaps for ever.
+        if not any(module.saved_state for _, module in model.root.walk()):
             write_python(model, Path(scratch, "out"), WriteOptions())
             compile(Path(scratch, "out/model.py").read_bytes(), "model.py", "exec")
 
@@ -133,7 +148,7 @@ def _archives(*folders: str) -> list[Path]:
 
 @cache
 def _code_samples() -> dict[str, Path]:
-    paths = _archives("models", "operators")
+    paths = _archives("models", "operators", "modern")
     return {path.relative_to(SAMPLES).as_posix(): path for path in paths}
 
 
@@ -168,6 +183,13 @@ def _code_seeds() -> Iterator[bytes]:
         with open_model(path) as model:
             if model.root.code:
                 yield f"{name}\n{model.root.code.read()}".encode()
+
+
+def _later_code_seeds() -> Iterator[bytes]:
+    for name in (name for name in _code_samples() if name.startswith("modern/")):
+        for qualifier, source in _opened(name).libraries.items():
+            if ".torch.nn." not in qualifier:
+                yield f"{name} {qualifier}\n{source.read()}".encode()
 
 
 @cache
@@ -209,6 +231,7 @@ TARGETS = {
     "protobuf": Target(descriptor, _binary_seeds),
     "pickle": Target(attribute_table, _table_seeds),
     "code": Target(code, _code_seeds, is_text=True),
+    "later-code": Target(later_code, _later_code_seeds, is_text=True),
     "data-pkl": Target(pickled_root, _pickled_root_seeds),
     "declarations": Target(class_declarations, _declaration_seeds, is_text=True),
     "pysyft": Target(file, _message_seeds),

@@ -111,7 +111,7 @@ class Case:
 
     def check_calls(self, module):
         for index, call in enumerate(self.calls):
-            with torch.no_grad():
+            with torch.set_grad_enabled(self.facts.get("grad", False)):
                 result = getattr(module, call.method)(*call.args)
             self.check_result(result, call.result, f"call {index} ({call.method})")
 
@@ -125,6 +125,8 @@ class Case:
 
     def _decode(self, value):
         match value:
+            case {"complex": parts}:
+                return complex(*parts)
             case {"tuple": items}:
                 return tuple(map(self._decode, items))
             case {"list": items}:

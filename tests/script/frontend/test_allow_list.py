@@ -97,11 +97,6 @@ def test_a_name_cannot_forge_a_line_of_the_refusal():
     assert "\x1b" not in refusal.value.cause
 
 
-def test_later_code_is_not_handled():
-    with pytest.raises(CodeError, match=r"1\.5 and later is not handled yet"):
-        program_of(forward(), "1.5-")
-
-
 def test_deep_nesting_is_past_a_limit():
     with pytest.raises(LimitError):
         program_of(forward("y = " + "torch.neg(" * 120 + "x" + ")" * 120))

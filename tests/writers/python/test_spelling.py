@@ -341,7 +341,7 @@ def test_a_private_name_survives_in_a_class():
 
 
 NUMBERS = {Kind.INT: [7, -3, 2], Kind.FLOAT: [2.5, -0.75, 0.1, 1.0], Kind.BOOL: [True, False]}
-NUMBERS[Kind.STR] = ["  ab, Ab\tc ", "ab", "b", ","]
+NUMBERS[Kind.STR] = ["  ab, Ab\tc ", "ab", "b", ",", "x\u00e9b \u00c9\u00a0"]
 
 
 def candidates(argument):
