@@ -40,7 +40,6 @@ def test_packed_quantized_layers_give_weights_and_biases():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("1.12.1/saved_state_as_numbers", r"module 1 .* builds its weights in __setstate__"),
         ("optimized_for_inference", "optimize_for_inference, which leaves weights out"),
     ],
 )

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import modelconv
-from modelconv.errors import CodeError, UnsupportedError
+from modelconv.errors import UnsupportedError
 from modelconv.releases import Releases
 from tests import cases
 from tests.cases import assert_same
@@ -88,12 +88,6 @@ def test_an_archive_of_1_5_has_its_tensors_as_buffers():
     case.check_state(modelconv.load_state_dict(case.source))
 
 
-@pytest.mark.parametrize("to", ["torchscript", "python"])
-def test_the_code_is_said_not_to_be_handled(to, tmp_path):
-    with pytest.raises(CodeError, match=r"1\.5"):
-        modelconv.convert(cases.load(SAMPLE).source, tmp_path / "out", to=to)
-
-
 def test_big_endian_tensors_are_refused():
     with pytest.raises(UnsupportedError, match="big-endian"):
         archives.contents({**archives.unzipped(f"{SAMPLE}.pt"), "byteorder": b"big"})
@@ -124,7 +118,7 @@ def test_a_frozen_module_gives_its_weights():
 @needs_jit
 def test_an_attribute_that_cannot_be_read_is_named():
     with opened(saved(MODULES["members"]())) as model:
-        assert [warning.split()[1] for warning in model.warnings] == ["adjacency", "colour", "root"]
+        assert [warning.split()[1] for warning in model.warnings] == ["adjacency"]
 
 
 @needs_jit
@@ -138,6 +132,7 @@ def test_packed_parameters_are_refused_by_name(layer):
 
 
 @needs_jit
-def test_weights_that_code_restores_are_refused():
-    with pytest.raises(UnsupportedError, match=r"__setstate__.*not handled yet"):
-        archives.contents(saved(torch.jit.script(Restored())))
+def test_weights_that_code_restores_are_those_of_the_loaded_module():
+    data = saved(torch.jit.script(Restored()))
+    expected = torch.jit.load(io.BytesIO(data)).state_dict()
+    cases.assert_same(modelconv.load_state_dict(io.BytesIO(data)), dict(expected), exact=True)

@@ -141,7 +141,9 @@ class Expressions:
             return code
         on_tensors = any("Tensor" in str(expr.type) for expr in (call, *walk.children(call)))
         if not on_tensors or (code := tensors.spell(call, self)) is None:
-            if any(operand.type.kind in (Kind.LIST, Kind.DICT) for operand in call.written[:1]):
+            if call.written and any(
+                x.type.kind is Kind.VARIABLE for x in call.schema.arguments[0].type.args
+            ):
                 # torch.ops would change a copy.
                 raise CodeError(f"{call.schema.name} cannot be written in Python", WEIGHTS_ADVICE)
             code = tensors.fallback(call, self)

@@ -38,6 +38,11 @@ def spell(call: Call, printer: Printer) -> Code | None:
     if name in ("__getitem__", "prim::StringIndex"):
         byte = source.list_of([source.subscript(data, printer.expr(operands[1]))])
         return source.method(source.call("bytes", byte), "decode")
+    if name in ("strip", "lstrip", "rstrip"):  # Python's default has more kinds of space
+        stripped = syntax.operand(call, "chars")
+        if not _is_ascii(stripped):
+            return source.method(source.method(data, name, encoded(stripped)), "decode")
+        return source.method(printer.expr(operands[0]), name, printer.expr(stripped))
     if name in _DIGITS:
         return source.method(data, "isdigit")
     arguments = call.schema.arguments[1:]
