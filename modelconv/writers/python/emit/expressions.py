@@ -142,7 +142,7 @@ class Expressions:
         on_tensors = any("Tensor" in str(expr.type) for expr in (call, *walk.children(call)))
         if not on_tensors or (code := tensors.spell(call, self)) is None:
             if call.written and any(
-                x.type.kind is Kind.VARIABLE for x in call.schema.arguments[0].type.args
+                x.kind is Kind.VARIABLE for x in call.schema.arguments[0].type.args
             ):
                 # torch.ops would change a copy.
                 raise CodeError(f"{call.schema.name} cannot be written in Python", WEIGHTS_ADVICE)
