@@ -14,13 +14,15 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
 RELEASE = ".".join(torch.__version__.split("+")[0].split(".")[:3])
-MINOR = int(RELEASE.split(".")[1])
+VERSION = tuple(map(int, RELEASE.split(".")[:2]))
+MINOR = VERSION[1]
 
 _IN_SCRATCH_FOLDER = "MODELCONV_RECORDING"
 
@@ -94,6 +96,7 @@ def _record(recipe, stem):
     sample = recipe()
     archive = Path(stem.name + sample.suffix)
     _save(sample, archive)
+    _hide_scratch_folder(archive)
     loaded = torch.jit.load(str(archive))
     encode = _Encoder()
     truth = {**sample.facts, "producer": RELEASE, "state": _state(loaded, encode)}
@@ -119,6 +122,19 @@ def _save(sample, archive):
     for name, text in sample.extra_files.items():
         extra_files[name] = text
     torch.jit.save(sample.module, str(archive), _extra_files=extra_files)
+
+
+def _hide_scratch_folder(archive):
+    """Later Pythons make every path absolute. Dots of the same length keep the pickles whole."""
+    here = os.getcwd().encode()
+    with zipfile.ZipFile(archive) as old:
+        records = [(entry, old.read(entry)) for entry in old.infolist()]
+    if any(here in data for _, data in records):
+        with zipfile.ZipFile(archive, "w") as new:
+            for entry, data in records:
+                new.writestr(
+                    entry.filename, data.replace(here, b"." * len(here)), entry.compress_type
+                )
 
 
 def _state(module, encode):

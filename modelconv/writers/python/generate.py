@@ -43,7 +43,7 @@ class Generated:
 
 def generate(model: Model, program: tree.Program) -> Generated:
     """`model` has no saved state left to restore."""
-    plan = Plan(program)
+    plan = Plan(program, model.releases is not None and model.releases.first >= (1, 5))
     called = {
         (syntax.path_of(expr.owner), expr.name)
         for expr in plan.expressions()

@@ -37,8 +37,8 @@ MODULE_MEMBERS = words("""
 # The imports and builtins that generated code relies on, which nothing may shadow.
 GLOBALS = (
     words("""
-    F NamedTuple Number PackedSequence Path RuntimeError Tensor abs all annotations any bin bool chr
-    dict float getattr hex int isinstance len list load math max min nn object oct ord
+    F NamedTuple Number OrderedDict PackedSequence Path RuntimeError Tensor abs all annotations any
+    bin bool chr dict float getattr hex int isinstance len list load math max min nn object oct ord
     pack_padded_sequence pad_packed_sequence print range read round self setattr sorted str sum
     super torch tuple type warnings Any Enum bytes complex divmod property
 """)

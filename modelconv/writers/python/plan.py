@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from modelconv.model import Attribute, Module, Tensor
@@ -19,6 +20,8 @@ _BOOKKEEPING = words("""
     __constants__ __overloads__ _all_weights _flat_weights _flat_weights_names all_weights
     _is_full_backward_hook
 """)
+_TORCH_CLASS = re.compile(r"__torch__\.torch\.nn\.modules\.\w+\.(?:___torch_mangle_\d+\.)?(\w+)")
+PACKED_SEQUENCE = "__torch__.torch.nn.utils.rnn.PackedSequence"
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,23 @@ class Layer:
     # The mode that a trace baked in.
     training: bool | None = None
 
+    def __getitem__(self, name: str) -> object:
+        """The value of a setting; None if it has no such one."""
+        return next((setting.value for setting in self.settings if setting.name == name), None)
+
+    def having(self, **values: object) -> Layer:
+        settings = (
+            replace(each, value=values.get(each.name, each.value)) for each in self.settings
+        )
+        return replace(self, settings=tuple(settings))
+
     @property
     def has_modes(self) -> bool:
-        drops = any(setting.name == "dropout" and setting.value for setting in self.settings)
-        return drops or "Dropout" in self.name or "BatchNorm" in self.name
+        return "Dropout" in self.name or bool(self["dropout"] or self["track_running_stats"])
 
     @property
     def in_place(self) -> bool:
-        return any(setting.name == "inplace" and setting.value for setting in self.settings)
+        return bool(self["inplace"])
 
 
 @dataclass(eq=False)
@@ -64,15 +76,33 @@ class Node:
     hooks: tuple[tuple[str, str], ...] = ()
     # The layer that it is; with methods, the layer that it derives from.
     layer: Layer | None = None
-    is_sequential: bool = False
+    # Likewise, the container of torch.nn that it is.
+    container: str = ""
 
     @property
     def name(self) -> str:
         return self.path[-1] if self.path else ""
 
     @property
+    def saved_class(self) -> str:
+        return (self.module.class_name or "").rpartition(".")[2]
+
+    @property
+    def torch_class(self) -> str:
+        """The class of torch.nn that the file says it is, which its code may belie."""
+        found = _TORCH_CLASS.fullmatch(self.module.class_name or "")
+        return found[1] if found and found[1] != "Module" else ""
+
+    @property
     def tensors(self) -> dict[str, Tensor]:
         return {**self.module.parameters, **self.module.buffers}
+
+    @property
+    def items(self) -> Mapping[str, object]:
+        """What it holds as a container."""
+        if self.container.startswith("Parameter"):
+            return self.module.parameters
+        return self.children if self.container else {}
 
     @property
     def is_empty(self) -> bool:
@@ -82,9 +112,8 @@ class Node:
     @property
     def is_list(self) -> bool:
         """It holds nothing but children numbered from 0, and perhaps a `forward`."""
-        numbered = all(name == str(index) for index, name in enumerate(self.children))
         bare = not (self.tensors or self.attributes or self.methods.keys() - {"forward"})
-        return bool(self.children) and numbered and bare
+        return bool(self.children) and is_numbered(self.children) and bare
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -98,8 +127,10 @@ class Node:
 
 
 class Plan:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, states_boundaries: bool = False) -> None:
         self.program = program
+        # The file gives each module its class and its own code, as from 1.5 on.
+        self.states_boundaries = states_boundaries
         self.nodes: dict[ModulePath, Node] = {}
         # The methods of the script classes, by class.
         self.classes = {name: dict(found.methods) for name, found in program.classes.items()}
@@ -123,6 +154,23 @@ class Plan:
                 if (node.path, name) not in used:
                     node.attributes.pop(name, None)
                     del node.attribute_types[name]
+
+    @property
+    def has_torchs_packed_sequence(self) -> bool:
+        """Whether torch's own class can stand for the file's copy of it."""
+        kind = self.program.named_tuples.get(PACKED_SEQUENCE)
+        fields = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+        return kind is not None and kind.names == fields
+
+    def may_recover(self, node: Node, layer: Layer) -> bool:
+        """A mode that a later file has baked in stays so, except in a layer traced in eval mode.
+
+        People call `.eval()` on what they load, and that must change no answer.
+        """
+        if not (self.states_boundaries and node.module.class_name and layer.has_modes):
+            return True
+        is_traced = bool(node.torch_class) and not node.finals
+        return layer.training is None or (is_traced and not layer.training)
 
     def add(self, node: Node) -> Node:
         self.nodes[node.path] = node
@@ -186,6 +234,10 @@ class Plan:
         owner, item = syntax.module(node.path), expr.type.args[0]
         items = tuple(tree.GetAttr(owner, name, item) for name in found if name is not None)
         return tree.MakeList(items, expr.type) if items and len(items) == len(found) else expr
+
+
+def is_numbered(names: Iterable[str]) -> bool:
+    return all(name == str(index) for index, name in enumerate(names))
 
 
 def view_of(tensor: Tensor) -> object:

@@ -12,7 +12,16 @@ import modelconv
 from tests import cases
 from tests.writers.python.snippets import imported
 
-FOLDERS = ("models", "architectures", "later", "cpp", "packagings", "language", "mixed-dtypes")
+FOLDERS = (
+    "models",
+    "architectures",
+    "later",
+    "cpp",
+    "packagings",
+    "language",
+    "mixed-dtypes",
+    "layers",
+)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -42,7 +51,7 @@ def test_the_code_passes_ruff_and_needs_torch_alone(folder_of):
     for case in cases.find(*FOLDERS):
         source = (folder_of(case) / "model.py").read_text(encoding="utf-8")
         imports = set(re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE))
-        assert imports <= {"__future__", "math", "pathlib", "torch", "typing", "warnings"}
+        assert imports <= {"torch", *sys.stdlib_module_names}
         assert "torch.jit" not in source
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", folder_of.root]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

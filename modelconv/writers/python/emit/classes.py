@@ -10,7 +10,12 @@ from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Function
 from modelconv.writers.python import syntax
 from modelconv.writers.python.emit import statements
-from modelconv.writers.python.emit.constructors import Construction, Constructor, as_given
+from modelconv.writers.python.emit.constructors import (
+    Construction,
+    Constructor,
+    as_given,
+    container,
+)
 from modelconv.writers.python.emit.data import Data
 from modelconv.writers.python.emit.expressions import SELF, Expressions
 from modelconv.writers.python.emit.names import Names
@@ -59,6 +64,8 @@ class Classes:
             ]
             yield names.classes[name], _class(f"{names.classes[name]}(Enum)", ["\n".join(fields)])
         for name, kind in self._plan.program.named_tuples.items():
+            if names.classes[name] == "PackedSequence":
+                continue
             fields = [
                 f"{INDENT}{names.fields[name][field]}: {names.annotation(item)}"
                 for field, item in zip(kind.names, kind.args, strict=True)
@@ -102,14 +109,16 @@ class Classes:
         base = Construction("nn.Module")
         if node.layer is not None:
             base = Construction(layer_class(node.layer.name), node.layer.settings)
-        elif node.is_list:
-            container = "nn.Sequential" if node.is_sequential else "nn.ModuleList"
-            base = Construction(container, items=tuple(children.values()))
+        elif node.container:
+            base = container(node, children)
         methods = node.methods
-        is_plain = node.is_empty or (not methods and (node.layer or node.is_list))
+        is_bare = not (node.attributes or node.finals or node.tensors.keys() - node.items.keys())
+        is_plain = node.is_empty or (not methods and (node.layer or (node.container and is_bare)))
         if is_plain and node.path and base.depth <= _MAX_NESTING:
             self._constructions[node] = base
             return None
+        if base.keys and node.children:
+            base = Construction(base.name)
         # The methods come first: printing them finds the constants that the module must hold.
         texts = self._methods(node, methods, self._names.members[node].methods)
         constructor = Constructor(
@@ -215,9 +224,8 @@ def _annotation(value: object) -> str:
 def _wishes(drafts: list[_Draft]) -> Iterator[str]:
     """The name that the class had, or else one from what its modules are called."""
     node = drafts[0].node
-    saved = (node.module.class_name or "").rpartition(".")[2]
-    if saved not in UNNAMED:
-        yield saved
+    if node.saved_class not in UNNAMED:
+        yield node.saved_class
     names = {class_name(draft.node.name).rstrip("0123456789") for draft in drafts}
     if len(names) == 1:
         yield names.pop() if len(drafts) > 1 else node.name

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value, tensors_in
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
 from modelconv.script.ir.types import Kind, required
 from modelconv.writers.python.emit.data import UNTYPED, Data
 from modelconv.writers.python.emit.expressions import SELF, Expressions
 from modelconv.writers.python.identifiers import identifier, is_identifier
-from modelconv.writers.python.plan import Node, Setting
+from modelconv.writers.python.plan import Node, Setting, is_numbered
 from modelconv.writers.python.spelling import source
 from modelconv.writers.python.spelling.literals import literal, string
 from modelconv.writers.python.spelling.source import INDENT, Code, lines
@@ -22,13 +22,27 @@ Fill = Callable[[Setting], Code | None]
 
 
 @dataclass(frozen=True)
+class Weight:
+    """A parameter, as it is until the weights are loaded."""
+
+    name: str
+    tensor: Tensor
+    depth = 0
+
+    def code(self, fill: Fill) -> Code:
+        frozen = [source.raw("requires_grad=False")] * (self.tensor.dtype not in FLOATING_DTYPES)
+        return source.call("nn.Parameter", _empty(self.name, self.tensor, fill), *frozen)
+
+
+@dataclass(frozen=True)
 class Construction:
     """A call of a class."""
 
     name: str
     settings: tuple[Setting, ...] = ()
-    # The children of a Sequential or a ModuleList.
-    items: tuple[Construction, ...] = ()
+    # What a container holds, and under which names unless they are its numbers.
+    items: tuple[Construction | Weight, ...] = ()
+    keys: tuple[str, ...] = ()
 
     @property
     def depth(self) -> int:
@@ -36,15 +50,33 @@ class Construction:
 
     def arguments(self, fill: Fill) -> list[Code]:
         items = [item.code(fill) for item in self.items]
-        if self.name == "nn.ModuleList":
+        if self.keys:
+            return [self._keyed(items)]
+        if items and self.name.endswith("List"):
             return [source.list_of(items, one_per_line=len(items) > 2)]
         codes = [(setting, fill(setting)) for setting in self.settings]
         given = [source.keyword(s.name, code) if s.by_name else code for s, code in codes if code]
         return items + given
 
+    def _keyed(self, items: list[Code]) -> Code:
+        pairs = list(zip(self.keys, items, strict=True))
+        if self.name != "nn.ModuleDict" and all(map(is_identifier, self.keys)):
+            given = (source.keyword(key, item) for key, item in pairs)
+            return source.call("OrderedDict", *given, one_per_line=len(pairs) > 2)
+        table = source.dict_of((string(key), item) for key, item in pairs)
+        return table if self.name == "nn.ModuleDict" else source.call("OrderedDict", table)
+
     def code(self, fill: Fill, callee: str | None = None) -> Code:
-        spread = self.name == "nn.Sequential" and len(self.items) > 2
+        spread = self.name == "nn.Sequential" and len(self.items) > 2 and not self.keys
         return source.call(callee or self.name, *self.arguments(fill), one_per_line=spread)
+
+
+def container(node: Node, children: dict[str, Construction]) -> Construction:
+    items: Iterable[Construction | Weight] = children.values()
+    if node.container.startswith("Parameter"):
+        items = (Weight(name, tensor) for name, tensor in node.module.parameters.items())
+    has_keys = node.container.endswith("Dict") or not is_numbered(node.items)
+    return Construction(f"nn.{node.container}", (), tuple(items), tuple(node.items) * has_keys)
 
 
 def as_given(setting: Setting) -> Code | None:
@@ -74,12 +106,9 @@ class Constructor:
     def body(self, fill: Fill) -> list[str]:
         text = lines(2, "", self.base.code(fill, "super().__init__"))
         module = self._node.module
-        if self._node.layer is None:
+        if self._node.layer is None and not self._node.container.startswith("Parameter"):
             for name, tensor in module.parameters.items():
-                is_float = tensor.dtype in DIFFERENTIABLE_DTYPES
-                frozen = [] if is_float else [source.raw("requires_grad=False")]
-                parameter = source.call("nn.Parameter", _empty(name, tensor, fill), *frozen)
-                text += self._register("register_parameter", name, parameter)
+                text += self._register("register_parameter", name, Weight(name, tensor).code(fill))
             for name, tensor in module.buffers.items():
                 text += self._register("register_buffer", name, _empty(name, tensor, fill))
         for name, child in self._children.items():

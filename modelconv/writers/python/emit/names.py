@@ -17,7 +17,7 @@ from modelconv.writers.python.identifiers import (
     unused,
     words,
 )
-from modelconv.writers.python.plan import Node, Plan
+from modelconv.writers.python.plan import PACKED_SEQUENCE, Node, Plan, is_numbered
 from modelconv.writers.python.spelling import source
 from modelconv.writers.python.spelling.literals import literal, string
 from modelconv.writers.python.spelling.source import Code
@@ -70,6 +70,8 @@ class Members:
 
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._items = node.items
+        self._is_numbered = is_numbered(self._items)
         registered = {*node.tensors, *node.children}
         taken = MODULE_MEMBERS, _IN_SIGNATURES, registered
         self.methods = _renamed(node.methods, ("forward", *_OPERATORS), *taken)
@@ -111,7 +113,10 @@ class Members:
         return name not in self.attributes and name != "training" and self.needs_table(name)
 
     def get(self, owner: Code, name: str) -> Code:
-        if self._node.is_list and name in self._node.children:
+        items = self._items
+        if name in items and self._node.container.endswith("Dict"):
+            return source.subscript(owner, string(name))
+        if name in items and self._is_numbered:
             return source.subscript(owner, literal(int(name)))
         if self._is_in_table(name):
             return source.subscript(source.attribute(owner, self.table(name)), string(name))
@@ -141,6 +146,8 @@ class Names:
             name: self.new_class(name.rpartition(".")[2], "Record")
             for name in (*program.enums, *program.named_tuples, *program.classes)
         }
+        if plan.has_torchs_packed_sequence:
+            self.classes[PACKED_SEQUENCE] = "PackedSequence"
         # The fields and methods of those classes.
         self.fields: dict[str, dict[str, str]] = {}
         for name, kind in program.named_tuples.items():

@@ -16,6 +16,7 @@ _STANDARD_IMPORTS = {
     "math": "import math",
     "warnings": "import warnings",
     "Enum": "from enum import Enum",
+    "OrderedDict": "from collections import OrderedDict",
     "Path": "from pathlib import Path",
     "Any": "from typing import Any",
     "NamedTuple": "from typing import NamedTuple",
@@ -35,6 +36,13 @@ class BatchNorm(nn.BatchNorm1d):
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
+''',
+    "InstanceNorm": '''
+class InstanceNorm(nn.InstanceNorm1d):
+    """InstanceNorm1d, 2d or 3d: the file does not show which, or for how many channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._apply_instance_norm(input)
 ''',
     "assign_weights": '''
 def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = "") -> None:

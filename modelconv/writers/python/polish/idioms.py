@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import replace
 
-from modelconv.model import FLOATING_DTYPES, Tensor
+from modelconv.model import FLOATING_DTYPES, DType, Tensor
 from modelconv.script.analysis.aliases import Aliases
-from modelconv.script.ir import tree, walk
+from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Call, Expr, Function, Statement
+from modelconv.script.ir.types import Kind
 from modelconv.script.operators.schemas import today_schemas
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.polish.liveness import IGNORED
 
+_WRAPPED = {DType.int64: "<q", DType.float64: "<d"}
 _POOLS = tuple(f"max_pool{dims}d_with_indices" for dims in (1, 2, 3))
 
 
-def _schema(name: str) -> tree.Schema:
-    return today_schemas(f"aten::{name}")[0]
+def _schema(name: str, overload: str = "") -> tree.Schema:
+    schemas = today_schemas(f"aten::{name}")
+    return next((schema for schema in schemas if schema.overload == overload), schemas[0])
 
 
 def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
@@ -28,14 +32,46 @@ def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
 
 def restore(plan: Plan, block: Block) -> Block:
     def expression(expr: Expr) -> Expr:
-        if not isinstance(expr, Call):
-            return expr
-        return _linear(plan, expr) or _convolution(expr) or _relu(expr) or _nll_loss(expr) or expr
+        return restore_call(plan, expr) if isinstance(expr, Call) else without_allowance(expr)
 
     def statements(inner: Block) -> Block:
         return tuple(walk.map_blocks(_pool(each), statements) for each in _no_grad(plan, inner))
 
     return statements(walk.rewrite_block(block, expression))
+
+
+def restore_call(plan: Plan, call: Call) -> Call:
+    found = _linear(plan, call) or _convolution(call) or _relu(call) or _nll_loss(call)
+    return found or _scaled(call) or call
+
+
+def without_allowance(expr: Expr) -> Expr:
+    """Drop the helper for resampling to a size of 1, where no size can be 1."""
+    if not isinstance(expr, tree.HelperCall) or not expr.name.endswith("_if_single"):
+        return expr
+    tensor, *rest = expr.operands
+    lists = [operand for operand in rest if operand.type.kind not in (Kind.BOOL, Kind.NONE)]
+    if not all(isinstance(operand, tree.MakeList) for operand in lists):
+        return expr
+    for axis, size in (pair for each in lists for pair in enumerate(walk.children(each), 2)):
+        least = _factor(size, tensor, axis) or syntax.constant(size)
+        if not isinstance(least, int | float) or least < 2:
+            return expr
+    return tensor
+
+
+def adds_one(plan: Plan, call: Call) -> bool:
+    return syntax.only_gives(call, "self", "other") and number(plan, call["other"]) == 1
+
+
+def number(plan: Plan, expr: Expr) -> object:
+    """The value of a literal, or of a number that a trace wrapped in a tensor; or else UNKNOWN."""
+    if not isinstance(expr, tree.TensorConstant):
+        return syntax.constant(expr)
+    tensor = plan.program.constants[expr.index]
+    if tensor.shape or tensor.dtype not in _WRAPPED or tensor.storage.nbytes != 8:
+        return syntax.UNKNOWN
+    return struct.unpack(_WRAPPED[tensor.dtype], tensor.storage.read())[0]
 
 
 def keep_copies(function: Function) -> Function:
@@ -105,9 +141,11 @@ def _linear(plan: Plan, call: Call) -> Call | None:
 
 
 def _convolution(call: Call) -> Call | None:
-    if syntax.operator(call) not in ("_convolution", "convolution"):
+    name = syntax.operator(call)
+    if name not in ("_convolution", "_convolution_mode", "convolution"):
         return None
-    stride, transposed = syntax.value(call, "stride"), syntax.value(call, "transposed")
+    stride = syntax.value(call, "stride")
+    transposed = name != "_convolution_mode" and syntax.value(call, "transposed")
     if not isinstance(stride, tuple) or not isinstance(transposed, bool):
         return None
     dims = len(stride)
@@ -115,8 +153,41 @@ def _convolution(call: Call) -> Call | None:
     # One stride may stand for all axes, and then only the weight tells how many there are.
     if not 1 <= dims <= 3 or (rank or (dims > 1 and dims + 2)) != dims + 2:
         return None
-    schema = _schema(f"conv{'_transpose' * transposed}{dims}d")
+    overload = "padding" if name == "_convolution_mode" else ""
+    schema = _schema(f"conv{'_transpose' * transposed}{dims}d", overload)
     return Call(schema, tuple(call.get(argument.name) for argument in schema.arguments), call.type)
+
+
+def _scaled(call: Call) -> Call | None:
+    """Resampling by factors, where the code works the sizes out from them."""
+    sizes = call.get("output_size") if call.short_name.startswith("upsample_") else None
+    if not isinstance(sizes, tree.MakeList) or call.schema.overload:
+        return None
+    factors = [_factor(size, call["self"], 2 + axis) for axis, size in enumerate(sizes.items)]
+    scales = [syntax.value(call, x.name) for x in call.schema.arguments if "scales" in x.name]
+    is_whole = all(factor and factor.is_integer() for factor in factors) and not any(scales)
+    schema = _schema(call.short_name, "vec")
+    if not all(factors) or not (is_whole or scales == factors) or schema.overload != "vec":
+        return None
+    items = tuple(tree.Const(factor, types.FLOAT) for factor in factors)
+    given = tree.MakeList(items, types.list_of(types.FLOAT))
+    corners = filter(None, [call.get("align_corners")])
+    return Call(schema, (call["self"], syntax.NONE, *corners, given), call.type)
+
+
+def _factor(size: Expr, tensor: Expr, axis: int) -> float | None:
+    """The `k` of `floor(tensor.size(axis) * k)`."""
+    while syntax.calls(size, "Int", "floor"):
+        size = walk.children(size)[0]
+    if not syntax.calls(size, "mul"):
+        return None
+    length, factor = walk.children(size)
+    length = walk.children(length)[0] if syntax.calls(length, "Float") else length
+    if not syntax.calls(length, "size") or not isinstance(tensor, tree.Var):
+        return None
+    value = syntax.constant(factor)
+    is_axis = length["self"] == tensor and syntax.constant(length.get("dim")) == axis
+    return float(value) if is_axis and isinstance(value, int | float) and value > 0 else None
 
 
 def _relu(call: Call) -> Call | None:

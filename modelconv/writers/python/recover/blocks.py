@@ -5,14 +5,12 @@ A cut changes no answer wherever it is made: the rules here only look for the li
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import pairwise
 
-from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Function
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Layer, Node, Plan
 from modelconv.writers.python.recover import copies, stateless
+from modelconv.writers.python.recover.containers import ends_contiguous
 from modelconv.writers.python.recover.spans import Body
 
 _MAX_INPUTS = 3
@@ -21,15 +19,20 @@ _MAX_TAIL = 6
 
 
 def outline(plan: Plan) -> None:
+    def is_open(node: Node) -> bool:
+        return not (plan.states_boundaries and node.module.class_name)
+
+    if not any(map(is_open, plan.nodes.values())):
+        return
     for owner in [node for node in plan.root.walk() if "forward" in node.methods]:
         body = Body(owner.methods["forward"])
-        for node in owner.bottom_up():
+        for node in filter(is_open, owner.bottom_up()):
             if node is owner or node.methods or node.layer or node.is_empty:
                 continue
             if _outline(body, node, plan.nodes[node.path[:-1]]) and _lines_of(body, node)[1:]:
                 body = Body(copies.replace_copies(body.function(), node))
         if owner.is_list and len(owner.methods["forward"].parameters) == 1:
-            _chain(body, owner, 0, len(body.lines) - 1 - _ends_contiguous(body.function()))
+            _chain(body, owner, 0, len(body.lines) - 1 - ends_contiguous(body.function()))
         owner.methods["forward"] = body.function()
 
 
@@ -189,50 +192,3 @@ def _cuts(body: Body, start: int, stop: int, most: int) -> list[int] | None:
     if cuts[-1] != stop or (start < stop and not most):
         return None
     return [*cuts[:most], stop] if len(cuts) > most + 1 else cuts
-
-
-def _ends_contiguous(function: Function) -> bool:
-    """The upgrade makes a result contiguous where the old release returned it so."""
-    match function.body[-2:]:
-        case [tree.Assign(target, call), tree.Return(result)] if syntax.calls(call, "contiguous"):
-            return result == target and isinstance(call["self"], tree.Var)
-    return False
-
-
-def find_sequentials(plan: Plan) -> None:
-    for node in plan.nodes.values():
-        if not (node.is_list and node.methods):
-            continue
-        forward = node.methods["forward"]
-        if _calls_in_turn(node, forward):
-            node.is_sequential, node.methods = True, {}
-        elif _ends_contiguous(forward):
-            *chain, finish, last = forward.body
-            (result,) = walk.variables(walk.expressions(finish)[0])
-            if _calls_in_turn(node, replace(forward, body=(*chain, tree.Return(result)))):
-                given = (forward.parameters[0].variable,)
-                call = syntax.LayerCall(syntax.module(node.path), "forward", given, result.type)
-                node.methods["forward"] = replace(
-                    forward, body=(tree.Assign(result, call), finish, last)
-                )
-                node.is_sequential = True
-
-
-def _calls_in_turn(node: Node, forward: Function) -> bool:
-    if len(forward.parameters) != 1 or forward.parameters[0].default is not None:
-        return False
-    children = [child for child in node.children.values() if child.layer != Layer("Identity")]
-    if len(children) != len(forward.body) - 1:
-        return False
-    value = forward.parameters[0].variable
-    for child, statement in zip(children, forward.body, strict=False):
-        match statement:
-            case tree.Assign(target, tree.MethodCall(owner, "forward", [operand]) as call):
-                # A layer with a `forward` of its own is no longer what calling it would run.
-                overridden = isinstance(call, syntax.LayerCall) and child.methods
-                if syntax.path_of(owner) != child.path or operand != value or overridden:
-                    return False
-                value = target
-            case _:
-                return False
-    return forward.body[-1] == tree.Return(value)

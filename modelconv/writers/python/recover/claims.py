@@ -15,10 +15,15 @@ from modelconv.writers.python.recover import stateless
 
 def claim(plan: Plan) -> None:
     for node in list(plan.nodes.values()):
-        if node.methods and not node.is_list and node.layer is None:
+        if node.methods and not node.is_list and node.layer is None and not _is_stated(plan, node):
             claims = _Claims(plan, node)
             for name, function in node.methods.items():
                 node.methods[name] = replace(function, body=claims.block(function.body))
+
+
+def _is_stated(plan: Plan, node: Node) -> bool:
+    """Whether the file says of each child what it does."""
+    return plan.states_boundaries and all(x.module.class_name for x in node.children.values())
 
 
 class _Claims:

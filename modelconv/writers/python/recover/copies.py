@@ -16,7 +16,7 @@ from modelconv.writers.python.recover import stateless
 
 def call_instead(plan: Plan) -> None:
     """Call each submodule's `forward`, wherever a copy of it stands."""
-    for node in plan.root.walk():
+    for node in () if plan.states_boundaries else plan.root.walk():
         for name, function in node.methods.items():
             if node.is_list:
                 function = _as_chain(node, function)

@@ -8,17 +8,21 @@ from modelconv.writers.python.polish.passes import prepare
 from modelconv.writers.python.recover import (
     blocks,
     claims,
+    containers,
     copies,
     packing,
     preamble,
     ranks,
     recovery,
+    stock,
 )
 
 
 def recover_architecture(plan: Plan) -> None:
+    stock.recognize(plan)
     inline_calls(plan, recovery.is_internal)
     prepare(plan)
+    containers.drop_idle_calls(plan)
     if any(name == "training" for _, name in plan.members_read()):
         plan.rewrite(preamble.fix_momentum)
         prepare(plan)
@@ -34,4 +38,4 @@ def recover_architecture(plan: Plan) -> None:
     blocks.outline(plan)
     claims.claim(plan)
     ranks.resolve(plan)
-    blocks.find_sequentials(plan)
+    containers.find(plan)

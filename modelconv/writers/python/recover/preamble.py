@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from modelconv.model import DType
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.polish import idioms
 from modelconv.writers.python.recover.weighted import COUNTER, Use
 
 _CHECKED_RANKS: dict[object, str] = {
@@ -32,7 +32,7 @@ def find(plan: Plan, use: Use, block: Block, index: int) -> Preamble:
     """The statements before `block[index]` that the layer of `use` makes needless."""
     call = walk.expressions(block[index])[0]
     before = block[max(index - _REACH, 0) : index]
-    if isinstance(call, Call) and call.get("hx") and call.get("input"):
+    if isinstance(call, Call) and call.get("hx") and call.get("input") and call.get("params"):
         return Preamble(tuple(each for each in before if _checks_rnn(use, call, each)))
     if use.layer.name != "BatchNorm":
         return Preamble()
@@ -109,17 +109,9 @@ def _counts(plan: Plan, use: Use, block: Block) -> bool:
             pass
         case _:
             return False
-    if not syntax.calls(step, "add", "add_") or not syntax.only_gives(step, "self", "other"):
+    if not syntax.calls(step, "add", "add_"):
         return False
-    return syntax.member_of(step.get("self")) == counter and _is_one(plan, step["other"])
-
-
-def _is_one(plan: Plan, expr: Expr) -> bool:
-    if not isinstance(expr, tree.TensorConstant):
-        return syntax.constant(expr) == 1
-    tensor = plan.program.constants[expr.index]
-    is_number = tensor.dtype is DType.int64 and not tensor.shape and tensor.storage.nbytes == 8
-    return is_number and int.from_bytes(tensor.storage.read(), "little") == 1
+    return syntax.member_of(step.get("self")) == counter and idioms.adds_one(plan, step)
 
 
 def _checks_size(block: Block, tensor: Expr) -> bool:

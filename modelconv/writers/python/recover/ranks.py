@@ -10,13 +10,14 @@ from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Expr, Function
 from modelconv.script.operators.records import record
 from modelconv.writers.python import syntax
-from modelconv.writers.python.plan import Node, Plan
+from modelconv.writers.python.plan import Layer, Node, Plan
 
 _SAME_RANK = ("shape", "same", "piece", "normalized", "resized")
 # No old release convolved a tensor without a batch axis.
 _CONVOLUTION = re.compile(r"conv(?:_?transpose)?([123])d")
 _BATCH_NORMS = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
-_OTHER_RANK = ("Embedding", "Flatten", "GRU", "LSTM", "RNN")
+_INSTANCE_NORMS: dict[int | None, str] = {n + 2: f"InstanceNorm{n}d" for n in (1, 2, 3)}
+_OTHER_RANK = ("Embedding", "Flatten", "GRU", "LSTM", "RNN", "Unfold")
 _MAX_CALLS = 20_000
 Rank = int | None
 
@@ -30,6 +31,8 @@ def resolve(plan: Plan) -> None:
             names = {_BATCH_NORMS.get(rank or 0, "BatchNorm") for rank in ranks.seen[node]}
             if len(names) == 1 and ranks.calls <= _MAX_CALLS:
                 node.layer = replace(node.layer, name=names.pop())
+        elif node.layer is not None and node.layer.name == "InstanceNorm":
+            _resolve_instance_norm(node, node.layer, ranks)
         elif node.layer is not None and node.layer.name == "Dropout2d":
             # Dropout2d makes the same call for any rank, but warns of those that are not 4.
             for rank, name in ((3, "Dropout1d"), (5, "Dropout3d")):
@@ -37,11 +40,23 @@ def resolve(plan: Plan) -> None:
                     node.layer = replace(node.layer, name=name)
 
 
+def _resolve_instance_norm(node: Node, layer: Layer, ranks: _Ranks) -> None:
+    """One without tensors has the channels of the convolution before it."""
+    names = {_INSTANCE_NORMS.get(rank, node.torch_class) for rank in ranks.seen[node]}
+    channels = {layer["num_features"]} if layer["num_features"] else ranks.channels[node]
+    is_known = len(names) == len(channels) == 1 and None not in channels
+    if is_known and names <= {*_INSTANCE_NORMS.values()} and ranks.calls <= _MAX_CALLS:
+        node.layer = replace(layer.having(num_features=channels.pop()), name=names.pop())
+
+
 class _Ranks:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.seen: defaultdict[Node, set[Rank]] = defaultdict(set)
+        self.channels: defaultdict[Node, set[object]] = defaultdict(set)
         self.calls = 0
+        # The channels of the last call's result, if it was a convolution.
+        self._last_channels: object = None
 
     def run(self, function: Function, arguments: list[Rank]) -> Rank:
         self.calls += 1
@@ -78,12 +93,16 @@ class _Ranks:
                     return self._layer(node, inner[1])
                 return self.run(node.methods[expr.name], inner[1:])
             case tree.Call() if syntax.is_tensor(expr):
+                self._last_channels = None
                 return _of_call(expr, inner)
         return None
 
     def _layer(self, node: Node, rank: Rank) -> Rank:
-        assert node.layer is not None
+        if node.layer is None:
+            return None
         self.seen[node].add(rank)
+        self.channels[node].add(self._last_channels)
+        self._last_channels = node.layer["out_channels"]
         if found := _CONVOLUTION.fullmatch(node.layer.name.lower()):
             return int(found[1]) + 2
         return None if node.layer.name in _OTHER_RANK else rank

@@ -45,7 +45,11 @@ def is_internal(node: Node, method: str) -> bool:
 
 def only_wraps_an_rnn(node: Node, method: str) -> bool:
     """What a trace makes of an RNN's `forward`: the call, with the results that were used."""
-    if node.layer is None or "weight_ih_l0" not in node.tensors or not node.path:
+    if (
+        node.layer is None
+        or not {"weight_ih_l0", "weight_ih"} & node.tensors.keys()
+        or not node.path
+    ):
         return False
     return not any(
         isinstance(expr, Call | tree.HelperCall)
@@ -133,7 +137,7 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
             continue
         if layer.training is not None and (node.path, "training") in plan.members_read():
             continue
-        if all(map(_TRACED_CALL.fullmatch, node.methods)):
+        if all(map(_TRACED_CALL.fullmatch, node.methods)) and plan.may_recover(node, layer):
             node.layer, node.attributes, node.attribute_types = layer, {}, {}
 
 
@@ -151,7 +155,7 @@ def _methods_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
 
 def _calls(plan: Plan, statement: Statement, use: Use) -> Block:
     (call,) = walk.expressions(statement)
-    if syntax.operator(call) in recurrent.OPERATORS:
+    if use.layer.name in ("GRU", "LSTM", "RNN"):
         return recurrent.statements(plan, statement, use)
     layer_call = LayerCall(syntax.module(use.owner.path), "forward", use.operands, call.type)
     return (walk.map_expressions(statement, lambda _: layer_call),)
@@ -186,12 +190,11 @@ def dissolve_methods(plan: Plan) -> None:
         if node.children or node.attributes or not node.methods:
             continue
         layers = {_is_just(node, function) for function in node.methods.values()}
-        if (
-            len(layers) == 1
-            and None not in layers
-            and all(map(_TRACED_CALL.fullmatch, node.methods))
-        ):
-            node.layer, node.methods = layers.pop(), {}
+        layer = layers.pop()
+        if layers or layer is None or not plan.may_recover(node, layer):
+            continue
+        if all(map(_TRACED_CALL.fullmatch, node.methods)):
+            node.layer, node.methods = layer, {}
             dissolved.add(node.path)
 
     def redirect(expr: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Recognizes nn.LSTM, nn.GRU and nn.RNN, and writes their calls."""
+"""Recognizes nn.LSTM, nn.GRU, nn.RNN and their cells, and writes their calls."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from modelconv.writers.python.recover.weighted import NoMatchError, Use, known, 
 
 # The class, and how many gates it has.
 OPERATORS = {"lstm": ("LSTM", 4), "gru": ("GRU", 3), "rnn_tanh": ("RNN", 1), "rnn_relu": ("RNN", 1)}
+OPERATORS |= {f"{key}_cell": (f"{name}Cell", gates) for key, (name, gates) in OPERATORS.items()}
+_CELL_WEIGHTS = {"w_ih": "weight_ih", "w_hh": "weight_hh", "b_ih": "bias_ih", "b_hh": "bias_hh"}
 
 
 def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
     """`zeros` are the variables that hold nothing but zeros, which is the default state."""
     name, gates = OPERATORS[syntax.operator(call)]
+    if name.endswith("Cell"):
+        return _cell(plan, call, zeros)
     params, layers = call["params"], known(call, "num_layers")
     if not isinstance(params, tree.MakeList) or not params.items or not isinstance(layers, int):
         raise NoMatchError
@@ -28,14 +32,19 @@ def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
         raise NoMatchError
     rows, inputs = first.shape
     hidden, both = rows // gates, known(call, "bidirectional")
+    projection = owner.tensors.get("weight_hr_l0") if name == "LSTM" else None
+    outputs = projection.shape[0] if projection and projection.shape else hidden
+    require(projection is None or outputs < hidden)
     shapes: dict[str, tuple[int, ...]] = {}
     for layer in range(layers):
-        width = hidden * (2 if both else 1) if layer else inputs
+        width = outputs * (2 if both else 1) if layer else inputs
         for suffix in (f"l{layer}", f"l{layer}_reverse")[: 2 if both else 1]:
             shapes[f"weight_ih_{suffix}"] = (gates * hidden, width)
-            shapes[f"weight_hh_{suffix}"] = (gates * hidden, hidden)
+            shapes[f"weight_hh_{suffix}"] = (gates * hidden, outputs)
             if known(call, "has_biases"):
                 shapes[f"bias_ih_{suffix}"] = shapes[f"bias_hh_{suffix}"] = (gates * hidden,)
+            if projection:
+                shapes[f"weight_hr_{suffix}"] = (outputs, hidden)
     require([syntax.member_of(x) for x in params.items] == [(owner.path, key) for key in shapes])
     dropout, is_packed = known(call, "dropout"), call.schema.overload == "data"
     require(isinstance(dropout, float) and 0 <= dropout <= 1)
@@ -48,11 +57,35 @@ def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
         # It acts between layers, and torch warns of it where there is only one.
         Setting("dropout", dropout if layers > 1 else 0.0, 0.0, by_name=True),
         weighted.setting(call, "bidirectional", False),
+        Setting("proj_size", outputs if projection else 0, 0, by_name=True),
+        *_nonlinearity(call),
     ]
-    if syntax.operator(call) == "rnn_relu":
-        settings.append(Setting("nonlinearity", "relu", by_name=True))
     found = weighted.finished(owner, name, settings, shapes, weighted.mode(call, "train", owner))
     return Use(owner, found, (_sequence(call), *_state(call["hx"], zeros)))
+
+
+def _nonlinearity(call: Call) -> list[Setting]:
+    return [Setting("nonlinearity", "relu", by_name=True)] * ("relu" in syntax.operator(call))
+
+
+def _cell(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
+    name, gates = OPERATORS[syntax.operator(call)]
+    owner = weighted.owner_of(plan, call["w_ih"])
+    given = {k: v for k, v in _CELL_WEIGHTS.items() if syntax.value(call, k) is not None}
+    require(all(syntax.member_of(call[k]) == (owner.path, v) for k, v in given.items()))
+    first = owner.tensors.get("weight_ih")
+    if first is None or len(first.shape) != 2 or len(given) == 3:
+        raise NoMatchError
+    hidden, inputs = first.shape[0] // gates, first.shape[1]
+    sizes = [(gates * hidden, *rest) for rest in ((inputs,), (hidden,), (), ())]
+    settings = [
+        Setting("input_size", inputs),
+        Setting("hidden_size", hidden),
+        Setting("bias", len(given) == 4, True, by_name=True),
+        *_nonlinearity(call),
+    ]
+    layer = weighted.finished(owner, name, settings, dict(zip(given.values(), sizes, strict=False)))
+    return Use(owner, layer, (call["input"], *_state(call["hx"], zeros)))
 
 
 def _sequence(call: Call) -> Expr:

@@ -13,7 +13,12 @@ from modelconv.writers.python.plan import Layer, Node, Setting
 from modelconv.writers.python.polish.sizes import FITTED_KERNEL
 from modelconv.writers.python.recover.weighted import NoMatchError, known, mode, require
 
-_BY_POSITION = re.compile(r"kernel_size|negative_slope|output_size|p|upscale_factor")
+_BY_POSITION = re.compile(
+    r"kernel_size|negative_slope|output_size|p|(up|down)scale_factor|groups|lambd"
+)
+_PADS = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}
+_PAD = re.compile(r"(reflect|replicat)ion_pad[123]d")
+_UPSAMPLE = re.compile(r"upsample_([a-z]+)[123]d")
 
 
 def _form(call: Expr, label: str) -> list[str]:
@@ -33,14 +38,57 @@ def match(statement: Statement, owner: Node) -> tuple[Layer, Expr] | None:
     """The layer that `owner` would have to be to compute this, and what it would be given."""
     if not isinstance(statement, Assign) or not isinstance(statement.value, Call):
         return None
+    call = statement.value
     try:
-        return _fitted(statement.value, owner), statement.value[_input(statement.value)]
+        return _pad(call) or _upsample(call) or _fitted(call, owner), call[_input(call)]
     except NoMatchError:
         return None
 
 
 def _input(call: Call) -> str:
     return call.schema.arguments[0].name
+
+
+def padding(call: Expr) -> tuple[str, tuple[int, ...], Expr] | None:
+    """The mode, the amounts and the input of a call that pads."""
+    if not isinstance(call, Call):
+        return None
+    if found := _PAD.fullmatch(syntax.operator(call)):
+        mode: object = "reflect" if found[1] == "reflect" else "replicate"
+    elif syntax.calls(call, "pad", "constant_pad_nd"):
+        mode = syntax.constant(call.get("mode")) if call.get("mode") else "constant"
+    else:
+        return None
+    amounts = syntax.constant(call.operands[1])
+    is_known = isinstance(amounts, tuple) and len(amounts) in (2, 4, 6)
+    if not (is_known and isinstance(mode, str) and isinstance(amounts, tuple)):
+        return None
+    return mode, amounts, call["self"]
+
+
+def _pad(call: Call) -> Layer | None:
+    if (found := padding(call)) is None:
+        return None
+    mode, amounts, _ = found
+    require(mode in (*_PADS, "constant"))
+    settings, kind = [Setting("padding", syntax.collapsed(amounts))], _PADS.get(mode, "Zero")
+    if mode == "constant" and (value := known(call, "value")):
+        settings, kind = [*settings, Setting("value", value)], "Constant"
+    return Layer(f"{kind}Pad{len(amounts) // 2}d", tuple(settings))
+
+
+def _upsample(call: Call) -> Layer | None:
+    if (found := _UPSAMPLE.fullmatch(syntax.operator(call))) is None:
+        return None
+    given = {x.name: known(call, x.name) for x in call.schema.arguments[1:]}
+    require(not any(value for key, value in given.items() if key.startswith("scales")))
+    settings = (
+        Setting("size", syntax.collapsed(given["output_size"]), None, by_name=True),
+        Setting("scale_factor", syntax.collapsed(given.get("scale_factors")), None, by_name=True),
+        Setting("mode", found[1], "nearest", by_name=True),
+        Setting("align_corners", given.get("align_corners"), None, by_name=True),
+    )
+    return Layer("Upsample", settings)
 
 
 def _fitted(call: Call, owner: Node) -> Layer:
@@ -63,13 +111,21 @@ def _layer(call: Call, owner: Node) -> Layer:
     require(_form(call, "layer") and syntax.is_tensor(call))
     kind, *arguments = _form(call, "layer")
     names = [argument for argument in arguments if argument != "inplace"]
-    require(syntax.only_gives(call, _input(call), "train", *names))
+    if kind == "InstanceNorm":
+        tensors = ("weight", "bias", "running_mean", "running_var")
+        require(known(call, "use_input_stats") and all(known(call, x) is None for x in tensors))
+    else:
+        require(syntax.only_gives(call, _input(call), "train", *names))
     require("inplace" in arguments or not name.endswith("_"))
     values = {key: syntax.collapsed(known(call, key)) for key in names}
     defaults = {a.name: syntax.collapsed(a.default) for a in call.schema.arguments if a.has_default}
     if "stride" in values:
         defaults["stride"] = values["kernel_size"]
         values["stride"] = values["stride"] or values["kernel_size"]
+    if kind == "InstanceNorm":
+        defaults["eps"] = 1e-5
+    if kind == "Unfold":
+        defaults |= {"dilation": 1, "padding": 0, "stride": 1}
     if kind == "Flatten":
         defaults["start_dim"] = 1
     if kind == "Hardtanh":
@@ -80,13 +136,16 @@ def _layer(call: Call, owner: Node) -> Layer:
     if "p" in values:
         require(isinstance(values["p"], float) and 0 <= values["p"] <= 1)
     settings = [
-        Setting(key, value, defaults.get(key, syntax.UNKNOWN), by_name=not _is_bare(kind, key))
+        Setting(
+            key, value, defaults.get(key, syntax.UNKNOWN), by_name=not _BY_POSITION.fullmatch(key)
+        )
         for key, value in values.items()
     ]
+    if kind == "InstanceNorm":
+        settings.insert(
+            0,
+            Setting("num_features", syntax.constant(owner.finals.get("num_features", syntax.NONE))),
+        )
     if "inplace" in arguments:
         settings.append(Setting("inplace", name.endswith("_"), False, by_name=True))
     return Layer(kind, tuple(settings), mode(call, "train", owner) if "p" in values else None)
-
-
-def _is_bare(kind: str, argument: str) -> bool:
-    return bool(_BY_POSITION.fullmatch(argument)) or "Pad" in kind

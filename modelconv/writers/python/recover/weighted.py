@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from modelconv.model import FLOATING_DTYPES, DType
@@ -50,18 +51,25 @@ def mode(call: Call, name: str, owner: Node) -> bool | None:
     return bool(known(call, name))
 
 
-def owner_of(plan: Plan, weight: Expr | None) -> Node:
+def owner_of(plan: Plan, weight: Expr | None, otherwise: Node | None = None) -> Node:
     member = syntax.member_of(weight)
-    if member is None:
+    owner = plan.nodes[member[0]] if member else otherwise
+    if owner is None:
         raise NoMatchError
-    return plan.nodes[member[0]]
+    return owner
+
+
+def _final(owner: Node, name: str) -> int:
+    """A whole number among the constants of a scripted class, or 0."""
+    found = syntax.constant(owner.finals.get(name))
+    return found if isinstance(found, int) else 0
 
 
 def finished(
     owner: Node,
     name: str,
     settings: list[Setting],
-    shapes: dict[str, tuple[int, ...]],
+    shapes: Mapping[str, tuple[int, ...]],
     training: bool | None = None,
 ) -> Layer:
     """The layer, if the tensors of `owner` are exactly those that it would make."""
@@ -70,9 +78,9 @@ def finished(
     statistics = {"running_mean", "running_var", COUNTER}
     require(owner.module.buffers.keys() == statistics & shapes.keys())
     dtypes = {tensor.dtype for key, tensor in tensors.items() if key != COUNTER}
-    require(len(dtypes) == 1 and dtypes <= FLOATING_DTYPES)
+    require(len(dtypes) <= 1 and dtypes <= FLOATING_DTYPES)
     require(all(tensor.numel for tensor in tensors.values()))
-    dtype = Setting("dtype", dtypes.pop(), DType.float32, by_name=True)
+    dtype = Setting("dtype", next(iter(dtypes), DType.float32), DType.float32, by_name=True)
     return Layer(name, (*settings, dtype), training)
 
 
@@ -121,55 +129,76 @@ def _convolution(plan: Plan, call: Call, transposed: bool, dims: int) -> Use:
         Setting("bias", bool(bias), True, by_name=True),
     ]
     require(all(not isinstance(s.value, tuple) or len(s.value) == dims for s in settings))
-    require(not any(isinstance(s.value, str) for s in settings))
+    padding, stride = known(call, "padding"), syntax.collapsed(known(call, "stride"))
+    require(not isinstance(padding, str) or padding == "valid" or (padding, stride) == ("same", 1))
     name = f"Conv{'Transpose' * transposed}{dims}d"
     shapes = {"weight": shape, **dict.fromkeys(bias, (outputs,))}
     return Use(owner, finished(owner, name, settings, shapes), (call["input"],))
 
 
-def _batch_norm(plan: Plan, call: Call) -> Use:
-    owner = owner_of(plan, call.get("running_mean"))
-    given = _given(call, owner, "weight", "bias", "running_mean", "running_var")
-    require(given[-2:] == ["running_mean", "running_var"] and len(given) in (2, 4))
-    shape = owner.tensors["running_mean"].shape
-    training = mode(call, "training", owner)
+def _running_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
+    """Batch and instance norms, whose class depends on the rank of the input."""
+    is_batch = syntax.operator(call) == "batch_norm"
+    weights = (x for x in (call["running_mean"], call["weight"]) if syntax.member_of(x))
+    owner = owner_of(plan, next(weights, None), inside)
+    affine = _given(call, owner, "weight", "bias")
+    tracked = _given(call, owner, "running_mean", "running_var")
+    require(len(affine) != 1 and len(tracked) != 1)
+    given = affine + tracked
+    shape = owner.tensors[given[0]].shape if given else (_final(owner, "num_features"),)
+    training = mode(call, "training" if is_batch else "use_input_stats", owner)
+    require(tracked or training)
     momentum, eps = known(call, "momentum"), known(call, "eps")
-    require(len(shape) == 1 and isinstance(eps, float) and eps > 0)
+    require(len(shape) == 1 and shape[0] and isinstance(eps, float) and eps > 0)
     # Early releases passed a momentum of 0 whenever they were not training.
-    if training is False and momentum == 0:
+    if momentum == 0 and (training is False or not tracked):
         momentum = _DEFAULT_MOMENTUM
     settings = [
         Setting("num_features", shape[0]),
         Setting("eps", eps, 1e-5, by_name=True),
         Setting("momentum", momentum, _DEFAULT_MOMENTUM, by_name=True),
-        Setting("affine", len(given) == 4, True, by_name=True),
+        Setting("affine", bool(affine), is_batch, by_name=True),
+        Setting("track_running_stats", bool(tracked), is_batch, by_name=True),
     ]
-    shapes = {**dict.fromkeys(given, shape), COUNTER: ()}
-    return Use(owner, finished(owner, "BatchNorm", settings, shapes, training), (call["input"],))
+    shapes = dict.fromkeys(given, shape) | ({COUNTER: ()} if tracked else {})
+    name = "BatchNorm" if is_batch else "InstanceNorm"
+    layer = finished(owner, name, settings, shapes, training if tracked else None)
+    return Use(owner, layer, (call["input"],))
 
 
-def _layer_norm(plan: Plan, call: Call) -> Use:
-    owner, shape = _weight(plan, call)
-    require(_given(call, owner, "bias") and known(call, "normalized_shape") == shape)
+def _layer_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
+    """Also RMSNorm, which has no bias."""
+    is_rms = syntax.operator(call) == "rms_norm"
+    owner, shape = owner_of(plan, call.get("weight"), inside), known(call, "normalized_shape")
+    given = _given(call, owner, "weight", *["bias"] * (not is_rms))
+    if not isinstance(shape, tuple) or given == ["bias"]:
+        raise NoMatchError
     settings = [
         Setting("normalized_shape", shape[0] if len(shape) == 1 else shape),
-        setting(call, "eps", 1e-5),
+        setting(call, "eps", None if is_rms else 1e-5),
+        Setting("elementwise_affine", bool(given), True, by_name=True),
+        Setting("bias", is_rms or given != ["weight"], True, by_name=True),
     ]
-    shapes = {"weight": shape, "bias": shape}
-    return Use(owner, finished(owner, "LayerNorm", settings, shapes), (call["input"],))
+    name = "RMSNorm" if is_rms else "LayerNorm"
+    return Use(
+        owner, finished(owner, name, settings, dict.fromkeys(given, shape)), (call["input"],)
+    )
 
 
-def _group_norm(plan: Plan, call: Call) -> Use:
-    owner, shape = _weight(plan, call, rank=1)
-    groups = known(call, "num_groups")
-    require(_given(call, owner, "bias") and isinstance(groups, int) and groups > 0)
-    require(isinstance(groups, int) and shape[0] % groups == 0)
+def _group_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
+    owner, groups = owner_of(plan, call.get("weight"), inside), known(call, "num_groups")
+    given = _given(call, owner, "weight", "bias")
+    channels = owner.tensors[given[0]].numel if given else _final(owner, "num_channels")
+    if not isinstance(groups, int) or not channels or len(given) == 1:
+        raise NoMatchError
+    require(groups > 0 and channels % groups == 0)
     settings = [
         Setting("num_groups", groups),
-        Setting("num_channels", shape[0]),
+        Setting("num_channels", channels),
         setting(call, "eps", 1e-5),
+        Setting("affine", bool(given), True, by_name=True),
     ]
-    shapes = {"weight": shape, "bias": shape}
+    shapes = dict.fromkeys(given, (channels,))
     return Use(owner, finished(owner, "GroupNorm", settings, shapes), (call["input"],))
 
 
@@ -194,19 +223,22 @@ def _prelu(plan: Plan, call: Call) -> Use:
     return Use(owner, layer, (call["self"],))
 
 
-_MATCHERS = {
-    "batch_norm": _batch_norm,
-    "embedding": _embedding,
+_MATCHERS = {"embedding": _embedding, "linear": _linear, "prelu": _prelu}
+_NORMS = {
+    "batch_norm": _running_norm,
     "group_norm": _group_norm,
+    "instance_norm": _running_norm,
     "layer_norm": _layer_norm,
-    "linear": _linear,
-    "prelu": _prelu,
+    "rms_norm": _layer_norm,
 }
 
 
-def match(plan: Plan, call: Call) -> Use:
+def match(plan: Plan, call: Call, inside: Node | None = None) -> Use:
+    """`inside` is the module that a norm without weights would be."""
     name = syntax.operator(call)
     if found := _CONVOLUTION.fullmatch(name):
         return _convolution(plan, call, bool(found[1]), int(found[2]))
+    if name in _NORMS:
+        return _NORMS[name](plan, call, inside)
     require(name in _MATCHERS)
     return _MATCHERS[name](plan, call)
