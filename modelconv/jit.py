@@ -12,6 +12,7 @@ from modelconv.api.devices import KEEP, device_name
 from modelconv.api.load import warn_caller
 from modelconv.api.prepare import Source, name_of, open_prepared
 from modelconv.errors import ModelConvError, OptionError, UnknownFormatError
+from modelconv.garbage import collector_paused
 from modelconv.model import Model
 from modelconv.runtime.build import build
 
@@ -53,7 +54,7 @@ def load(
         raise _error(OptionError, ValueError, cause, "", name_of(f))
     try:
         device = KEEP if map_location is None else device_name(map_location)
-        with open_prepared(f, map_location=device) as model:
+        with collector_paused(), open_prepared(f, map_location=device) as model:
             _check_is_torchscript(model)
             module, generated = build(model)
             saved = model.extra_files

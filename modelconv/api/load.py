@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
 from modelconv.api.written_by import LATER
+from modelconv.garbage import collector_paused
 from modelconv.memory_log import Target
 from modelconv.model import Model
 from modelconv.runtime.build import build
@@ -34,15 +35,18 @@ def load(
     Raises:
         ModelConvError: the source or its code is refused, or it is damaged or cannot be read.
     """
-    with open_prepared(
-        source,
-        map_location=map_location,
-        records=records,
-        from_format=from_format,
-        names_from=names_from,
-        written_by=written_by,
-        memory_log=memory_log,
-    ) as model:
+    with (
+        collector_paused(),
+        open_prepared(
+            source,
+            map_location=map_location,
+            records=records,
+            from_format=from_format,
+            names_from=names_from,
+            written_by=written_by,
+            memory_log=memory_log,
+        ) as model,
+    ):
         module, generated = build(model)
     warn_caller(model, generated.written)
     return module

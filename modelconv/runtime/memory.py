@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from modelconv.errors import CodeError
 from modelconv.model import Tensor
@@ -46,6 +47,17 @@ class Definition:
 _DEFINITIONS: dict[str, Definition] = {}
 
 
+class _WithoutInitialValues(TorchFunctionMode):
+    """Skips `nn.init` on the meta device, where `normal_` imports torch's whole compiler."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", "") == "torch.nn.init" and kwargs["tensor"].is_meta:
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def instantiate(generated: Generated) -> torch.nn.Module:
     builder = TensorBuilder()
 
@@ -65,7 +77,8 @@ def instantiate(generated: Generated) -> torch.nn.Module:
         namespace = vars(sys.modules[define(name, generated.source, kept).name])
         lasting, namespace["read"] = namespace["read"], _reader(files)
         try:
-            model: torch.nn.Module = namespace["load"]()
+            with _WithoutInitialValues():
+                model: torch.nn.Module = namespace["load"]()
         finally:
             namespace["read"] = lasting
     return model

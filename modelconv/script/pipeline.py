@@ -78,9 +78,10 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     check = Check(archive)
     if check.offences:
         raise refuse(check.offences)
-    upgrade = Upgrade(model, release, exemplars(model.root), check.assigned_members)
+    upgrade = Upgrade(model, release, exemplars(archive, check.members), check.assigned_members)
     context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)
     yield "typer", (program := context.program())
+    upgrade.finals = context.finals
     upgrade.warnings.update(context.warnings)
     if context.forks:
         upgrade.changes["fork", "forked work run in place"] = context.forks

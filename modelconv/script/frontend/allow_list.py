@@ -92,6 +92,8 @@ class Check:
         self.offences: list[Offence] = []
         # The members and fields that any code assigns to.
         self.assigned_members: set[str] = set()
+        # Those that it names in any way.
+        self.members: set[str] = set()
         self._archive = archive
         self._releases = archive.model.releases or OLD
         self._where = ""
@@ -217,6 +219,7 @@ class Check:
         return True
 
     def _member(self, name: str, node: ast.AST) -> None:
+        self.members.add(spelled(name))
         if is_forbidden_dunder(name):
             self._offend(name, "it reaches Python itself", node)
 
@@ -228,6 +231,8 @@ class Check:
 
 
 def _parts(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.Name | ast.Constant):
+        return []
     return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass
 
 from modelconv import limits
@@ -11,12 +12,14 @@ from modelconv.model import Model, Module, Source
 from modelconv.script.frontend.parser import parse, spelled, unparse
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
 
+_MANGLING = re.compile(r"\.___torch_mangle_\d+")
 Definition = ast.FunctionDef | ast.ClassDef
 
 
 @dataclass(frozen=True)
 class Record:
     name: str
+    text: str
     tree: ast.Module
     definitions: dict[str, Definition]
 
@@ -38,6 +41,7 @@ class Archive:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._records: dict[Source, Record] = {}
+        self._code_keys: dict[str, Hashable] = {}
         self._bytes = self._lines = self._symbols = 0
 
     def record(self, source: Source) -> Record:
@@ -46,7 +50,7 @@ class Archive:
             self._count(text)
             tree = parse(text, source.name)
             found = {node.name: node for node in tree.body if isinstance(node, Definition)}
-            self._records[source] = Record(source.name, tree, found)
+            self._records[source] = Record(source.name, text, tree, found)
         return self._records[source]
 
     def _count(self, text: str) -> None:
@@ -75,6 +79,29 @@ class Archive:
     def class_body(self, module: Module) -> list[ast.stmt]:
         found = self.find(module.class_name) if module.class_name else None
         return found.body if isinstance(found, ast.ClassDef) else []
+
+    def code_of(self, module: Module, members_read: Container[str]) -> Hashable:
+        """Equal for modules with the same code, though torch gave each size of a layer a class."""
+        if module.code or not module.class_name or not (body := self.class_body(module)):
+            return self.record(module.code).text if module.code else None
+        qualifier, _, name = module.class_name.rpartition(".")
+        key = self._code_keys.get(module.class_name)
+        if key is None:
+            lines = self.record(self.model.libraries[qualifier]).text.split("\n")
+            if any("\r" in line for line in lines):  # Python's parser would number them otherwise
+                return module.class_name
+            texts = (
+                "\n".join(lines[node.lineno - 1 : node.end_lineno]).replace(module.class_name, "")
+                for node in body
+                if not isinstance(node, ast.AnnAssign | ast.Pass)
+                or (
+                    isinstance(node, ast.AnnAssign)
+                    and node.value
+                    and spelled(getattr(node.target, "id", "")) in members_read
+                )
+            )
+            key = self._code_keys[module.class_name] = (_MANGLING.sub("", qualifier), name, *texts)
+        return key
 
     def classes(self) -> Iterator[tuple[str, ast.ClassDef]]:
         for qualifier, source in self.model.libraries.items():

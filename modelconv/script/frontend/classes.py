@@ -12,21 +12,21 @@ most of their branches, which leaves the plain call by which a layer is recogniz
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
-from modelconv.model import Module
+from modelconv.script.frontend.archive import Archive
 
 Path = tuple[str, ...]
 
 
-def exemplars(root: Module) -> dict[Path, Path]:
+def exemplars(archive: Archive, members_read: Container[str]) -> dict[Path, Path]:
     """The exemplar of each module. Submodules come before their owners."""
     found: dict[Path, Path] = {}
     classes: dict[Hashable, Path] = {}
-    for path, module in reversed(list(root.walk())):
+    for path, module in reversed(list(archive.model.root.walk())):
         saved = module.saved_state
         key = (
-            module.code.read() if module.code else module.class_name,
+            archive.code_of(module, members_read),
             *((name, found[*path, name]) for name in module.submodules),
             *((name, x.type, x.value is None) for name, x in module.attributes.items()),
             *(

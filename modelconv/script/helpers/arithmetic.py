@@ -75,10 +75,10 @@ def divide_by_int(a: Tensor, number: int) -> Tensor:
 
 
 def divide_ints(a: int, b: int) -> int:
-    """The quotient rounded towards zero."""
-    if (a < 0) != (b < 0):
-        return -(-a // b)
-    return a // b
+    """The quotient rounded towards zero, with no branch on `a`, which may be a dynamic size."""
+    if b < 0:
+        a, b = -a, -b
+    return (abs(a) + a) // (2 * b) - (abs(a) - a) // (2 * b)
 
 
 def round_to_float32(number: float) -> float:

@@ -1,89 +1,106 @@
-"""Visiting and rebuilding the typed tree."""
+"""Visiting and rebuilding the typed tree.
+
+Compiling spends most of its time here. A node never changes, so it remembers what lies inside it,
+and a rewrite that changes nothing gives back the node itself.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import assert_never
+from functools import partial
+from operator import is_
+from typing import TypeVar, assert_never
 
 from modelconv.script.ir import tree
-from modelconv.script.ir.tree import Block, Expr, Statement, Var
+from modelconv.script.ir.tree import Block, Call, Expr, Statement, Var
 
 Rewrite = Callable[[Expr], Expr]
-_LEAVES = tree.Const, Var, tree.Self, tree.TensorConstant, tree.Uninitialized, tree.NewObject
+_Node = TypeVar("_Node")
+_LEAVES = frozenset(
+    {tree.Const, Var, tree.Self, tree.TensorConstant, tree.Uninitialized, tree.NewObject}
+)
+_WITH_BLOCKS = frozenset({tree.If, tree.For, tree.While, tree.With})
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
     """The direct operands, in the order of evaluation."""
-    if isinstance(expr, _LEAVES):
+    if type(expr) in _LEAVES:
         return ()
     match expr:
-        case tree.Call():
+        case Call():
             return tuple([operand for operand in expr.operands if operand is not None])
-        case tree.MakeList() | tree.MakeTuple():
-            return expr.items
         case tree.GetAttr() | tree.TupleItem():
             return (expr.owner,)
+        case tree.MakeList() | tree.MakeTuple():
+            return expr.items
+        case tree.MethodCall():
+            return (expr.owner, *expr.operands)
         case tree.MakeDict():
             return tuple(x for pair in zip(expr.keys, expr.values, strict=True) for x in pair)
         case tree.Cast() | tree.TypeTest() | tree.ToList():
             return (expr.value,)
         case tree.HelperCall():
             return expr.operands
-        case tree.MethodCall():
-            return (expr.owner, *expr.operands)
-    assert_never(expr)
+    raise AssertionError(f"{expr!r} should be unreachable, as it is no known node")
 
 
 def map_children(expr: Expr, change: Rewrite) -> Expr:
-    if isinstance(expr, _LEAVES):
+    old = children(expr)
+    new = tuple(map(change, old))
+    if all(map(is_, old, new)):
         return expr
     match expr:
-        case tree.Call():
-            operands = tuple([None if x is None else change(x) for x in expr.operands])
-            return tree.Call(expr.schema, operands, expr.type)
-        case tree.MakeList() | tree.MakeTuple():
-            return type(expr)(tuple(map(change, expr.items)), expr.type)
+        case Call():
+            given = iter(new)
+            operands = tuple([None if x is None else next(given) for x in expr.operands])
+            return Call(expr.schema, operands, expr.type)
         case tree.GetAttr():
-            return tree.GetAttr(change(expr.owner), expr.name, expr.type)
-        case tree.TupleItem():
-            return tree.TupleItem(change(expr.owner), expr.index, expr.type)
-        case tree.MakeDict():
-            items = tuple(map(change, children(expr)))
-            return tree.MakeDict(items[::2], items[1::2], expr.type)
-        case tree.Cast() | tree.TypeTest() | tree.ToList():
-            return replace(expr, value=change(expr.value))
-        case tree.HelperCall():
-            return replace(expr, operands=tuple(map(change, expr.operands)))
+            return tree.GetAttr(new[0], expr.name, expr.type)
+        case tree.MakeList() | tree.MakeTuple():
+            return type(expr)(new, expr.type)
         case tree.MethodCall():
-            owner = change(expr.owner)
-            return replace(expr, owner=owner, operands=tuple(map(change, expr.operands)))
-    assert_never(expr)
+            return replace(expr, owner=new[0], operands=new[1:])
+        case tree.TupleItem():
+            return replace(expr, owner=new[0])
+        case tree.MakeDict():
+            return tree.MakeDict(new[::2], new[1::2], expr.type)
+        case tree.Cast() | tree.TypeTest() | tree.ToList():
+            return replace(expr, value=new[0])
+        case tree.HelperCall():
+            return replace(expr, operands=new)
+    raise AssertionError(f"{expr!r} should be unreachable, as it is no known node")
 
 
-def subexpressions(expr: Expr) -> Iterator[Expr]:
+def subexpressions(expr: Expr) -> tuple[Expr, ...]:
     """`expr` and everything inside it."""
-    pending = [expr]
-    while pending:
-        yield (found := pending.pop())
-        if not isinstance(found, _LEAVES):
-            pending += children(found)[::-1]
+    if type(expr) in _LEAVES:
+        return (expr,)
+    inside: tuple[Expr, ...] | None = expr.__dict__.get("_inside")
+    if inside is None:
+        found: list[Expr] = []
+        for child in children(expr):
+            found += subexpressions(child)
+        inside = expr.__dict__["_inside"] = tuple(found)
+    return (expr, *inside)
 
 
 def rewrite(expr: Expr, change: Rewrite) -> Expr:
     """Apply `change` to every node, from the leaves up."""
+    if type(expr) not in _LEAVES:
+        expr = map_children(expr, partial(_rewritten, change))
+    return change(expr)
 
-    def visit(node: Expr) -> Expr:
-        return change(node if isinstance(node, _LEAVES) else map_children(node, visit))
 
-    return visit(expr)
+def _rewritten(change: Rewrite, expr: Expr) -> Expr:
+    return change(expr) if type(expr) in _LEAVES else rewrite(expr, change)
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """What a statement itself evaluates, leaving out the blocks inside it."""
     match statement:
-        case tree.Assign() | tree.Unpack() | tree.Evaluate() | tree.Return():
+        case tree.Assign() | tree.Return() | tree.Unpack() | tree.Evaluate():
             return (statement.value,)
         case tree.If() | tree.While():
             return (statement.condition,)
@@ -99,40 +116,53 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
 
 
 def map_expressions(statement: Statement, change: Rewrite) -> Statement:
+    old = expressions(statement)
+    new = tuple(map(change, old))
+    if new[0] is old[0] and new[-1] is old[-1]:
+        return statement
     match statement:
         case tree.Assign():
-            return tree.Assign(statement.target, change(statement.value), statement.line)
-        case tree.With():
-            return replace(statement, manager=change(statement.manager))
+            return tree.Assign(statement.target, new[0], statement.line)
+        case tree.Return() | tree.Unpack() | tree.Evaluate():
+            return replace(statement, value=new[0])
         case tree.If() | tree.While():
-            return replace(statement, condition=change(statement.condition))
+            return replace(statement, condition=new[0])
         case tree.For():
-            return replace(statement, count=change(statement.count))
+            return replace(statement, count=new[0])
         case tree.SetAttr():
-            return replace(statement, value=change(statement.value), owner=change(statement.owner))
+            return replace(statement, value=new[0], owner=new[1])
         case tree.Raise():
-            return replace(statement, message=change(statement.message))
-        case tree.Unpack() | tree.Evaluate() | tree.Return():
-            return replace(statement, value=change(statement.value))
+            return replace(statement, message=new[0])
+        case tree.With():
+            return replace(statement, manager=new[0])
     assert_never(statement)
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
-    match statement:
-        case tree.If():
-            return (statement.body, statement.orelse)
-        case tree.For() | tree.While() | tree.With():
-            return (statement.body,)
+    if type(statement) in _WITH_BLOCKS:
+        match statement:
+            case tree.If():
+                return (statement.body, statement.orelse)
+            case tree.For() | tree.While() | tree.With():
+                return (statement.body,)
     return ()
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    match statement:
-        case tree.If():
-            return tree.If(statement.condition, change(statement.body), change(statement.orelse))
-        case tree.For() | tree.While() | tree.With():
-            return replace(statement, body=change(statement.body))
+    if type(statement) in _WITH_BLOCKS:
+        match statement:
+            case tree.If():
+                body, orelse = change(statement.body), change(statement.orelse)
+                if not (_are_same(body, statement.body) and _are_same(orelse, statement.orelse)):
+                    return tree.If(statement.condition, body, orelse)
+            case tree.For() | tree.While() | tree.With():
+                if not _are_same(body := change(statement.body), statement.body):
+                    return replace(statement, body=body)
     return statement
+
+
+def _are_same(left: Sequence[_Node], right: Sequence[_Node]) -> bool:
+    return len(left) == len(right) and all(map(is_, left, right))
 
 
 def targets(statement: Statement) -> tuple[Var, ...]:
@@ -146,42 +176,46 @@ def targets(statement: Statement) -> tuple[Var, ...]:
     return ()
 
 
-def statements(block: Block) -> Iterator[Statement]:
+def statements(block: Block) -> list[Statement]:
     """Every statement, nested ones included, in the order of the text."""
-    pending = list(reversed(block))
-    while pending:
-        yield (statement := pending.pop())
-        for inner in reversed(blocks(statement)):
-            pending.extend(reversed(inner))
+    found: list[Statement] = []
+    for statement in block:
+        found.append(statement)
+        if type(statement) in _WITH_BLOCKS:
+            for inner in blocks(statement):
+                found += statements(inner)
+    return found
 
 
-def all_expressions(block: Block) -> Iterator[Expr]:
-    for statement in statements(block):
-        for expr in expressions(statement):
-            yield from subexpressions(expr)
+def all_expressions(block: Block) -> list[Expr]:
+    found: list[Expr] = []
+    for statement in block:
+        inside: list[Expr] | None = statement.__dict__.get("_inside")
+        if inside is None:
+            inside = [node for expr in expressions(statement) for node in subexpressions(expr)]
+            for inner in blocks(statement):
+                inside += all_expressions(inner)
+            statement.__dict__["_inside"] = inside
+        found += inside
+    return found
 
 
 def rewrite_block(block: Block, change: Rewrite) -> Block:
     """Apply `change` to every expression node in a block, from the leaves up."""
-    return tuple(
-        map_blocks(
-            map_expressions(statement, lambda expr: rewrite(expr, change)),
-            lambda inner: rewrite_block(inner, change),
-        )
-        for statement in block
-    )
+    visit, inner = partial(_rewritten, change), partial(rewrite_block, change=change)
+    return tuple([map_blocks(map_expressions(each, visit), inner) for each in block])
 
 
-def variables(expr: Expr) -> Iterator[Var]:
-    return (found for found in subexpressions(expr) if isinstance(found, Var))
+def variables(expr: Expr) -> list[Var]:
+    return [found for found in subexpressions(expr) if type(found) is Var]
 
 
 def reads(block: Block) -> Counter[str]:
-    return Counter(expr.name for expr in all_expressions(block) if isinstance(expr, Var))
+    return Counter([expr.name for expr in all_expressions(block) if type(expr) is Var])
 
 
 def assignments(block: Block) -> Counter[str]:
-    return Counter(var.name for each in statements(block) for var in targets(each))
+    return Counter([var.name for each in statements(block) for var in targets(each)])
 
 
 def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:

@@ -23,7 +23,9 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
             else replace(method, body=walk.rewrite_block(method.body, partial(_seen_from, path)))
             for name, method in code.methods.items()
         }
-        modules[path] = replace(code, module=module, methods=methods)
+        modules[path] = replace(
+            code, module=module, methods=methods, finals=upgrade.finals[module.class_name]
+        )
     used = {node.index for node in walk.nodes(program) if isinstance(node, tree.TensorConstant)}
     return replace(
         program,

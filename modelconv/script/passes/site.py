@@ -39,6 +39,8 @@ class Upgrade:
     exemplars: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=lambda: {(): ()})
     # The members and fields that any code assigns to.
     assigned_members: set[str] = field(default_factory=set)
+    # The Final constants of each class, in which modules of one exemplar may differ.
+    finals: Mapping[str | None, Mapping[str, Expr]] = field(default_factory=dict)
     offences: list[Offence] = field(default_factory=list)
     changes: Counter[tuple[str, str]] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)

@@ -55,7 +55,8 @@ class ArchiveContext(Context):
         self._fields: dict[str, dict[str, Type]] = {}
         self._classes: dict[str, ScriptClass] = {}
         self._enums: dict[str, dict[str, tree.Literal]] = {}
-        self._final_values: dict[Path, dict[str, Expr]] = {}
+        # The Final constants of each class, by its name.
+        self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
         self._statements = 0
 
@@ -63,10 +64,12 @@ class ArchiveContext(Context):
         """The typed code, still in the old operators."""
         modules: dict[Path, ModuleCode] = {}
         # Submodules first, so that a deep tree needs no deep recursion.
-        for path, copies in self._instances.items():
-            self._copies = copies
+        for path in self._exemplars:
+            self._copies = self._instances[path]
             try:
-                modules[path] = self._module_code(path)
+                self._finals(path)
+                if self._copies:
+                    modules[path] = self._module_code(path)
             except Untypable as error:
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
@@ -91,15 +94,16 @@ class ArchiveContext(Context):
         )
 
     def _finals(self, path: Path) -> dict[str, Expr]:
-        if path not in self._final_values:
-            self._final_values[path] = {
+        module = self._modules[path]
+        if module.class_name not in self.finals:
+            self.finals[module.class_name] = {
                 spelled(node.target.id): type_constant(node.value, self)
-                for node in self._archive.class_body(self._modules[path])
+                for node in self._archive.class_body(module)
                 if isinstance(node, ast.AnnAssign)
                 and isinstance(node.target, ast.Name)
                 and node.value
             }
-        return self._final_values[path]
+        return self.finals[module.class_name]
 
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
         if reason := refusal(name, self._release.possible):
