@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from archives import MIB, write_archive
+from archives import MIB, loop_variables, stacked_steps, write_archive
 
 HERE = Path(__file__).resolve().parent
 FORMATS = ("state-dict", "safetensors", "torchscript")
@@ -124,7 +124,30 @@ def scaling(bench: Bench) -> Iterator[Row]:
         yield work, "11x", *ratios(costs[len(FORMATS) :], costs[: len(FORMATS)])
 
 
-TABLE = {"large": large, "small": small, "scaling": scaling}
+def python_scaling(bench: Bench) -> Iterator[Row]:
+    """Only the first column is used, for `--to python`."""
+    for unit, write, count in (
+        ("stacked steps", stacked_steps, 300),
+        ("loop variables", loop_variables, 200),
+    ):
+        sources = [
+            write_archive(bench.folder / f"{n}.pt", code=write(n)) for n in (count, 10 * count)
+        ]
+        convert: Command = [
+            sys.executable,
+            "-m",
+            "modelconv",
+            "convert",
+            "--force",
+            "--to",
+            "python",
+        ]
+        few, many = bench.measure([[*convert, x, bench.folder / "python"] for x in sources])
+        work = f"To Python, {10 * count:,} {unit} against {count:,}"
+        yield work, "11x, 300 MiB", f"{ratios([many], [few])[0]}, {peaks([many])[0]}", "", ""
+
+
+TABLE = {"large": large, "small": small, "scaling": scaling, "python": python_scaling}
 SCRIPTS = ("migrate", "runtime")
 
 

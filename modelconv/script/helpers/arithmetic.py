@@ -74,13 +74,6 @@ def divide_by_int(a: Tensor, number: int) -> Tensor:
     return torch.div(a, number, rounding_mode="trunc")
 
 
-def divide_ints(a: int, b: int) -> int:
-    """The quotient rounded towards zero, with no branch on `a`, which may be a dynamic size."""
-    if b < 0:
-        a, b = -a, -b
-    return (abs(a) + a) // (2 * b) - (abs(a) - a) // (2 * b)
-
-
 def round_to_float32(number: float) -> float:
     """The nearest float32, by Veltkamp's splitting: the trace computed this size in float32."""
     scaled = number * 536870913.0

@@ -171,7 +171,7 @@ class _Sizes:
         if natural or mode == "floor":
             return _Number(today("floordiv", a.value, b.value), a.dtype, natural)
         if mode == "trunc":
-            return _Number(self._site.helper("divide_ints", a.value, b.value), a.dtype)
+            return _Number(_truncated_quotient(a, b), a.dtype)
         return None
 
     def _cast(self, number: _Number, dtype: DType | None) -> _Number | None:
@@ -210,7 +210,7 @@ class _Sizes:
         self._site.note("integer_division", "integer division kept")
         if natural:
             return _Number(today("floordiv", a.value, b.value), dtype, natural)
-        return _Number(self._site.helper("divide_ints", a.value, b.value), dtype)
+        return _Number(_truncated_quotient(a, b), dtype)
 
     def _float_arithmetic(self, name: str, a: _Number, b: _Number, natural: bool) -> _Number | None:
         if fraction := _scaled_size(name, a, b):
@@ -223,6 +223,11 @@ class _Sizes:
         if a.dtype is DType.float32:
             result = self._rounded(result)
         return _Number(result, a.dtype, natural)
+
+
+def _truncated_quotient(a: _Number, b: _Number) -> Expr:
+    """It is exact below 2**53, and has no branch on a sign, which would fix a dynamic size."""
+    return today("Int", today("div", a.value, b.value))
 
 
 def _int(value: Expr | None) -> int | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from modelconv import script
 from modelconv.model import DType, Model, Module, Storage, Tensor
 from modelconv.releases import Release
+from modelconv.script.ir import tree, walk
 from modelconv.text import counted
 from modelconv.writers import pickler
 from modelconv.writers.options import WriteOptions, Written
@@ -50,9 +51,11 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         archive.add_all(data.records)
         archive.add_all(constants.records)
     oldest = "1.12" if is_later else "1.10"
-    return Written(
-        (*changes, *map(str, program.changes)), program.warnings, (_WHO_OPENS_IT.format(oldest),)
-    )
+    notes = [_WHO_OPENS_IT.format(oldest)]
+    calls = (node for node in walk.nodes(program) if isinstance(node, tree.Call))
+    if any(call.schema.name.startswith("torchvision::") for call in calls):
+        notes.append("it calls operators of torchvision: import or link that before you load it")
+    return Written((*changes, *map(str, program.changes)), program.warnings, tuple(notes))
 
 
 def _lacks_counter(module: Module) -> bool:

@@ -81,7 +81,7 @@ def test_before_and_after(before, expected):
         ("int(torch.div(n, CONSTANTS.c0))", "torch.floordiv(n_1, 2)"),
         (
             "int(torch.div(torch.neg(n), CONSTANTS.c0))",
-            "divide_ints(torch.neg(n_1), 2)",
+            "torch.Int(torch.div(torch.neg(n_1), 2))",
         ),
         # As a second operand, 1.5 was cast to the size's int64.
         ("int(torch.mul(n, CONSTANTS.c1))", "torch.mul(n_1, 1)"),

@@ -76,6 +76,11 @@ def _without_self_copies(block: Block) -> Block:
 class _Names:
     def __init__(self, liveness: Liveness, reserved: Container[str]) -> None:
         self._clashes = liveness.clashes
+        self._crowded = liveness.crowded
+        # The names that belong to one crowded variable each.
+        self._exclusive: set[str] = set()
+        self._used: set[str] = set()
+        self._numbers = itertools.count(2)
         self._reserved = reserved
         self._chosen = {IGNORED: IGNORED}
         self._parameters: set[str] = set()
@@ -87,8 +92,13 @@ class _Names:
         name = f"{name}_" if name in self._reserved or name == IGNORED else name
         self._chosen[parameter] = unused(name, self._reserved, self._parameters)
         self._parameters.add(self._chosen[parameter])
+        self._used.add(self._chosen[parameter])
+        if parameter in self._crowded:
+            self._exclusive.add(self._chosen[parameter])
 
     def unite(self, first: str, second: str) -> None:
+        if first in self._crowded or second in self._crowded:
+            return
         left, right = self._group(first), self._group(second)
         if left is not right and not any(self._clashes[name].intersection(right) for name in left):
             left.extend(right)
@@ -97,12 +107,21 @@ class _Names:
     def choose(self, variable: Var, statement: Statement) -> None:
         group = self._group(variable.name)
         name = next((self._chosen[member] for member in group if member in self._chosen), None)
-        if name is None:
+        if name is None and variable.name in self._crowded:
+            numbered = (f"{identifier(stem(variable.name) or 'x', 'x')}_{n}" for n in self._numbers)
+            name = next(w for w in numbered if w not in self._used and w not in self._reserved)
+            self._exclusive.add(name)
+        elif name is None:
             taken = {self._chosen.get(other) for member in group for other in self._clashes[member]}
             if isinstance(statement, tree.For):
                 taken |= self._parameters
             wishes = self._wishes(variable, group, statement)
-            name = next(w for w in wishes if w not in taken and w not in self._reserved)
+            name = next(
+                w
+                for w in wishes
+                if w not in taken and w not in self._reserved and w not in self._exclusive
+            )
+        self._used.add(name)
         self._chosen.update(dict.fromkeys(group, name))
 
     def of(self, variable: Var) -> Var:
