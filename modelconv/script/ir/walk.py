@@ -153,15 +153,15 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
         match statement:
             case tree.If():
                 body, orelse = change(statement.body), change(statement.orelse)
-                if not (_are_same(body, statement.body) and _are_same(orelse, statement.orelse)):
+                if not (are_same(body, statement.body) and are_same(orelse, statement.orelse)):
                     return tree.If(statement.condition, body, orelse)
             case tree.For() | tree.While() | tree.With():
-                if not _are_same(body := change(statement.body), statement.body):
+                if not are_same(body := change(statement.body), statement.body):
                     return replace(statement, body=body)
     return statement
 
 
-def _are_same(left: Sequence[_Node], right: Sequence[_Node]) -> bool:
+def are_same(left: Sequence[_Node], right: Sequence[_Node]) -> bool:
     return len(left) == len(right) and all(map(is_, left, right))
 
 

@@ -135,6 +135,8 @@ class Plan:
         # The methods of the script classes, by class.
         self.classes = {name: dict(found.methods) for name, found in program.classes.items()}
         self._members_read: set[tuple[ModulePath, str]] | None = None
+        # By id, the methods that `prepare` gave, which it need not look at again.
+        self.prepared: dict[int, Function] = {}
         self._temporaries = itertools.count()
         for path, code in program.modules.items():
             attributes, methods = dict(code.module.attributes), dict(code.methods)
@@ -203,7 +205,11 @@ class Plan:
         self._members_read = None
 
     def rewrite(self, change: Callable[[Block], Block]) -> None:
-        self.change(lambda function: replace(function, body=change(function.body)))
+        def rewritten(function: Function) -> Function:
+            body = change(function.body)
+            return function if walk.are_same(body, function.body) else replace(function, body=body)
+
+        self.change(rewritten)
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
         if self._members_read is None:

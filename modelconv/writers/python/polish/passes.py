@@ -27,6 +27,8 @@ def prepare(plan: Plan) -> None:
     effects = Effects(plan)
 
     def settle(function: Function) -> Function:
+        if id(function) in plan.prepared:
+            return function
         for _ in range(_MAX_ROUNDS):
             before = function
             function = folding.scatter_tuples(plan, function)
@@ -40,6 +42,7 @@ def prepare(plan: Plan) -> None:
         return _name_result(plan, sizes.drop_needless_fitting(plan, function, effects))
 
     plan.change(settle)
+    plan.prepared = {id(function): function for function in plan.functions()}
 
 
 def _is_an_argument(definition: Assign, user: Statement, merged: Statement) -> bool:
