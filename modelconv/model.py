@@ -34,6 +34,8 @@ class DType(Enum):
         self.code = code
         self.itemsize = itemsize
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})

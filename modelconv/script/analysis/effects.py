@@ -61,7 +61,8 @@ def changes_shape(node: Expr) -> bool:
 
 def must_run(value: Expr) -> bool:
     """Whether evaluating `value` as it stands has an effect."""
-    return any(map(_must_run, walk.subexpressions(value)))
+    calls = (Call, tree.HelperCall, tree.MethodCall)
+    return any(_must_run(node) for node in walk.subexpressions(value) if isinstance(node, calls))
 
 
 def _must_run(node: Expr) -> bool:

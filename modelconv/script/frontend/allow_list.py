@@ -164,12 +164,15 @@ class Check:
         while pending:
             node, depth = pending.pop()
             limits.require(depth, limits.MAX_CODE_DEPTH, "the code's nesting", WEIGHTS_ADVICE)
+            if isinstance(node, ast.Constant) and not isinstance(node.value, bytes):
+                continue
             if isinstance(node, ast.Name):
                 if isinstance(node.ctx, ast.Load):
                     read.append(node)
                 else:
                     bound.add(node.id)
-            elif isinstance(node, ast.arg):
+                continue
+            if isinstance(node, ast.arg):
                 bound.add(node.arg)
             elif isinstance(node, ast.FunctionDef):
                 bound.add(node.name)
@@ -231,8 +234,6 @@ class Check:
 
 
 def _parts(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.Name | ast.Constant):
-        return []
     return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from modelconv.model import SETSTATE, Module, Tensor
@@ -53,7 +54,11 @@ class Schema:
     # It is an old release's. No such call is left in an upgraded program.
     old: bool = False
 
-    @property
+    @cached_property
+    def positions(self) -> Mapping[str, int]:
+        return {argument.name: index for index, argument in enumerate(self.arguments)}
+
+    @cached_property
     def mutates(self) -> bool:
         return any(argument.mutated for argument in self.arguments)
 
@@ -188,15 +193,15 @@ class Call:
     @property
     def written(self) -> tuple[Expr, ...]:
         """The operands that it changes."""
+        if not self.schema.mutates:
+            return ()
         pairs = zip(self.schema.arguments, self.operands, strict=False)
         return tuple(operand for argument, operand in pairs if argument.mutated and operand)
 
     def get(self, name: str) -> Expr | None:
         """The operand given for the argument `name`, if any."""
-        for argument, operand in zip(self.schema.arguments, self.operands, strict=False):
-            if argument.name == name:
-                return operand
-        return None
+        index = self.schema.positions.get(name)
+        return None if index is None else self.operands[index]
 
     def __getitem__(self, name: str) -> Expr:
         operand = self.get(name)
@@ -206,10 +211,9 @@ class Call:
 
     def giving(self, /, **operands: Expr | None) -> Call:
         """The same call with other operands for these arguments."""
-        names = [argument.name for argument in self.schema.arguments]
         changed = list(self.operands)
         for name, operand in operands.items():
-            changed[names.index(name)] = operand
+            changed[self.schema.positions[name]] = operand
         return Call(self.schema, tuple(changed), self.type)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 
 from modelconv.model import DTYPE_OF_CODE, FLOATING_DTYPES, DType
@@ -34,6 +34,8 @@ class Kind(Enum):
     # These two occur only in schemas.
     VARIABLE = "variable"
     OPAQUE = "opaque"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,19 @@ class Type:
     names: tuple[str, ...] = ()
     facts: Facts = field(default=Facts(), compare=False)
 
+    def __eq__(self, other: object) -> bool:
+        """As a dataclass compares, but quicker, since choosing an overload does little else."""
+        return self is other or (
+            isinstance(other, Type)
+            and self.kind is other.kind
+            and (self.args, self.name, self.names) == (other.args, other.name, other.names)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.args, self.name, self.names))
+
     def knowing(self, facts: Facts) -> Type:
-        return replace(self, facts=facts)
+        return Type(self.kind, self.args, self.name, self.names, facts)
 
     def __str__(self) -> str:
         if self.name:

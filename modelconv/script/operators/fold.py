@@ -42,6 +42,8 @@ _LONGEST_STRING = 1000
 
 def fold(call: Call) -> Expr:
     name = call.schema.name
+    if call.type.kind is Kind.TENSOR and name != "aten::__getitem__":
+        return call
     operands = [operand for operand in call.operands if operand is not None]
     match operands:
         case [left, right] if name in ("aten::__is__", "aten::__isnot__"):

@@ -78,8 +78,6 @@ class _Simplifier:
             rank = value["self"].type.facts.rank
             return value if rank is None else build.expression(rank)
         # Folding drops operands, so it is for those that do nothing.
-        operands = (
-            node for operand in walk.children(value) for node in walk.subexpressions(operand)
-        )
-        calls = tree.Call | tree.HelperCall | tree.MethodCall
-        return value if any(isinstance(node, calls) for node in operands) else fold(value)
+        folded, calls = fold(value), (tree.Call, tree.HelperCall, tree.MethodCall)
+        inside = walk.subexpressions(value)[1:] if folded is not value else ()
+        return value if any(isinstance(node, calls) for node in inside) else folded
