@@ -26,6 +26,13 @@ def upgrade(model: Model) -> Program:
         raise LimitError("the code's calls are nested too deeply", WEIGHTS_ADVICE) from None
 
 
+def fixed_size_warnings(program: Program) -> tuple[str, ...]:
+    """One for each size of its example that a trace has written into the code."""
+    from modelconv.script.clues import fixed_sizes
+
+    return fixed_sizes.warnings_for(program)
+
+
 def sources(model: Model) -> dict[str, str]:
     """The code as it was saved, by record. Modules that share a record name share an entry."""
     texts: dict[str, str] = {}

@@ -18,6 +18,8 @@ class WriteOptions:
     example_inputs: tuple[object, ...] | None = None
     # ... or their descriptions, such as "batch,3,224,224:float32".
     inputs: tuple[str, ...] = ()
+    # The method that they run, if it is not `forward`.
+    method: str | None = None
     # Called with the number of bytes written since its last call.
     progress: Progress = ignore_progress
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from modelconv.script.clues import MOST_AXES, Clues, Knowledge, find_clues
+from modelconv.script.clues.search import Search
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Parameter, Program
 from modelconv.script.ir.types import Kind
-from modelconv.text import printable
+from modelconv.text import counted, printable, some_of
 
+_SECONDS = 10
 _MOST_USES = 10
 _MOST_TENSORS = 12
 
@@ -35,6 +37,26 @@ def suggest(program: Program) -> str:
         sizes, dtype = _shape(known[variable.name])[0], known[variable.name].dtype
         options.append(f"--input {','.join(sizes)}{f':{dtype.name}' if dtype else ''}")
     return " ".join(options)
+
+
+def search_result(program: Program) -> tuple[tuple[str, ...] | None, str]:
+    """The texts for `--input` that dry runs find, and what there is to say about them."""
+    search = Search(program, seconds=_SECONDS)
+    if beyond := search.signature.beyond:
+        return None, printable(f"no value can be made up for {some_of(beyond)}")
+    if (inputs := search.find()) is None:
+        return None, (
+            f"none of {counted(len(search.tried), 'shape')} that were tried fits the code;"
+            " converting to export without --input searches on, by running the model"
+        )
+    if not search.tried[inputs].is_sure:
+        remark = "its shapes fit as far as they can be followed without running the model"
+    else:
+        groups = search.free_axes(inputs)
+        free = [f"axis {axis} of {search.signature.names[i]}" for x in groups for i, axis in x]
+        remark = "its shapes fit all of the code"
+        remark += f", and other sizes fit too for {_listed(free)}" if free else ""
+    return search.signature.texts(search.typed(inputs)), printable(remark)
 
 
 def _parameter(parameter: Parameter, clues: Clues) -> Iterator[str]:

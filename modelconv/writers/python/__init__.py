@@ -5,6 +5,7 @@ plan.py holds the module tree; polish/ and recover/ rewrite it; spelling/ and em
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,13 +21,15 @@ _MAX_FILE_NAME = 200
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     """Write the folder of a model that has no saved state left to restore."""
-    generated = generate(model, script.upgrade(model))
+    program = script.upgrade(model)
+    generated = generate(model, program)
     destination.mkdir()
     (destination / "model.py").write_text(generated.source, encoding="utf-8")
     for name, contents in generated.files.items():
         state_dict.save(contents, destination / name, options.progress)
     _write_extra_files(model, destination / "extra")
-    return generated.written
+    warnings = (*generated.written.warnings, *script.fixed_size_warnings(program))
+    return replace(generated.written, warnings=warnings)
 
 
 def _write_extra_files(model: Model, folder: Path) -> None:

@@ -55,7 +55,8 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     calls = (node for node in walk.nodes(program) if isinstance(node, tree.Call))
     if any(call.schema.name.startswith("torchvision::") for call in calls):
         notes.append("it calls operators of torchvision: import or link that before you load it")
-    return Written((*changes, *map(str, program.changes)), program.warnings, tuple(notes))
+    warnings = (*program.warnings, *script.fixed_size_warnings(program))
+    return Written((*changes, *map(str, program.changes)), warnings, tuple(notes))
 
 
 def _lacks_counter(module: Module) -> bool:

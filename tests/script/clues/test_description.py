@@ -123,12 +123,12 @@ def test_what_is_known_fits_the_recorded_arguments(case):
         assert known.rows is None or argument.max() < known.rows
 
 
-def test_inspect_and_the_error_for_a_missing_input_tell_the_same(tmp_path):
+def test_inspect_and_the_error_for_a_wrong_input_tell_the_same(tmp_path):
     source = cases.load("models/1.0.0/net_residual").source
     lines = modelconv.inspect(source).inputs
     assert re.fullmatch(r"\w+: float32\[\?, 3, \?, \?\]", lines[0])
-    with pytest.raises(modelconv.ModelConvError, match="--input is missing") as error:
-        modelconv.convert(source, tmp_path / "new.pt2")
+    with pytest.raises(modelconv.ModelConvError, match="2 are given") as error:
+        modelconv.convert(source, tmp_path / "new.pt2", inputs=["9", "9"])
     assert "--input ?,3,?,?:float32" in error.value.advice
     assert all(line in error.value.advice for line in lines)
     assert not any(tmp_path.iterdir())

@@ -1,0 +1,189 @@
+"""Guesses at the tensors that `forward` takes, and their texts for `--input`."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.script.clues.dry_run.values import Demands
+from modelconv.script.clues.knowledge import Knowledge
+from modelconv.script.clues.tracing import find_clues, item_name
+from modelconv.script.ir.tree import Program
+from modelconv.script.ir.types import Kind, Type
+from modelconv.text import printable
+
+_USUAL_SHAPES = (
+    (1, 16),
+    (1, 3, 224, 224),
+    (1, 1, 28, 28),
+    (1, 16, 16),
+    (4,),
+    (3, 224, 224),
+    (1, 3, 16, 64, 64),
+    (),
+)
+_USUAL_VALUES = {Kind.INT: 1, Kind.FLOAT: 0.5, Kind.NUMBER: 1, Kind.BOOL: False}
+_MOST_TENSORS = 16
+
+
+@dataclass(frozen=True)
+class Guess:
+    shape: tuple[int, ...]
+    dtype: DType | None = None
+    # Its values are the whole numbers from the first up to the second.
+    bounds: tuple[int, int] | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) > 3 or (len(self.shape) == 3 and self.shape[0] == 3)
+
+
+Inputs: TypeAlias = tuple[Guess, ...]
+# Axes that have one size, each as the index of its tensor and its own.
+Group: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def resized(inputs: Inputs, group: Group, size: int) -> Inputs:
+    shapes = [list(guess.shape) for guess in inputs]
+    for index, axis in group:
+        shapes[index][axis] = size
+    return tuple(replace(x, shape=tuple(y)) for x, y in zip(inputs, shapes, strict=True))
+
+
+def usual_dtype(program: Program) -> DType:
+    """The dtype that most of the weights have."""
+    dtypes = (tensor.dtype for _, tensor in program.modules[()].module.state())
+    counts = Counter(dtype for dtype in dtypes if dtype in FLOATING_DTYPES)
+    return max(counts, key=counts.__getitem__, default=DType.float32)
+
+
+class Signature:
+    """The parameters of `forward` that need a value, with a number for each tensor in them."""
+
+    def __init__(self, program: Program) -> None:
+        forward = program.modules[()].methods["forward"]
+        self._known = find_clues(program, forward).known
+        self._dtype = usual_dtype(program)
+        # The tensors, and the parameters for which no value can be made up.
+        self.names: list[str] = []
+        self.beyond: list[str] = []
+        variables = (x.variable for x in forward.parameters if x.default is None)
+        self._builders = [self._builder(x.name, x.type) for x in variables]
+        if len(self.names) > _MOST_TENSORS:
+            self.beyond.append(self.names[_MOST_TENSORS])
+
+    def _builder(self, name: str, kind: Type) -> Callable[[Sequence[Any]], Any]:
+        """A function that makes this argument of the list of tensors."""
+        if kind.kind is Kind.TENSOR:
+            self.names.append(name)
+            index = len(self.names) - 1
+            return lambda tensors: tensors[index]
+        keys = [x[len(name) + 2 : -2] for x in self._known if x.startswith(f"{name}['")]
+        if kind.kind is Kind.DICT and keys and all(key.isidentifier() for key in keys):
+            entries = {key: self._builder(item_name(name, key), kind.args[1]) for key in keys}
+            return lambda tensors: {key: build(tensors) for key, build in entries.items()}
+        if kind.kind in (Kind.TUPLE, Kind.LIST):
+            is_list, kinds = kind.kind is Kind.LIST, list(kind.args)
+            while is_list and item_name(name, len(kinds)) in self._known:
+                kinds.append(kind.args[0])
+            items = [self._builder(item_name(name, i), item) for i, item in enumerate(kinds)]
+            return lambda tensors: (list if is_list else tuple)(build(tensors) for build in items)
+        if kind.kind not in (*_USUAL_VALUES, Kind.OPTIONAL):
+            self.beyond.append(name)
+        return lambda _: _USUAL_VALUES.get(kind.kind)
+
+    def arguments(self, tensors: Sequence[object]) -> list[object]:
+        return [build(tensors) for build in self._builders]
+
+    def _knowledge(self, index: int) -> Knowledge:
+        name = self.names[index]
+        any_item = f"{name.rpartition('[')[0]}[i]"
+        return self._known.get(name) or self._known.get(any_item) or Knowledge()
+
+    def _shapes(self, index: int) -> list[tuple[int, ...]]:
+        """The usual shapes that agree with the clues, with the sizes that those give."""
+        known = self._knowledge(index).shapes
+        return [
+            tuple(size or other for size, other in zip(known[len(usual)], usual, strict=True))
+            for usual in _USUAL_SHAPES
+            if len(usual) in known
+        ]
+
+    def starts(self) -> Iterator[Inputs]:
+        if self.beyond:
+            return
+        options = [self._shapes(index) or [_USUAL_SHAPES[0]] for index in range(len(self.names))]
+        for turn in range(max(map(len, options), default=1)):
+            yield tuple(Guess(shapes[min(turn, len(shapes) - 1)]) for shapes in options)
+        # The clues can be wrong, where the code has branches.
+        yield from ((Guess(shape),) * len(self.names) for shape in _USUAL_SHAPES)
+
+    def other_ranks(self, inputs: Inputs) -> Iterator[Inputs]:
+        for index, guess in enumerate(inputs):
+            shapes = (*(x.shape for x in inputs), guess.shape[:1], *self._shapes(index))
+            for shape in (shape for shape in shapes if len(shape) != len(guess.shape)):
+                yield (*inputs[:index], replace(guess, shape=shape), *inputs[index + 1 :])
+
+    def groups(self, inputs: Inputs, *, squares: bool = True) -> list[Group]:
+        """The axes to resize: first those that are likely to go together, and last ones first."""
+        alike = defaultdict(list)
+        sides: list[Group] = []
+        for index, guess in enumerate(inputs):
+            last = len(guess.shape) - 1
+            if squares and guess.is_image and guess.shape[-1] == guess.shape[-2]:
+                sides.append(((index, last - 1), (index, last)))
+            for axis in range(last, -1, -1):
+                alike[axis, guess.shape[axis]].append((index, axis))
+        together = [tuple(axes) for axes in alike.values()]
+        alone = [(axis,) for axes in together for axis in axes]
+        every_side = [tuple(axis for pair in sides for axis in pair)] if sides else []
+        return list(dict.fromkeys([*every_side, *sides, *together, *alone]))
+
+    def typed(self, inputs: Inputs, demands: Iterable[Demands]) -> Inputs:
+        """The inputs, each with a dtype, and with bounds if it holds indices."""
+        found = []
+        for index, (guess, asked) in enumerate(zip(inputs, demands, strict=True)):
+            known = self._knowledge(index)
+            dtype, rows = guess.dtype or asked.dtype or known.dtype, asked.rows or known.rows
+            # `--input` knows the rows that the clues show.
+            bounds = (0, rows) if rows and rows != known.rows and dtype is DType.int64 else None
+            found.append(Guess(guess.shape, dtype, bounds))
+        tokens = {guess.shape for guess in found if guess.dtype is DType.int64}
+        # What comes with tokens, in their shape, is a mask or the like.
+        return tuple(
+            Guess(x.shape, DType.int64, (1, 2))
+            if x.dtype is None and x.shape in tokens
+            else replace(x, dtype=x.dtype or self._dtype)
+            for x in found
+        )
+
+    def texts(self, inputs: Inputs, names: Mapping[Group, str] | None = None) -> tuple[str, ...]:
+        """One for each `--input`. The axes that have `names` are dynamic."""
+        sizes = [list(map(str, guess.shape)) for guess in inputs]
+        for group, name in (names or {}).items():
+            for index, axis in group:
+                size = inputs[index].shape[axis]
+                sizes[index][axis] = f"{name}={max(size, 2)}"
+        tensors = [
+            ",".join(shape)
+            + (f":{guess.dtype.name}" if guess.dtype else "")
+            + (":{}..{}".format(*guess.bounds) if guess.bounds else "")
+            for guess, shape in zip(inputs, sizes, strict=True)
+        ]
+        return tuple(map(_text, self.arguments(tensors)))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + "; ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{'; '.join(map(_text, value))}]"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+def as_options(texts: Iterable[str]) -> str:
+    return " ".join(f"--input {shlex.quote(printable(text))}" for text in texts)
