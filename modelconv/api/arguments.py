@@ -67,6 +67,12 @@ def as_texts(value: object, name: str = "inputs") -> tuple[str, ...]:
     return texts
 
 
+def as_method(value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise _wrong("method", "a name", value)
+    return value
+
+
 def as_arguments(example_inputs: object) -> tuple[object, ...] | None:
     """A lone tensor stands for the one argument, as in `torch.onnx.export`."""
     if example_inputs is None:

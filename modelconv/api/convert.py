@@ -14,6 +14,7 @@ from modelconv.api.arguments import (
     as_arguments,
     as_destination,
     as_location,
+    as_method,
     as_renames,
     as_texts,
     check_callback,
@@ -86,6 +87,7 @@ def convert(
     check_code: bool = True,
     example_inputs: object = None,
     inputs: Sequence[str] = (),
+    method: str | None = None,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -110,7 +112,9 @@ def convert(
             report's `lost`. Weights only.
         check_code: check short code that is left behind, for the report. Weights only.
         example_inputs: a tuple of arguments of `forward`, for "export" and "onnx".
-        inputs: the same as texts, such as "batch,3,224,224:float32".
+        inputs: the same as texts, such as "batch,3,224,224:float32", or as data files.
+            Without either, a search finds some.
+        method: the method to export in place of `forward`.
         records: the zip or folder that holds the records of a bare descriptor.
         from_format: the source's format, where its content leaves a doubt.
         names_from: a state_dict or safetensors file whose keys name a PySyft State's tensors.
@@ -134,6 +138,7 @@ def convert(
         rename=bool(rename),
         salvage=salvage,
         inputs=bool(inputs),
+        method=as_method(method) is not None,
     )
     device = device_name(map_location)
     misfits = [output.misreading(destination_name)] if output.misreads(destination_name) else []
@@ -182,6 +187,7 @@ def convert(
         options = WriteOptions(
             example_inputs=as_arguments(example_inputs),
             inputs=inputs,
+            method=method,
             progress=_counting(progress, prepared, output),
         )
         written = output.write(prepared, temporary, options)

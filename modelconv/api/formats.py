@@ -38,10 +38,10 @@ class Format:
             f" {self.misread_suffix} for another format; rename it to end in {self.suffix}"
         )
 
-    def check_options(self, *, inputs: bool, **for_weights: bool) -> None:
+    def check_options(self, *, inputs: bool, method: bool = False, **for_weights: bool) -> None:
         """Refuse the options, given by name, that this format would have to ignore."""
-        if inputs and not self.needs_inputs:
-            cause = f"--input has no meaning for {self.name}"
+        if (inputs or method) and not self.needs_inputs:
+            cause = f"--{'input' if inputs else 'method'} has no meaning for {self.name}"
             raise OptionError(cause, "It goes with --to export and --to onnx.")
         for name, given in for_weights.items():
             if given and self.holds_code:

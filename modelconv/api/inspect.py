@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from modelconv import script
+from modelconv.api.arguments import as_method
+from modelconv.api.old_environment import release_to_ask
 from modelconv.api.prepare import Location, Source, name_of, open_source
 from modelconv.errors import ModelConvError
 from modelconv.model import Model, Module, Storage, Tensor
@@ -63,6 +65,11 @@ class Summary:
     # The rules that would fire on the code, and what it shows of the inputs of `forward`.
     changes: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
+    # Texts for `--input` whose shapes fit the code, if any were found, and how sure that is.
+    working_inputs: tuple[str, ...] | None = None
+    input_search: str = ""
+    # The release for `verify --against`, as "1.2".
+    release_to_ask: str | None = None
     warnings: tuple[str, ...] = ()
     # With `code=True`: record name -> text, as saved.
     code: Mapping[str, str] = field(default_factory=dict)
@@ -72,6 +79,7 @@ def inspect(
     source: Source,
     *,
     code: bool = False,
+    method: str | None = None,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -97,7 +105,7 @@ def inspect(
         model = opened.model
         summary = _summarize(model, name_of(source))
         if summary.has_code:
-            summary = _with_upgrade(summary, model)
+            summary = _with_upgrade(summary, model, as_method(method))
         return replace(summary, code=script.sources(model)) if code else summary
 
 
@@ -170,17 +178,24 @@ def _tensor(key: str, kind: str, tensor: Tensor, owners: dict[Storage, str]) -> 
     )
 
 
-def _with_upgrade(summary: Summary, model: Model) -> Summary:
-    from modelconv.script.clues.description import describe
+def _with_upgrade(summary: Summary, model: Model, method: str | None) -> Summary:
+    from modelconv.script.clues.description import describe, search_result
+    from modelconv.script.clues.entry import entered_by
 
+    summary = replace(summary, release_to_ask=release_to_ask(model))
     try:
         program = script.upgrade(model)
     except ModelConvError as error:
         refusal = f"it converts to no model that runs: {error.cause}"
         return replace(summary, warnings=(*summary.warnings, refusal))
+    if method or "forward" in program.modules[()].methods:
+        program = entered_by(program, method)
+        texts, remark = search_result(program)
+        summary = replace(summary, working_inputs=texts, input_search=remark)
+    warnings = (*summary.warnings, *program.warnings, *script.fixed_size_warnings(program))
     return replace(
         summary,
         changes=tuple(map(str, program.changes)),
         inputs=tuple(describe(program)),
-        warnings=tuple(dict.fromkeys((*summary.warnings, *program.warnings))),
+        warnings=tuple(dict.fromkeys(warnings)),
     )

@@ -78,7 +78,7 @@ def _stopping_as_on_ctrl_c() -> Iterator[None]:
 @click.group("modelconv", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="torch-modelconv", prog_name="modelconv")
 def main() -> None:
-    """Convert the model files of PyTorch 1.0 to 1.4 and PySyft 0.2 for today's PyTorch.
+    """Convert the TorchScript of PyTorch 1.0 to 2.15, and PySyft 0.2's files, for today's PyTorch.
 
     \b
     The weights:          modelconv convert old.pb out.pt

@@ -45,6 +45,7 @@ _SOURCE_FLAGS = {
 @click.argument("source")
 @click.argument("destination")
 @shared.conversion_options
+@shared.method_option
 @shared.records_option
 @shared.force_option
 @shared.memory_log_option

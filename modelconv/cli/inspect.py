@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ _WIDEST_COLUMN = 32
 @click.argument("source")
 @click.option("--code", is_flag=True, help="Also print the code, as it was saved.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@shared.method_option
 @shared.source_options
 @shared.records_option
 def inspect(source: str, as_json: bool, **options: Any) -> None:
@@ -55,12 +57,22 @@ def _lines(summary: Summary) -> Iterator[str]:
     files = [f"{name} ({byte_size(size)})" for name, size in summary.extra_files.items()]
     yield from _section("Extra files", files)
     yield from _section("Inputs", summary.inputs)
+    yield from _section("A working input", _working_input(summary))
     yield from _section("Changes that converting the code makes", summary.changes)
     yield ""
+    if release := summary.release_to_ask:
+        yield f"To prove a conversion, give verify --against a Python with torch {release}."
     yield (
         f"Total: {counted(len(summary.modules), 'module')}, {counted(summary.tensors, 'tensor')}, "
         f"{counted(summary.elements, 'element')}, {byte_size(summary.nbytes)}"
     )
+
+
+def _working_input(summary: Summary) -> list[str]:
+    if summary.working_inputs is None:
+        return [f"none was found: {summary.input_search}"] if summary.input_search else []
+    options = " ".join(f"--input {shlex.quote(text)}" for text in summary.working_inputs)
+    return [options, summary.input_search] if options else []
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:

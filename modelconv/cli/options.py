@@ -54,8 +54,10 @@ input_option = click.option(
     "inputs",
     metavar="SHAPE[:DTYPE]",
     multiple=True,
-    help="One argument of forward, as batch,3,224,224:float32. A name makes an axis dynamic.",
+    help="One argument of forward, as batch,3,224,224:float32, where a name makes an axis"
+    " dynamic. Or real data: a .npy, .npz or .pt file.",
 )
+method_option = click.option("--method", metavar="NAME", help="Take this method for forward.")
 source_options = _together(
     click.option(
         "--from",
@@ -113,9 +115,9 @@ conversion_options = _together(
 
 def check_usage(options: Mapping[str, Any], destination: str = "") -> None:
     """Exit with code 2 if one of `conversion_options` does not go with the format."""
-    names = ("constants", "dequantize", "rename", "salvage", "inputs")
+    names = ("constants", "dequantize", "rename", "salvage", "inputs", "method")
     try:
         output = choose_format(options["to"], destination)
-        output.check_options(**{name: bool(options[name]) for name in names})
+        output.check_options(**{name: bool(options.get(name)) for name in names})
     except OptionError as error:
         raise click.UsageError(f"{error.cause}. {error.advice}") from error

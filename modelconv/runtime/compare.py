@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime.converted import Converted, as_onnx_outputs, open_converted
+from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.original import Original, Outcome
-from modelconv.runtime.running import Arguments, quietly, reason, run
-from modelconv.runtime.values import differences
-from modelconv.text import some_of
+from modelconv.runtime.running import quietly, reason, run
+from modelconv.runtime.values import differences, largest_difference, leaves, spell, tolerance_for
+from modelconv.text import printable, some_of
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """One tensor or value of a result."""
+
+    name: str
+    # What the source gives, as "float32[1, 10]".
+    value: str
+    # None where that is no finite number: for another shape, or NaN on one side.
+    largest_difference: float | None
+    tolerance: float
+    agrees: bool
 
 
 @dataclass
@@ -21,38 +36,65 @@ class Comparison:
     warnings: list[str] = field(default_factory=list)
     # The other sizes at which the two agree, by the name of each dynamic axis.
     other_sizes: dict[str, list[int]] = field(default_factory=dict)
+    # What was run, and each of its results.
+    example: Example | None = None
+    outputs: list[OutputComparison] = field(default_factory=list)
+    # Where another interpreter ran the source.
+    other_torch: str | None = None
+    first_differing_module: str | None = None
 
 
-def compare_runs(
-    model: Model, path: Path, format: str, texts: Sequence[str], example_inputs: Arguments | None
-) -> list[str]:
+def compare_runs(model: Model, path: Path, format: str, question: Question) -> Comparison:
     """Where the results of the file at `path` differ. This runs whatever code it holds."""
     with quietly():
-        original = Original(model, texts, example_inputs)
-        try:
-            converted = open_converted(path, format)
-        except ImportError as error:
-            advice = "Install modelconv with its extra `onnx`."
-            raise OptionError(f"running it needs a package: {error}", advice) from error
-        except Exception as error:
-            return [f"it cannot be run: {reason(error)}"]
-        return compare(original, converted).differences
+        original = Original(model, question)
+        if isinstance(converted := opened(path, format, question.method), str):
+            return Comparison([converted], example=original.outcome.example)
+        return compare(original, converted, question.tolerance)
 
 
-def compare(original: Original, converted: Converted) -> Comparison:
+def opened(path: Path, format: str, method: str | None) -> Converted | str:
+    """The converted model, or why it cannot be run."""
+    try:
+        return open_converted(path, format, method)
+    except ImportError as error:
+        advice = "Install modelconv with its extra `onnx`."
+        raise OptionError(f"running it needs a package: {error}", advice) from error
+    except Exception as error:
+        return f"it cannot be run: {reason(error)}"
+
+
+def compare(original: Original, converted: Converted, tolerance: float | None = None) -> Comparison:
     outcome = original.outcome
-    result = Comparison(warnings=list(_lost_effects(outcome, converted)))
-    found = _differences(outcome, converted)
+    result = Comparison(warnings=list(_lost_effects(outcome, converted)), example=outcome.example)
+    found = _differences(outcome, converted, tolerance, result)
     if isinstance(found, Exception):
         found = [f"it fails on {outcome.example}: {reason(found)}"]
     result.differences += found
     for name in outcome.example.sizes:
         if not result.differences:
-            _vary(name, original, converted, result)
+            _vary(name, original, converted, tolerance, result)
     return result
 
 
-def _vary(name: str, original: Original, converted: Converted, result: Comparison) -> None:
+def record(
+    got: Any, want: Any, name: str, converted: Converted, tolerance: float | None, into: Comparison
+) -> list[str]:
+    """Measure each output, and return the differences in words."""
+    if converted.is_onnx and isinstance(got, list) and len(got) == len(want) == 1:
+        got, want = got[0], want[0]
+    found = dict(leaves(got, name))
+    for place, leaf in leaves(want, name):
+        other = found.get(place, NotImplemented)
+        agrees = not any(differences(other, leaf, place, tolerance))
+        measures = largest_difference(other, leaf), tolerance_for(leaf, tolerance), agrees
+        into.outputs.append(OutputComparison(printable(place), spell(leaf), *measures))
+    return list(differences(got, want, name, tolerance))
+
+
+def _vary(
+    name: str, original: Original, converted: Converted, tolerance: float | None, result: Comparison
+) -> None:
     """One more finds a size that was taken to be even, and 1 an axis that is squeezed away."""
     example = original.outcome.example
     size = example.sizes[name]
@@ -61,7 +103,9 @@ def _vary(name: str, original: Original, converted: Converted, result: Compariso
         outcome = original.run(example.resized(name, other))
         if isinstance(outcome, Exception):
             failures.append(f"at {other} ({reason(outcome)})")
-        elif isinstance(found := _differences(outcome, converted), Exception):
+        elif isinstance(
+            found := _differences(outcome, converted, tolerance, Comparison()), Exception
+        ):
             refused.append(f"with {name}={other}, it fails: {reason(found)}")
         elif found:
             result.differences += (f"with {name}={other}, {text}" for text in found)
@@ -88,7 +132,9 @@ def fixed_axis(name: str, why: str) -> OptionError:
     return OptionError(f"axis '{name}' cannot be dynamic: {why}", advice)
 
 
-def _differences(outcome: Outcome, converted: Converted) -> list[str] | Exception:
+def _differences(
+    outcome: Outcome, converted: Converted, tolerance: float | None, into: Comparison
+) -> list[str] | Exception:
     wanted = {"the result": outcome.result}
     if outcome.later_results and not _lost_members(outcome, converted):
         wanted["the result of a second call"] = outcome.later_results[0]
@@ -98,11 +144,8 @@ def _differences(outcome: Outcome, converted: Converted) -> list[str] | Exceptio
     except Exception as error:
         return error
     for (name, want), got in zip(wanted.items(), results, strict=True):
-        if converted.is_onnx:
-            want = as_onnx_outputs(want)
-            if isinstance(got, list) and len(got) == len(want) == 1:
-                got, want = got[0], want[0]
-        if found := list(differences(got, want, name)):
+        want = as_onnx_outputs(want) if converted.is_onnx else want
+        if found := record(got, want, name, converted, tolerance, into):
             return [text + _likely_cause(outcome, converted) for text in found]
     return []
 

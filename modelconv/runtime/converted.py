@@ -6,14 +6,16 @@ import os
 import types
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from modelconv.runtime.original import use_plain_tuples
+from modelconv.runtime.original import as_declared
 from modelconv.runtime.running import Runnable
 from modelconv.runtime.values import leaves, tensors
+from modelconv.writers.python.identifiers import MODULE_MEMBERS
 
 _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (bool, torch.SymBool, torch.bool),
@@ -31,15 +33,20 @@ class Converted:
     kept_members: Container[str] = ()
     # It gives a flat list of new tensors, and draws other random numbers than PyTorch.
     is_onnx: bool = False
+    # A fresh module whose submodules take hooks, and its method.
+    hookable: Callable[[], tuple[torch.nn.Module, Runnable]] | None = None
 
 
-def open_converted(path: Path, format: str) -> Converted:
+def open_converted(path: Path, format: str, method: str | None = None) -> Converted:
     """Open a converted file with its stock loader, which runs whatever code it holds."""
     if format == "export":
         return _export(path)
     if format == "onnx":
         return _onnx(path)
-    return Converted(lambda: (_python if format == "python" else _torchscript)(path))
+    if format == "python":
+        hookable = partial(_python, path, method or "forward")
+        return Converted(lambda: hookable()[1], hookable=hookable)
+    return Converted(partial(_torchscript, path, method or "forward"))
 
 
 def load_python(path: Path, code: bytes) -> torch.nn.Module:
@@ -71,17 +78,20 @@ def _as_tensor(leaf: Any) -> Any:
     return leaf
 
 
-def _python(path: Path) -> Runnable:
+def _python(path: Path, name: str) -> tuple[torch.nn.Module, Runnable]:
     module = load_python(path, (path / "model.py").read_bytes())
-    use_plain_tuples(module)
-    return module
+    # A method whose name nn.Module has for one of its own was renamed.
+    method = getattr(module, f"{name}_" if name in MODULE_MEMBERS - {"forward"} else name)
+    called = module if name == "forward" else method
+    return module, lambda *arguments: called(*as_declared(method, arguments))
 
 
-def _torchscript(path: Path) -> Runnable:
+def _torchscript(path: Path, name: str) -> Runnable:
     from torch.jit._serialization import load  # torch 2.16 has no torch.jit.load
 
-    module: Runnable = load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
-    return module
+    module = load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
+    method: Runnable = module if name == "forward" else module._c._get_method(name)
+    return method
 
 
 def _export(path: Path) -> Converted:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from modelconv.errors import OptionError, UnsupportedError
-from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.errors import OptionError
+from modelconv.runtime.data_files import Given, with_data
 from modelconv.runtime.running import Arguments, reason
 from modelconv.runtime.specs import Specs, TensorSpec
 from modelconv.runtime.values import copied, leaves, map_leaves, spell
 from modelconv.script.clues import find_clues
 from modelconv.script.clues.description import describe, suggest
+from modelconv.script.clues.inputs import usual_dtype
 from modelconv.script.ir import types, walk
 from modelconv.script.ir.tree import Call, Function, Program
 from modelconv.script.ir.types import Kind, Type
@@ -35,6 +35,17 @@ _PYTHON_TYPES: dict[Kind, type | tuple[type, ...]] = {
     Kind.TUPLE: (list, tuple),
     Kind.DICT: Mapping,
 }
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to run, as the caller says it. With no inputs, a search finds some."""
+
+    texts: Sequence[str] = ()
+    example_inputs: Arguments | None = None
+    method: str | None = None
+    # For floats, in place of that of their dtype.
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,10 @@ class Example:
         for name, spec in zip(self.names, self.specs, strict=True):
             yield from leaves(spec, name)
 
+    def spelled(self) -> tuple[str, ...]:
+        """Each tensor and value, as "x: float32[1, 3]"."""
+        return tuple(printable(f"{name}: {self._spelled(x)}") for name, x in self.named_leaves())
+
     def __str__(self) -> str:
         return ", ".join(self._spelled(leaf) for _, leaf in self.named_leaves()) or "no arguments"
 
@@ -97,34 +112,33 @@ def examples(
     program: Program, texts: Sequence[str], example_inputs: Arguments | None
 ) -> list[list[Example]]:
     """The examples to try in turn until one runs: by size, and within a size by their values."""
-    forward = program.modules[()].methods.get("forward")
-    if forward is None:
-        advice = "Use --to python, which keeps every method."
-        raise UnsupportedError("the model has no method `forward` to run", advice)
+    forward = program.modules[()].methods["forward"]
     if texts and example_inputs is not None:
         raise OptionError("both inputs and example_inputs are given", "Give one of the two.")
-    count = len(texts if example_inputs is None else example_inputs)
+    items = with_data(texts, forward.parameters) + [Given(x) for x in example_inputs or ()]
+    count = len(items)
     _check_count(program, forward, count)
     variables = [parameter.variable for parameter in forward.parameters[:count]]
     names = tuple(variable.name for variable in variables)
     gradients = takes_gradients(program)
-    if example_inputs is not None:
-        pairs = zip(example_inputs, variables, strict=True)
-        given = tuple(_checked(x, y.type, y.name) for x, y in pairs)
-        return [[Example(names, given, gradients=gradients)]]
-
-    known = find_clues(program, forward).known
-    specs = Specs(texts, forward.parameters, known, _usual_dtype(program))
-    made_up = [leaf for _, leaf in leaves(specs.arguments, "") if isinstance(leaf, TensorSpec)]
+    known = find_clues(program, forward).known if texts else {}
+    specs = Specs(known, usual_dtype(program))
+    arguments = tuple(
+        _checked(x.value, y.type, y.name) if isinstance(x, Given) else specs.argument(x, y)
+        for x, y in zip(items, variables, strict=True)
+    )
+    made_up = [leaf for _, leaf in leaves(arguments, "") if isinstance(leaf, TensorSpec)]
     inner = {axis for spec in made_up for axis in spec.axes[1:]}
     candidates: list[dict[str, int]] = []
     for batch, other in zip(_BATCH_SIZES, _OTHER_SIZES, strict=True):
         sizes = {x: size or (other if x in inner else batch) for x, size in specs.axes.items()}
         candidates += [] if sizes in candidates else [sizes]
-    return [
-        [Example(names, specs.arguments, x, tame, gradients) for tame in (False, True)]
-        for x in candidates
-    ]
+    kinds = (False, True) if made_up else (False,)
+    return [[Example(names, arguments, x, tame, gradients) for tame in kinds] for x in candidates]
+
+
+def needs_arguments(program: Program) -> bool:
+    return any(x.default is None for x in program.modules[()].methods["forward"].parameters)
 
 
 def takes_gradients(program: Program) -> bool:
@@ -136,6 +150,14 @@ def what_the_code_shows(program: Program) -> str:
     return "\n".join(["The code shows:", *(f"  {line}" for line in describe(program))])
 
 
+def how_to_give_inputs(program: Program) -> str:
+    return (
+        f"Give one --input for each, in order, and fill in what is unknown: {suggest(program)}\n"
+        "A name in place of a size, as in batch,3,224,224:float32, makes that axis dynamic.\n"
+        f"{what_the_code_shows(program)}"
+    )
+
+
 def _check_count(program: Program, forward: Function, count: int) -> None:
     most = len(forward.parameters)
     least = sum(parameter.default is None for parameter in forward.parameters)
@@ -143,14 +165,9 @@ def _check_count(program: Program, forward: Function, count: int) -> None:
         return
     takes = counted(most, "argument") if least == most else f"{least} to {most} arguments"
     if not most:
-        raise OptionError("forward takes no arguments", "Leave out --input.")
-    cause = f"forward takes {takes}, and {count} {'is' if count == 1 else 'are'} given"
-    advice = (
-        f"Give one --input for each, in order, and fill in what is unknown: {suggest(program)}\n"
-        "A name in place of a size, as in batch,3,224,224:float32, makes that axis dynamic.\n"
-        f"{what_the_code_shows(program)}"
-    )
-    raise OptionError(cause if count else "--input is missing: the model must be run once", advice)
+        raise OptionError("the method takes no arguments", "Leave out --input.")
+    cause = f"the method takes {takes}, and {count} {'is' if count == 1 else 'are'} given"
+    raise OptionError(cause, how_to_give_inputs(program))
 
 
 def _checked(value: object, kind: Type, name: str) -> object:
@@ -175,10 +192,3 @@ def _checked(value: object, kind: Type, name: str) -> object:
         items = [_checked(x, kinds[i], f"{name}[{i}]") for i, x in enumerate(value)]
         return items if kind.kind is Kind.LIST else tuple(items)
     return value.detach().cpu() if isinstance(value, torch.Tensor) else value
-
-
-def _usual_dtype(program: Program) -> DType:
-    """The dtype that most of the weights have."""
-    dtypes = (tensor.dtype for _, tensor in program.modules[()].module.state())
-    counts = Counter(dtype for dtype in dtypes if dtype in FLOATING_DTYPES)
-    return max(counts, key=counts.__getitem__, default=DType.float32)

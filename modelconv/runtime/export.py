@@ -16,7 +16,6 @@ from torch.utils._pytree import tree_map_only
 from modelconv.model import Model
 from modelconv.runtime import exporting
 from modelconv.runtime.original import Original
-from modelconv.runtime.running import quietly
 from modelconv.writers.options import WriteOptions, Written
 
 _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
@@ -26,16 +25,16 @@ _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
-    with quietly():
-        original = exporting.prepare(model, options)
-        program = exporting.capture(original)
-        if not _runs_with_gradients(original):
-            with exporting.explaining("it cannot be exported", original):
-                program = program.run_decompositions({})
-        _save(program, original, destination)
-        written = exporting.checked(original, destination, "export")
-    options.progress(destination.stat().st_size)
-    return written
+    return exporting.export_with(_write, model, destination, options)
+
+
+def _write(original: Original, path: Path) -> Written:
+    program = exporting.capture(original)
+    if not _runs_with_gradients(original):
+        with exporting.explaining("it cannot be exported", original):
+            program = program.run_decompositions({})
+    _save(program, original, path)
+    return exporting.checked(original, path, "export")
 
 
 def _save(program: torch.export.ExportedProgram, original: Original, path: Path) -> None:

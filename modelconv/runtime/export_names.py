@@ -39,7 +39,8 @@ def _is_safe(name: str) -> bool:
 def _new_names(module: Module) -> dict[str, str]:
     names = [*module.parameters, *module.buffers, *module.submodules, *module.attributes]
     taken, renamed = {*names, *_RESERVED}, {}
-    for name in (name for name in names if not _is_safe(name)):
+    # Every later module has this one, which the generated code leaves out.
+    for name in (x for x in names if not _is_safe(x) and x != "_is_full_backward_hook"):
         plain = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "member"
         renamed[name] = unused(plain if _is_safe(plain) else f"{plain}_", taken)
         taken.add(renamed[name])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,14 @@ from modelconv.errors import ModelConvError, OptionError, UnsupportedError
 from modelconv.model import Model
 from modelconv.runtime.compare import compare, fixed_axis
 from modelconv.runtime.converted import open_converted
-from modelconv.runtime.examples import Example
+from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.original import Original
-from modelconv.runtime.running import causes, reason
+from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, map_leaves, spell, tensors
+from modelconv.script import fixed_size_warnings
+from modelconv.script.clues.entry import public_methods
+from modelconv.script.clues.inputs import as_options
 from modelconv.script.ir import tree, walk
 from modelconv.text import printable, some_of
 from modelconv.writers.options import WriteOptions, Written
@@ -33,6 +36,7 @@ _KNOWN_FAILURES = {
     ),
     r"^(aten\.\w+)\.\w+$": r"torch.export cannot tell the sizes of the results of \1",
     r"^invalid syntax": "torch.export writes invalid code for one of its operators",
+    r"torchvision_(\w+)\(\) takes": r"torch's ONNX exporter cannot take torchvision's \1",
     r"No ONNX function found for <OpOverload\(op='([\w.]+)'": r"ONNX has no operator for \1",
     r"Could not find an implementation for (\w+)\(": (r"ONNX Runtime has no \1 for {dtypes}"),
     r"Type 'tensor\((\w+)\)' of input parameter .* of operator \((\w+)\)": (
@@ -41,12 +45,46 @@ _KNOWN_FAILURES = {
 }
 
 
-def prepare(model: Model, options: WriteOptions) -> Original:
+def export_with(
+    write: Callable[[Original, Path], Written], model: Model, path: Path, options: WriteOptions
+) -> Written:
+    """Write the file. For inputs that the search found, as many axes as can be are dynamic."""
+    with quietly():
+        original = _prepare(model, options)
+        written = (
+            _write_what_was_found(write, original, path)
+            if original.found
+            else write(original, path)
+        )
+    options.progress(path.stat().st_size)
+    return written
+
+
+def _write_what_was_found(
+    write: Callable[[Original, Path], Written], original: Original, path: Path
+) -> Written:
+    assert original.found
+    for texts in original.found.choices:
+        try:
+            original.use(texts)
+            written = write(original, path)
+            break
+        except (OptionError, UnsupportedError):
+            if texts == original.found.fixed:
+                raise
+            path.unlink(missing_ok=True)
+    axes = ", ".join(original.outcome.example.sizes)
+    kept = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
+    note = f"no --input was given, so it took {as_options(texts)} and {kept}"
+    return replace(written, notes=(note, *written.notes))
+
+
+def _prepare(model: Model, options: WriteOptions) -> Original:
     saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
     if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
         cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
         raise OptionError(cause, "Leave out --map-location, and move the model where you load it.")
-    original = Original(model, options.inputs, options.example_inputs)
+    original = Original(model, Question(options.inputs, options.example_inputs, options.method))
     for name, leaf in leaves(original.outcome.result, "result"):
         if not isinstance(leaf, torch.Tensor | int | float | None):
             cause = (
@@ -118,9 +156,11 @@ def sequences_of_any_length(example: Example) -> Iterator[None]:
 
 
 def _check_axes(program: ExportedProgram, example: Example) -> None:
-    specs = [leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec)]
+    specs = [
+        leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec | torch.Tensor)
+    ]
     for spec, tensor in zip(specs, _input_tensors(program), strict=False):
-        for axis, size in zip(spec.axes, tensor.shape, strict=True):
+        for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
             if isinstance(axis, str) and str(size).isdigit():
                 raise fixed_axis(
                     axis, f"a graph of this model holds only for one size, here {size}"
@@ -156,21 +196,25 @@ def checked(original: Original, path: Path, format: str) -> Written:
     plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
     if plain:
         notes.append(f"the output holds only for the given value of {some_of(plain)}")
-    if methods := _other_methods(original.program):
-        notes.append(f"the output holds only forward, and not {some_of(methods)}")
+    if methods := _other_methods(original):
+        notes.append(
+            f"the output holds only {printable(original.method)}, and not {some_of(methods)}"
+        )
     written = original.written
-    return replace(written, warnings=(*written.warnings, *comparison.warnings), notes=tuple(notes))
+    warnings = (*written.warnings, *fixed_size_warnings(original.program), *comparison.warnings)
+    return replace(written, warnings=warnings, notes=tuple(notes))
 
 
 def operators(functions: Iterable[tree.Function]) -> set[str]:
     return {node.schema.name for node in _nodes(functions) if isinstance(node, tree.Call)}
 
 
-def _other_methods(program: tree.Program) -> list[str]:
-    """The root's methods that `forward` does not stand for."""
-    nodes = _nodes(walk.functions(program))
-    covered = {"forward", *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
-    return [x for x in program.modules[()].methods if x not in covered and not x.startswith("__")]
+def _other_methods(original: Original) -> list[str]:
+    """The root's methods that the exported one does not stand for."""
+    nodes = _nodes(walk.functions(original.whole_program))
+    covered = {original.method, *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
+    covered -= {"forward"} - {original.method}
+    return [name for name in public_methods(original.whole_program) if name not in covered]
 
 
 def _nodes(functions: Iterable[tree.Function]) -> Iterator[tree.Expr]:

@@ -16,7 +16,6 @@ from modelconv.model import Model
 from modelconv.runtime import exporting
 from modelconv.runtime.converted import as_onnx_outputs, turn_telemetry_off
 from modelconv.runtime.original import Original
-from modelconv.runtime.running import quietly
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves
 from modelconv.script.ir import tree, walk
@@ -38,16 +37,17 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         raise OptionError("--to onnx needs packages that are not installed", advice)
     _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
     turn_telemetry_off()  # The exporter may import ONNX Runtime too.
-    with quietly():
-        original = exporting.prepare(model, options)
-        outputs = _output_names(original.outcome.result)
-        # The hook comes off again, since the source is run once more for each other size.
-        with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
-            program = exporting.capture(original)
-        with exporting.explaining("it cannot be exported to ONNX", original):
-            _save(program, original, outputs, destination)
-        written = exporting.checked(original, destination, "onnx")
-    options.progress(destination.stat().st_size)
+    return exporting.export_with(_write, model, destination, options)
+
+
+def _write(original: Original, path: Path) -> Written:
+    outputs = _output_names(original.outcome.result)
+    # The hook comes off again, since the source is run once more for each other size.
+    with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
+        program = exporting.capture(original)
+    with exporting.explaining("it cannot be exported to ONNX", original):
+        _save(program, original, outputs, path)
+    written = exporting.checked(original, path, "onnx")
     warnings = (*written.warnings, *_unchecked_sizes(program, original), *_tie_order(program))
     return replace(written, warnings=warnings)
 

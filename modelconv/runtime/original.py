@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,11 +17,20 @@ from modelconv import script
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime.build import restore
-from modelconv.runtime.examples import Example, examples, what_the_code_shows
+from modelconv.runtime.examples import (
+    Example,
+    Question,
+    examples,
+    needs_arguments,
+    what_the_code_shows,
+)
 from modelconv.runtime.export_names import SafeNames
 from modelconv.runtime.memory import instantiate
-from modelconv.runtime.running import Arguments, ContiguityTests, reason, run
+from modelconv.runtime.running import Arguments, ContiguityTests, Runnable, reason, run
+from modelconv.runtime.searching import Found, find_inputs
 from modelconv.runtime.values import differences, map_leaves, tensors
+from modelconv.script.clues.entry import entered_by
+from modelconv.writers.options import Written
 from modelconv.writers.python.generate import generate
 
 _MODULE_INTERNALS = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"})
@@ -40,22 +51,52 @@ class Outcome:
     later_results: tuple[object, ...] = ()
 
 
-class Original:
-    """`module` is never run, so it keeps the saved state. `outcome` is that of the example."""
+class Subject:
+    """The source, with the method to run as its `forward`."""
 
-    def __init__(
-        self, model: Model, texts: Sequence[str], example_inputs: Arguments | None
-    ) -> None:
-        model = restore(model)
-        self.program = script.upgrade(model)
-        candidates = examples(self.program, texts, example_inputs)
-        names = SafeNames(model)
+    def __init__(self, model: Model, method: str | None) -> None:
+        self._model = restore(model)
+        self.method = method or "forward"
+        self.whole_program = script.upgrade(self._model)
+        self.program = entered_by(self.whole_program, method)
+        # What the search gave, if there was one.
+        self.found: Found | None = None
+
+    @cached_property
+    def _built(self) -> tuple[torch.nn.Module, Written]:
+        names = SafeNames(self._model)
         generated = generate(names.model, names.program(self.program))
-        self.module = instantiate(generated)
+        module = instantiate(generated)
+        use_plain_tuples(module)
         changes = (*generated.written.changes, *names.changes())
-        self.written = replace(generated.written, changes=changes)
-        use_plain_tuples(self.module)
-        self.outcome = self._first_that_runs(candidates)
+        return module, replace(generated.written, changes=changes)
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """It is never run, so it keeps the saved state."""
+        return self._built[0]
+
+    @property
+    def written(self) -> Written:
+        return self._built[1]
+
+    def examples(self, question: Question) -> list[list[Example]]:
+        texts = question.texts
+        if not texts and question.example_inputs is None and needs_arguments(self.program):
+            self.found = find_inputs(self.program, self.module)
+            texts = self.found.fixed
+        return examples(self.program, texts, question.example_inputs)
+
+
+class Original(Subject):
+    """The source, and its `outcome` on the first example that it runs on."""
+
+    def __init__(self, model: Model, question: Question) -> None:
+        super().__init__(model, question.method)
+        self.outcome = self._first_that_runs(self.examples(question))
+
+    def use(self, texts: Sequence[str]) -> None:
+        self.outcome = self._first_that_runs(examples(self.program, texts, None))
 
     def run(self, example: Example) -> Outcome | Exception:
         arguments, module = example.arguments(), copy.deepcopy(self.module)
@@ -108,14 +149,17 @@ class Original:
 
 def use_plain_tuples(module: torch.nn.Module) -> None:
     """Named tuples belong to the generated code, which an exported model has to do without."""
-    hints = typing.get_type_hints(module.forward)
-    hints.pop("return", None)
-
-    def named(_: object, arguments: Arguments) -> Arguments:
-        return (*map(_as_declared, arguments, hints.values()), *arguments[len(hints) :])
-
-    module.register_forward_pre_hook(named)
+    named = partial(as_declared, module.forward)
+    module.register_forward_pre_hook(lambda _, arguments: named(arguments), prepend=True)
     module.register_forward_hook(lambda _, __, result: map_leaves(lambda leaf: leaf, result))
+
+
+def as_declared(method: Runnable, arguments: Arguments) -> Arguments:
+    """The arguments, with named tuples where the method's signature has them."""
+    hints = typing.get_type_hints(method)
+    names = list(inspect.signature(method).parameters)
+    declared = (_as_declared(x, hints.get(name)) for x, name in zip(arguments, names, strict=False))
+    return (*declared, *arguments[len(names) :])
 
 
 def _as_declared(value: Any, hint: Any) -> Any:
@@ -143,7 +187,7 @@ def _members(root: torch.nn.Module) -> dict[str, object]:
 
 
 def _changed(after: Mapping[str, object], before: Mapping[str, object]) -> tuple[str, ...]:
-    return tuple(k for k in after if any(differences(after[k], before.get(k), k, exact=True)))
+    return tuple(k for k in after if any(differences(after[k], before.get(k), k, tolerance=0)))
 
 
 def _has_nan(outcome: Outcome) -> bool:

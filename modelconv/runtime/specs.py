@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from modelconv import limits
 from modelconv.errors import OptionError
 from modelconv.model import QUANTIZED_DTYPES, DType
 from modelconv.script.clues import Knowledge, item_name
-from modelconv.script.ir.tree import Parameter
+from modelconv.script.ir.tree import Var
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import counted, printable
 
@@ -43,28 +43,19 @@ class TensorSpec:
 
 
 class Specs:
-    """The arguments, with a TensorSpec for each tensor, and the names of the dynamic axes."""
+    """Reads arguments, with a TensorSpec for each tensor, and collects the dynamic axes."""
 
-    def __init__(
-        self,
-        texts: Sequence[str],
-        parameters: Sequence[Parameter],
-        known: Mapping[str, Knowledge],
-        default_dtype: DType,
-    ) -> None:
+    def __init__(self, known: Mapping[str, Knowledge], default_dtype: DType) -> None:
         # Each name, with the size that the user wants for the example.
         self.axes: dict[str, int | None] = {}
         self._known, self._default_dtype = known, default_dtype
-        arguments = []
-        for text, parameter in zip(texts, parameters, strict=False):
-            try:
-                arguments.append(
-                    self._value(text, parameter.variable.name, parameter.variable.type)
-                )
-            except OptionError as error:
-                cause = f"--input '{printable(text)}' for {parameter.variable.name}: {error.cause}"
-                raise OptionError(cause, error.advice) from None
-        self.arguments = tuple(arguments)
+
+    def argument(self, text: str, parameter: Var) -> object:
+        try:
+            return self._value(text, parameter.name, parameter.type)
+        except OptionError as error:
+            cause = f"--input '{printable(text)}' for {parameter.name}: {error.cause}"
+            raise OptionError(cause, error.advice) from None
 
     def _value(self, text: str, name: str, kind: Type) -> object:
         if kind.kind is Kind.OPTIONAL:

@@ -61,20 +61,39 @@ def spell(value: object) -> str:
     return printable(repr(value)[:80])
 
 
-def differences(got: Any, want: Any, name: str, *, exact: bool = False) -> Iterator[str]:
+def plain(leaf: object) -> object:
+    """The leaf as it is after it has come from another interpreter."""
+    if isinstance(leaf, torch.Tensor):
+        return leaf.dequantize() if leaf.is_quantized else leaf
+    return (
+        leaf.value
+        if isinstance(leaf, Enum)
+        else str(leaf)
+        if isinstance(leaf, torch.device)
+        else leaf
+    )
+
+
+def tolerance_for(want: object, given: float | None = None) -> float:
+    """Integers and the like have none."""
+    dtype = torch.float32 if isinstance(want, float) else getattr(want, "dtype", None)
+    return 0 if dtype not in _TOLERANCES else _TOLERANCES[dtype] if given is None else given
+
+
+def differences(got: Any, want: Any, name: str, tolerance: float | None = None) -> Iterator[str]:
     """Where `got` is not `want`, by structure, dtype, shape and value."""
     if isinstance(want, torch.Tensor) and spell(got) == spell(want):
-        if problem := _other_values(got, want, 0 if exact else _TOLERANCES.get(want.dtype, 0)):
+        if problem := _other_values(got, want, tolerance_for(want, tolerance)):
             yield f"{name} {problem}"
     elif isinstance(want, Mapping) and isinstance(got, Mapping):
         if got.keys() != want.keys():
             yield f"{name} has other keys"
             return
         for key in want:
-            yield from differences(got[key], want[key], printable(f"{name}[{key!r}]"), exact=exact)
+            yield from differences(got[key], want[key], printable(f"{name}[{key!r}]"), tolerance)
     elif isinstance(want, list | tuple) and spell(got) == spell(want):
         for index, item in enumerate(want):
-            yield from differences(got[index], item, f"{name}[{index}]", exact=exact)
+            yield from differences(got[index], item, f"{name}[{index}]", tolerance)
     elif isinstance(want, Enum):
         if not isinstance(got, Enum) or (got.name, got.value) != (want.name, want.value):
             yield f"{name} is {spell(got)}, not {spell(want)}"
@@ -83,9 +102,28 @@ def differences(got: Any, want: Any, name: str, *, exact: bool = False) -> Itera
         and type(got).__name__ == type(want).__name__
         and not tensors(want)
     ):
-        yield from differences(vars(got), vars(want), name, exact=exact)
-    elif not _same_plain(got, want, 0 if exact else _TOLERANCES[torch.float32]):
+        yield from differences(vars(got), vars(want), name, tolerance)
+    elif not _same_plain(got, want, tolerance_for(want, tolerance)):
         yield f"{name} is {spell(got)}, not {spell(want)}"
+
+
+def largest_difference(got: object, want: object) -> float | None:
+    """None where it is no finite number, as between two shapes, or between NaN and a number."""
+    if isinstance(got, int | float) and isinstance(want, int | float):
+        got, want = (torch.tensor(float(x), dtype=torch.float64) for x in (got, want))
+    if not (isinstance(got, torch.Tensor) and isinstance(want, torch.Tensor)):
+        return 0.0 if not any(differences(got, want, "")) else None
+    if got.shape != want.shape:
+        return None
+    wide = torch.complex128 if got.is_complex() or want.is_complex() else torch.float64
+    left, right = (_dense(x).to(wide) for x in (got, want))
+    gaps = (left - right).abs()[(left != right) & ~(left.isnan() & right.isnan())]
+    largest = float(gaps.max()) if gaps.numel() else 0.0
+    return largest if math.isfinite(largest) else None
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
 
 
 def _same_plain(got: object, want: object, tolerance: float) -> bool:
@@ -97,7 +135,7 @@ def _same_plain(got: object, want: object, tolerance: float) -> bool:
 
 
 def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float) -> str:
-    got, want = (x.dequantize() if x.is_quantized else x.detach().to_dense() for x in (got, want))
+    got, want = _dense(got), _dense(want)
     if torch.equal(got, want):
         return ""
     if want.is_floating_point() or want.is_complex():

@@ -5,6 +5,7 @@ import torch
 
 import modelconv
 from modelconv.runtime.compare import compare_runs
+from modelconv.runtime.examples import Question
 from modelconv.runtime.values import differences
 from tests import cases
 from tests.runtime.models import forward, write
@@ -52,14 +53,14 @@ def test_verify_runs_both_sides(to, tmp_path):
 def test_other_code_with_the_same_weights_differs(to, tmp_path):
     write(forward("x: Tensor", "return torch.abs(x)"), tmp_path / "new", to, "9")
     source = forward("x: Tensor", "return torch.relu(x)")
-    [difference] = compare_runs(source, tmp_path / "new", to, ["9"], None)
+    [difference] = compare_runs(source, tmp_path / "new", to, Question(["9"])).differences
     assert difference.startswith("the result differs in")
 
 
 def test_a_graph_for_one_size_does_not_pass_for_a_dynamic_one(tmp_path):
     model = forward("x: Tensor", "return torch.abs(x)")
     write(model, tmp_path / "new", "export", "2")
-    [difference] = compare_runs(model, tmp_path / "new", "export", ["n"], None)
+    [difference] = compare_runs(model, tmp_path / "new", "export", Question(["n"])).differences
     assert difference.startswith("with n=3, it fails")
 
 
@@ -78,4 +79,4 @@ def test_a_state_that_is_not_carried_shows_in_the_second_call(tmp_path):
 def test_both_sides_draw_the_same_random_numbers(to, tmp_path):
     model = forward("x: Tensor", "return torch.dropout(x, 0.5, True)")
     write(model, tmp_path / "new", to)
-    assert compare_runs(model, tmp_path / "new", to, ["100"], None) == []
+    assert compare_runs(model, tmp_path / "new", to, Question(["100"])).differences == []

@@ -3,7 +3,7 @@ import torch
 
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.runtime.examples import examples
+from modelconv.runtime.examples import Question, examples
 from modelconv.runtime.original import Original
 from modelconv.runtime.values import map_leaves, spell
 from tests.runtime.models import forward, weights
@@ -89,7 +89,7 @@ def test_given_arguments_are_checked_against_the_signature():
 
 def test_a_model_needs_a_forward():
     with pytest.raises(UnsupportedError, match="no method `forward`"):
-        Original(model_of("def other(self) -> int:\n  return 1\n"), (), None)
+        Original(model_of("def other(self) -> int:\n  return 1\n"), Question(()))
 
 
 def test_values_stay_in_a_given_range():
@@ -100,25 +100,25 @@ def test_values_stay_in_a_given_range():
 
 def test_indices_cover_an_embedding_and_stay_inside_it():
     model = forward("x: Tensor", "return torch.embedding(self.w, x)", parameters=weights(w=(4, 2)))
-    [indices] = Original(model, ["500"], None).outcome.example.arguments()
+    [indices] = Original(model, Question(["500"])).outcome.example.arguments()
     assert indices.unique().tolist() == [0, 1, 2, 3]
 
 
 def test_values_that_give_nan_are_avoided():
-    outcome = Original(forward("x: Tensor", "return torch.log(x)"), ["50"], None).outcome
+    outcome = Original(forward("x: Tensor", "return torch.log(x)"), Question(["50"])).outcome
     assert outcome.result.isfinite().all()
 
 
 def test_a_named_axis_grows_until_the_model_runs():
     model = forward("x: Tensor", "return torch.select(x, 1, 100)")
-    assert Original(model, ["batch,time"], None).outcome.example.sizes["time"] > 100
+    assert Original(model, Question(["batch,time"])).outcome.example.sizes["time"] > 100
     with pytest.raises(OptionError, match=r"does not run on float32\[2, 7\]: .*index 100"):
-        Original(model, ["batch,time=7"], None)
+        Original(model, Question(["batch,time=7"]))
 
 
 def test_the_callers_tensors_and_random_state_are_left_alone():
     model = forward("x: Tensor", "return torch.add_(x, torch.rand_like(x))")
     given, state = torch.zeros(3), torch.get_rng_state()
-    outcome = Original(model, (), (given,)).outcome
+    outcome = Original(model, Question((), (given,))).outcome
     assert (outcome.is_random, outcome.changed_arguments) == (True, ("x",))
     assert not given.any() and torch.equal(torch.get_rng_state(), state)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from modelconv.api.arguments import as_arguments, as_renames, as_texts
+import torch
+
+from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
 from modelconv.api.formats import FORMATS
+from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.verify.differences import compare_states
+from modelconv.api.verify.digests import digest
 from modelconv.api.verify.outputs import format_of, read_output
 from modelconv.api.weights import Renames, collect_weights
 from modelconv.errors import OptionError
+from modelconv.model import Model
+from modelconv.runtime.against import compare_against
+from modelconv.runtime.compare import Comparison, OutputComparison, compare_runs
+from modelconv.runtime.examples import Question
+from modelconv.runtime.interpreter import Interpreter
+from modelconv.text import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +42,20 @@ class VerificationReport:
     differences: tuple[str, ...]
     # What could not be compared.
     warnings: tuple[str, ...]
+    # With `digests` or `against`. A file object has none.
+    source_sha256: str | None = None
+    converted_sha256: str | None = None
+    # The torch here, and with `against` the one that ran the source.
+    torch_version: str = ""
+    against_torch_version: str | None = None
+    # What was run: the method, the texts or files that were given, and the arguments they made.
+    method: str | None = None
+    inputs: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    # The largest tolerance of any output, and each of these.
+    tolerance: float | None = None
+    outputs: tuple[OutputComparison, ...] = ()
+    first_differing_module: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -46,6 +74,10 @@ def verify(
     rename: Renames = (),
     example_inputs: object = None,
     inputs: Sequence[str] = (),
+    method: str | None = None,
+    against: Location | None = None,
+    tolerance: float | None = None,
+    digests: bool = False,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -53,55 +85,107 @@ def verify(
 ) -> VerificationReport:
     """Compare every tensor of `converted` with that of `source`, bit for bit.
 
-    The options are those of `convert`. With `inputs` or `example_inputs`, both models are also
-    run and their results compared, which runs whatever code `converted` holds. Without them,
-    no code runs but the source's own, after it has been checked.
+    With `inputs` or `example_inputs`, both models are also run and their results compared,
+    which runs whatever code `converted` holds. Without them or `against`, no code runs but the
+    source's own, after it has been checked. The other options are those of `convert`.
+
+    Args:
+        against: a Python with the torch that wrote `source`. It runs the source's code
+            unchecked, and `converted` is then judged by its answers alone. Without inputs,
+            a search finds some.
+        tolerance: for floats, in place of that of their dtype.
+        digests: put the SHA-256 of both files in the report, as `against` does.
 
     Raises:
         ModelConvError: one of the two cannot be read.
     """
-    arguments, texts = as_arguments(example_inputs), as_texts(inputs)
-    rename = as_renames(rename)
-    run = bool(texts) or arguments is not None
-    with (
-        open_prepared(
-            source,
-            records=records,
-            from_format=from_format,
-            names_from=names_from,
-            written_by=written_by,
-        ) as model,
-        downloaded(converted) as path,
-    ):
-        with naming(name_of(converted)):
+    question = Question(
+        as_texts(inputs), as_arguments(example_inputs), as_method(method), _as_tolerance(tolerance)
+    )
+    rename, name = as_renames(rename), name_of(converted)
+    run = bool(question.texts) or question.example_inputs is not None or against is not None
+    if not run and (method or tolerance is not None):
+        raise OptionError("--method and --tolerance go with a run", "Add --input or --against.")
+    with ExitStack() as stack:
+        model = stack.enter_context(
+            open_prepared(
+                source,
+                records=records,
+                from_format=from_format,
+                names_from=names_from,
+                written_by=written_by,
+            )
+        )
+        path, file = stack.enter_context(downloaded(converted)), None
+        digests = digests or against is not None
+        if digests and isinstance(source, str | os.PathLike):
+            file = stack.enter_context(downloaded(source, "the source"))
+        old = None if against is None else _interpreter(against, model, file)
+        with naming(name):
             output = FORMATS[format_of(path)]
             output.check_options(
                 inputs=False, constants=constants, dequantize=dequantize, rename=bool(rename)
             )
             if run and not output.holds_code:
-                raise OptionError("it holds weights only, and cannot run", "Leave out --input.")
+                advice = f"Leave out {'--against' if old else '--input'}."
+                raise OptionError("it holds weights only, and cannot run", advice)
+        sums = [digest(x) if x and digests else None for x in (file, path)]
         # The code of a frozen model holds its weights as constants, and not in a state_dict.
         named = replace(model, frozen_weights={}) if output.holds_code else model
         weights = collect_weights(
             named, "cpu", constants=constants, dequantize=dequantize, rename=rename
         )
-        if output.misreads(name_of(converted)):
-            weights.warnings.append(output.misreading(name_of(converted)))
-        found = read_output(path, name_of(converted), output.name, model, trusted=run)
-        comparison = compare_states(weights.state, found)
-        if run:
-            from modelconv.runtime.compare import compare_runs
-
-            comparison.differences += compare_runs(model, path, output.name, texts, arguments)
-        elif found.is_optimized and comparison.warnings:
+        if output.misreads(name):
+            weights.warnings.append(output.misreading(name))
+        found = read_output(path, name, output.name, model, trusted=run)
+        states, runs = compare_states(weights.state, found), Comparison()
+        if old and file:
+            runs = compare_against(model, file, path, output.name, question, old)
+            states.warnings += _not_judged(states.differences)
+            states.differences.clear()
+        elif run:
+            runs = compare_runs(model, path, output.name, question)
+        elif found.is_optimized and states.warnings:
             advice = "Add --input, as for convert, to compare the results of a run."
-            raise OptionError(comparison.warnings[0], advice, name_of(converted))
+            raise OptionError(states.warnings[0], advice, name)
     return VerificationReport(
         source=name_of(source),
-        converted=name_of(converted),
+        converted=name,
         format=output.name,
-        tensors=comparison.tensors,
+        tensors=states.tensors,
         ran=run,
-        differences=tuple(comparison.differences),
-        warnings=(*weights.warnings, *found.warnings, *comparison.warnings),
+        differences=(*states.differences, *runs.differences),
+        warnings=(*weights.warnings, *found.warnings, *states.warnings, *runs.warnings),
+        source_sha256=sums[0],
+        converted_sha256=sums[1],
+        torch_version=str(torch.__version__),
+        against_torch_version=runs.other_torch,
+        method=(method or "forward") if run else None,
+        inputs=tuple(question.texts),
+        arguments=runs.example.spelled() if runs.example else (),
+        tolerance=max((output.tolerance for output in runs.outputs), default=None),
+        outputs=tuple(runs.outputs),
+        first_differing_module=runs.first_differing_module,
     )
+
+
+def _as_tolerance(value: object) -> float | None:
+    if value is None or (isinstance(value, int | float) and 0 <= value < math.inf):
+        return value
+    raise OptionError(f"the tolerance must be a number from 0 on, not {value!r}")
+
+
+def _interpreter(against: Location, model: Model, file: Path | None) -> Interpreter:
+    if file is None:
+        raise OptionError("another interpreter cannot read a file object", "Give a path or a URL.")
+    if (release := release_to_ask(model)) is None:
+        cause = f"no torch.jit.load opens a {model.format}"
+        raise OptionError(cause, "Leave out --against.")
+    return Interpreter(as_location(against, "against"), setup_command(release))
+
+
+def _not_judged(differences: list[str]) -> list[str]:
+    if not differences:
+        return []
+    count = counted(len(differences), "difference")
+    return [f"only the answers were judged, and the weights show {count}: {differences[0]}"]
