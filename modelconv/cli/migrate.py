@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import modelconv
+from modelconv.cli import forecast
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
 from modelconv.text import byte_size, counted, printable
@@ -33,6 +34,9 @@ _KINDS_OF_SKIPPED_SHOWN = 8
 @click.option("--modern", is_flag=True, help="Convert TorchScript of PyTorch 1.5 and later too.")
 @click.option("--copy-others", is_flag=True, help="Copy the files that are no legacy models.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing.")
+@click.option(
+    "--check", is_flag=True, help="Try every file, write nothing, and list what would fail or warn."
+)
 @click.option("--force", is_flag=True, help="Replace outputs that were edited since.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Workers.  [default: all cores]"
@@ -55,9 +59,10 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
     shared.check_usage(options)
     if scheduler and options["jobs"]:
         raise click.UsageError("--jobs does not go with --scheduler: the cluster has its workers.")
+    check = options["check"]
     reports: list[FileReport] = []
     files: list[str] = []
-    with _resumable(options["dry_run"]), ExitStack() as stack:
+    with _resumable(options["dry_run"] or check), ExitStack() as stack:
         if scheduler:
             from modelconv.migration.cluster import dask_executor
 
@@ -66,7 +71,7 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
 
         def on_report(report: FileReport) -> None:
             reports.append(report)
-            if as_json:
+            if as_json and not check:
                 click.echo(json.dumps(asdict(report)))
             if draw:
                 draw(len(reports), len(files))
@@ -80,8 +85,12 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
             state = migration.next(state, files[start : start + _FILES_PER_ROUND]).state
 
     reports.sort(key=lambda report: report.source)
-    _show_problems(reports)
-    _show_summary(reports, _to_stderr if as_json else say)
+    show = _to_stderr if as_json else say
+    if check:
+        _show_forecast(reports, as_json, show)
+    else:
+        _show_problems(reports)
+    _show_summary(reports, show, options["dry_run"], check)
     if state.failed:
         click.get_current_context().exit(1)
 
@@ -101,6 +110,15 @@ def _to_stderr(line: str) -> None:
     click.echo(printable(line), err=True)
 
 
+def _show_forecast(
+    reports: Sequence[FileReport], as_json: bool, show: Callable[[str], None]
+) -> None:
+    for line in forecast.in_json(reports) if as_json else ():
+        click.echo(line)
+    for line in forecast.in_words(reports):
+        show(line)
+
+
 def _show_problems(reports: Sequence[FileReport]) -> None:
     for report in reports:
         for warning in report.warnings if report.status != "unchanged" else ():
@@ -111,8 +129,10 @@ def _show_problems(reports: Sequence[FileReport]) -> None:
             fail(text.strip().replace("\n", "\n  "))
 
 
-def _show_summary(reports: Sequence[FileReport], show: Callable[[str], None]) -> None:
-    for report in reports:
+def _show_summary(
+    reports: Sequence[FileReport], show: Callable[[str], None], dry_run: bool, check: bool
+) -> None:
+    for report in reports if dry_run else ():
         if report.status == "planned":
             show(printable(f"Would write {report.output} from {report.source}"))
     reasons = Counter(report.cause for report in reports if report.status == "skipped")
@@ -124,8 +144,9 @@ def _show_summary(reports: Sequence[FileReport], show: Callable[[str], None]) ->
         outputs = counted(count, "earlier output")
         show(f"{verb} {outputs}, because the options changed: {'; '.join(changes)}")
     if with_code := sum(report.code_left_behind for report in reports):
+        verb = "would be" if check else "was"
         show(
-            f"The code of {counted(with_code, 'model')} was left behind, since a file of weights"
+            f"The code of {counted(with_code, 'model')} {verb} left behind, since a file of weights"
             " does not hold it. `modelconv inspect` tells whether a model's code converts."
         )
     if measured := [report for report in reports if report.peak_bytes is not None]:
@@ -133,7 +154,7 @@ def _show_summary(reports: Sequence[FileReport], show: Callable[[str], None]) ->
         peak = byte_size(worst.peak_bytes or 0)
         show(f"Peak of logged memory in one worker: {peak}, for {printable(worst.source)}")
     counts: Counter[str] = Counter(report.status for report in reports)
-    first = "planned" if counts["planned"] else "converted"
+    first = "planned" if counts["planned"] or check else "converted"
     statuses = [first, *(["copied"] if counts["copied"] else []), "unchanged", "skipped", "failed"]
     figures = ", ".join(f"{counts[status]:,} {status}" for status in statuses)
     show(f"{counted(len(reports), 'file')}: {figures}.")

@@ -46,7 +46,8 @@ class Migration:
     Both are folders or fsspec URLs. `options` are those of `modelconv.convert`. Files are
     converted in child processes: `jobs` of them on this machine, or one for each worker of
     `executor`. `timeout` is in seconds for one file, and `progress` is called with each report.
-    With `modern`, TorchScript of PyTorch 1.5 and later is converted too.
+    With `modern`, TorchScript of PyTorch 1.5 and later is converted too. With `check`, each
+    file is converted in the temporary folder and thrown away, and nothing is written to `new`.
 
     `new` is locked during each call. Use the migration in a `with` block to keep it locked
     between calls too, and to stop the child processes at the end.
@@ -65,6 +66,7 @@ class Migration:
         modern: bool = False,
         copy_others: bool = False,
         dry_run: bool = False,
+        check: bool = False,
         force: bool = False,
         timeout: float | None = None,
         memory_log: Target | None = None,
@@ -75,6 +77,9 @@ class Migration:
             raise OptionError("jobs must be 1 or more, and cannot go with an executor")
         if timeout is not None and not timeout > 0:
             raise OptionError("the timeout must be more than 0 seconds")
+        if check and memory_log is not None:
+            raise OptionError("--check writes nothing, and so no memory log")
+        dry_run = dry_run or check
         check_callback(progress, "progress")
         if memory_log is not None:
             check_location_or_file(memory_log, "memory_log", "write")
@@ -97,6 +102,7 @@ class Migration:
             recipes=self._policy.recipes,
             modern=modern,
             force=force,
+            only_checks=check,
             timeout=timeout,
             group=_new_group(),
         )
@@ -226,14 +232,21 @@ class Migration:
         for name, decision in decisions.items():
             if isinstance(decision, FileReport):
                 tell(decision)
-            elif self._dry_run:
+            elif self._dry_run and not self._settings.only_checks:
                 report = FileReport(source=name, status="planned", output=decision.claim.output)
                 tell(replace(report, changed_options=decision.changed_options))
             else:
                 jobs.append(replace(decision, step_id=next(self._step_ids) if self._log else 0))
         if jobs:
-            self._run_jobs(jobs, tell)
+            (self._check_jobs if self._settings.only_checks else self._run_jobs)(jobs, tell)
         return reports
+
+    def _check_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
+        with self._running(tasks.migrate_file, jobs) as results:
+            for job, outcome in results:
+                if isinstance(outcome, Exception):
+                    outcome = Outcome(tasks.failure(job.item.name, outcome))
+                tell(outcome.report)
 
     def _run_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
         lock = self._lock

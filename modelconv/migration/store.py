@@ -208,6 +208,10 @@ class LocalStore(Store):
         shutil.rmtree(self.root / remote.TEMPORARY_PREFIX, ignore_errors=True)
 
 
+def temporary_scratch() -> Path:
+    return Path(tempfile.gettempdir(), f"modelconv-{os.urandom(8).hex()}")
+
+
 def _is_real_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
@@ -270,7 +274,7 @@ class RemoteStore(Store):
         self.at(folder).remove_if_empty()
 
     def new_scratch(self) -> Path:
-        return Path(tempfile.gettempdir(), f"modelconv-{os.urandom(8).hex()}")
+        return temporary_scratch()
 
     def remove_temporaries(self) -> None:
         if self.at().backend.is_bucket:

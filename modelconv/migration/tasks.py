@@ -25,7 +25,7 @@ from modelconv.migration.lock import check_permit
 from modelconv.migration.options import Recipe, Recipes, changed_options
 from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
-from modelconv.migration.store import LocalStore, Store, mirror_folder
+from modelconv.migration.store import LocalStore, Store, mirror_folder, temporary_scratch
 from modelconv.migration.survey import Item, Role
 from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
@@ -46,6 +46,8 @@ class Settings:
     recipes: Recipes = field(repr=False)
     modern: bool
     force: bool
+    # Each output is made and thrown away, and NEW is only read.
+    only_checks: bool = False
     timeout: float | None
     # Names the child processes of this migration.
     group: str
@@ -106,7 +108,7 @@ def _isolated(
     settings: Settings, function: Callable[[Settings, Any, Path], Result], subject: object
 ) -> Result:
     def attempt() -> Result:
-        scratch = settings.new.new_scratch()
+        scratch = temporary_scratch() if settings.only_checks else settings.new.new_scratch()
         arguments = (settings, subject, scratch)
         if not (settings.old.is_shared and settings.new.is_shared):  # a child could not see it
             try:
@@ -228,17 +230,12 @@ def _bring_up_to_date(
     present = None if new.stamp(output) is None else Output(new, output)
     if present:
         present.check_replaceable(fresh, previous, settings.force)
-    if job.item.role is not Role.LINK and isinstance(new, LocalStore):
-        if job.claim.to != COPY:
-            permissions.inherit(staged, new.root / output)
-        permissions.restrict(staged, (sources.root / name for name in job.item.files))
-    check = partial(check_permit, new, settings.permit)
-    leave_receipt(new, output, written, staging.parent, check)
-    mirror_folder(settings.old, new, posixpath.dirname(output))
-    new.publish(staged, output, present.folder.entries if present and present.folder else (), check)
+    if not settings.only_checks:
+        _publish(settings, job, sources, staged, written, present)
     if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
         cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
-        raise DamagedError(cause, f"The intact ones are in {output}.")
+        verb = "would be" if settings.only_checks else "are"
+        raise DamagedError(cause, f"The intact ones {verb} in {output}.")
     record = Finished(
         **vars(job.claim),
         options=fingerprint,
@@ -250,9 +247,29 @@ def _bring_up_to_date(
         releases=releases,
         **facts,
     )
-    report = report_of(record, "copied" if job.claim.to == COPY else "converted")
+    status: Status = "copied" if job.claim.to == COPY else "converted"
+    report = report_of(record, "planned" if settings.only_checks else status)
     changes = changed_options(previous, job.claim.to, recipe) if previous else ()
     return record, replace(report, changed_options=changes)
+
+
+def _publish(
+    settings: Settings,
+    job: Job,
+    sources: LocalStore,
+    staged: Path,
+    written: str,
+    present: Output | None,
+) -> None:
+    new, output = settings.new, job.claim.output
+    if job.item.role is not Role.LINK and isinstance(new, LocalStore):
+        if job.claim.to != COPY:
+            permissions.inherit(staged, new.root / output)
+        permissions.restrict(staged, (sources.root / name for name in job.item.files))
+    check = partial(check_permit, new, settings.permit)
+    leave_receipt(new, output, written, staged.parent.parent, check)
+    mirror_folder(settings.old, new, posixpath.dirname(output))
+    new.publish(staged, output, present.folder.entries if present and present.folder else (), check)
 
 
 def _releases_of(settings: Settings, job: Job, source: Path) -> str:
