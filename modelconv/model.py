@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from modelconv.releases import Releases
+
+if TYPE_CHECKING:
+    import ast
 
 
 class DType(Enum):
@@ -42,6 +46,17 @@ FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType
 DIFFERENTIABLE_DTYPES = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 SETSTATE = "__setstate__"
 QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
+# What follows the key of a quantized weight where it is written as plain integers.
+SCALE, ZERO_POINT = "_scale", "_zero_point"
+_NUMBER_FORMATS = {
+    DType.uint8: "B",
+    DType.int8: "b",
+    DType.int16: "h",
+    DType.int32: "i",
+    DType.int64: "q",
+    DType.float32: "f",
+    DType.float64: "d",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +88,23 @@ class Quantization:
     zero_point: int
 
 
+@dataclass(frozen=True)
+class ChannelQuantization:
+    """A scale and a zero point for each index along `axis`. An embedding's are both floats."""
+
+    scales: Tensor
+    zero_points: Tensor
+    axis: int
+
+
+@dataclass(frozen=True)
+class Sparse:
+    # As in torch: "sparse_coo" or "sparse_csr".
+    layout: str
+    # Its index tensors and then its values, by the names of the methods that give them.
+    parts: Mapping[str, Tensor]
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A view that lies inside its storage. Strides and offset count elements."""
@@ -84,11 +116,38 @@ class Tensor:
     offset: int = 0
     requires_grad: bool = False
     device: str = "cpu"
-    quantization: Quantization | None = None
+    quantization: Quantization | ChannelQuantization | None = None
     # The device in the file, where `device` has been changed since.
     saved_device: str | None = None
     # What the file says about the tensor beyond its values: PySyft's id, tags and description.
     labels: Mapping[str, str] = field(default_factory=dict)
+    # Of a sparse tensor, the fields above give the shape, and the storage of the values.
+    sparse: Sparse | None = None
+
+    @classmethod
+    def of(
+        cls, numbers: Sequence[float], dtype: DType, shape: tuple[int, ...], device: str = "cpu"
+    ) -> Tensor:
+        data = struct.pack(f"<{len(numbers)}{_NUMBER_FORMATS[dtype]}", *numbers)
+        strides = contiguous_strides(shape)
+        return cls(Storage.of("numbers", data), dtype, shape, strides, device=device)
+
+    def numbers(self) -> tuple[int | float, ...] | None:
+        """The elements of a small tensor, if they are plain numbers that lie in order."""
+        if self.dtype not in _NUMBER_FORMATS or not self.is_contiguous or self.sparse:
+            return None
+        start, data = self.offset * self.dtype.itemsize, b""
+        for chunk in self.storage.chunks():
+            data += chunk[max(start, 0) : max(start + self.nbytes, 0)]
+            start -= len(chunk)
+        return struct.unpack(f"<{self.numel}{_NUMBER_FORMATS[self.dtype]}", data)
+
+    @property
+    def companions(self) -> tuple[Tensor, ...]:
+        """The tensors without which its own elements mean nothing."""
+        if isinstance(self.quantization, ChannelQuantization):
+            return self.quantization.scales, self.quantization.zero_points
+        return tuple(self.sparse.parts.values()) if self.sparse else ()
 
     @property
     def numel(self) -> int:
@@ -96,6 +155,8 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
+        if self.sparse:
+            return sum(part.nbytes for part in self.companions)
         return self.numel * self.dtype.itemsize
 
     @property
@@ -156,6 +217,17 @@ class Source:
 
     name: str
     read: Callable[[], str]
+    # What is compiled in its place, where a reader has moved the weights that it names.
+    restated: ast.Module | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """Stands for a packed object, whose tensors have become members of its layer."""
+
+    # The name of each member by its role, such as "weight" or "bias_ih".
+    members: Mapping[str, str]
+    settings: Mapping[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +263,10 @@ class Module:
     order: tuple[str, ...] = ()
     # The attributes that cannot be carried over, each with why, as "is a sparse tensor".
     left_out: Mapping[str, str] = field(default_factory=dict)
+    # Its packed objects, by the names on the way to each.
+    handles: Mapping[tuple[str, ...], Handle] = field(default_factory=dict)
+    # The attributes of a quantized layer that say how it was built, and never change.
+    settings: Mapping[str, Value] = field(default_factory=dict)
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
         """This module and all below it, depth first, each with its path of names."""
@@ -221,8 +297,10 @@ class Model:
     constants: Mapping[int, Tensor] = field(default_factory=dict)
     # Those that are no tensors, from 1.5 on. The tensors inside them are in `constants` too.
     other_constants: Mapping[int, Value] = field(default_factory=dict)
-    # The weights of a frozen model, which are in its constants and not in its modules, by key.
-    frozen_weights: Mapping[str, Tensor] = field(default_factory=dict)
+    # Its weights were constants, and its layers are those that the reader has made for them.
+    is_frozen: bool = False
+    # Its quantized weights have been made floats, and its code is to round nothing.
+    is_dequantized: bool = False
     # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".
     libraries: Mapping[str, Source] = field(default_factory=dict)
     extra_files: Mapping[str, Storage] = field(default_factory=dict)

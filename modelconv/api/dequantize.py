@@ -1,46 +1,116 @@
-"""Quantized tensors as float32 ones, with the values of torch's `dequantize`."""
+"""The two forms in which a quantized model's weights are written: floats, or plain integers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
-import numpy as np
+from modelconv.api.devices import with_changed_tensors
+from modelconv.model import (
+    SCALE,
+    ZERO_POINT,
+    Device,
+    DType,
+    Handle,
+    Model,
+    Module,
+    Quantization,
+    Tensor,
+)
+from modelconv.text import counted
+from modelconv.writers.plain import as_plain_tensors, plain_parts
 
-from modelconv import memory_log
-from modelconv.model import DType, Quantization, Storage, Tensor
-from modelconv.writers.packing import whole_elements
-
-_INTEGERS = {DType.qint8: "<i1", DType.quint8: "<u1", DType.qint32: "<i4"}
-_PIECE_ELEMENTS = 1 << 18
+ANSWERS_DIFFER = (
+    "with --dequantize nothing is rounded any more, so the answers differ from the quantized"
+    " model's; `modelconv verify --dequantize --input ...` shows by how much"
+)
 
 
-def dequantized(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Whole storages are converted, as they stream, so views and sharing stay as they are."""
-    floats = cache(_floats)
-    return {
-        key: replace(
-            tensor,
-            storage=floats(tensor.storage, tensor.dtype, tensor.quantization),
-            dtype=DType.float32,
-            quantization=None,
-        )
-        for key, tensor in tensors.items()
+def for_code(model: Model, dequantize: bool) -> tuple[Model, list[str]]:
+    """The model as the formats with code hold it, and the changes in words."""
+    return dequantized(model) if dequantize else (_each_layer(model, _with_integers), [])
+
+
+def dequantized(model: Model) -> tuple[Model, list[str]]:
+    """The float model, whose layers have parameters that train."""
+    from modelconv.writers.floats import Dequantizer  # which imports numpy
+
+    convert, count = Dequantizer(), 0
+
+    def as_floats(part: Tensor | Device) -> Tensor | Device:
+        nonlocal count
+        if isinstance(part, Device) or part.quantization is None:
+            return part
+        count += 1
+        return convert(part)
+
+    model = with_changed_tensors(_each_layer(model, _with_scales_attached), as_floats)
+    changes = [f"{counted(count, 'tensor')} dequantized to float32"] if count else []
+    return replace(_each_layer(model, _with_parameters), is_dequantized=True), changes
+
+
+def _each_layer(model: Model, change: Callable[[Module], Module]) -> Model:
+    def visit(module: Module) -> Module:
+        module = replace(module, submodules={x: visit(y) for x, y in module.submodules.items()})
+        return change(module) if module.handles else module
+
+    has_any = any(module.handles for _, module in model.root.walk())
+    return replace(model, root=visit(model.root)) if has_any else model
+
+
+def _packed_names(module: Module) -> list[str]:
+    return [name for handle in module.handles.values() for name in handle.members.values()]
+
+
+def _with_integers(module: Module) -> Module:
+    buffers = dict(module.buffers)
+    for handle in module.handles.values():
+        for role, name in handle.members.items():
+            is_half = handle.settings.get("half") and not handle.settings.get("unrounded")
+            if is_half and role.startswith("weight") and buffers[name].dtype is DType.float32:
+                from modelconv.writers.floats import as_half  # which imports numpy
+
+                buffers[name] = as_half(buffers[name])
+    packed = {name: buffers[name] for name in _packed_names(module) if name in buffers}
+    as_plain_tensors({**module.parameters, **module.buffers})  # refuses a name that is taken
+    plain = {
+        name + suffix: part
+        for name, tensor in buffers.items()
+        for suffix, part in (plain_parts(tensor) if name in packed else {"": tensor}).items()
     }
+    return replace(module, buffers=plain)
 
 
-def _floats(storage: Storage, dtype: DType, quantization: Quantization) -> Storage:
-    def pieces() -> Iterator[memoryview]:
-        for chunk in whole_elements(storage):
-            integers = np.frombuffer(chunk, _INTEGERS[dtype], len(chunk) // dtype.itemsize)
-            for start in range(0, len(integers), _PIECE_ELEMENTS):
-                wide = integers[start : start + _PIECE_ELEMENTS].astype(np.int64)
-                values = (wide - quantization.zero_point).astype("<f4")
-                with np.errstate(all="ignore"):
-                    values *= np.float32(quantization.scale)
-                yield values.data.cast("B")
+def _with_scales_attached(module: Module) -> Module:
+    """Make quantized tensors of the int8 weights that the first quantized layers have."""
+    tensors = {**module.parameters, **module.buffers}
+    changed: dict[str, Tensor | None] = {}
+    for name in _packed_names(module):
+        parts = (tensors.get(name + suffix) for suffix in (SCALE, ZERO_POINT))
+        numbers = [x for part in parts if part and part.numel == 1 for x in part.numbers() or ()]
+        if tensors[name].dtype is DType.int8 and len(numbers) == 2:
+            quantization = Quantization(numbers[0], int(numbers[1]))
+            changed[name] = replace(tensors[name], dtype=DType.qint8, quantization=quantization)
+            sums = name.replace("weight", "col_offsets")
+            changed |= dict.fromkeys({name + SCALE, name + ZERO_POINT, sums} - {name})
+    parameters, buffers = (
+        {name: kept for name, tensor in members.items() if (kept := changed.get(name, tensor))}
+        for members in (module.parameters, module.buffers)
+    )
+    # The code still names the column sums, which only the old kernel read.
+    inert = {(name,): Handle({}) for name, tensor in changed.items() if tensor is None}
+    return replace(
+        module, parameters=parameters, buffers=buffers, handles={**module.handles, **inert}
+    )
 
-    nbytes = storage.nbytes // dtype.itemsize * DType.float32.itemsize
-    operation = f"dequantize {storage.name}"
-    return Storage(storage.name, nbytes, lambda: memory_log.pieces(operation, pieces()))
+
+def _with_parameters(module: Module) -> Module:
+    tensors = {**module.parameters, **module.buffers}
+    names = {*_packed_names(module), *(x for x in tensors if x.startswith("bias"))}
+    trained = {
+        name: replace(tensor, requires_grad=True)
+        for name, tensor in tensors.items()
+        if name in names and tensor.dtype is DType.float32
+    }
+    buffers = {name: tensor for name, tensor in module.buffers.items() if name not in trained}
+    return replace(module, parameters={**module.parameters, **trained}, buffers=buffers, order=())

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from modelconv.errors import OptionError
-from modelconv.model import Attribute, Device, Instance, Model, Module, SavedState, Tensor
+from modelconv.model import (
+    Attribute,
+    ChannelQuantization,
+    Device,
+    Instance,
+    Model,
+    Module,
+    SavedState,
+    Sparse,
+    Tensor,
+)
 from modelconv.text import counted, printable
 
 KEEP = "keep"
 _DEVICE = re.compile(r"(cpu|cuda|hpu|meta|mps|mtia|xla|xpu)(:(0|[1-9][0-9]{0,2}))?")
 _Part = TypeVar("_Part")
+Change = Callable[[Tensor | Device], Tensor | Device]
 
 
 def device_name(map_location: object) -> str:
@@ -31,58 +42,66 @@ def on_device(model: Model, device: str) -> tuple[Model, tuple[str, ...]]:
     """The model with every tensor on `device`, and the moves in words."""
     if device == KEEP:
         return model, ()
-    mover = _Mover(device)
-    root = mover.move(model.root)
-    frozen = mover.move(model.frozen_weights)
-    moves = tuple(
+    origins: Counter[str] = Counter()
+
+    def moved(part: Tensor | Device) -> Tensor | Device:
+        if isinstance(part, Device):
+            return part if part.name == "cpu" else Device(device)
+        if part.device == device:
+            return part
+        origins[part.device] += 1
+        return replace(part, device=device, saved_device=part.saved_device or part.device)
+
+    model = with_changed_tensors(model, moved)
+    return model, tuple(
         f"{counted(count, 'tensor')} moved from {printable(origin)} to {device}"
-        for origin, count in mover.origins.items()
+        for origin, count in origins.items()
     )
-    constants = mover.move(model.constants)
-    others = mover.move(model.other_constants)
-    moved = replace(model, root=root, constants=constants, other_constants=others)
-    return replace(moved, frozen_weights=frozen), moves
 
 
-class _Mover:
-    def __init__(self, device: str) -> None:
-        self.origins: Counter[str] = Counter()
-        self._device = device
+def with_changed_tensors(model: Model, change: Change) -> Model:
+    """The model with `change` applied once to each of its tensors and devices."""
+    apply = _Changer(change).apply
+    constants, others = apply(model.constants), apply(model.other_constants)
+    return replace(model, root=apply(model.root), constants=constants, other_constants=others)
+
+
+class _Changer:
+    def __init__(self, change: Change) -> None:
+        self._change = change
         # By id, so that what was one object stays one. The original is kept to keep its id.
-        self._moved: dict[int, tuple[object, Any]] = {}
+        self._done: dict[int, tuple[object, Any]] = {}
 
-    def move(self, part: _Part) -> _Part:
+    def apply(self, part: _Part) -> _Part:
         if part is None or isinstance(part, int | float | str):
             return part
-        if id(part) not in self._moved:
-            self._moved[id(part)] = (part, self._rebuild(part))
-        moved: _Part = self._moved[id(part)][1]
-        return moved
+        if id(part) not in self._done:
+            self._done[id(part)] = (part, self._rebuild(part))
+        done: _Part = self._done[id(part)][1]
+        return done
 
     def _rebuild(self, part: object) -> object:
         match part:
-            case Tensor() if part.device != self._device:
-                self.origins[part.device] += 1
-                return replace(
-                    part, device=self._device, saved_device=part.saved_device or part.device
-                )
-            case Device() if part.name != "cpu":
-                return Device(self._device)
+            case Tensor() if part.companions:
+                return self._change(self._with_changed(part, "quantization", "sparse"))
+            case Tensor() | Device():
+                return self._change(part)
+            case ChannelQuantization():
+                return self._with_changed(part, "scales", "zero_points")
+            case Sparse():
+                return self._with_changed(part, "parts")
             case Module():
-                return replace(
-                    part,
-                    parameters=self.move(part.parameters),
-                    buffers=self.move(part.buffers),
-                    attributes=self.move(part.attributes),
-                    submodules=self.move(part.submodules),
-                    saved_state=self.move(part.saved_state),
-                )
+                members = "parameters", "buffers", "attributes", "submodules", "saved_state"
+                return self._with_changed(part, *members)
             case Attribute() | SavedState():
-                return replace(part, value=self.move(part.value))
+                return self._with_changed(part, "value")
             case Instance():
-                return replace(part, fields=self.move(part.fields))
+                return self._with_changed(part, "fields")
             case list() | tuple():
-                return type(part)([self.move(item) for item in part])
+                return type(part)([self.apply(item) for item in part])
             case Mapping():
-                return {self.move(key): self.move(item) for key, item in part.items()}
+                return {self.apply(key): self.apply(item) for key, item in part.items()}
         return part
+
+    def _with_changed(self, part: Any, *fields: str) -> Any:
+        return replace(part, **{name: self.apply(getattr(part, name)) for name in fields})

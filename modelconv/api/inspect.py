@@ -172,8 +172,8 @@ def _tensor(key: str, kind: str, tensor: Tensor, owners: dict[Storage, str]) -> 
         device=tensor.device,
         requires_grad=tensor.requires_grad,
         shares_with=shares_with,
-        scale=tensor.quantization.scale if tensor.quantization else None,
-        zero_point=tensor.quantization.zero_point if tensor.quantization else None,
+        scale=getattr(tensor.quantization, "scale", None),
+        zero_point=getattr(tensor.quantization, "zero_point", None),
         labels=dict(tensor.labels),
     )
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from modelconv import script
 from modelconv.api.arguments import as_renames
+from modelconv.api.dequantize import dequantized
 from modelconv.api.devices import KEEP, on_device
-from modelconv.errors import DamagedError, ModelConvError, OptionError, UnsupportedError
-from modelconv.model import DType, Model, Module, Storage, Tensor, tensors_in
+from modelconv.errors import DamagedError, OptionError, UnsupportedError
+from modelconv.model import Model, Module, Storage, Tensor, tensors_in
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
-
-_SCALING_CALL = re.compile(r"torch\.(fbgemm_linear_int8_weight|quantized_(lstm|gru|rnn))")
 
 
 @dataclass
@@ -43,14 +41,14 @@ def collect_weights(
         model = _restore(model, device, salvage, weights)
     model, moves = on_device(model, device)
     weights.changes += moves
+    if dequantize:
+        model, changes = dequantized(model)
+        weights.changes += changes
     entries = [*model.root.state(), *_constants(model, constants, weights)]
     _note_what_stays_behind(model, weights)
     weights.state = _renamed(entries, rename, weights)
     if salvage:
         _drop_damaged(weights)
-    _check_scales(model, dequantize, weights)
-    if dequantize:
-        _dequantize(weights)
     return weights
 
 
@@ -77,12 +75,11 @@ def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Mode
 
 
 def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, Tensor]]:
-    if model.frozen_weights:
+    if model.is_frozen and any(model.root.state()):
         weights.notes.append(
-            "freezing has moved the weights into the code and dropped their names, so their keys"
-            " are CONSTANTS.cN; `modelconv inspect --code` shows where each is used"
+            "freezing has dropped the model's modules, so the keys are those of the layers that"
+            " --to python gives it"
         )
-        return list(model.frozen_weights.items())
     constants = script.trace_constants(model)
     if constants and not wanted:
         weights.notes.append(
@@ -137,42 +134,17 @@ def _renamed(
 def _drop_damaged(weights: Weights) -> None:
     """Read every storage once before anything is written, to know which keys remain."""
     damage: dict[Storage, str] = {}
-    for storage in dict.fromkeys(tensor.storage for tensor in weights.state.values()):
+    needs = {key: [x.storage for x in (t, *t.companions)] for key, t in weights.state.items()}
+    for storage in dict.fromkeys(storage for needed in needs.values() for storage in needed):
         try:
             for _ in storage.chunks():
                 pass
         except DamagedError as error:
             damage[storage] = error.cause
-    for key, tensor in list(weights.state.items()):
-        if tensor.storage in damage:
-            weights.lost[key] = damage[weights.state.pop(key).storage]
+    for key, needed in needs.items():
+        if causes := [damage[storage] for storage in needed if storage in damage]:
+            weights.lost[key] = causes[0]
+            del weights.state[key]
     if weights.lost and not weights.state:
         first = next(iter(weights.lost.values()))
         raise DamagedError(f"no tensor is intact: {first}", "Look for another copy of the file.")
-
-
-def _check_scales(model: Model, dequantize: bool, weights: Weights) -> None:
-    """The layers of torch.jit.quantized have plain int8 weights, and their scales in the code."""
-    plain = [key for key, tensor in weights.state.items() if tensor.dtype is DType.int8]
-    try:
-        if not plain or not any(map(_SCALING_CALL.search, script.sources(model).values())):
-            return
-    except ModelConvError:
-        return  # That the code is damaged is told elsewhere.
-    cause = f"the scales and zero points of the int8 weights {some_of(plain)} are in the code"
-    advice = "`modelconv inspect --code` shows them; a weight is (int8 - zero point) * scale"
-    if dequantize:
-        raise UnsupportedError(
-            f"{cause}, where --dequantize cannot read them yet",
-            f"Leave out --dequantize to get the integers. {advice}.",
-        )
-    weights.warnings.append(f"{cause}, and not in the output: {advice}")
-
-
-def _dequantize(weights: Weights) -> None:
-    quantized = {key: tensor for key, tensor in weights.state.items() if tensor.quantization}
-    if quantized:
-        from modelconv.api.dequantize import dequantized  # which imports numpy
-
-        weights.state.update(dequantized(quantized))
-        weights.changes.append(f"{counted(len(quantized), 'tensor')} dequantized to float32")

@@ -22,6 +22,7 @@ from modelconv.readers import edits, layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.folder_records import FolderRecords
+from modelconv.readers.packed import unpacked
 from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
 from modelconv.readers.zip_records import ZipRecords
@@ -53,6 +54,7 @@ def open_model(
         records_path = None if records is None else Path(records)
         names_path = None if names_from is None else Path(names_from)
         model = _Opener(stack, records_path, names_path, from_format, salvage).open(file)
+        model = unpacked(model, salvage)
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]

@@ -7,11 +7,16 @@ import re
 
 from modelconv import limits
 from modelconv.errors import DamagedError, UnsupportedError
-from modelconv.model import DType, Quantization, Tensor
+from modelconv.model import ChannelQuantization, DType, Tensor
 from modelconv.readers.damage import OR_SALVAGE
 
 _INT64_END = 1 << 63
 _DEVICE = re.compile(r"[a-z][a-z_]{1,15}(:(0|[1-9][0-9]{0,2}))?")
+_CHANNEL_DTYPES = (
+    (DType.float64, DType.int64),
+    (DType.float32, DType.int64),
+    (DType.float32, DType.float32),
+)
 _ZERO_POINTS = {
     DType.quint8: range(256),
     DType.qint8: range(-128, 128),
@@ -22,7 +27,10 @@ _ZERO_POINTS = {
 def check_view(tensor: Tensor, what: str) -> Tensor:
     """Return `tensor` if it is sound and inside its storage. `what` is as in "tensor fc.bias"."""
     limits.require(len(tensor.shape), limits.MAX_RANK, f"the rank of {what}")
-    if fault := _layout_fault(tensor) or _quantization_fault(tensor.dtype, tensor.quantization):
+    for part in tensor.companions:
+        check_view(part, what)
+    fault = _sparse_fault(tensor) if tensor.sparse else _layout_fault(tensor)
+    if fault := fault or _quantization_fault(tensor):
         raise DamagedError(f"{what} {fault}", OR_SALVAGE)
     if not _DEVICE.fullmatch(tensor.device):
         raise UnsupportedError(
@@ -34,6 +42,8 @@ def check_view(tensor: Tensor, what: str) -> Tensor:
 
 def expansion(tensor: Tensor) -> int:
     """How many bytes more than its storage a view takes when it is written whole."""
+    if tensor.sparse:
+        return sum(map(expansion, tensor.companions))
     return max(0, tensor.nbytes - tensor.storage.nbytes)
 
 
@@ -70,7 +80,32 @@ def _layout_fault(tensor: Tensor) -> str:
     return ""
 
 
-def _quantization_fault(dtype: DType, quantization: Quantization | None) -> str:
+def _sparse_fault(tensor: Tensor) -> str:
+    """torch checks the indices themselves when it builds the tensor."""
+    *indices, values = tensor.companions
+    if any(x.dtype not in (DType.int32, DType.int64) or not x.shape for x in indices):
+        return "has indices that are no integers"
+    if values.shape[:1] != indices[-1].shape[-1:]:
+        return "has not as many values as indices"
+    sound = (
+        min(tensor.shape, default=0) >= 0 and math.prod(x or 1 for x in tensor.shape) < _INT64_END
+    )
+    return "" if sound else f"has the dims {list(tensor.shape)}"
+
+
+def _channel_fault(tensor: Tensor, channels: ChannelQuantization) -> str:
+    if not 0 <= channels.axis < len(tensor.shape) or tensor.dtype not in _ZERO_POINTS:
+        return f"is quantized along axis {channels.axis}, which it lacks"
+    if any(part.shape != (tensor.shape[channels.axis],) for part in tensor.companions):
+        return "has not one scale and one zero point for each channel"
+    kinds = channels.scales.dtype, channels.zero_points.dtype
+    return "" if kinds in _CHANNEL_DTYPES else "has scales or zero points of the wrong dtype"
+
+
+def _quantization_fault(tensor: Tensor) -> str:
+    dtype, quantization = tensor.dtype, tensor.quantization
+    if isinstance(quantization, ChannelQuantization):
+        return _channel_fault(tensor, quantization)
     if quantization is None:
         return f"is {dtype.name} but has no scale" if dtype in _ZERO_POINTS else ""
     if quantization.zero_point not in _ZERO_POINTS.get(dtype, ()):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from modelconv import memory_log
 from modelconv.errors import DamagedError, OptionError
-from modelconv.model import Device, DType, Quantization, Storage, Tensor
+from modelconv.model import ChannelQuantization, Device, DType, Quantization, Storage, Tensor
 from modelconv.text import printable
 
 
@@ -22,11 +24,14 @@ class TensorBuilder:
 
     def tensor(self, tensor: Tensor, name: str = "") -> torch.Tensor:
         """The same view of the same bytes, on the tensor's device, with its `requires_grad`."""
+        if tensor.sparse and tensor not in self._tensors:
+            parts = list(map(self.tensor, tensor.companions))
+            self._tensors[tensor] = _sparse(tensor.sparse.layout, parts, tensor.shape, name)
         if tensor not in self._tensors:
             place = (tensor.storage, tensor.device)
             if place not in self._storages:
                 self._storages[place] = _moved(_read(tensor.storage), tensor.device)
-            self._tensors[tensor] = _view(tensor, self._storages[place])
+            self._tensors[tensor] = _view(tensor, self._storages[place], self)
             memory_log.tensor(name or tensor.storage.name, self._tensors[tensor])
         return self._tensors[tensor]
 
@@ -49,7 +54,13 @@ def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
     """A torch tensor as a model's, which reads the same memory when that is on the CPU."""
     raw = torch.empty(0, dtype=torch.uint8, device="cpu")
     raw.set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
-    quantized = tensor.is_quantized
+    quantization: Quantization | ChannelQuantization | None = None
+    if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
+        quantization = Quantization(tensor.q_scale(), tensor.q_zero_point())
+    elif tensor.is_quantized:
+        scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        axis = tensor.q_per_channel_axis()
+        quantization = ChannelQuantization(from_torch(scales), from_torch(zero_points), axis)
     return Tensor(
         Storage.of(name, raw.numpy().data),
         DType[str(tensor.dtype).removeprefix("torch.")],
@@ -58,7 +69,7 @@ def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
         int(tensor.storage_offset()),
         tensor.requires_grad,
         str(tensor.device),
-        Quantization(tensor.q_scale(), tensor.q_zero_point()) if quantized else None,
+        quantization,
     )
 
 
@@ -87,20 +98,31 @@ def _moved(data: torch.Tensor, device: str) -> torch.UntypedStorage:
         ) from error
 
 
-def _view(tensor: Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
-    dtype = getattr(torch, tensor.dtype.name)
-    if tensor.quantization:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that quantized dtypes are deprecated
-            view = torch._empty_affine_quantized(
-                [0],
-                scale=tensor.quantization.scale,
-                zero_point=tensor.quantization.zero_point,
-                dtype=dtype,
-                device=storage.device,
-            )
-    else:
-        view = torch.empty(0, dtype=dtype, device=storage.device)
+def _sparse(
+    layout: str, parts: list[torch.Tensor], shape: tuple[int, ...], name: str
+) -> torch.Tensor:
+    make: Callable[..., torch.Tensor] = getattr(torch, f"{layout}_tensor")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that compressed layouts are in beta
+            return make(*parts, shape, check_invariants=True)
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise DamagedError(f"sparse tensor {printable(name)} is unsound: {reason}") from error
+
+
+def _view(tensor: Tensor, storage: torch.UntypedStorage, builder: TensorBuilder) -> torch.Tensor:
+    kind: dict[str, Any] = {"dtype": getattr(torch, tensor.dtype.name), "device": storage.device}
+    with warnings.catch_warnings(action="ignore"):  # that quantized dtypes are deprecated
+        match tensor.quantization:
+            case Quantization(scale, zero):
+                view = torch._empty_affine_quantized([0], scale=scale, zero_point=zero, **kind)
+            case ChannelQuantization(axis=axis):
+                scales, zero_points = map(builder.tensor, tensor.companions)
+                view = torch._empty_per_channel_affine_quantized(
+                    tensor.shape, scales=scales, zero_points=zero_points, axis=axis, **kind
+                )
+            case _:
+                view = torch.empty(0, **kind)
     view.set_(storage, tensor.offset, tensor.shape, tensor.strides)
     can_have_grad = view.is_floating_point() or view.is_complex()
     return view.requires_grad_(tensor.requires_grad and can_have_grad)

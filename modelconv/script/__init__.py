@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -62,7 +63,8 @@ def trace_constants(model: Model) -> dict[int, Tensor]:
     named: set[int] = set()
     for source in _sources(model):
         with suppress(ModelConvError):
-            named.update(map(int, re.findall(r"\bCONSTANTS\.c([0-9]{1,12})\b", source.read())))
+            text = ast.unparse(source.restated) if source.restated else source.read()
+            named.update(map(int, re.findall(r"\bCONSTANTS\.c([0-9]{1,12})\b", text)))
     return {index: model.constants[index] for index in sorted(named) if index in model.constants}
 
 

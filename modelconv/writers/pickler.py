@@ -12,7 +12,17 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from modelconv.model import Device, DType, EnumValue, Instance, Storage, Tensor
+from modelconv.model import (
+    ChannelQuantization,
+    Device,
+    DType,
+    EnumValue,
+    Instance,
+    Quantization,
+    Sparse,
+    Storage,
+    Tensor,
+)
 
 _STORAGE_CLASSES = {
     DType.uint8: "ByteStorage",
@@ -56,18 +66,19 @@ class Pickled:
     records: Mapping[str, Storage]
 
 
-def dump(value: object, folder: str = "data") -> Pickled:
+def dump(value: object, folder: str = "data", *, for_script: bool = False) -> Pickled:
     """Pickle a model's `Value`, in which `OrderedDict`, `Tagged` and `Stateful` may occur too.
 
     An object or a storage that occurs twice is written once, and is one object when loaded.
     """
-    pickler = _Pickler(folder)
+    pickler = _Pickler(folder, for_script)
     pickler.save(value)
     return Pickled(pickle.PROTO + b"\2" + pickler.out + pickle.STOP, pickler.records)
 
 
 class _Pickler:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, for_script: bool) -> None:
+        self._for_script = for_script
         self.out = bytearray()
         self.records: dict[str, Storage] = {}
         self._folder = folder
@@ -91,6 +102,8 @@ class _Pickler:
 
     def _compound(self, value: object) -> None:
         match value:
+            case Tensor(sparse=Sparse(layout)):
+                self._sparse(value, layout)
             case Tensor():
                 self._tensor(value)
             case tuple():
@@ -137,13 +150,36 @@ class _Pickler:
         self._tuple(tensor.shape)
         self._tuple(tensor.strides)
         if quantization:
-            self.out += pickle.MARK
+            self._quantizer(quantization)
+        self.save(tensor.requires_grad)
+        self._call("collections.OrderedDict")  # the backward hooks
+        self.out += pickle.TUPLE + pickle.REDUCE
+
+    def _quantizer(self, quantization: Quantization | ChannelQuantization) -> None:
+        self.out += pickle.MARK
+        if isinstance(quantization, Quantization):
             self._global("torch.per_tensor_affine")
             self.save(float(quantization.scale))
             self.save(quantization.zero_point)
-            self.out += pickle.TUPLE
-        self.save(tensor.requires_grad)
-        self._call("collections.OrderedDict")  # the backward hooks
+        else:
+            has_floats = quantization.zero_points.dtype is DType.float32
+            self._global(f"torch.per_channel_affine{'_float_qparams' * has_floats}")
+            for part in (quantization.scales, quantization.zero_points, quantization.axis):
+                self.save(part)
+        self.out += pickle.TUPLE
+
+    def _sparse(self, tensor: Tensor, layout: str) -> None:
+        self._global("torch._utils._rebuild_sparse_tensor")
+        self.out += pickle.MARK
+        if self._for_script:
+            self.save(1 if layout == "sparse_coo" else 2)
+            self._tuple(tensor.shape)
+            for part in (False, *tensor.companions):
+                self.save(part)
+            self._call("collections.OrderedDict")
+        else:
+            self._call("torch.serialization._get_layout", f"torch.{layout}")
+            self._tuple((*tensor.companions, tensor.shape))
         self.out += pickle.TUPLE + pickle.REDUCE
 
     def _storage(self, tensor: Tensor) -> None:

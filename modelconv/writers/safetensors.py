@@ -14,6 +14,7 @@ from modelconv.text import counted, printable
 from modelconv.writers.options import WriteOptions, Written
 from modelconv.writers.output_file import output_file
 from modelconv.writers.packing import check_expansion, pack
+from modelconv.writers.plain import as_plain_tensors
 
 _DTYPES = {
     DType.bool: "BOOL",
@@ -35,7 +36,7 @@ _USE_STATE_DICT = "Convert with --to state-dict."
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
-    state = dict(model.root.state())
+    state = as_plain_tensors(dict(model.root.state()))
     for key, tensor in state.items():
         _check(key, tensor)
     check_expansion(state)
@@ -55,11 +56,6 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
 
 def _check(key: str, tensor: Tensor) -> None:
     name = printable(key)
-    if tensor.quantization:
-        raise UnsupportedError(
-            f"tensor '{name}' is quantized ({tensor.dtype.name}), which safetensors cannot hold",
-            "Add --dequantize to write it as float32, or keep it with --to state-dict.",
-        )
     if tensor.dtype not in _DTYPES:
         cause = f"tensor '{name}' is {tensor.dtype.name}, which safetensors cannot hold"
         raise UnsupportedError(cause, _USE_STATE_DICT)

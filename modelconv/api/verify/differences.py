@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -87,12 +88,17 @@ def _built(state: Mapping[str, Tensor]) -> Iterator[tuple[str, torch.Tensor]]:
 
 def _difference(got: object, want: torch.Tensor) -> str:
     if not isinstance(got, torch.Tensor) or got.layout != want.layout or got.is_meta:
-        return "is no dense tensor with values"
+        return f"is no {'dense' if want.layout == torch.strided else 'sparse'} tensor with values"
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"is {_kind(got)}, not {_kind(want)}"
     if want.is_quantized and _quantization(got) != _quantization(want):
         return f"has {_quantization(got)}, not {_quantization(want)}"
     got, want = got.detach().cpu(), want.detach()
+    if want.layout != torch.strided:
+        got, want = got.to_sparse().coalesce(), want.to_sparse().coalesce()
+        return _difference(got.indices(), want.indices()) or _difference(
+            got.values(), want.values()
+        )
     for axis in range(want.dim()):
         # What both sides merely repeat is compared once.
         if got.stride(axis) == want.stride(axis) == 0 and want.size(axis):
@@ -106,7 +112,9 @@ def _kind(tensor: torch.Tensor) -> str:
 
 def _quantization(tensor: torch.Tensor) -> str:
     if tensor.qscheme() != torch.per_tensor_affine:
-        return "a scale for each channel"
+        parts = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        digest = zlib.crc32(repr([part.tolist() for part in parts]).encode())
+        return f"scales with the checksum {digest:08x} along axis {tensor.q_per_channel_axis()}"
     return f"scale {tensor.q_scale()!r} and zero point {tensor.q_zero_point()}"
 
 

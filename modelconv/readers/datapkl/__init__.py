@@ -13,7 +13,6 @@ from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
 from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, damaged
-from modelconv.readers.datapkl.frozen import frozen_weights
 from modelconv.readers.datapkl.modules import TreeReader, checked_value
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
 from modelconv.readers.datapkl.release import check_byte_order, releases_of
@@ -40,6 +39,11 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
             return otherwise
 
     check_byte_order(records)
+    if "bytecode.pkl" in records and not records.names("code") and not salvage:
+        raise UnsupportedError(
+            "it is a PyTorch Mobile file that has only bytecode, and no code",
+            "Convert the TorchScript file that it was made from. --salvage writes its tensors.",
+        )
     releases = dispensable(lambda: releases_of(records), Releases.of("1.5-"))
     release = Release(releases)
     later = not release.before("1.5")
@@ -78,15 +82,27 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     model = replace(model, warnings=tuple(warnings))
     if not later:
         return model
-    return _with_frozen_weights(_with_other_constants(model, table, views), table, views, salvage)
+    try:
+        model = _with_other_constants(model, table, views)
+        _check_whole(model)
+    except ModelConvError as error:
+        if not salvage and not isinstance(error, UnsupportedError):
+            raise
+        # It can still be inspected or salvaged.
+        refusal = "" if salvage else f"{error.cause}. {error.advice}"
+        return replace(model, warnings=(*model.warnings, error.cause), nothing_to_convert=refusal)
+    return model
 
 
 def _with_other_constants(model: Model, table: dict[int, Any], views: ViewChecker) -> Model:
     """Add the constants that are no tensors. Code that reads an unusable one is refused."""
     constants, others = dict(model.constants), {}
     for index in sorted(table.keys() - constants.keys()):
-        with suppress(ModelConvError):
+        try:
             others[index] = checked_value(table[index], f"CONSTANTS.c{index}", views)
+        except ModelConvError:
+            if holds_weights(table[index]):
+                raise
     inside = dict.fromkeys(tensors_in(list(others.values())))
     constants.update(enumerate(inside, len(table)))
     return replace(model, constants=constants, other_constants=others)
@@ -104,29 +120,16 @@ def _constants(pickles: PickleReader, views: ViewChecker, later: bool) -> dict[i
     return dict(enumerate(table))
 
 
-def _with_frozen_weights(
-    model: Model, table: dict[int, object], views: ViewChecker, salvage: bool
-) -> Model:
-    """Only freezing removes `training`, or puts tensors inside a constant."""
-    nested = any(holds_weights(x) for x in table.values() if not isinstance(x, Tensor))
-    if model.root.training is not None and not nested:
-        return model
-    try:
-        model = replace(model, frozen_weights=frozen_weights(table, views, salvage))
-    except UnsupportedError as error:
-        return _incomplete(model, error.cause, error.advice, salvage)
-    with suppress(ModelConvError):
-        if any("prim.ConstantMKLDNNTensor(" in text for text in script.sources(model).values()):
-            cause = "it was saved after optimize_for_inference, which leaves weights out of a file"
-            advice = "Save the model again without that step. --salvage writes what is there."
-            return _incomplete(model, cause, advice, salvage)
-    return model
-
-
-def _incomplete(model: Model, cause: str, advice: str, salvage: bool) -> Model:
-    """A model that can still be inspected or salvaged."""
-    refusal = "" if salvage else f"{cause}. {advice}"
-    return replace(model, warnings=(*model.warnings, cause), nothing_to_convert=refusal)
+def _check_whole(model: Model) -> None:
+    texts = []
+    if model.root.training is None:
+        with suppress(ModelConvError):
+            texts = list(script.sources(model).values())
+    if any("prim.ConstantMKLDNNTensor(" in text for text in texts):
+        raise UnsupportedError(
+            "it was saved after optimize_for_inference, which leaves weights out of a file",
+            "The file from before that step is needed. --salvage writes what is there.",
+        )
 
 
 def _check_keys(root: Module) -> None:

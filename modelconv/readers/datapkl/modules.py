@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,7 @@ from modelconv.readers.edits import LOOK_FOR_A_SLIP
 from modelconv.releases import Release
 from modelconv.text import some_of
 
+_FOREIGN_CLASS = re.compile(re.escape(NATIVE_CLASSES) + r"(?!quantized\.)")
 _PLAIN = (bool, float, complex, EnumValue, str, list, tuple, dict, Device, Instance, type(None))
 
 
@@ -146,7 +148,7 @@ class TreeReader:
 
     def _is_beyond_code(self, pickled: PickledModule, declaration: ClassDeclaration) -> bool:
         """Whether its state has what running `__setstate__` here could not take or build."""
-        is_native = any(NATIVE_CLASSES in text for text in declaration.members.values())
+        is_native = any(_FOREIGN_CLASS.search(text) for text in declaration.members.values())
         state = (part for part, _ in parts(pickled.state))
         return is_native or any(isinstance(part, Unusable | PickledModule) for part in state)
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,11 @@ from modelconv.model import SETSTATE, Device, EnumValue, Instance, Storage, Tens
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
+from modelconv.readers.packed.objects import described
 from modelconv.readers.records import Records, read_code
 from modelconv.readers.unpickler import Global, unpickle
 
 NATIVE_CLASSES = "__torch__.torch.classes."
-_PACKED_LAYER = re.compile(r"(xnnpack|quantized)\.(Linear|(Transpose)?Conv)\w+")
 USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
 
 
@@ -117,12 +116,13 @@ def _instance(class_name: str, declaration: ClassDeclaration, state: Any) -> obj
     return Instance(class_name, state)
 
 
-def _native_object(class_name: str, state: Any) -> Unusable:
+def _native_object(class_name: str, state: Any) -> Instance | Unusable:
     name, weights = class_name.removeprefix(NATIVE_CLASSES), holds_weights(state)
+    if unusable := next((x for x, _ in parts(state) if isinstance(x, Unusable)), None):
+        return replace(unusable, holds_weights=weights, is_packed=weights)
     what = "holds packed parameters" if weights else "is an object of a C++ class"
     fault = f"{what} ({name}), which modelconv does not convert"
-    layer_state = state if _PACKED_LAYER.fullmatch(name) else None
-    return Unusable(UnsupportedError, fault, USE_TORCH, weights, weights, layer_state)
+    return described(name, state) or Unusable(UnsupportedError, fault, USE_TORCH, weights, weights)
 
 
 def _typed_list(kinds: tuple[type, ...], items: Any) -> object:

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import FLOATING_DTYPES, DType, Quantization, Storage, Tensor
+from modelconv.model import (
+    FLOATING_DTYPES,
+    ChannelQuantization,
+    DType,
+    Quantization,
+    Sparse,
+    Storage,
+    Tensor,
+)
 from modelconv.readers import views
 from modelconv.readers.damage import OR_SALVAGE
 from modelconv.readers.unpickler import Global
@@ -36,6 +44,7 @@ _UNSUPPORTED_STORAGES = (
 )
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
 _DIFFERENTIABLE = FLOATING_DTYPES | {DType.complex64, DType.complex128}
+_LOW_HALVES, _HIGH_HALVES = bytes(x & 15 for x in range(256)), bytes(x >> 4 for x in range(256))
 _RESAVE = "Load the file with the program that wrote it, and save"
 
 
@@ -50,8 +59,6 @@ class Unusable:
     holds_weights: bool = True
     # The weights of a quantized or mobile layer, which live outside its state_dict.
     is_packed: bool = False
-    # What a packed linear or convolution layer was pickled as.
-    layer_state: object = None
 
     def error(self, what: str) -> ModelConvError:
         return self.kind(f"{what} {self.fault}", self.advice)
@@ -77,6 +84,9 @@ class StorageTable:
 
     def load(self, identity: Any) -> _TypedStorage | Unusable:
         match identity:
+            case ("storage", Global(meaning="QUInt4x2"), str(key), str(device), int(count)):
+                typed = self._typed(key, DType.quint8, device, count)
+                return typed if isinstance(typed, Unusable) else _one_to_a_byte(typed)
             case ("storage", Global(meaning=str(name)), *_):
                 fault = f"has an unsupported dtype ({name})"
                 return Unusable(UnsupportedError, fault, f"{_RESAVE} it in another dtype.")
@@ -100,6 +110,19 @@ class StorageTable:
             fault = f"needs {nbytes:,} bytes, and record {record.name} is short ({record.nbytes:,})"
             return Unusable(DamagedError, fault, OR_SALVAGE)
         return replace(typed, dtype=dtype)
+
+
+def _one_to_a_byte(typed: _TypedStorage) -> _TypedStorage:
+    """A storage of 4-bit integers as one of 8-bit ones. The low half of a byte comes first."""
+    packed = typed.storage
+
+    def chunks() -> Iterator[bytes]:
+        for chunk in map(bytes, packed.chunks()):
+            wide = bytearray(2 * len(chunk))
+            wide[::2], wide[1::2] = chunk.translate(_LOW_HALVES), chunk.translate(_HIGH_HALVES)
+            yield bytes(wide)
+
+    return replace(typed, storage=Storage(packed.name, 2 * packed.nbytes, chunks))
 
 
 class ViewChecker:
@@ -159,15 +182,40 @@ def _quantized(
     match quantizer:
         case (Global(meaning="per_tensor_affine"), float(scale), int(zero_point)):
             return replace(tensor, quantization=Quantization(scale, zero_point))
-        case (Global(meaning="per_channel_affine" | "per_channel_affine_float_qparams"), *_):
-            fault = "is quantized per channel, which modelconv does not convert"
-            return Unusable(UnsupportedError, fault, f"{_RESAVE} it after dequantize().")
+        case (Global(meaning=scheme), scales, zero_points, int(axis)) if scheme in _SCHEMES[1:]:
+            if isinstance(scales, list):  # as 1.3 wrote them
+                scales = Tensor.of(list(map(float, scales)), DType.float64, (len(scales),))
+                whole = [min(max(int(x), -(2**62)), 2**62) for x in zero_points]
+                zero_points = Tensor.of(whole, DType.int64, (len(whole),))
+            channels = ChannelQuantization(scales, zero_points, axis)
+            return _unusable(scales, zero_points) or replace(tensor, quantization=channels)
     raise ValueError("a quantized tensor has no known scheme")
 
 
-def _sparse(_layout: Any, _parts: Any, *_more: Any) -> Unusable:
-    fault = "is sparse, which modelconv does not convert"
-    return Unusable(UnsupportedError, fault, f"{_RESAVE} it after to_dense().")
+def _sparse(*given: Any) -> Tensor | Unusable:
+    """TorchScript pickles a sparse tensor in one way, and torch.save in another."""
+    match given:
+        case (1, shape, _, indices, values, _) | (_, (indices, values, shape)):
+            layout, found = "sparse_coo", {"indices": indices, "values": values}
+        case (2, shape, _, rows, columns, values, _):
+            layout = "sparse_csr"
+            found = {"crow_indices": rows, "col_indices": columns, "values": values}
+        case _:
+            fault = "is sparse, in a layout that modelconv does not convert"
+            return Unusable(UnsupportedError, fault, f"{_RESAVE} it after to_dense().")
+    if any(type(size) is not int for size in shape):
+        raise TypeError("a sparse tensor has a size that is no integer")
+    whole = {"shape": tuple(shape), "strides": (0,) * len(shape), "sparse": Sparse(layout, found)}
+    return _unusable(*found.values()) or replace(values, requires_grad=False, **whole)
+
+
+def _unusable(*tensors: Any) -> Unusable | None:
+    for tensor in tensors:
+        if isinstance(tensor, Unusable):
+            return tensor
+        if not isinstance(tensor, Tensor) or tensor.quantization or tensor.sparse:
+            raise TypeError("a part of a tensor is no plain tensor")
+    return None
 
 
 def _parameter(tensor: Any, requires_grad: Any, _hooks: Any) -> object:

@@ -14,6 +14,11 @@ from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
 
 _MANGLING = re.compile(r"\.___torch_mangle_\d+")
 Definition = ast.FunctionDef | ast.ClassDef
+# With its weights as plain members, a quantized layer has nothing to pack or unpack.
+_PACKING_METHODS = frozenset(
+    "__getstate__ __setstate__ _pack _unpack _weight _weight_bias bias get_bias get_weight"
+    " set_weight set_weight_bias weight".split()
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Archive:
         if source not in self._records:
             text = source.read()
             self._count(text)
-            tree = parse(text, source.name)
+            tree = source.restated or parse(text, source.name)
             found = {node.name: node for node in tree.body if isinstance(node, Definition)}
             self._records[source] = Record(source.name, text, tree, found)
         return self._records[source]
@@ -72,9 +77,9 @@ class Archive:
         return self.record(source).definitions.get(name) if source else None
 
     def methods(self, module: Module) -> dict[str, ast.FunctionDef]:
-        if module.code:
-            return methods_in(self.record(module.code).tree.body)
-        return methods_in(self.class_body(module))
+        body = self.record(module.code).tree.body if module.code else self.class_body(module)
+        dropped = _PACKING_METHODS if module.handles else ()
+        return {name: method for name, method in methods_in(body).items() if name not in dropped}
 
     def class_body(self, module: Module) -> list[ast.stmt]:
         found = self.find(module.class_name) if module.class_name else None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from modelconv.model import DType, Model
+from modelconv.model import Model
 from modelconv.releases import Release
 from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.frontend.refusals import Offence, module_title
@@ -18,16 +17,6 @@ from modelconv.script.ir.names import Names
 from modelconv.script.ir.tree import Block, Call, Expr, Function, Owner, Program, Statement, Var
 from modelconv.script.ir.types import INT
 from modelconv.script.operators import build
-
-_NUMBER_FORMATS = {
-    DType.uint8: "<B",
-    DType.int8: "<b",
-    DType.int16: "<h",
-    DType.int32: "<i",
-    DType.int64: "<q",
-    DType.float32: "<f",
-    DType.float64: "<d",
-}
 
 
 @dataclass
@@ -72,15 +61,8 @@ class Upgrade:
         if not isinstance(value, tree.TensorConstant) or value.index in self.written_constants:
             return None
         tensor = self.model.constants[value.index]
-        if tensor.shape or tensor.dtype not in _NUMBER_FORMATS:
-            return None
-        start, size = tensor.offset * tensor.dtype.itemsize, tensor.dtype.itemsize
-        data = b""
-        for chunk in tensor.storage.chunks():
-            data += chunk[max(start, 0) : max(start + size, 0)]
-            start -= len(chunk)
-        number: int | float = struct.unpack(_NUMBER_FORMATS[tensor.dtype], data)[0]
-        return number
+        numbers = None if tensor.shape else tensor.numbers()
+        return numbers[0] if numbers else None
 
 
 class Site:

@@ -36,8 +36,8 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     program = script.upgrade(model)
     is_later = model.releases is not None and not Release(model.releases).before("1.5")
     classes = Classes(program)
-    data = pickler.dump(classes.root)
-    constants = pickler.dump(tuple(program.constants.values()), "constants")
+    data = pickler.dump(classes.root, for_script=True)
+    constants = pickler.dump(tuple(program.constants.values()), "constants", for_script=True)
     with torch_zip(destination, options.progress) as archive:
         archive.add("version", _LATER_VERSION if is_later else _VERSION)
         if is_later:  # It also marks the code as that of 2.1 or later, whose meanings it has.

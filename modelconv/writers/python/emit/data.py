@@ -148,6 +148,8 @@ class Data:
     def _small_tensor(self, tensor: Tensor) -> Code | None:
         if not (0 < tensor.numel <= _MAX_ELEMENTS and tensor.storage.nbytes == tensor.nbytes):
             return None
+        if tensor.sparse:
+            return None
         if tensor.dtype not in _FORMATS or tensor.requires_grad or not tensor.is_contiguous:
             return None
         if self._views[tensor.storage] > 1 or (self.device is None and tensor.device != "cpu"):

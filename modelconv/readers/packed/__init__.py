@@ -1,0 +1,47 @@
+"""Quantized, frozen and mobile models, whose weights lie outside their state_dict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from modelconv.errors import ModelConvError
+from modelconv.model import DType, Instance, Model, Module, parts
+
+
+def unpacked(model: Model, salvage: bool) -> Model:
+    """The model with each such weight as a member of its layer."""
+    is_later = model.releases is not None and model.releases.first >= (1, 5)
+    may_be_frozen = is_later and bool(model.other_constants or model.root.training is None)
+    if not may_be_frozen and not any(_may_hide_weights(x) for _, x in model.root.walk()):
+        return model
+    # These bring the parser of the code, which other models need not wait for.
+    from modelconv.readers.packed import early, frozen, layers
+    from modelconv.script.frontend.archive import Archive
+
+    def each(module: Module, change: Callable[[Module], Module]) -> Module:
+        """Owners come first, since they take the place of the modules that hold their weights."""
+        try:
+            module = change(module)
+        except ModelConvError:
+            if not salvage:
+                raise
+        return replace(
+            module, submodules={x: each(y, change) for x, y in module.submodules.items()}
+        )
+
+    archive = Archive(model)
+    if may_be_frozen and frozen.is_frozen(model):
+        model = frozen.thawed(model, archive)
+    root = each(model.root, lambda module: layers.restored(module, archive))
+    root = each(root, lambda module: early.without_addresses(module, archive))
+    return replace(model, root=each(each(root, layers.with_own_weights), layers.without_strays))
+
+
+def _may_hide_weights(module: Module) -> bool:
+    values = [attribute.value for attribute in module.attributes.values()]
+    return (
+        module.saved_state is not None
+        or any(isinstance(part, Instance) for part, _ in parts(values))
+        or any(x.dtype is DType.uint8 and "packed" in name for name, x in module.buffers.items())
+    )

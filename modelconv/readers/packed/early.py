@@ -1,0 +1,61 @@
+"""The layers of torch.jit.quantized: plain int8 weights, whose scales are in the code."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from modelconv.model import SCALE, ZERO_POINT, DType, Handle, Module, Tensor
+from modelconv.readers.packed.saved_code import Method, member, number, operator
+from modelconv.script.frontend.archive import Archive
+
+
+def without_addresses(module: Module, archive: Archive) -> Module:
+    """The layer with handles for the buffers that held addresses, and scales for its weights."""
+    tensors = {**module.parameters, **module.buffers}
+    if not any(x.dtype is DType.uint8 and "packed" in name for name, x in tensors.items()):
+        return module
+    handles, added = {}, {}
+    for method in map(Method, archive.methods(module).values()):
+        for call in method.calls():
+            operands = list(map(method.value, call.args))
+            if operator(call) == "set_" and len(operands) == 2:
+                address, packing = member(operands[0]), operands[1]
+                if isinstance(packing, ast.Call) and packing.args and address in tensors:
+                    weight, name = member(method.value(packing.args[0])), operator(packing)
+                    if name.startswith("fbgemm_pack_") and weight in tensors:
+                        settings = {"half": name.endswith("fp16"), "unrounded": True}
+                        handles[address,] = Handle({"weight": weight}, settings)
+            for weight, scale, zero_point in _scales(operator(call), operands):
+                if (
+                    weight
+                    and weight in tensors
+                    and scale is not None
+                    and isinstance(zero_point, int)
+                ):
+                    device = tensors[weight].device
+                    added[weight + SCALE] = Tensor.of([scale], DType.float64, (), device)
+                    added[weight + ZERO_POINT] = Tensor.of([zero_point], DType.int64, (), device)
+    if not handles:
+        return module
+    buffers = {name: x for name, x in module.buffers.items() if (name,) not in handles}
+    return replace(
+        module,
+        parameters={name: x for name, x in module.parameters.items() if (name,) not in handles},
+        buffers=buffers | {name: x for name, x in added.items() if name not in tensors},
+        order=(),
+        handles=handles,
+    )
+
+
+def _scales(
+    name: str, operands: list[ast.expr]
+) -> Iterator[tuple[str | None, float | None, float | None]]:
+    places: tuple[tuple[int, int, int], ...] = ()
+    if name.startswith("fbgemm_linear_int8_weight") and len(operands) == 7:
+        places = ((1, 4, 5),)
+    elif name.startswith("quantized_") and name.endswith("_cell") and len(operands) == 14:
+        places = ((2, 10, 12), (3, 11, 13))
+    for weight, scale, zero_point in places:
+        yield member(operands[weight]), number(operands[scale]), number(operands[zero_point])

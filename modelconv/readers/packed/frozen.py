@@ -1,0 +1,306 @@
+"""Gives the weights of a frozen or mobile model back to layers.
+
+Freezing turns weights into constants of one long method, and optimizing for mobile packs them. Each
+call that takes them as a layer would gets a submodule, and the code is restated to read from that.
+"""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from modelconv import limits
+from modelconv.errors import ModelConvError
+from modelconv.model import (
+    FLOATING_DTYPES,
+    DType,
+    Instance,
+    Model,
+    Module,
+    Tensor,
+    Value,
+    parts,
+    tensors_in,
+)
+from modelconv.readers.packed import mobile, objects
+from modelconv.readers.packed.layers import CELLS, PACKED, cell_suffix, holding
+from modelconv.readers.packed.objects import is_packed
+from modelconv.readers.packed.saved_code import Method, expression, member, operator
+from modelconv.script.frontend.archive import Archive
+from modelconv.script.frontend.parser import dotted
+
+# An operator, the name of its layer, and the member that each operand is; `-` is none.
+_LAYERS = (
+    (r"_?convolution|_convolution_mode|conv(_transpose)?[123]d", "conv", "- weight bias"),
+    (r"linear", "linear", "- weight bias"),
+    (r"addmm", "linear", "bias - weight"),
+    (r"batch_norm", "bn", "- weight bias running_mean running_var"),
+    (r"instance_norm", "norm", "- weight bias running_mean running_var"),
+    (r"(layer|group|rms)_norm", "norm", "- - weight bias"),
+    (r"embedding(_bag)?", "embedding", "weight"),
+    (r"prelu", "prelu", "- weight"),
+    (r"(lstm|gru|rnn_tanh|rnn_relu)_cell", "cell", "- - weight_ih weight_hh bias_ih bias_hh"),
+)
+_RECURRENT = re.compile(r"(?:quantized_)?(lstm|gru|rnn)(?:_tanh|_relu)?")
+_STATISTICS = ("running_mean", "running_var")
+# Freezing names a variable after the member that it held.
+_OLD_NAME = re.compile(r"(?a)self_([^\W_]\w{0,99}?)(_+(flat_weights|weight|bias|packed_\w+)\d*)?")
+
+
+def is_frozen(model: Model) -> bool:
+    """Only freezing removes `training`, or puts weights inside a constant."""
+    return model.root.training is None or any(tensors_in(list(model.other_constants.values())))
+
+
+def thawed(model: Model, archive: Archive) -> Model:
+    thaw, libraries = _Thaw(model), dict(model.libraries)
+    methods: list[Method] = []
+    with suppress(ModelConvError):  # the weights are wanted even so
+        methods = list(map(Method, archive.methods(model.root).values()))
+    for method in methods:
+        thaw.find_layers(method)
+    thaw.house_the_rest(methods)
+    for method in methods:
+        thaw.restate(method)
+    if methods:
+        qualifier = (model.root.class_name or "").rpartition(".")[0]
+        tree = archive.record(libraries[qualifier]).tree
+        libraries[qualifier] = replace(libraries[qualifier], restated=tree)
+    return thaw.finished(replace(model, libraries=libraries))
+
+
+class _Thaw:
+    def __init__(self, model: Model) -> None:
+        root = self._root = model.root
+        self._constants: dict[int, Value] = {**model.constants, **model.other_constants}
+        self._layers: dict[str, Module] = {}
+        self._parameters: dict[str, Tensor] = {}
+        self._taken = {*root.parameters, *root.buffers, *root.attributes, *root.submodules}
+        self._taken |= {"forward", "training"}
+        self._counts: Counter[str] = Counter()
+        self._known: dict[Hashable, str] = {}
+        # The code that reads each tensor or packed object from now on.
+        self.homes: dict[Tensor | Instance, str] = {}
+        self._restated: dict[ast.AST, ast.expr] = {}
+
+    def _saved(self, method: Method, node: ast.expr) -> Value:
+        """The constant or packed attribute that `node` names, or a list of those."""
+        node = method.value(node)
+        if isinstance(node, ast.List):
+            return [self._saved(method, x) for x in node.elts if not isinstance(x, ast.List)]
+        if found := re.fullmatch(r"CONSTANTS\.c([0-9]{1,12})", ".".join(dotted(node) or ())):
+            return self._constants.get(int(found[1]))
+        attribute = self._root.attributes.get(member(node) or "")
+        return attribute.value if attribute and is_packed(attribute.value) else None
+
+    def find_layers(self, method: Method) -> None:
+        for call in method.calls():
+            if not (name := operator(call)):
+                continue
+            values = [self._saved(method, operand) for operand in call.args]
+            hint = next(filter(None, map(_old_name, _weights_among(call.args, values))), "")
+            if found := _RECURRENT.fullmatch(name):
+                self._recurrent(call, values, hint, found[1])
+            for pattern, kind, roles in _LAYERS:
+                if re.fullmatch(pattern, name):
+                    self._plain(call, values, hint, kind, roles.split())
+            for value in filter(is_packed, values):
+                self._packed(_one_dimensional(value) if "1d" in name else value, hint, value)
+            if name.startswith("prepacked::") and name.endswith("_run") and len(values) == 2:
+                if is_packed(values[1]) and "limits" in values[1].fields:
+                    mobile.restate(call, self.homes[values[1]], values[1])
+                else:
+                    mobile.restate_unfolded(call, method)
+
+    def _plain(
+        self, call: ast.Call, values: list[Value], hint: str, kind: str, roles: list[str]
+    ) -> None:
+        places = {
+            role: at
+            for at, (role, value) in enumerate(zip(roles, values, strict=False))
+            if role != "-" and _is_weight(value)
+        }
+        tensors = {role: x for role, at in places.items() for x in tensors_in(values[at])}
+        if not tensors or ("weight" not in tensors and kind in ("conv", "linear")):
+            return
+        members = dict(tensors)
+        if is_transposed := roles[0] == "bias":
+            weight = tensors["weight"]
+            members["weight"] = replace(
+                weight, shape=weight.shape[::-1], strides=weight.strides[::-1]
+            )
+        name = self._layer((operator(call), *tensors.items()), hint, kind, members)
+        for role, at in places.items():
+            home = f"torch.t(self.{name}.weight)" if is_transposed and at else f"self.{name}.{role}"
+            self.homes.setdefault(tensors[role], home)
+            self._restated[call.args[at]] = expression(home)
+
+    def _recurrent(self, call: ast.Call, values: list[Value], hint: str, kind: str) -> None:
+        at = next((at for at in (2, 3) if at < len(values) and _is_weight_list(values[at])), 0)
+        settings = [getattr(node, "value", None) for node in call.args[at + 1 : at + 6]]
+        items = values[at]
+        if not at or not isinstance(items, list) or len(settings) < 5:
+            return
+        has_biases, layers, _, _, both = settings
+        if cells := list(filter(is_packed, items)):
+            if cells[0] not in self.homes:
+                name = self._name(hint, kind)
+                found = {(f"{CELLS}{index}",): cell for index, cell in enumerate(cells)}
+                self._layers[name] = holding(Module(), dict(found.items()), both is True)
+                self.homes.update((cell, f"self.{name}.{x}") for (x,), cell in found.items())
+            return
+        roles = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if has_biases else 2]
+        count, rest = divmod(len(items), len(roles))
+        if rest or not isinstance(layers, int) or count != layers * (2 if both else 1):
+            return
+        names = [role + cell_suffix(x, bool(both)) for x in range(count) for role in roles]
+        tensors = dict(zip(names, tensors_in(items), strict=True))
+        name = self._layer(tuple(tensors.values()), hint, kind, tensors)
+        for role, tensor in tensors.items():
+            self.homes.setdefault(tensor, f"self.{name}.{role}")
+        listed = ", ".join(f"self.{name}.{role}" for role in names)
+        self._restated[call.args[at]] = expression(f"[{listed}]")
+
+    def _packed(self, packed: Instance, hint: str, saved: Instance) -> None:
+        if saved in self.homes:
+            return
+        kind = packed.class_name.rpartition(" ")[2]
+        if "limits" in packed.fields:
+            tensors = {role: x for role, x in packed.fields.items() if isinstance(x, Tensor)}
+            self.homes[saved] = f"self.{self._layer(saved, hint, kind, tensors)}"
+        else:
+            name = self._name(hint, kind)
+            self._layers[name] = holding(Module(), {(PACKED,): packed})
+            self.homes[saved] = f"self.{name}.{PACKED}"
+
+    def _layer(self, key: Hashable, hint: str, kind: str, tensors: Mapping[str, Tensor]) -> str:
+        """The name of the layer with these tensors, which calls with one `key` share."""
+        if key not in self._known:
+            name = self._known[key] = self._name(hint, kind)
+            buffers = {x: _own(tensors[x], False) for x in _STATISTICS if x in tensors}
+            if buffers:
+                device = tensors[next(iter(buffers))].device
+                buffers["num_batches_tracked"] = Tensor.of([0], DType.int64, (), device)
+            parameters = {
+                x: _own(tensor, True) for x, tensor in tensors.items() if x not in buffers
+            }
+            ordered = dict(sorted(parameters.items(), key=lambda item: item[0] == "bias"))
+            self._layers[name] = Module(ordered, buffers)
+        return self._known[key]
+
+    def _name(self, hint: str, kind: str) -> str:
+        limits.require(len(self._layers), limits.MAX_MODULES, "the number of modules")
+        name = hint if hint.isidentifier() and not keyword.iskeyword(hint) else ""
+        while not name or name in self._taken:
+            self._counts[kind] += 1
+            name = f"{kind}{self._counts[kind]}"
+        self._taken.add(name)
+        return name
+
+    def house_the_rest(self, methods: list[Method]) -> None:
+        """Weights that no layer has taken become parameters of the root."""
+        hints: dict[int, str] = {}
+        for method in methods:
+            for node in ast.walk(method.definition):
+                if isinstance(node, ast.Name) and (hint := _old_name(node)):
+                    hints[id(self._saved(method, node))] = hint
+        packed = [x.value for x in self._root.attributes.values() if is_packed(x.value)]
+        for value in _leaves([*self._constants.values(), *packed]):
+            if is_packed(value):
+                self._packed(value, hints.get(id(value), ""), value)
+            elif isinstance(value, Tensor) and _is_weight(value) and value not in self.homes:
+                name = self._name(hints.get(id(value), ""), "weight")
+                self._parameters[name], self.homes[value] = _own(value, True), f"self.{name}"
+
+    def restate(self, method: Method) -> None:
+        def restated(node: ast.expr) -> ast.expr | None:
+            is_read = isinstance(node, ast.Attribute | ast.Call)
+            home = self._home(self._saved(method, node)) if is_read else None
+            return self._restated.get(node) or (expression(home) if home else None)
+
+        _Restater(restated).generic_visit(method.definition)
+
+    def _home(self, value: Value) -> str | None:
+        if not isinstance(value, list | tuple) or not value:
+            return self.homes.get(value) if isinstance(value, Tensor | Instance) else None
+        homes = list(map(self._home, value))
+        brackets = "[{}]" if isinstance(value, list) else "({})"
+        return None if None in homes else brackets.format("".join(f"{x}, " for x in homes))
+
+    def finished(self, model: Model) -> Model:
+        root = replace(
+            self._root,
+            parameters={**self._root.parameters, **self._parameters},
+            attributes={x: y for x, y in self._root.attributes.items() if not is_packed(y.value)},
+            submodules={**self._root.submodules, **self._layers},
+        )
+        others = {
+            index: value
+            for index, value in model.other_constants.items()
+            if not any(is_packed(part) for part, _ in parts(value))
+        }
+        return replace(model, root=root, other_constants=others, is_frozen=True)
+
+
+def _leaves(values: Iterable[Value]) -> Iterator[Value]:
+    """The values and what their containers hold, without what is inside a packed object."""
+    found = [part for value in values for part, _ in parts(value)]
+    inside = {id(x) for part in found if is_packed(part) for x in part.fields.values()}
+    return (x for x in found if isinstance(x, Tensor | Instance) and id(x) not in inside)
+
+
+def _weights_among(nodes: list[ast.expr], values: list[Value]) -> Iterator[ast.expr]:
+    return (node for node, value in zip(nodes, values, strict=True) if any(tensors_in(value)))
+
+
+def _old_name(node: ast.expr) -> str:
+    found = _OLD_NAME.fullmatch(node.id) if isinstance(node, ast.Name) else None
+    return found[1] if found else ""
+
+
+def _is_weight(value: Value) -> bool:
+    """A trace saves a plain number as a tensor without dimensions."""
+    if not isinstance(value, Tensor) or value.sparse:
+        return False
+    return value.dtype in FLOATING_DTYPES and bool(value.shape) and value.numel > 0
+
+
+def _is_weight_list(value: Value) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    if all(is_packed(x) and x.class_name == objects.CELL for x in value):
+        return True
+    return all(map(_is_weight, value)) and len(next(tensors_in(value)).shape) == 2
+
+
+def _own(tensor: Tensor, trains: bool) -> Tensor:
+    """Freezing merges equal tensors, such as a new norm's weight and variance. Part them again."""
+    storage = replace(tensor.storage) if len(tensor.shape) == 1 else tensor.storage
+    return replace(tensor, storage=storage, requires_grad=trains)
+
+
+def _one_dimensional(packed: Instance) -> Instance:
+    """A convolution in one dimension is packed as one in two."""
+    weight = packed.fields.get("weight")
+    if not isinstance(weight, Tensor) or weight.shape[2:-1] != (1,):
+        return packed
+    shape, strides = ((*sizes[:2], sizes[3]) for sizes in (weight.shape, weight.strides))
+    flat = replace(weight, shape=shape, strides=strides)
+    return replace(packed, fields={**packed.fields, "weight": flat})
+
+
+class _Restater(ast.NodeTransformer):
+    def __init__(self, restated: Callable[[ast.expr], ast.expr | None]) -> None:
+        self._restated = restated
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if not isinstance(node, ast.expr) or (new := self._restated(node)) is None:
+            return self.generic_visit(node)
+        for part in ast.walk(new):  # messages give the line of the saved code
+            ast.copy_location(part, node)
+        return new

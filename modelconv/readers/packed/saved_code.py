@@ -1,0 +1,64 @@
+"""Reading calls out of saved code without compiling it, since weights outlive refused code."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from modelconv.script.frontend.allow_list import operator_name
+from modelconv.script.frontend.parser import dotted, spelled
+
+
+def operator(node: ast.AST | None) -> str:
+    """The operator that `node` calls, without `aten::`; empty for anything else."""
+    parts = dotted(node.func) if isinstance(node, ast.Call) else None
+    return (operator_name(parts or []) or "").removeprefix("aten::")
+
+
+def member(node: ast.AST | None) -> str | None:
+    """The name in `self.NAME`."""
+    match node:
+        case ast.Attribute(ast.Name("self"), name):
+            return spelled(name)
+        case ast.Call(ast.Name("getattr"), [ast.Name("self"), ast.Constant(str(name))]):
+            return name
+    return None
+
+
+def number(node: ast.AST | None) -> int | float | None:
+    match node:
+        case ast.Constant(int() | float() as value):
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+            return -value
+    return None
+
+
+def expression(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+class Method:
+    """A method, with what each variable stands for that is assigned only once."""
+
+    def __init__(self, definition: ast.FunctionDef) -> None:
+        self.definition = definition
+        # The operands of each call that packed weights, before it was restated.
+        self.packings: dict[ast.Call, list[ast.expr]] = {}
+        self._values: dict[str, ast.expr | None] = {x.arg: None for x in definition.args.args}
+        for node in ast.walk(definition):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self._values[node.id] = None if node.id in self._values else node
+        for node in ast.walk(definition):
+            match node:
+                case ast.Assign([ast.Name(name)], value) if self._values[name]:
+                    self._values[name] = value
+
+    def value(self, node: ast.expr) -> ast.expr:
+        """The expression that a variable was given; anything else as it is."""
+        return self._values.get(node.id) or node if isinstance(node, ast.Name) else node
+
+    def calls(self) -> Iterator[ast.Call]:
+        """In the order in which they run."""
+        found = (node for node in ast.walk(self.definition) if isinstance(node, ast.Call))
+        return iter(sorted(found, key=lambda call: (call.end_lineno, call.end_col_offset)))

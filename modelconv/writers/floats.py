@@ -1,0 +1,78 @@
+"""Quantized tensors as float32 ones, with the values of torch's `dequantize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from modelconv import memory_log
+from modelconv.model import DType, Quantization, Storage, Tensor, contiguous_strides
+from modelconv.writers.packing import pack, whole_elements
+from modelconv.writers.plain import INTEGERS, plain_parts
+
+_PIECE_ELEMENTS = 1 << 18
+_LARGEST_HALF = 65504
+
+
+class Dequantizer:
+    """With one scale, whole storages are converted as they stream, so views and sharing stay."""
+
+    def __init__(self) -> None:
+        self._floats = cache(_floats)
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor.quantization, Quantization):
+            return _computed(tensor, DType.float32, lambda: _by_channel(tensor))
+        storage = self._floats(tensor.storage, tensor.dtype, tensor.quantization)
+        return replace(tensor, storage=storage, dtype=DType.float32, quantization=None)
+
+
+def as_half(tensor: Tensor) -> Tensor:
+    """As fbgemm packs float16 weights, which saturate."""
+    return _computed(
+        tensor, DType.float16, lambda: _array(tensor).clip(-_LARGEST_HALF, _LARGEST_HALF)
+    )
+
+
+def _by_channel(tensor: Tensor) -> Any:
+    integers, scales, zero_points = map(_array, plain_parts(tensor).values())
+    return (integers.astype("<f4") - zero_points.astype("<f4")) * scales
+
+
+def _computed(like: Tensor, dtype: DType, compute: Callable[[], Any]) -> Tensor:
+    """A new tensor, whose values are computed whole when they are first read."""
+
+    def chunks() -> Iterator[bytes]:
+        with np.errstate(all="ignore"):
+            data = compute().astype(dtype.name).tobytes()
+        yield data
+
+    storage = Storage(like.storage.name, like.numel * dtype.itemsize, chunks)
+    return Tensor(storage, dtype, like.shape, contiguous_strides(like.shape), device=like.device)
+
+
+def _array(tensor: Tensor) -> Any:
+    data = bytearray(tensor.nbytes)
+    for _, position, piece in pack({"": tensor}):
+        data[position : position + len(piece)] = piece
+    return np.frombuffer(data, tensor.dtype.name).reshape(tensor.shape)
+
+
+def _floats(storage: Storage, dtype: DType, quantization: Quantization) -> Storage:
+    def pieces() -> Iterator[memoryview]:
+        for chunk in whole_elements(storage):
+            integers = np.frombuffer(chunk, INTEGERS[dtype].name, len(chunk) // dtype.itemsize)
+            for start in range(0, len(integers), _PIECE_ELEMENTS):
+                wide = integers[start : start + _PIECE_ELEMENTS].astype(np.int64)
+                values = (wide - quantization.zero_point).astype("<f4")
+                with np.errstate(all="ignore"):
+                    values *= np.float32(quantization.scale)
+                yield values.data.cast("B")
+
+    nbytes = storage.nbytes // dtype.itemsize * DType.float32.itemsize
+    operation = f"dequantize {storage.name}"
+    return Storage(storage.name, nbytes, lambda: memory_log.pieces(operation, pieces()))
