@@ -25,6 +25,7 @@ from modelconv.script.operators.schemas import (
     old_names,
     old_schemas,
 )
+from modelconv.script.passes.quantized import is_taken
 from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.rules.cautions import TEXTS
 from modelconv.script.rules.engine import apply_rules
@@ -60,6 +61,8 @@ def _operand(name: str, kind: Type, release: Version) -> tree.Expr:
 def account(schema: Schema, release: Version) -> Account:
     if reason := refusal(schema.name, Releases(release, release)):
         return Account(schema, release, reason)
+    if is_taken(schema.name):
+        return Account(schema, release)
     operands = tuple(_operand(x.name, x.type, release) for x in schema.arguments)
     result = Var("result", schema.returns)
     body = tree.Assign(result, Call(schema, operands, schema.returns)), tree.Return(result)

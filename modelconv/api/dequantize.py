@@ -20,6 +20,7 @@ from modelconv.model import (
 from modelconv.text import counted
 from modelconv.writers.plain import as_plain_tensors, plain_parts
 
+Handles = dict[tuple[str, ...], Handle]
 ANSWERS_DIFFER = (
     "with --dequantize nothing is rounded any more, so the answers differ from the quantized"
     " model's; `modelconv verify --dequantize --input ...` shows by how much"
@@ -98,7 +99,7 @@ def _with_scales_attached(module: Module) -> Module:
         for members in (module.parameters, module.buffers)
     )
     # The code still names the column sums, which only the old kernel read.
-    inert = {(name,): Handle({}) for name, tensor in changed.items() if tensor is None}
+    inert: Handles = {(name,): Handle({}) for name, tensor in changed.items() if tensor is None}
     return replace(
         module, parameters=parameters, buffers=buffers, handles={**module.handles, **inert}
     )

@@ -16,7 +16,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, instances, repeats, sizes, strides
+from modelconv.script.passes import devices, quantized, instances, repeats, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
@@ -65,6 +65,7 @@ PASSES = (
     Pass("writes", "1.0-1.8", _find_writes),
     Pass("strides", "1.0-2.0", strides.keep_strides),
     Pass("devices", "1.0-", devices.follow_module),
+    Pass("quantized", "1.0-", quantized.lower),
     Pass("rules", "1.0-", _each(apply_rules)),
     Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("instances", "1.0-", instances.instantiate),
@@ -78,7 +79,10 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     check = Check(archive)
     if check.offences:
         raise refuse(check.offences)
-    upgrade = Upgrade(model, release, exemplars(archive, check.members), check.assigned_members)
+    # Each quantized layer has scales of its own, which the code of the others depends on.
+    is_quantized = quantized.has_quantized(check.operators)
+    classes = exemplars(archive, check.members, shared=not is_quantized)
+    upgrade = Upgrade(model, release, classes, check.assigned_members, is_quantized=is_quantized)
     context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)
     yield "typer", (program := context.program())
     upgrade.finals = context.finals

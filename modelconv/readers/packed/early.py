@@ -16,7 +16,8 @@ def without_addresses(module: Module, archive: Archive) -> Module:
     tensors = {**module.parameters, **module.buffers}
     if not any(x.dtype is DType.uint8 and "packed" in name for name, x in tensors.items()):
         return module
-    handles, added = {}, {}
+    handles: dict[tuple[str, ...], Handle] = {}
+    added: dict[str, Tensor] = {}
     for method in map(Method, archive.methods(module).values()):
         for call in method.calls():
             operands = list(map(method.value, call.args))

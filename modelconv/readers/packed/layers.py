@@ -123,5 +123,5 @@ def _packed_in(module: Module, is_holder: bool = False) -> Iterator[tuple[Path, 
 
 
 def _is_setting(value: object) -> bool:
-    plain = bool | int | float | str | tuple | list
+    plain = bool, int, float, str, tuple, list
     return all(isinstance(part, plain) for part, _ in parts(value))

@@ -94,6 +94,7 @@ class Check:
         self.assigned_members: set[str] = set()
         # Those that it names in any way.
         self.members: set[str] = set()
+        self.operators: set[str] = set()
         self._archive = archive
         self._releases = archive.model.releases or OLD
         self._where = ""
@@ -209,6 +210,7 @@ class Check:
                 self._offend(".".join(parts), "it is no operator", node)
             elif name not in _INTRINSICS and (reason := refusal(name, self._releases)):
                 self._offend(name, reason, node)
+            self.operators.add(name or "")
             return False
         if parts[0] == "CONSTANTS" and len(parts) == 2:
             return False

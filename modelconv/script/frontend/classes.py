@@ -19,7 +19,7 @@ from modelconv.script.frontend.archive import Archive
 Path = tuple[str, ...]
 
 
-def exemplars(archive: Archive, members_read: Container[str]) -> dict[Path, Path]:
+def exemplars(archive: Archive, members_read: Container[str], shared: bool = True) -> dict[Path, Path]:
     """The exemplar of each module. Submodules come before their owners."""
     found: dict[Path, Path] = {}
     classes: dict[Hashable, Path] = {}
@@ -36,5 +36,5 @@ def exemplars(archive: Archive, members_read: Container[str]) -> dict[Path, Path
             tuple(module.left_out),
             saved and tuple(saved.members.items()),
         )
-        found[path] = classes.setdefault(key, path)
+        found[path] = classes.setdefault(key, path) if shared else path
     return found

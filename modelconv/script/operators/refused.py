@@ -77,10 +77,11 @@ REFUSED = (
     (_INTERNAL_STEP, rf"aten::({_INTERNALS})"),
     ("it writes to memory without checks", rf"aten::({_UNCHECKED})"),
     (
-        "it holds weights packed for one CPU, behind raw pointers",
-        r"aten::(fbgemm_\w+|quantized_(gru|lstm|rnn)\w*)"
-        r"|quantized::(fbgemm_|qnnpack_|linear|conv|fake_quantize)\w*"
-        r"|quantized::(embedding|int4mm|make_quantized|quantized_|dynamic_)\w*"
+        "it works on weights that are packed in a form that modelconv does not read",
+        r"aten::fbgemm_(is_cpu_supported|linear_quantize_weight)"
+        r"|quantized::(fake_quantize|int4mm|make_quantized|dynamic_)\w*"
+        r"|quantized::(conv\w+_(dynamic|stride|padding|dilation|groups|transpose|sizes))"
+        r"|quantized::(\w+_legacy|\w+_unpacked_weight|embedding\w+(offsets|min_max|bit_\w*pack))"
         r"|(prepacked|_quantized|quantization|sparse|_xnnpack)::\w+",
     ),
     (

@@ -224,6 +224,8 @@ def _type(text: str) -> Type:
         return types.optional(_type(text[:-1]))
     if text.endswith("]"):
         return types.list_of(_type(text[: text.rindex("[")]))
+    if text.startswith(("__torch__.torch.classes.quantized.", "__torch__.torch.classes.rnn.")):
+        return types.TENSOR  # as packed weights were before 1.6
     if text.startswith("Dict("):
         return types.dict_of(*map(_type, split_items(text[5:-1])))
     if text.startswith("("):

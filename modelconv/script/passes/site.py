@@ -30,6 +30,7 @@ class Upgrade:
     assigned_members: set[str] = field(default_factory=set)
     # The Final constants of each class, in which modules of one exemplar may differ.
     finals: Mapping[str | None, Mapping[str, Expr]] = field(default_factory=dict)
+    is_quantized: bool = False
     offences: list[Offence] = field(default_factory=list)
     changes: Counter[tuple[str, str]] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)

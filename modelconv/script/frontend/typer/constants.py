@@ -20,13 +20,13 @@ class Constants:
         if index in self._model.constants:
             return tree.TensorConstant(index, types.TENSOR)
         others = self._model.other_constants
-        return self._expression(others[index]) if index in others else None
+        return self.expression(others[index]) if index in others else None
 
     @cached_property
     def _indices(self) -> dict[Tensor, int]:
         return {tensor: index for index, tensor in self._model.constants.items()}
 
-    def _expression(self, value: Value) -> Expr:
+    def expression(self, value: Value) -> Expr:
         match value:
             case None | bool() | int() | float() | complex() | str():
                 return build.expression(value)
@@ -35,12 +35,12 @@ class Constants:
             case Device():
                 return tree.Const(value.name, types.DEVICE)
             case tuple():
-                return build.make_tuple(*map(self._expression, value))
+                return build.make_tuple(*map(self.expression, value))
             case list():
-                items, kind = common_type(list(map(self._expression, value)), types.TENSOR)
+                items, kind = common_type(list(map(self.expression, value)), types.TENSOR)
                 return tree.MakeList(items, types.list_of(kind))
             case dict():
-                keys, key = common_type(list(map(self._expression, value)), types.STR)
-                items, kind = common_type(list(map(self._expression, value.values())), types.TENSOR)
+                keys, key = common_type(list(map(self.expression, value)), types.STR)
+                items, kind = common_type(list(map(self.expression, value.values())), types.TENSOR)
                 return tree.MakeDict(keys, items, types.dict_of(key, kind))
         raise Untypable("a constant", f"it is an object of {value.class_name}")

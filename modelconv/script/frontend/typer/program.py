@@ -218,7 +218,20 @@ class ArchiveContext(Context):
             raise Untypable(f"attribute {name}", "its type cannot be read")
         return self.annotation(node)
 
+    def _packed_type(self, owner: Type, name: str) -> Type | None:
+        """A packed object passes for a tensor, and what holds one is only a step on the way."""
+        if owner.kind not in (Kind.MODULE, Kind.OPAQUE):
+            return None
+        handles = self._modules[owner.names].handles
+        way = (*owner.name.split("/")[1:], name)
+        if way in handles:
+            return types.TENSOR
+        is_holder = any(path[: len(way)] == way for path in handles)
+        return Type(Kind.OPAQUE, (), "/".join(("packed", *way)), owner.names) if is_holder else None
+
     def member_type(self, owner: Type, name: str) -> Type:
+        if packed := self._packed_type(owner, name):
+            return packed
         if owner.kind is Kind.CLASS and name in self._fields[owner.name]:
             return self._fields[owner.name][name]
         if owner.kind is Kind.ENUM and name in ("name", "value"):
@@ -242,6 +255,8 @@ class ArchiveContext(Context):
         if owner.kind is not Kind.MODULE:
             return None
         module = self._modules[owner.names]
+        if name in module.settings:
+            return self._constants.expression(module.settings[name])
         # A layer of torch's own keeps an absent weight as an Optional, which nothing fills in.
         is_absent = name in module.attributes and module.attributes[name].value is None
         if (
@@ -341,7 +356,9 @@ def _native_type(name: str) -> Type:
     if name == "profiler._RecordFunction":
         return types.INT  # a handle that nothing reads, once the profiler's calls are dropped
     library = name.partition(".")[0]
-    if library in ("quantized", "rnn", "xnnpack", "sparse"):
+    if library in ("quantized", "rnn"):
+        return types.TENSOR  # as packed weights were before 1.6
+    if library in ("xnnpack", "sparse"):
         raise Untypable(name, "it holds packed weights")
     raise Untypable(name, f"it is a C++ class of another library: look for one named {library}")
 

@@ -1,0 +1,218 @@
+"""Restates a quantized model with ordinary tensors, so that it outlives the quantized dtypes.
+
+A quantized tensor becomes the floats that it stood for, and each kernel its float operator and a
+rounding. Operators such as pooling round to the grid of their input, so grids are followed through
+the whole model, and a method that is called with several gets a copy for each.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
+
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Call, Expr, Function, Program, Statement, Var
+from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+from modelconv.script.operators.build import Unexpressible
+from modelconv.script.passes.quantized import activations, layers
+from modelconv.script.passes.quantized.grids import UNCHANGED, State, is_rounded, join, merged
+from modelconv.script.passes.quantized.values import Values
+from modelconv.script.passes.simplify import simplify
+from modelconv.script.passes.site import Site, Upgrade
+
+Path = tuple[str, ...]
+_QUANTIZED = re.compile(r"quantized::\w+|aten::((de)?quantize(_\w+)?|quantized_\w+|fbgemm_\w+)")
+_ON_CONTAINERS = re.compile(
+    r"append|extend|insert|pop|_set_item|__getitem__|len|slice|list|add_?|copy|reverse|clear|Delete"
+    r"|keys|values|items|get|update|__contains__|_unwrap_optional"
+)
+_MAX_COPIES = 256
+_SUMMARY = "quantized kernels restated with ordinary tensors"
+
+
+def has_quantized(operators: Iterable[str]) -> bool:
+    return any(map(_QUANTIZED.fullmatch, operators))
+
+
+def is_taken(name: str) -> bool:
+    """Whether no call of this operator is left for the rules."""
+    return bool(layers.lowering(name) or re.fullmatch(layers.PACKING, name))
+
+
+def lower(program: Program, upgrade: Upgrade) -> Program:
+    if not upgrade.is_quantized:
+        return program
+    whole = _Whole(program, upgrade)
+    called = {
+        (node.owner.type.names, node.name)
+        for node in walk.nodes(program)
+        if isinstance(node, tree.MethodCall) and node.owner.type.kind is Kind.MODULE
+    }
+    everything = [(path, x) for path, code in program.modules.items() for x in code.methods]
+    for path, name in sorted(everything, key=called.__contains__):
+        if name not in whole.methods[path]:
+            parameters = program.modules[path].methods[name].parameters
+            whole.is_reached = not path
+            whole.method(path, name, tuple(_unchanged(x.variable) for x in parameters), not path)
+    modules = {
+        path: replace(code, methods={**code.methods, **whole.methods[path]})
+        for path, code in program.modules.items()
+    }
+    return replace(program, modules=modules)
+
+
+def _unchanged(value: Expr) -> State:
+    def holds_tensors(kind: types.Type) -> bool:
+        return kind.kind in (Kind.TENSOR, Kind.ANY) or any(map(holds_tensors, kind.args))
+
+    return UNCHANGED if holds_tensors(value.type) else None
+
+
+class _Whole:
+    def __init__(self, program: Program, upgrade: Upgrade) -> None:
+        self.program, self.upgrade = program, upgrade
+        self.methods: dict[Path, dict[str, Function]] = {path: {} for path in program.modules}
+        # False for the methods of submodules that nothing calls.
+        self.is_reached = True
+        self.assigned = {
+            statement.name
+            for function in walk.functions(program)
+            for statement in walk.statements(function.body)
+            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
+        }
+        self._done: dict[tuple[Path, str, tuple[State, ...]], tuple[str, State]] = {}
+
+    def method(
+        self, path: Path, name: str, states: tuple[State, ...], is_entry: bool = False
+    ) -> tuple[str, State]:
+        """The name of the copy that takes these arguments, and the state of its result."""
+        key = path, name, tuple(x if is_rounded(x) else None for x in states)
+        if key not in self._done:
+            saved, own = self.program.modules[path].methods, self.methods[path]
+            if len(own) > len(saved) + _MAX_COPIES:
+                raise Unexpressible("it is called with too many different scales")
+            copies = (f"{name}{x}" for x in count(1) if f"{name}{x}" not in {*saved, *own})
+            new = next(copies) if name in own else name
+            own[new] = saved[name]
+            lowered = _Method(self, path, replace(saved[name], name=new), states, is_entry)
+            own[new] = lowered.function()
+            self._done[key] = new, lowered.result
+        return self._done[key]
+
+
+class _Method:
+    def __init__(
+        self, whole: _Whole, path: Path, saved: Function, states: tuple[State, ...], is_entry: bool
+    ) -> None:
+        self.result: State = None
+        self._whole, self._path, self._saved, self._is_entry = whole, path, saved, is_entry
+        names = (parameter.variable.name for parameter in saved.parameters)
+        self._variables = dict(zip(names, states, strict=True))
+
+    def function(self) -> Function:
+        whole, body = self._whole, self._saved.body
+        has_loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(body))
+        while True:
+            before, site = dict(self._variables), Site(whole.upgrade, self._saved, self._path)
+            self._values = Values(site, whole.program, whole.assigned)
+            function = site.rewritten(self._statement)
+            if not has_loops or before == self._variables:
+                break
+        function = simplify(function)
+        for node in walk.all_expressions(function.body) if not whole.upgrade.offences else ():
+            if isinstance(node, Call) and is_taken(node.schema.name):
+                site.refuse(node.schema.name, "packed weights can only be given to a layer", 0)
+            elif isinstance(node, tree.GetAttr) and self._values.handle(node):
+                site.refuse(node.name, "packed weights can only be given to a layer", 0)
+        return function
+
+    def _statement(self, statement: Statement) -> Statement:
+        values = self._values
+        try:
+            done = walk.map_expressions(statement, self._expression)
+            if isinstance(done, tree.SetAttr) or (isinstance(done, tree.Return) and self._is_entry):
+                return walk.map_expressions(done, values.quantized_again)
+        except Unexpressible as error:
+            value = walk.expressions(statement)[0]
+            what = value.schema.name if isinstance(value, Call) else "a quantized tensor"
+            values.site.refuse(what, str(error), getattr(statement, "line", 0))
+            return statement
+        state = values.state(walk.expressions(done)[0])
+        if isinstance(done, tree.Return):
+            self.result = join(self.result, state)
+        for index, target in enumerate(walk.targets(done)):
+            is_item = isinstance(done, tree.Unpack) and isinstance(state, tuple)
+            self._learn(target, state[index] if is_item and isinstance(state, tuple) else state)
+        return done
+
+    def _learn(self, variable: Var, state: State) -> None:
+        if _unchanged(variable):
+            self._variables[variable.name] = join(self._variables.get(variable.name), state)
+
+    def _expression(self, value: Expr) -> Expr:
+        values = self._values
+        value = walk.map_children(value, self._expression)
+        states = tuple(map(values.state, walk.children(value)))
+        match value:
+            case Var(name):
+                return values.having(replace(value), self._variables.get(name))
+            case tree.Uninitialized() | tree.Const():
+                return value
+            case tree.MakeTuple():
+                return values.having(value, states)
+            case tree.TupleItem(index=index) if isinstance(states[0], tuple):
+                return values.having(value, states[0][index])
+            case tree.Cast():
+                return values.having(value, states[0])
+            case tree.MakeList() | tree.MakeDict() | tree.TupleItem():
+                return values.having(value, merged(states) if _unchanged(value) else None)
+            case tree.MethodCall(owner, name) if owner.type.kind is Kind.MODULE:
+                name, result = self._whole.method(owner.type.names, name, states[1:])
+                return values.having(replace(value, name=name), result)
+            case tree.HelperCall() if any(map(is_rounded, states)):
+                return values.having(value, states[0])  # the earlier passes add only views
+            case tree.MethodCall() | tree.ToList():
+                value = walk.map_children(value, values.quantized_again)
+            case Call():
+                value = self._call(value, states)
+        return values.having(value, values.state(value) or _unchanged(value))
+
+    def _call(self, call: Call, states: tuple[State, ...]) -> Expr:
+        values, name, operands = self._values, call.schema.name, walk.children(call)
+        has_rounded = any(map(is_rounded, states))
+        if _QUANTIZED.fullmatch(name):
+            if lowered := self._kernel(call, has_rounded):
+                values.site.note("quantized", _SUMMARY)
+                return lowered
+            if is_taken(name):
+                return call
+        if name == "aten::append" and values.handle(operands[1]):
+            return build.expression(None)
+        if name == "aten::view" and operands[1].type.kind is Kind.LIST:
+            # The float kernels lay their results out in other ways than the old ones did.
+            call = build.today("reshape", *operands)
+        if operands and operands[0].type.args and _ON_CONTAINERS.fullmatch(call.short_name):
+            return self._container(call, merged(states))
+        return activations.ordinary(call, values) if has_rounded else call
+
+    def _kernel(self, call: Call, has_rounded: bool) -> Expr | None:
+        values = self._values
+        if lowering := layers.lowering(call.schema.name):
+            return lowering(call, values)
+        if re.match(r"aten::(de)?quantize(_|$)", call.schema.name):
+            return activations.quantize(call, values)
+        # Quantized tensors from outside may have any dtype, so torch's kernel stays.
+        is_outside = values.rounds and self._whole.is_reached and not has_rounded
+        return None if is_outside else activations.quantized_operator(call, values)
+
+    def _container(self, call: Call, state: State) -> Expr:
+        """An operation on a list or a dict, which may take items in and give them out."""
+        for written in call.written:
+            if isinstance(written, Var):
+                self._learn(written, state)
+            elif is_rounded(state):
+                raise Unexpressible("it stores a quantized tensor in a member")
+        return self._values.having(call, state if _unchanged(call) else None)

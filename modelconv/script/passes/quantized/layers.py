@@ -1,0 +1,182 @@
+"""Operators on packed weights, as the float operators on the tensors of their layers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from modelconv.model import DType, Tensor
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.operators import build
+from modelconv.script.operators.build import Operand, Unexpressible, today
+from modelconv.script.passes.quantized.activations import finished
+from modelconv.script.passes.quantized.values import Packed, Values, given
+
+Lowering = Callable[[Call, Values], Expr]
+
+
+def _linear(call: Call, values: Values) -> Expr:
+    name, operands = call.short_name, given(call)
+    packed = Packed({"weight": operands[1]}, {}) if "qnnpack" in name else values.packed(operands[1])
+    # Up to 1.2 the bias was an operand, and quantized too.
+    has_operand = not name.startswith("linear")
+    bias = values.floats(operands[2]) if has_operand else packed.tensors.get("bias")
+    result = today("linear", values.floats(operands[0]), values.weight(packed), bias)
+    if name.endswith(("leaky_relu", "tanh")):
+        result = today(name.removeprefix("linear_"), values.site.bind(result), *operands[4:])
+    return finished(result, call, values, 3 if has_operand else 2)
+
+
+def _convolution(call: Call, values: Values) -> Expr:
+    name, operands, site = call.short_name, given(call), values.site
+    found = re.search(r"conv(_transpose)?([123])d", name)
+    assert found
+    packed = values.packed(operands[2 if "_add" in name else 1])
+    x, weight, bias = values.floats(operands[0]), values.weight(packed), packed.tensors.get("bias")
+    order = "stride padding " + ("output_padding groups dilation" if found[1] else "dilation groups")
+    settings: list[Operand] = []
+    for key in order.split():
+        match packed.settings.get(key):
+            case list() as sizes:  # those of one dimension are the last of two
+                settings.append(sizes[-int(found[2]) :])
+            case int() | tree.Const() | tree.MakeList() | tree.Var() as value:
+                settings.append(value)
+            case _:
+                raise Unexpressible("its packed weights are those of another kind of layer")
+    saved = values.saved(packed.tensors["weight"])
+    if found[2] == "1" and isinstance(saved, Tensor) and len(saved.shape) == 4:
+        weight = today("squeeze", weight, 2)
+    if name.startswith("fbgemm"):  # channels came last
+        x, weight = (site.bind(today("permute", each, [0, 3, 1, 2])) for each in (x, weight))
+        bias = values.floats(operands[2])
+    result = today(found[0], x, weight, bias, *settings)
+    if name.startswith("fbgemm"):
+        result = today("permute", site.bind(result), [0, 2, 3, 1])
+    elif "_add" in name:
+        result = today("add", site.bind(result), values.floats(operands[1]))
+    return finished(result, call, values, len(operands) - 2)
+
+
+def _steps(reduce_range: object) -> int:
+    return 127 if reduce_range else 255
+
+
+def _product(x: Expr, weight: Expr, bias: Expr | None, steps: int, values: Values) -> Expr:
+    """A dynamically quantized linear layer. With no `steps`, its input stays as it is."""
+    if steps and values.rounds:
+        x = values.site.bind(values.site.helper("round_to_own_grid", x, steps))
+    return today("linear", x, weight, bias)
+
+
+def _dynamic_linear(call: Call, values: Values) -> Expr:
+    x, handle, *rest = given(call)
+    reduces = values.number(rest[0]) if rest and rest[0].type == types.BOOL else False
+    if reduces is None:
+        raise Unexpressible("its reduce_range is known only at run time")
+    packed = values.packed(handle)
+    bias = rest[0] if call.short_name.startswith("fbgemm") else packed.tensors.get("bias")
+    steps = 0 if "fp16" in call.short_name else _steps(reduces)
+    result = _product(x, values.weight(packed), bias, steps, values)
+    return today("relu", values.site.bind(result)) if "relu" in call.short_name else result
+
+
+def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values) -> Expr:
+    """The first layers were given their int8 weights with a scale and a zero point."""
+    saved = values.saved(integers)
+    if isinstance(saved, Tensor) and saved.dtype is DType.float32:
+        return integers
+    steps = today("sub", values.site.bind(today("to", integers, DType.float32)), zero_point)
+    return values.site.bind(today("mul", values.site.bind(steps), scale), "weight")
+
+
+def _early_linear(call: Call, values: Values) -> Expr:
+    x, integers, _, _, scale, zero_point, bias = given(call)
+    return _product(x, _early_weight(integers, scale, zero_point, values), bias, 255, values)
+
+
+def _cell(call: Call, values: Values) -> Expr:
+    x, state, *rest = given(call)
+    kind, site = call.short_name.split("_cell")[0].removeprefix("quantized_"), values.site
+    biases: list[Expr | None] = [*rest[2:4]]
+    if len(rest) == 4:
+        packs = list(map(values.packed, rest[:2]))
+        weights, biases = list(map(values.weight, packs)), [x.tensors.get("bias") for x in packs]
+    else:
+        weights = [_early_weight(rest[at], rest[8 + at], rest[10 + at], values) for at in (0, 1)]
+    if not values.rounds:
+        return today(f"{kind}_cell", x, state, *weights, *biases)
+    hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
+    operands = zip((x, hidden), weights, biases, strict=True)
+    gates = [site.bind(_product(*each, 255, values)) for each in operands]
+    if kind.startswith("rnn"):
+        return today(kind.removeprefix("rnn_"), site.bind(today("add", *gates)))
+    carried = site.bind(today("__getitem__", state, 1)) if kind == "lstm" else state
+    return site.helper(f"{kind}_gates", *gates, carried, None, None)
+
+
+def _recurrent(call: Call, values: Values) -> Expr:
+    kind, site = call.short_name.removeprefix("quantized_"), values.site
+    packs = values.packed_list(call["params"])
+    if packs and "weight" in packs[0].tensors:  # up to 1.5, each product was packed by itself
+        packs = list(map(_as_cell, packs[::2], packs[1::2]))
+    both, time_is_second = map(values.number, (call["bidirectional"], call.get("batch_first")))
+    sizes = call.get("batch_sizes")
+    if not packs or both is None or (time_is_second is None and not sizes):
+        raise Unexpressible("its layers are known only at run time")
+    is_plain = not values.rounds or bool(packs[0].settings.get("half"))
+    has_biases, weights = "bias_ih" in packs[0].tensors, list[Expr]()
+    for packed in packs:
+        weights += (values.weight(packed, role) for role in ("weight_ih", "weight_hh"))
+        if has_biases:
+            weights += packed.tensors["bias_ih"], packed.tensors["bias_hh"]
+        elif not is_plain:
+            weights += [site.bind(today("new_zeros", weights[-1], [1]))] * 2
+    x, *_ = given(call)
+    if is_plain:
+        settings = call["num_layers"], call["dropout"], call["train"], call["bidirectional"]
+        before, after = ([sizes], []) if sizes else ([], [call["batch_first"]])
+        return today(kind, x, *before, call["hx"], weights, has_biases, *settings, *after)
+    x = site.bind(today("transpose", x, 0, 1)) if time_is_second else x
+    state = site.bind(today("stack", call["hx"] if kind == "lstm" else [call["hx"]]))
+    steps, modes = _steps(packs[0].settings.get("reduce_range")), (call["dropout"], call["train"])
+    both_ways = site.helper("dynamic_rnn", x, sizes, state, weights, steps, 1 + int(both), *modes)
+    y, final = (build.item(result, at) for result in [site.bind(both_ways)] for at in (0, 1))
+    y = site.bind(today("transpose", y, 0, 1)) if time_is_second else y
+    finals = (site.bind(today("select", final, 0, at)) for at in range(len(call.type.args) - 1))
+    return build.make_tuple(y, *finals)
+
+
+def _as_cell(from_input: Packed, from_hidden: Packed) -> Packed:
+    sides = ("ih", from_input), ("hh", from_hidden)
+    tensors = {f"{role}_{side}": x for side, each in sides for role, x in each.tensors.items()}
+    return Packed(tensors, from_input.settings)
+
+
+def _embedding(call: Call, values: Values) -> Expr:
+    operands = given(call)
+    packed, is_bag = values.packed(operands[0]), "bag" in call.short_name
+    if not is_bag:
+        return values.weight(packed, rows=operands[1])
+    if values.number(operands[5]) != 0:
+        raise Unexpressible("pruned embeddings are not handled")
+    settings = *operands[1:3], operands[6], operands[-1]
+    return values.site.helper("sum_bags", values.weight(packed), *settings)
+
+
+LOWERINGS: tuple[tuple[str, Lowering], ...] = (
+    (r"quantized::((fbgemm_|qnnpack_)?linear(_relu)?|linear_(leaky_relu|tanh))", _linear),
+    (r"quantized::(fbgemm_)?conv(_transpose)?[123]d(_add)?(_relu)?", _convolution),
+    (r"quantized::linear(_relu)?_dynamic(_fp16)?", _dynamic_linear),
+    (r"aten::fbgemm_linear_fp16_weight(_fp32_activation)?", _dynamic_linear),
+    (r"aten::fbgemm_linear_int8_weight(_fp32_activation)?", _early_linear),
+    (r"aten::quantized_\w+_cell|quantized::quantized_\w+_cell_dynamic", _cell),
+    (r"aten::quantized_(lstm|gru)", _recurrent),
+    (r"quantized::embedding(_bag)?_(byte|4bit)", _embedding),
+)
+# These are left only in the methods that a layer no longer has, or with no reader.
+PACKING = r"quantized::\w*_(pre|un)pack(_fp16)?|aten::fbgemm_pack_\w+"
+
+
+def lowering(name: str) -> Lowering | None:
+    return next((found for pattern, found in LOWERINGS if re.fullmatch(pattern, name)), None)
