@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from modelconv.api.dequantize import for_code
 from modelconv.api.devices import KEEP, device_name
 from modelconv.api.load import warn_caller
 from modelconv.api.prepare import Source, name_of, open_prepared
@@ -56,7 +57,7 @@ def load(
         device = KEEP if map_location is None else device_name(map_location)
         with collector_paused(), open_prepared(f, map_location=device) as model:
             _check_is_torchscript(model)
-            module, generated = build(model)
+            module, generated = build(for_code(model, dequantize=False)[0])
             saved = model.extra_files
             extra = {key: saved[key].read() if key in saved else b"" for key in _extra_files or ()}
     except ModelConvError as error:

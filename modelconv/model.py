@@ -265,7 +265,8 @@ class Module:
     left_out: Mapping[str, str] = field(default_factory=dict)
     # Its packed objects, by the names on the way to each.
     handles: Mapping[tuple[str, ...], Handle] = field(default_factory=dict)
-    # The attributes of a quantized layer that say how it was built, and never change.
+    # The attributes of a quantized layer that say how it was built, and never change. Those
+    # of a module that held its packed weights are named `HOLDER/NAME`.
     settings: Mapping[str, Value] = field(default_factory=dict)
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:

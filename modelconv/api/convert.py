@@ -19,6 +19,7 @@ from modelconv.api.arguments import (
     as_texts,
     check_callback,
 )
+from modelconv.api.dequantize import for_code
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.formats import Format, choose_format
 from modelconv.api.ownership import write_manifest
@@ -106,7 +107,8 @@ def convert(
             The input is never replaced.
         map_location: the device to record for every tensor, or "keep".
         constants: write a trace's constants too, as "CONSTANTS.cN". Weights only.
-        dequantize: write quantized tensors as float32. Weights only.
+        dequantize: write quantized tensors as float32. Code becomes the float network, which
+            can be trained, and whose answers differ.
         rename: (old, new) pairs of literal text to replace in the keys, in order. Weights only.
         salvage: write the intact tensors of a damaged file, and list the others in the
             report's `lost`. Weights only.
@@ -134,7 +136,6 @@ def convert(
     check_callback(progress, "progress")
     output.check_options(
         constants=constants,
-        dequantize=dequantize,
         rename=bool(rename),
         salvage=salvage,
         inputs=bool(inputs),
@@ -173,7 +174,8 @@ def convert(
         model = convertible(opened.model)
         if output.holds_code:
             prepared, moves = on_device(model, device)
-            weights = Weights(dict(prepared.root.state()), changes=list(moves))
+            prepared, changes = for_code(prepared, dequantize)
+            weights = Weights(dict(prepared.root.state()), changes=[*moves, *changes])
         else:
             weights = collect_weights(
                 model,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,19 +22,22 @@ from modelconv.text import counted
 from modelconv.writers.plain import as_plain_tensors, plain_parts
 
 Handles = dict[tuple[str, ...], Handle]
-ANSWERS_DIFFER = (
-    "with --dequantize nothing is rounded any more, so the answers differ from the quantized"
-    " model's; `modelconv verify --dequantize --input ...` shows by how much"
-)
+_QUANTIZED_CLASS = re.compile(r"__torch__\.torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.")
+# What torch's quantized layers keep of the grid of their results.
+_GRID_MEMBERS = ("scale", "zero_point", "dtype")
 
 
 def for_code(model: Model, dequantize: bool) -> tuple[Model, list[str]]:
     """The model as the formats with code hold it, and the changes in words."""
-    return dequantized(model) if dequantize else (_each_layer(model, _with_integers), [])
+    if not dequantize:
+        return _each_layer(model, _with_integers), []
+    return dequantized(_each_layer(model, _without_grid))
 
 
 def dequantized(model: Model) -> tuple[Model, list[str]]:
     """The float model, whose layers have parameters that train."""
+    if model.is_dequantized:
+        return model, []
     from modelconv.writers.floats import Dequantizer  # which imports numpy
 
     convert, count = Dequantizer(), 0
@@ -51,12 +55,30 @@ def dequantized(model: Model) -> tuple[Model, list[str]]:
 
 
 def _each_layer(model: Model, change: Callable[[Module], Module]) -> Model:
+    def is_quantized(module: Module) -> bool:
+        return bool(module.handles or _QUANTIZED_CLASS.match(module.class_name or ""))
+
     def visit(module: Module) -> Module:
         module = replace(module, submodules={x: visit(y) for x, y in module.submodules.items()})
-        return change(module) if module.handles else module
+        return change(module) if is_quantized(module) else module
 
-    has_any = any(module.handles for _, module in model.root.walk())
+    has_any = any(is_quantized(module) for _, module in model.root.walk())
     return replace(model, root=visit(model.root)) if has_any else model
+
+
+def _without_grid(module: Module) -> Module:
+    """The code still names what is dropped here, but nothing comes to read it."""
+    if not _QUANTIZED_CLASS.match(module.class_name or ""):
+        return module
+    numbers = {x: y.value for x, y in module.attributes.items() if x in _GRID_MEMBERS}
+    inert: Handles = {(name,): Handle({}) for name in module.buffers if name in _GRID_MEMBERS}
+    return replace(
+        module,
+        attributes={x: y for x, y in module.attributes.items() if x not in numbers},
+        buffers={x: y for x, y in module.buffers.items() if x not in _GRID_MEMBERS},
+        handles={**module.handles, **inert},
+        settings={**module.settings, **numbers},
+    )
 
 
 def _packed_names(module: Module) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
+from modelconv.api.dequantize import for_code
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
 from modelconv.api.written_by import LATER
 from modelconv.garbage import collector_paused
@@ -21,6 +22,7 @@ def load(
     source: Source,
     *,
     map_location: MapLocation = "cpu",
+    dequantize: bool = False,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -47,7 +49,7 @@ def load(
             memory_log=memory_log,
         ) as model,
     ):
-        module, generated = build(model)
+        module, generated = build(for_code(model, dequantize)[0])
     warn_caller(model, generated.written)
     return module
 

@@ -80,7 +80,7 @@ source_options = _together(
 )
 weight_options = _together(
     click.option("--constants", is_flag=True, help="Weights: include a trace's constants."),
-    click.option("--dequantize", is_flag=True, help="Weights: quantized tensors as float32."),
+    click.option("--dequantize", is_flag=True, help="Quantized weights and code as plain floats."),
     click.option(
         "--rename",
         metavar="OLD=NEW",
@@ -115,7 +115,7 @@ conversion_options = _together(
 
 def check_usage(options: Mapping[str, Any], destination: str = "") -> None:
     """Exit with code 2 if one of `conversion_options` does not go with the format."""
-    names = ("constants", "dequantize", "rename", "salvage", "inputs", "method")
+    names = ("constants", "rename", "salvage", "inputs", "method")
     try:
         output = choose_format(options["to"], destination)
         output.check_options(**{name: bool(options.get(name)) for name in names})

@@ -20,7 +20,7 @@ from modelconv.migration.journal import COPY, Finished
 from modelconv.releases import Releases
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
-_DEPENDING_ON_FORMAT = ("constants", "dequantize", "rename", "salvage", "inputs", "method")
+_DEPENDING_ON_FORMAT = ("constants", "rename", "salvage", "inputs", "method")
 _FLAGS = {
     "example_inputs": "example_inputs",
     "from_format": "--from",

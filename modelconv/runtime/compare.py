@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,9 @@ from modelconv.runtime.original import Original, Outcome
 from modelconv.runtime.running import quietly, reason, run
 from modelconv.runtime.values import differences, largest_difference, leaves, spell, tolerance_for
 from modelconv.text import printable, some_of
+
+# Another runtime sums in another order, so a quantized model rounds some values the other way.
+_ROUNDING_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,17 @@ def compare_runs(model: Model, path: Path, format: str, question: Question) -> C
         return compare(original, converted, question.tolerance)
 
 
+def drift(quantized: Model, floats: Model, question: Question) -> Iterator[str]:
+    """By how much the float network's results differ from the quantized model's."""
+    with quietly():
+        want = Original(quantized, question).outcome
+        same = replace(question, texts=(), example_inputs=want.example.arguments())
+        got = dict(leaves(Original(floats, same).outcome.result, "the result"))
+    for name, leaf in leaves(want.result, "the result"):
+        if gap := largest_difference(got.get(name), leaf):
+            yield printable(f"{name} differs from the quantized model's by up to {gap:.3g}")
+
+
 def opened(path: Path, format: str, method: str | None) -> Converted | str:
     """The converted model, or why it cannot be run."""
     try:
@@ -65,6 +79,8 @@ def opened(path: Path, format: str, method: str | None) -> Converted | str:
 
 
 def compare(original: Original, converted: Converted, tolerance: float | None = None) -> Comparison:
+    if tolerance is None and converted.is_onnx and original.program.rounds:
+        tolerance = _ROUNDING_TOLERANCE
     outcome = original.outcome
     result = Comparison(warnings=list(_lost_effects(outcome, converted)), example=outcome.example)
     found = _differences(outcome, converted, tolerance, result)

@@ -16,7 +16,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, quantized, instances, repeats, sizes, strides
+from modelconv.script.passes import devices, instances, quantized, repeats, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade

@@ -6,12 +6,13 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
+from modelconv.api.dequantize import for_code
 from modelconv.api.formats import FORMATS
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
@@ -22,10 +23,11 @@ from modelconv.api.weights import Renames, collect_weights
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime.against import compare_against
-from modelconv.runtime.compare import Comparison, OutputComparison, compare_runs
+from modelconv.runtime.compare import Comparison, OutputComparison, compare_runs, drift
 from modelconv.runtime.examples import Question
 from modelconv.runtime.interpreter import Interpreter
 from modelconv.text import counted
+from modelconv.writers.plain import as_plain_tensors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,18 +125,19 @@ def verify(
         old = None if against is None else _interpreter(against, model, file)
         with naming(name):
             output = FORMATS[format_of(path)]
-            output.check_options(
-                inputs=False, constants=constants, dequantize=dequantize, rename=bool(rename)
-            )
+            output.check_options(inputs=False, constants=constants, rename=bool(rename))
             if run and not output.holds_code:
                 advice = f"Leave out {'--against' if old else '--input'}."
                 raise OptionError("it holds weights only, and cannot run", advice)
         sums = [digest(x) if x and digests else None for x in (file, path)]
-        # The code of a frozen model holds its weights as constants, and not in a state_dict.
-        named = replace(model, frozen_weights={}) if output.holds_code else model
+        saved = model
+        if output.holds_code:
+            model = for_code(model, dequantize)[0]
         weights = collect_weights(
-            named, "cpu", constants=constants, dequantize=dequantize, rename=rename
+            model, "cpu", constants=constants, dequantize=dequantize, rename=rename
         )
+        if output.name == "safetensors":
+            weights.state = as_plain_tensors(weights.state)
         if output.misreads(name):
             weights.warnings.append(output.misreading(name))
         found = read_output(path, name, output.name, model, trusted=run)
@@ -145,6 +148,8 @@ def verify(
             states.differences.clear()
         elif run:
             runs = compare_runs(model, path, output.name, question)
+            if dequantize:
+                runs.warnings += drift(for_code(saved, False)[0], model, question)
         elif found.is_optimized and states.warnings:
             advice = "Add --input, as for convert, to compare the results of a run."
             raise OptionError(states.warnings[0], advice, name)

@@ -12,7 +12,6 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -146,7 +145,7 @@ def _torchscript(path: Path, reference: Path | None, trusted: bool) -> Found:
         return Found(module.state_dict(), holds_code=True, other_differences=changed)
     with open_prepared(path) as model:
         builder = TensorBuilder()
-        state = collect_weights(replace(model, frozen_weights={}), "cpu").state
+        state = collect_weights(model, "cpu").state
         tensors = {key: builder.tensor(tensor, key) for key, tensor in state.items()}
     warning = (
         "its code is not what the source converts to, so it was not loaded with torch, and only "

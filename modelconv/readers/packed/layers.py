@@ -52,6 +52,9 @@ def with_own_weights(module: Module) -> Module:
     settings = {}
     if all(map(_OWN_MEMBER.fullmatch, gone)):
         settings = {name: x.value for name, x in attributes.items() if _is_setting(x.value)}
+    for holder in gone & module.submodules.keys():
+        held = module.submodules[holder].attributes.items()
+        settings |= {f"{holder}/{name}": x.value for name, x in held if _is_setting(x.value)}
     # A cell keeps its biases twice.
     gone |= {*settings, *(f"bias{x[-3:]}" for x in gone if x.endswith(("_ih", "_hh")))}
     bare = replace(

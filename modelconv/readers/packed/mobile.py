@@ -41,7 +41,8 @@ def _restate(call: ast.Call, packed: Sequence[ast.expr]) -> None:
     if kind not in _PLAIN:
         return
     name, order = _PLAIN[kind]
-    weight, bias, *rest = [*packed, *[ast.Constant(None)] * 8]
+    given: list[ast.expr] = [*packed, *[ast.Constant(None)] * 8]
+    weight, bias, *rest = given
     low, high = rest[len(order) : len(order) + 2]
     result = _call(name, call.args[0], weight, bias, *(rest[at] for at in order))
     unlimited = [isinstance(x, ast.Constant) and x.value is None for x in (low, high)]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from modelconv.script.helpers.layers import gru_gates, lstm_gates
+from modelconv.script.helpers.layers import add_bias, gru_gates, lstm_gates
 
 
 def round_to_grid(
@@ -14,12 +14,33 @@ def round_to_grid(
     return (x * (1.0 / scale)).round().clamp(low - zero_point, high - zero_point) * scale
 
 
-def round_to_own_grid(x: Tensor, steps: int) -> Tensor:
-    """Dynamic quantization: the grid divides the range of `x`, with 0 in it, into `steps`."""
+def pair_overflow(levels: Tensor, integers: Tensor) -> Tensor:
+    """What fbgemm lost of each sum, as it added neighbouring products in 16 bits that saturate."""
+    padding = [0, integers.size(1) % 2]
+    weights = torch.constant_pad_nd(integers, padding).reshape([-1, 2])
+    inputs = torch.constant_pad_nd(levels, padding).unflatten(-1, [-1, 2])
+    large = (weights.sum(1).abs() > 128).nonzero().flatten()
+    columns, rows = large % inputs.size(-2), large // inputs.size(-2)
+    sums = (inputs.index_select(-2, columns) * weights.index_select(0, large)).sum(-1)
+    lost = levels.new_zeros(levels.size()[:-1]).unsqueeze(-1) + integers.new_zeros(
+        [integers.size(0)]
+    )
+    return lost.index_add(-1, rows, sums - sums.clamp(-32768, 32767))
+
+
+def dynamic_linear(
+    x: Tensor, weight: Tensor, scale: Tensor, zero_point: Tensor, bias: Tensor | None, steps: int
+) -> Tensor:
+    """A linear layer that first rounds `x` to `steps` parts of its own range, with 0 in it."""
     low, high = x.min().clamp_max(0.0), x.max().clamp_min(0.0)
-    scale = ((high - low) / steps).clamp_min(6.1e-5)
-    zero_point = (-low / scale).round()
-    return (x * scale.reciprocal()).round().clamp(-zero_point, -zero_point + 255) * scale
+    step = ((high - low) / steps).clamp_min(6.1e-5)
+    zero = (-low / step).round()
+    levels = ((x * step.reciprocal()).round() + zero).clamp(0, 255)
+    integers = weight.to(torch.float32)
+    sums = F.linear(levels - zero, integers - zero_point.to(torch.float32))
+    if steps > 127:
+        sums = sums - pair_overflow(levels, integers)
+    return add_bias(sums * (step * scale.flatten().to(torch.float32)), bias)
 
 
 def in_steps(x: Tensor, scale: float) -> Tensor:
@@ -45,18 +66,20 @@ def sum_bags(
 
 
 def dynamic_rnn_direction(
-    x: Tensor, sizes: list[int], state: Tensor, weights: list[Tensor], steps: int, reverse: bool
+    x: Tensor, sizes: list[int], state: Tensor, own: list[Tensor], steps: int, reverse: bool
 ) -> tuple[Tensor, Tensor]:
     """One direction of a layer. `state` stacks h and c for an LSTM, and has only h for a GRU.
 
+    `own` has the weight, scale, zero point and bias for the input, and then for the hidden state.
     The input was quantized once for all time steps, and the hidden state at each.
     """
-    from_input = F.linear(round_to_own_grid(x, steps), weights[0], weights[2]).split(sizes)
+    gates = dynamic_linear(x, own[0], own[1], own[2], own[3], steps)
+    from_input = gates.split_with_sizes(sizes)
     outputs = [x] * len(sizes)
     for index in range(len(sizes)):
         step = len(sizes) - 1 - index if reverse else index
-        active = state[:, : sizes[step]]
-        from_hidden = F.linear(round_to_own_grid(active[0], steps), weights[1], weights[3])
+        active = state.narrow(1, 0, sizes[step])
+        from_hidden = dynamic_linear(active[0], own[4], own[5], own[6], own[7], steps)
         if state.size(0) == 2:
             hidden, cell = lstm_gates(from_input[step], from_hidden, active[1], None, None)
             active = torch.stack([hidden, cell])
@@ -84,12 +107,12 @@ def dynamic_rnn(
         for step in range(batch_sizes.size(0)):
             sizes[step] = int(batch_sizes[step])
     y, finals = x.flatten(0, -2), [state] * state.size(1)
-    for layer in range(len(weights) // (4 * directions)):
+    for layer in range(len(weights) // (8 * directions)):
         y = torch.dropout(y, dropout, training and layer > 0)
         outputs = [y] * directions
         for direction in range(directions):
             at = layer * directions + direction
-            start, own = state[:, at], weights[4 * at : 4 * at + 4]
+            start, own = state[:, at], weights[8 * at : 8 * at + 8]
             output, final = dynamic_rnn_direction(y, sizes, start, own, steps, direction == 1)
             outputs[direction], finals[at] = output, final
         y = torch.cat(outputs, 1)

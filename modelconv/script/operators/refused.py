@@ -81,7 +81,8 @@ REFUSED = (
         r"aten::fbgemm_(is_cpu_supported|linear_quantize_weight)"
         r"|quantized::(fake_quantize|int4mm|make_quantized|dynamic_)\w*"
         r"|quantized::(conv\w+_(dynamic|stride|padding|dilation|groups|transpose|sizes))"
-        r"|quantized::(\w+_legacy|\w+_unpacked_weight|embedding\w+(offsets|min_max|bit_\w*pack))"
+        r"|quantized::(\w+_legacy|\w+_unpacked_weight|conv2d_cudnn|linear_with_input\w+)"
+        r"|quantized::(embedding\w+(offsets|min_max|bit_\w*pack))"
         r"|(prepacked|_quantized|quantization|sparse|_xnnpack)::\w+",
     ),
     (

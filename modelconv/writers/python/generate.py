@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from types import CodeType
 
 from modelconv.errors import LimitError, UnsupportedError
-from modelconv.model import Model, Tensor
+from modelconv.model import Model, Tensor, tensors_in
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Function
 from modelconv.text import printable
@@ -20,7 +20,7 @@ from modelconv.writers.python.emit import support
 from modelconv.writers.python.emit.classes import UNNAMED, Classes
 from modelconv.writers.python.emit.data import Data
 from modelconv.writers.python.emit.expressions import SELF
-from modelconv.writers.python.emit.loader import READ, WEIGHTS, Loader
+from modelconv.writers.python.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.writers.python.emit.names import Names
 from modelconv.writers.python.plan import Plan
 from modelconv.writers.python.polish import idioms, passes
@@ -73,7 +73,8 @@ def print_plan(model: Model, plan: Plan) -> Generated:
     classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
     records = dict(classes.records())
     modules = list(classes.modules(root, loader.ties(2, SELF)))
-    body = "\n\n\n".join([*modules, READ, loader.function(root)])
+    read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ
+    body = "\n\n\n".join([*modules, read, loader.function(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
         preamble = support.preamble(body, helpers, records)

@@ -252,11 +252,13 @@ class ArchiveContext(Context):
         return super().member_type(owner, name)
 
     def known_member(self, owner: Type, name: str) -> Expr | None:
-        if owner.kind is not Kind.MODULE:
+        if owner.kind not in (Kind.MODULE, Kind.OPAQUE):
             return None
         module = self._modules[owner.names]
-        if name in module.settings:
-            return self._constants.expression(module.settings[name])
+        if (key := "/".join((*owner.name.split("/")[1:], name))) in module.settings:
+            return self._constants.expression(module.settings[key])
+        if owner.kind is Kind.OPAQUE:
+            return None
         # A layer of torch's own keeps an absent weight as an Optional, which nothing fills in.
         is_absent = name in module.attributes and module.attributes[name].value is None
         if (

@@ -29,6 +29,10 @@ _ON_CONTAINERS = re.compile(
     r"append|extend|insert|pop|_set_item|__getitem__|len|slice|list|add_?|copy|reverse|clear|Delete"
     r"|keys|values|items|get|update|__contains__|_unwrap_optional"
 )
+_ANSWERS_DIFFER = (
+    "with --dequantize nothing is rounded any more, so the answers differ from the quantized"
+    " model's; `modelconv verify --dequantize --input ...` shows by how much"
+)
 _MAX_COPIES = 256
 _SUMMARY = "quantized kernels restated with ordinary tensors"
 
@@ -45,6 +49,8 @@ def is_taken(name: str) -> bool:
 def lower(program: Program, upgrade: Upgrade) -> Program:
     if not upgrade.is_quantized:
         return program
+    if upgrade.model.is_dequantized:
+        upgrade.warnings[_ANSWERS_DIFFER] = None
     whole = _Whole(program, upgrade)
     called = {
         (node.owner.type.names, node.name)

@@ -95,11 +95,15 @@ def quantized_operator(call: Call, values: Values) -> Expr | None:
     if re.fullmatch(r"(add|mul)(_scalar)?", name) and len(operands) == 2:
         return _with_number(call, values, name[:3])
     if name == "batch_norm":
-        result = today(name, values.floats(operands[0]), *operands[1:5], False, 0.1, operands[5], True)
+        result = today(
+            name, values.floats(operands[0]), *operands[1:5], False, 0.1, operands[5], True
+        )
         return finished(result, call, values, 6)
     if name == "instance_norm":
         rest: list[Operand] = [None, None, True, 0.1, operands[3], False]
-        return finished(today(name, values.floats(operands[0]), *operands[1:3], *rest), call, values, 4)
+        return finished(
+            today(name, values.floats(operands[0]), *operands[1:3], *rest), call, values, 4
+        )
     if name not in _TWINS or call.written:
         return None
     twin, places, at = _TWINS[name]

@@ -18,7 +18,9 @@ Lowering = Callable[[Call, Values], Expr]
 
 def _linear(call: Call, values: Values) -> Expr:
     name, operands = call.short_name, given(call)
-    packed = Packed({"weight": operands[1]}, {}) if "qnnpack" in name else values.packed(operands[1])
+    packed = (
+        Packed({"weight": operands[1]}, {}) if "qnnpack" in name else values.packed(operands[1])
+    )
     # Up to 1.2 the bias was an operand, and quantized too.
     has_operand = not name.startswith("linear")
     bias = values.floats(operands[2]) if has_operand else packed.tensors.get("bias")
@@ -34,7 +36,9 @@ def _convolution(call: Call, values: Values) -> Expr:
     assert found
     packed = values.packed(operands[2 if "_add" in name else 1])
     x, weight, bias = values.floats(operands[0]), values.weight(packed), packed.tensors.get("bias")
-    order = "stride padding " + ("output_padding groups dilation" if found[1] else "dilation groups")
+    order = "stride padding " + (
+        "output_padding groups dilation" if found[1] else "dilation groups"
+    )
     settings: list[Operand] = []
     for key in order.split():
         match packed.settings.get(key):
@@ -62,11 +66,11 @@ def _steps(reduce_range: object) -> int:
     return 127 if reduce_range else 255
 
 
-def _product(x: Expr, weight: Expr, bias: Expr | None, steps: int, values: Values) -> Expr:
-    """A dynamically quantized linear layer. With no `steps`, its input stays as it is."""
-    if steps and values.rounds:
-        x = values.site.bind(values.site.helper("round_to_own_grid", x, steps))
-    return today("linear", x, weight, bias)
+def _product(x: Expr, weight: list[Expr], bias: Expr | None, steps: int, values: Values) -> Expr:
+    """A dynamically quantized linear layer. `weight` is as `Values.integers` gives it."""
+    if values.rounds:
+        return values.site.helper("dynamic_linear", x, *weight, bias, steps)
+    return today("linear", x, weight[0], bias)
 
 
 def _dynamic_linear(call: Call, values: Values) -> Expr:
@@ -76,18 +80,19 @@ def _dynamic_linear(call: Call, values: Values) -> Expr:
         raise Unexpressible("its reduce_range is known only at run time")
     packed = values.packed(handle)
     bias = rest[0] if call.short_name.startswith("fbgemm") else packed.tensors.get("bias")
-    steps = 0 if "fp16" in call.short_name else _steps(reduces)
-    result = _product(x, values.weight(packed), bias, steps, values)
+    if "fp16" in call.short_name:
+        result: Expr = today("linear", x, values.weight(packed), bias)
+    else:
+        weight = values.integers(packed.tensors["weight"])
+        result = _product(x, weight, bias, _steps(reduces), values)
     return today("relu", values.site.bind(result)) if "relu" in call.short_name else result
 
 
-def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values) -> Expr:
+def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values) -> list[Expr]:
     """The first layers were given their int8 weights with a scale and a zero point."""
-    saved = values.saved(integers)
-    if isinstance(saved, Tensor) and saved.dtype is DType.float32:
-        return integers
-    steps = today("sub", values.site.bind(today("to", integers, DType.float32)), zero_point)
-    return values.site.bind(today("mul", values.site.bind(steps), scale), "weight")
+    if not values.rounds and getattr(values.saved(integers), "dtype", None) is not DType.float32:
+        return [today("mul", today("sub", today("to", integers, DType.float32), zero_point), scale)]
+    return values.integers(values.source(integers), scale, zero_point)
 
 
 def _early_linear(call: Call, values: Values) -> Expr:
@@ -101,11 +106,12 @@ def _cell(call: Call, values: Values) -> Expr:
     biases: list[Expr | None] = [*rest[2:4]]
     if len(rest) == 4:
         packs = list(map(values.packed, rest[:2]))
-        weights, biases = list(map(values.weight, packs)), [x.tensors.get("bias") for x in packs]
+        weights = [values.integers(packed.tensors["weight"]) for packed in packs]
+        biases = [packed.tensors.get("bias") for packed in packs]
     else:
         weights = [_early_weight(rest[at], rest[8 + at], rest[10 + at], values) for at in (0, 1)]
     if not values.rounds:
-        return today(f"{kind}_cell", x, state, *weights, *biases)
+        return today(f"{kind}_cell", x, state, weights[0][0], weights[1][0], *biases)
     hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
     operands = zip((x, hidden), weights, biases, strict=True)
     gates = [site.bind(_product(*each, 255, values)) for each in operands]
@@ -127,11 +133,13 @@ def _recurrent(call: Call, values: Values) -> Expr:
     is_plain = not values.rounds or bool(packs[0].settings.get("half"))
     has_biases, weights = "bias_ih" in packs[0].tensors, list[Expr]()
     for packed in packs:
-        weights += (values.weight(packed, role) for role in ("weight_ih", "weight_hh"))
-        if has_biases:
-            weights += packed.tensors["bias_ih"], packed.tensors["bias_hh"]
-        elif not is_plain:
-            weights += [site.bind(today("new_zeros", weights[-1], [1]))] * 2
+        tensors = packed.tensors
+        if is_plain:
+            weights += (values.weight(packed, role) for role in ("weight_ih", "weight_hh"))
+            weights += (tensors["bias_ih"], tensors["bias_hh"]) if has_biases else ()
+        for side in () if is_plain else ("ih", "hh"):
+            bias = tensors.get(f"bias_{side}") or today("scalar_tensor", 0.0)
+            weights += *values.integers(tensors[f"weight_{side}"]), bias
     x, *_ = given(call)
     if is_plain:
         settings = call["num_layers"], call["dropout"], call["train"], call["bidirectional"]

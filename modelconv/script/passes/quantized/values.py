@@ -56,11 +56,13 @@ class Values:
 
     def source(self, value: Expr) -> Expr:
         """The expression that a variable was given, as it was before this pass."""
-        while isinstance(value, tree.Cast) or (
-            isinstance(value, Var) and value.name in self._definitions
-        ):
-            value = value.value if isinstance(value, tree.Cast) else self._definitions[value.name]
-        return value
+        while True:
+            if isinstance(value, tree.Cast):
+                value = value.value
+            elif isinstance(value, Var) and value.name in self._definitions:
+                value = self._definitions[value.name]
+            else:
+                return value
 
     def _module(self, value: Expr) -> Module | None:
         is_module = value.type.kind is Kind.MODULE
@@ -102,8 +104,8 @@ class Values:
     def handle(self, value: Expr) -> tuple[Expr, Handle] | None:
         """The layer and the handle, if `value` reads a packed object of a module."""
         names: tuple[str, ...] = ()
-        while isinstance(value := self.source(value), GetAttr):
-            value, names = value.owner, (value.name, *names)
+        while isinstance(read := self.source(value), GetAttr):
+            value, names = read.owner, (read.name, *names)
             if module := self._module(value):
                 return (value, module.handles[names]) if names in module.handles else None
         return None
@@ -131,16 +133,26 @@ class Values:
         added = self._appended[value.name] if isinstance(value, Var) else []
         return list(map(self.packed, (*listed.items, *added)))
 
+    def _saved_parts(self, value: Expr) -> list[Expr]:
+        """The integers, scale and zero point that a weight is saved as, or else its floats."""
+        if isinstance(value, GetAttr):
+            beside = [GetAttr(value.owner, value.name + x, value.type) for x in (SCALE, ZERO_POINT)]
+            if all(map(self.saved, beside)):
+                return [value, *beside]
+        return [self.floats(value)]
+
+    def integers(self, value: Expr, scale: Operand = 1.0, zero_point: Operand = 0) -> list[Expr]:
+        """A weight with its scale and its zero point, which are these if it has none beside it."""
+        parts = self._saved_parts(value)
+        return (
+            parts
+            if len(parts) == 3
+            else [*parts, *(today("scalar_tensor", x) for x in (scale, zero_point))]
+        )
+
     def weight(self, packed: Packed, role: str = "weight", rows: Expr | None = None) -> Expr:
         """The floats of a packed weight, or of some of its rows."""
-        value = packed.tensors[role]
-        saved = self.saved(value)
-        parts = [value]
-        if isinstance(value, GetAttr) and isinstance(saved, Tensor):
-            beside = [GetAttr(value.owner, value.name + x, value.type) for x in (SCALE, ZERO_POINT)]
-            parts += beside if all(map(self.saved, beside)) else []
-        if len(parts) == 1:
-            parts = [self.floats(value)]
+        saved, parts = self.saved(packed.tensors[role]), self._saved_parts(packed.tensors[role])
         if rows is not None:
             parts = [today("embedding", part, rows) for part in parts]
         if len(parts) == 3:

@@ -20,6 +20,8 @@ READ = """\
 def read(name: str, device: str | torch.device | None = "cpu"):
     path = Path(__file__).with_name(name)
     return torch.load(path, map_location=device, weights_only=True)"""
+# torch builds a sparse tensor on the default device, which is "meta" while the model is made.
+READ_SPARSE = READ.replace("    return", '    with torch.device("cpu"):\n        return')
 
 
 class Loader:
