@@ -57,6 +57,10 @@ class Case:
         return {key: self._decode(entry) for key, entry in self.facts["state"].items()}
 
     @property
+    def packed(self):
+        return {key: self._decode(entry) for key, entry in self.facts.get("packed", {}).items()}
+
+    @property
     def attributes(self):
         recorded = self.facts.get("attributes", {})
         return {name: self._decode(value) for name, value in recorded.items()}
@@ -77,6 +81,8 @@ class Case:
     def check_state(self, state, *, layout=True, ordered=True):
         """Compare a state_dict bit for bit; with `layout`, also its strides and its sharing."""
         recorded = self.facts["state"]
+        if self.facts.get("more_state"):
+            state = {key: tensor for key, tensor in state.items() if key in recorded}
         arrange = list if ordered else sorted
         assert arrange(state) == arrange(recorded)
         for key, entry in recorded.items():

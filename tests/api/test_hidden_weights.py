@@ -1,56 +1,94 @@
-"""Weights that lie outside the state_dict are converted, or refused by their cause."""
+"""Frozen and mobile files come back as layers, or are refused by their cause."""
+
+import io
+import zipfile
 
 import pytest
 import torch
-from torch.nn import functional
+from torch import nn
 
 import modelconv
-from modelconv.errors import UnsupportedError
+from modelconv.errors import ModelConvError, UnsupportedError
 from tests import cases
 
 FOLDER = cases.SAMPLES / "hidden-weights"
 
 
-@pytest.mark.parametrize(
-    ("name", "keys"),
-    [
-        ("frozen_trace", "c0 c1 c2 c3 c4 c5"),
-        ("optimized_for_mobile_trace", "c0.weight c0.bias c1.weight c1.bias c2.weight c2.bias"),
-    ],
-)
-def test_frozen_weights_give_the_recorded_result(name, keys, tmp_path):
-    case = cases.load(f"hidden-weights/1.12.1/{name}")
+def loss_falls(model, x):
+    """Whether some steps of training bring the results closer to random ones."""
+    target = torch.randn(model(x).shape, generator=torch.Generator().manual_seed(0)) / 10
+    optimizer, losses = torch.optim.Adam(model.train().parameters(), 1e-3), []
+    for _ in range(30):
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(model(x), target)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses[-1] < 0.9 * losses[0] and all(p.grad is not None for p in model.parameters())
+
+
+@cases.each("hidden-weights")
+def test_the_module_gives_the_recorded_results(case):
+    case.check_module(modelconv.load(case.source))
+
+
+@cases.each("hidden-weights", where=lambda case: "static" not in case.name)
+def test_the_state_dict_fits_the_module(case, tmp_path):
     modelconv.convert(case.source, tmp_path / "new.pt")
-    assert modelconv.verify(case.source, tmp_path / "new.pt", constants=True).tensors == 6
     state = torch.load(tmp_path / "new.pt", weights_only=True)
-    assert list(state) == [f"CONSTANTS.{key}" for key in keys.split()]
-    weights = list(state.values())
-    x = functional.conv2d(*case.calls[0].args, *weights[:2], padding=1).relu()
-    x = functional.conv2d(functional.max_pool2d(x, 2), *weights[2:4], padding=1, groups=4)
-    x = functional.linear(x.clamp(0, 6).flatten(1), *weights[4:]).clamp(-0.2, 0.2)
-    case.check_result(x, case.calls[0].result)
-
-
-def test_packed_quantized_layers_give_weights_and_biases():
-    state = modelconv.load_state_dict(FOLDER / "1.12.1/static_for_mobile.pt", dequantize=True)
-    assert [tensor.dim() for tensor in state.values()] == [4, 1, 4, 1, 2, 1]
-    assert {tensor.dtype for tensor in state.values()} == {torch.float32}
+    cases.assert_same(modelconv.load(case.source).state_dict(), dict(state), exact=True)
+    assert modelconv.verify(case.source, tmp_path / "new.pt")
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    ("name", "layers"),
     [
-        ("optimized_for_inference", "optimize_for_inference, which leaves weights out"),
+        ("1.12.1/frozen_trace", "Conv2d Conv2d Linear"),
+        ("1.12.1/optimized_for_mobile_trace", "Conv2d Conv2d Linear"),
+        ("1.7.1/optimized_for_mobile_trace", "Conv2d Conv2d Linear"),
+        ("1.7.1/frozen_script", "Conv2d BatchNorm2d Conv2d Linear"),
+        ("1.13.1/frozen_text", "Embedding LSTM LayerNorm Linear PReLU Linear"),
+        ("1.13.1/mobile_other", "Conv2d ConvTranspose2d Conv2d Linear"),
     ],
 )
-def test_weights_that_cannot_be_had_are_refused(name, cause):
-    with pytest.raises(UnsupportedError, match=cause):
-        modelconv.load_state_dict(FOLDER / f"{name}.pt")
+def test_the_layers_are_real_and_train(name, layers):
+    case = cases.load(f"hidden-weights/{name}")
+    model = modelconv.load(case.source)
+    assert [type(x) for x in model.children()] == [getattr(nn, x) for x in layers.split()]
+    assert loss_falls(model, *case.calls[0].args)
 
 
-def test_scales_in_the_code_are_not_dropped_silently(tmp_path):
-    source = FOLDER / "1.2.0/early_linear.pt"
-    with pytest.raises(UnsupportedError, match=r"scales .* '0\.weight', '2\.weight' are in the"):
-        modelconv.convert(source, tmp_path / "new.pt", dequantize=True)
-    [warning] = modelconv.convert(source, tmp_path / "new.pt").warnings
-    assert "are in the code, and not in the output" in warning
+def test_a_layer_has_the_name_that_a_variable_still_shows():
+    assert "rnn.weight_ih_l1_reverse" in modelconv.load_state_dict(FOLDER / "1.13.1/frozen_text.pt")
+
+
+def edited(name, change):
+    """The sample with each record changed, or dropped where `change` gives None."""
+    result = io.BytesIO()
+    with zipfile.ZipFile(FOLDER / name) as old, zipfile.ZipFile(result, "w") as new:
+        for key in old.namelist():
+            if (data := change(key, old.read(key))) is not None:
+                new.writestr(key, data)
+    result.seek(0)
+    return result
+
+
+def test_weights_outlive_code_that_cannot_be_parsed():
+    def spoil(key, data):
+        return data.replace(b"torch.flatten(", b"torch.flatten((") if key.endswith(".py") else data
+
+    assert len(modelconv.load_state_dict(edited("1.12.1/frozen_trace.pt", spoil))) == 6
+
+
+def test_a_file_with_only_bytecode_is_refused_by_name():
+    source = edited("1.12.1/frozen_trace.pt", lambda key, data: None if "/code/" in key else data)
+    with zipfile.ZipFile(source, "a") as archive:
+        archive.writestr(archive.namelist()[0].split("/")[0] + "/bytecode.pkl", b"\x80\x02).")
+    source.seek(0)
+    with pytest.raises(ModelConvError, match="only bytecode"):
+        modelconv.load_state_dict(source)
+
+
+def test_weights_that_are_not_in_the_file_are_refused():
+    with pytest.raises(UnsupportedError, match=r"optimize_for_inference.*from before that step"):
+        modelconv.load_state_dict(FOLDER / "optimized_for_inference.pt")

@@ -6,7 +6,20 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from modelconv.model import SCALE, ZERO_POINT, DType, Handle, Module, Tensor
+from modelconv.model import (
+    SCALE,
+    ZERO_POINT,
+    Attribute,
+    DType,
+    Handle,
+    Module,
+    Tensor,
+    Value,
+    parts,
+    tensors_in,
+)
+from modelconv.readers.packed.layers import EARLY_CELLS
+from modelconv.readers.packed.objects import described, is_packed
 from modelconv.readers.packed.saved_code import Method, member, number, operator
 from modelconv.script.frontend.archive import Archive
 
@@ -16,6 +29,7 @@ def without_addresses(module: Module, archive: Archive) -> Module:
     tensors = {**module.parameters, **module.buffers}
     if not any(x.dtype is DType.uint8 and "packed" in name for name, x in tensors.items()):
         return module
+    module = _with_cells(module)
     handles: dict[tuple[str, ...], Handle] = {}
     added: dict[str, Tensor] = {}
     for method in map(Method, archive.methods(module).values()):
@@ -38,8 +52,11 @@ def without_addresses(module: Module, archive: Archive) -> Module:
                     device = tensors[weight].device
                     added[weight + SCALE] = Tensor.of([scale], DType.float64, (), device)
                     added[weight + ZERO_POINT] = Tensor.of([zero_point], DType.int64, (), device)
-    if not handles:
+    if not handles and not any(is_packed(x) for x, _ in parts(_cells(module))):
         return module
+    # The others are those of a recurrent layer, and the `weight` of a float16 layer.
+    stale = (name for name, x in tensors.items() if x.dtype is DType.uint8)
+    handles = {(x,): Handle({}) for x in stale if x == "weight" or "packed" in x} | handles
     buffers = {name: x for name, x in module.buffers.items() if (name,) not in handles}
     return replace(
         module,
@@ -48,6 +65,27 @@ def without_addresses(module: Module, archive: Archive) -> Module:
         order=(),
         handles=handles,
     )
+
+
+def _cells(module: Module) -> Value:
+    return module.attributes[EARLY_CELLS].value if EARLY_CELLS in module.attributes else None
+
+
+def _with_cells(module: Module) -> Module:
+    """Up to 1.5, a recurrent layer lists twelve tensors for each of its cells."""
+    listed, cells = list(tensors_in(_cells(module))), list[Value]()
+    for start in range(0, len(listed), 12):
+        own = listed[start : start + 12]
+        numbers = [x for tensor in own[8:] if tensor.numel == 1 for x in tensor.numbers() or ()]
+        if len(numbers) != 4 or any(x.dtype is not DType.int8 for x in own[:2]):
+            return module
+        state = "quantized", [*own[:4], None, None], numbers[:2], numbers[2:], []
+        cells.append(described("rnn.CellParamsBase", state))
+    if not cells:
+        return module
+    # Its other lists of tensors served the packing.
+    kept = {name: x for name, x in module.attributes.items() if not any(tensors_in(x.value))}
+    return replace(module, attributes={**kept, EARLY_CELLS: Attribute("", cells)})
 
 
 def _scales(

@@ -150,8 +150,9 @@ class _Thaw:
         if cells := list(filter(is_packed, items)):
             if cells[0] not in self.homes:
                 name = self._name(hint, kind)
+                found: dict[tuple[str, ...], Instance]
                 found = {(f"{CELLS}{index}",): cell for index, cell in enumerate(cells)}
-                self._layers[name] = holding(Module(), dict(found.items()), both is True)
+                self._layers[name] = holding(Module(), found, both is True)
                 self.homes.update((cell, f"self.{name}.{x}") for (x,), cell in found.items())
             return
         roles = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if has_biases else 2]

@@ -17,7 +17,8 @@ from modelconv.text import printable
 Path = tuple[str, ...]
 # The members under which torch's own layers keep their packed weights.
 PACKED, CELLS = "_packed_params", "_all_weight_values"
-_OWN_MEMBER = re.compile(rf"{PACKED}|{CELLS}|_packed_weight(_ih|_hh)?")
+EARLY_CELLS = "all_weights"
+_OWN_MEMBER = re.compile(rf"{PACKED}|{CELLS}|{EARLY_CELLS}|_packed_weight(_ih|_hh)?")
 _NATIVE = "torch.classes.quantized."
 _PACKING_MEMBERS = (PACKED, CELLS, "_packed_weight", "param")
 
@@ -48,9 +49,11 @@ def with_own_weights(module: Module) -> Module:
     if not found:
         return module
     gone = {path[0] for path in found}
+    if EARLY_CELLS in gone:  # which are also members, one by one
+        found = {path: packed for path, packed in found.items() if path[0] == EARLY_CELLS}
     attributes = {name: x for name, x in module.attributes.items() if name not in gone}
     settings = {}
-    if all(map(_OWN_MEMBER.fullmatch, gone)):
+    if all(map(_OWN_MEMBER.fullmatch, (path[0] for path in found))):
         settings = {name: x.value for name, x in attributes.items() if _is_setting(x.value)}
     for holder in gone & module.submodules.keys():
         held = module.submodules[holder].attributes.items()
@@ -60,11 +63,12 @@ def with_own_weights(module: Module) -> Module:
     bare = replace(
         module,
         attributes={name: x for name, x in attributes.items() if name not in gone},
-        buffers={name: x for name, x in module.buffers.items() if name not in gone},
         submodules={name: x for name, x in module.submodules.items() if name not in gone},
         settings=settings,
     )
-    return holding(bare, found, bool(settings.get("bidirectional")))
+    names = (*module.attributes, *module.buffers)
+    both_ways = bool(settings.get("bidirectional")) or any(x.endswith("_reverse") for x in names)
+    return holding(bare, found, both_ways)
 
 
 def holding(module: Module, found: Mapping[Path, Instance], bidirectional: bool = False) -> Module:
@@ -76,9 +80,10 @@ def holding(module: Module, found: Mapping[Path, Instance], bidirectional: bool 
         members = {}
         for role, tensor in packed.fields.items():
             if isinstance(tensor, Tensor):
-                name = members[role] = role + suffix
-                if name in buffers or name in taken:
-                    raise UnsupportedError(f"a packed weight and a member share the name {name!a}")
+                name = role + suffix
+                while name in buffers or name in taken:
+                    name += "_packed"
+                members[role] = name
                 buffers[name] = replace(tensor, requires_grad=False)
         settings = {name: x for name, x in packed.fields.items() if name not in members}
         handles[path] = Handle(members, settings)
@@ -106,7 +111,7 @@ def without_strays(module: Module) -> Module:
 
 
 def _suffix(member: str, packed: Instance, position: int, bidirectional: bool) -> str:
-    if member.startswith(CELLS):
+    if member.startswith((CELLS, EARLY_CELLS)):
         if packed.class_name == objects.CELL:
             return cell_suffix(position, bidirectional)
         return ("_ih", "_hh")[position % 2] + cell_suffix(position // 2, bidirectional)
@@ -118,7 +123,7 @@ def _packed_in(module: Module, is_holder: bool = False) -> Iterator[tuple[Path, 
     for name, attribute in module.attributes.items():
         if is_packed(value := attribute.value):
             yield (name,), value
-        elif isinstance(value, list) and name == CELLS:
+        elif isinstance(value, list) and name in (CELLS, EARLY_CELLS):
             yield from (((name, str(at)), x) for at, x in enumerate(value) if is_packed(x))
     for name, child in module.submodules.items():
         if (is_holder or name in (PACKED, CELLS)) and not any(child.state()):

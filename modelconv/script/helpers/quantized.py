@@ -105,7 +105,7 @@ def dynamic_rnn(
     if batch_sizes is not None:
         sizes = [0] * batch_sizes.size(0)
         for step in range(batch_sizes.size(0)):
-            sizes[step] = int(batch_sizes[step])
+            sizes[step] = int(batch_sizes.select(0, step))
     y, finals = x.flatten(0, -2), [state] * state.size(1)
     for layer in range(len(weights) // (8 * directions)):
         y = torch.dropout(y, dropout, training and layer > 0)

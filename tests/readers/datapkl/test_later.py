@@ -116,19 +116,21 @@ def test_a_frozen_module_gives_its_weights():
 
 
 @needs_jit
-def test_an_attribute_that_cannot_be_read_is_named():
+def test_a_sparse_attribute_is_read():
     with opened(saved(MODULES["members"]())) as model:
-        assert [warning.split()[1] for warning in model.warnings] == ["adjacency"]
+        assert not model.warnings
+        assert model.root.attributes["adjacency"].value.sparse.layout == "sparse_coo"
 
 
 @needs_jit
 @pytest.mark.parametrize("layer", ["Linear", "Conv1d"])
-def test_packed_parameters_are_refused_by_name(layer):
+def test_packed_parameters_are_those_of_their_layer(layer):
     quantized = pytest.importorskip("torch.ao.nn.quantized")
     module = nn.Sequential()
     module.add_module("head", getattr(quantized, layer)(2, 2, 1))
-    with pytest.raises(UnsupportedError, match=r"head.*packed parameters"):
-        archives.contents(saved(torch.jit.script(module)))
+    state = modelconv.load_state_dict(io.BytesIO(saved(torch.jit.script(module))))
+    assert list(state) == ["head.weight", "head.bias"]
+    assert torch.equal(state["head.weight"].int_repr(), module.head.weight().int_repr())
 
 
 @needs_jit

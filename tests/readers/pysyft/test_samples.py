@@ -51,13 +51,18 @@ def test_a_value_is_shown_and_not_converted(path):
         ("state_empty", "holds no tensors"),
         ("size_empty", "holds no tensors"),
         ("v023_message_empty", "holds no tensors"),
-        ("tensor_torch_sparse", "tensor 0 is sparse"),
-        ("tensor_torch_per_channel", "tensor 0 is quantized per channel"),
     ],
 )
 def test_what_cannot_be_converted_is_named(name, cause):
     with pytest.raises(ModelConvError, match=cause):
         weights(sample(name))
+
+
+def test_sparse_and_per_channel_tensors_stay_what_they_were():
+    (sparse,) = weights(sample("tensor_torch_sparse")).values()
+    assert sparse.is_sparse and sparse.shape == (3, 3)
+    (quantized,) = weights(sample("tensor_torch_per_channel")).values()
+    assert quantized.q_per_channel_scales().tolist() == pytest.approx([0.1, 0.05])
 
 
 def test_a_tensor_written_twice_with_one_id_is_shared_again():

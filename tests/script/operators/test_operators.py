@@ -98,7 +98,7 @@ def test_every_reason_refuses_something():
         ("_caffe2::RoIAlign", "Caffe2"),
         ("aten::threshold_backward", "gradients"),
         ("aten::_index_put_impl_", "without checks"),
-        ("aten::fbgemm_linear_int8_weight", "raw pointers"),
+        ("aten::fbgemm_linear_quantize_weight", "packed"),
         ("aten::gelu_", "no such operator"),
     ],
 )

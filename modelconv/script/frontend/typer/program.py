@@ -224,8 +224,8 @@ class ArchiveContext(Context):
             return None
         handles = self._modules[owner.names].handles
         way = (*owner.name.split("/")[1:], name)
-        if way in handles:
-            return types.TENSOR
+        if way in handles or (*way, "0") in handles:
+            return types.TENSOR if way in handles else types.list_of(types.TENSOR)
         is_holder = any(path[: len(way)] == way for path in handles)
         return Type(Kind.OPAQUE, (), "/".join(("packed", *way)), owner.names) if is_holder else None
 

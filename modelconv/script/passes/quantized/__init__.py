@@ -24,6 +24,8 @@ from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
 
 Path = tuple[str, ...]
+# A float that is added to a quantized tensor, or multiplies it, decides the grid too.
+Arguments = tuple["State | float", ...]
 _QUANTIZED = re.compile(r"quantized::\w+|aten::((de)?quantize(_\w+)?|quantized_\w+|fbgemm_\w+)")
 _ON_CONTAINERS = re.compile(
     r"append|extend|insert|pop|_set_item|__getitem__|len|slice|list|add_?|copy|reverse|clear|Delete"
@@ -89,13 +91,13 @@ class _Whole:
             for statement in walk.statements(function.body)
             if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
         }
-        self._done: dict[tuple[Path, str, tuple[State, ...]], tuple[str, State]] = {}
+        self._done: dict[tuple[Path, str, Arguments], tuple[str, State]] = {}
 
     def method(
-        self, path: Path, name: str, states: tuple[State, ...], is_entry: bool = False
+        self, path: Path, name: str, states: Arguments, is_entry: bool = False
     ) -> tuple[str, State]:
         """The name of the copy that takes these arguments, and the state of its result."""
-        key = path, name, tuple(x if is_rounded(x) else None for x in states)
+        key = path, name, tuple(None if x == UNCHANGED else x for x in states)
         if key not in self._done:
             saved, own = self.program.modules[path].methods, self.methods[path]
             if len(own) > len(saved) + _MAX_COPIES:
@@ -111,19 +113,21 @@ class _Whole:
 
 class _Method:
     def __init__(
-        self, whole: _Whole, path: Path, saved: Function, states: tuple[State, ...], is_entry: bool
+        self, whole: _Whole, path: Path, saved: Function, states: Arguments, is_entry: bool
     ) -> None:
         self.result: State = None
         self._whole, self._path, self._saved, self._is_entry = whole, path, saved, is_entry
         names = (parameter.variable.name for parameter in saved.parameters)
-        self._variables = dict(zip(names, states, strict=True))
+        given = dict(zip(names, states, strict=True)).items()
+        self._variables = {name: x for name, x in given if not isinstance(x, float)}
+        self._numbers = {name: build.expression(x) for name, x in given if isinstance(x, float)}
 
     def function(self) -> Function:
         whole, body = self._whole, self._saved.body
         has_loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(body))
         while True:
             before, site = dict(self._variables), Site(whole.upgrade, self._saved, self._path)
-            self._values = Values(site, whole.program, whole.assigned)
+            self._values = Values(site, whole.program, whole.assigned, self._numbers)
             function = site.rewritten(self._statement)
             if not has_loops or before == self._variables:
                 break
@@ -176,7 +180,7 @@ class _Method:
             case tree.MakeList() | tree.MakeDict() | tree.TupleItem():
                 return values.having(value, merged(states) if _unchanged(value) else None)
             case tree.MethodCall(owner, name) if owner.type.kind is Kind.MODULE:
-                name, result = self._whole.method(owner.type.names, name, states[1:])
+                name, result = self._whole.method(owner.type.names, name, self._arguments(value))
                 return values.having(replace(value, name=name), result)
             case tree.HelperCall() if any(map(is_rounded, states)):
                 return values.having(value, states[0])  # the earlier passes add only views
@@ -185,6 +189,14 @@ class _Method:
             case Call():
                 value = self._call(value, states)
         return values.having(value, values.state(value) or _unchanged(value))
+
+    def _arguments(self, call: tree.MethodCall) -> Arguments:
+        values = self._values
+        if not any(is_rounded(values.state(operand)) for operand in call.operands):
+            return tuple(map(_unchanged, call.operands))
+        numbers = (values.number(x) if x.type == types.FLOAT else None for x in call.operands)
+        pairs = zip(call.operands, numbers, strict=True)
+        return tuple(values.state(x) if number is None else float(number) for x, number in pairs)
 
     def _call(self, call: Call, states: tuple[State, ...]) -> Expr:
         values, name, operands = self._values, call.schema.name, walk.children(call)

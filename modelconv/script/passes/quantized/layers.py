@@ -114,7 +114,8 @@ def _cell(call: Call, values: Values) -> Expr:
         return today(f"{kind}_cell", x, state, weights[0][0], weights[1][0], *biases)
     hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
     operands = zip((x, hidden), weights, biases, strict=True)
-    gates = [site.bind(_product(*each, 255, values)) for each in operands]
+    steps = _steps(reduce_range=len(rest) == 4)
+    gates = [site.bind(_product(*each, steps, values)) for each in operands]
     if kind.startswith("rnn"):
         return today(kind.removeprefix("rnn_"), site.bind(today("add", *gates)))
     carried = site.bind(today("__getitem__", state, 1)) if kind == "lstm" else state

@@ -30,14 +30,17 @@ class Packed:
 
 
 class Values:
-    def __init__(self, site: Site, program: Program, assigned: set[str]) -> None:
+    def __init__(
+        self, site: Site, program: Program, assigned: set[str], arguments: Mapping[str, Expr]
+    ) -> None:
+        """`assigned` are the members that code changes, and `arguments` those that are known."""
         self.site = site
         self.rounds = not site.upgrade.model.is_dequantized
         self._program = program
         self._assigned = assigned
         self._states: dict[int, tuple[Expr, State]] = {}
         counts = walk.assignments(site.function.body)
-        self._definitions: dict[str, Expr] = {}
+        self._definitions = dict(arguments)
         self._appended: dict[str, list[Expr]] = defaultdict(list)
         for statement in walk.statements(site.function.body):
             if isinstance(statement, tree.Assign) and counts[statement.target.name] == 1:
@@ -128,6 +131,9 @@ class Values:
 
     def packed_list(self, value: Expr) -> list[Packed]:
         listed = self.source(value)
+        if isinstance(listed, GetAttr) and (module := self._module(listed.owner)):
+            places = [path[-1] for path in module.handles if path[:-1] == (listed.name,)]
+            return [self.packed(GetAttr(listed, place, types.TENSOR)) for place in places]
         if not isinstance(listed, tree.MakeList):
             raise Unexpressible("which packed weights it is given is known only at run time")
         added = self._appended[value.name] if isinstance(value, Var) else []
