@@ -54,7 +54,8 @@ def test_the_state_dict_fits_the_module(case, tmp_path):
 def test_the_layers_are_real_and_train(name, layers):
     case = cases.load(f"hidden-weights/{name}")
     model = modelconv.load(case.source)
-    assert [type(x) for x in model.children()] == [getattr(nn, x) for x in layers.split()]
+    weighted = [type(x) for x in model.children() if list(x.parameters())]
+    assert weighted == [getattr(nn, x) for x in layers.split()]
     assert loss_falls(model, *case.calls[0].args)
 
 

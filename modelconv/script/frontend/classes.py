@@ -19,7 +19,9 @@ from modelconv.script.frontend.archive import Archive
 Path = tuple[str, ...]
 
 
-def exemplars(archive: Archive, members_read: Container[str], shared: bool = True) -> dict[Path, Path]:
+def exemplars(
+    archive: Archive, members_read: Container[str], shared: bool = True
+) -> dict[Path, Path]:
     """The exemplar of each module. Submodules come before their owners."""
     found: dict[Path, Path] = {}
     classes: dict[Hashable, Path] = {}

@@ -62,7 +62,8 @@ def sum_bags(
         if weights is not None:
             rows = rows * weights.unsqueeze(-1)
         return rows.sum(1)
-    return torch.embedding_bag(table, indices, offsets, False, 0, False, weights, has_end)[0]
+    starts = offsets.contiguous()
+    return torch.embedding_bag(table, indices, starts, False, 0, False, weights, has_end)[0]
 
 
 def dynamic_rnn_direction(

@@ -114,7 +114,7 @@ def test_refusal(name, reason):
         ("c10d::allreduce_", "2.1", "other processes"),
         ("aten::_unsafe_index_put", "2.1", "internal step"),
         ("aten::sparse_csr_tensor", "1.12", "without checks"),
-        ("prepacked::conv2d_clamp_run", "1.6", "raw pointers"),
+        ("prepacked::conv2d_clamp_run", "1.6", "packed"),
         ("torch_scatter::scatter_max", "1.9", "'torch_scatter'"),
         ("deepmd::border_op", "2.1", "'deepmd-kit'"),
         ("aten::scaled_dot_product_attention", "1.6-1.8", "1.6 to 1.8 had no such operator"),

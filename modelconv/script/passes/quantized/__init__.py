@@ -45,7 +45,7 @@ def has_quantized(operators: Iterable[str]) -> bool:
 
 def is_taken(name: str) -> bool:
     """Whether no call of this operator is left for the rules."""
-    return bool(layers.lowering(name) or re.fullmatch(layers.PACKING, name))
+    return bool(layers.lowering(name) or re.fullmatch(layers.PACKING, name) or "::qnnpack_" in name)
 
 
 def lower(program: Program, upgrade: Upgrade) -> Program:
@@ -62,13 +62,12 @@ def lower(program: Program, upgrade: Upgrade) -> Program:
     everything = [(path, x) for path, code in program.modules.items() for x in code.methods]
     for path, name in sorted(everything, key=called.__contains__):
         if name not in whole.methods[path]:
-            parameters = program.modules[path].methods[name].parameters
-            whole.is_reached = not path
-            whole.method(path, name, tuple(_unchanged(x.variable) for x in parameters), not path)
-    modules = {
-        path: replace(code, methods={**code.methods, **whole.methods[path]})
-        for path, code in program.modules.items()
-    }
+            whole.uncalled(path, name)
+    modules = {}
+    for path, code in program.modules.items():
+        done = whole.methods[path]
+        in_order = {name: done[name] for name in code.methods if name in done} | done
+        modules[path] = replace(code, methods=in_order)
     return replace(program, modules=modules)
 
 
@@ -92,6 +91,21 @@ class _Whole:
             if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
         }
         self._done: dict[tuple[Path, str, Arguments], tuple[str, State]] = {}
+
+    def uncalled(self, path: Path, name: str) -> None:
+        """A method that only the model's user may call."""
+        parameters = self.program.modules[path].methods[name].parameters
+        offences, known = len(self.upgrade.offences), len(self._done)
+        self.is_reached = not path
+        self.method(path, name, tuple(_unchanged(x.variable) for x in parameters), not path)
+        if path and self.upgrade.offences[offences:]:
+            # It needs the grid of its argument, as the unused `add_scalar` of a layer does.
+            del self.upgrade.offences[offences:]
+            for key in list(self._done)[known:]:
+                del self.methods[key[0]][self._done.pop(key)[0]]
+            self.upgrade.changes[
+                "quantized_only", "unused method on quantized tensors dropped"
+            ] += 1
 
     def method(
         self, path: Path, name: str, states: Arguments, is_entry: bool = False
@@ -124,6 +138,7 @@ class _Method:
 
     def function(self) -> Function:
         whole, body = self._whole, self._saved.body
+        known = len(whole.upgrade.offences)
         has_loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(body))
         while True:
             before, site = dict(self._variables), Site(whole.upgrade, self._saved, self._path)
@@ -132,7 +147,9 @@ class _Method:
             if not has_loops or before == self._variables:
                 break
         function = simplify(function)
-        for node in walk.all_expressions(function.body) if not whole.upgrade.offences else ():
+        for node in (
+            walk.all_expressions(function.body) if len(whole.upgrade.offences) == known else ()
+        ):
             if isinstance(node, Call) and is_taken(node.schema.name):
                 site.refuse(node.schema.name, "packed weights can only be given to a layer", 0)
             elif isinstance(node, tree.GetAttr) and self._values.handle(node):
@@ -192,8 +209,12 @@ class _Method:
 
     def _arguments(self, call: tree.MethodCall) -> Arguments:
         values = self._values
-        if not any(is_rounded(values.state(operand)) for operand in call.operands):
-            return tuple(map(_unchanged, call.operands))
+        states = tuple(map(values.state, call.operands))
+        if not values.rounds or not any(map(is_rounded, states)):
+            return tuple(
+                x if is_rounded(x) else _unchanged(y)
+                for x, y in zip(states, call.operands, strict=True)
+            )
         numbers = (values.number(x) if x.type == types.FLOAT else None for x in call.operands)
         pairs = zip(call.operands, numbers, strict=True)
         return tuple(values.state(x) if number is None else float(number) for x, number in pairs)
@@ -224,6 +245,7 @@ class _Method:
             return activations.quantize(call, values)
         # Quantized tensors from outside may have any dtype, so torch's kernel stays.
         is_outside = values.rounds and self._whole.is_reached and not has_rounded
+        is_outside &= not is_taken(call.schema.name)
         return None if is_outside else activations.quantized_operator(call, values)
 
     def _container(self, call: Call, state: State) -> Expr:

@@ -56,7 +56,7 @@ def quantize(call: Call, values: Values) -> Expr | None:
     """The calls that make a quantized tensor, and take its floats out."""
     name, operands = call.short_name, given(call)
     if name.startswith("quantize_") and not values.rounds:
-        return operands[0]
+        return values.having(replace(operands[0]), Grid())
     if name in ("quantize_per_tensor", "quantize_linear") and call.type == types.TENSOR:
         code = values.number(operands[3]) if len(operands) > 3 else DType.quint8.code
         dtype = DTYPE_OF_CODE.get(int(code or 0))
@@ -121,7 +121,7 @@ def _floats(value: Expr, values: Values) -> Expr:
 
 def _with_number(call: Call, values: Values, name: str) -> Expr:
     tensor, other = given(call)[:: -1 if call.schema.overload == "Scalar2" else 1]
-    grid = None
+    grid = Grid()
     if values.rounds:
         grid, number = values.grid(tensor), values.number(other)
         if number is None or grid.scale is None:
@@ -131,7 +131,7 @@ def _with_number(call: Call, values: Values, name: str) -> Expr:
         grid = grid.plus(steps) if name == "add" else grid.times(number)
     result = today(name, tensor, other)
     result = today("relu", values.site.bind(result)) if "relu" in call.short_name else result
-    return values.on(result, grid) if grid else result
+    return values.on(result, grid)
 
 
 def ordinary(call: Call, values: Values) -> Expr:
@@ -142,6 +142,8 @@ def ordinary(call: Call, values: Values) -> Expr:
         return call
     if name == "is_quantized":
         return build.expression(True)
+    if not values.rounds:
+        return values.having(call, Grid() if call.type == types.TENSOR else None)
     if name in ("q_scale", "q_zero_point"):
         number = build.expression(getattr(values.grid(first), name.removeprefix("q_")))
         values.note_constant(call, number)

@@ -14,6 +14,10 @@ from modelconv.script.passes.quantized.activations import finished
 from modelconv.script.passes.quantized.values import Packed, Values, given
 
 Lowering = Callable[[Call, Values], Expr]
+_OVERFLOW = (
+    "its dynamic quantization uses all 8 bits, so its answers depended on the CPU: these are those"
+    " of x86 without VNNI, where sums can saturate"
+)
 
 
 def _linear(call: Call, values: Values) -> Expr:
@@ -62,7 +66,9 @@ def _convolution(call: Call, values: Values) -> Expr:
     return finished(result, call, values, len(operands) - 2)
 
 
-def _steps(reduce_range: object) -> int:
+def _steps(reduce_range: object, values: Values) -> int:
+    if values.rounds and not reduce_range:
+        values.site.warn(_OVERFLOW)
     return 127 if reduce_range else 255
 
 
@@ -84,7 +90,7 @@ def _dynamic_linear(call: Call, values: Values) -> Expr:
         result: Expr = today("linear", x, values.weight(packed), bias)
     else:
         weight = values.integers(packed.tensors["weight"])
-        result = _product(x, weight, bias, _steps(reduces), values)
+        result = _product(x, weight, bias, _steps(reduces, values), values)
     return today("relu", values.site.bind(result)) if "relu" in call.short_name else result
 
 
@@ -97,7 +103,9 @@ def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values)
 
 def _early_linear(call: Call, values: Values) -> Expr:
     x, integers, _, _, scale, zero_point, bias = given(call)
-    return _product(x, _early_weight(integers, scale, zero_point, values), bias, 255, values)
+    return _product(
+        x, _early_weight(integers, scale, zero_point, values), bias, _steps(False, values), values
+    )
 
 
 def _cell(call: Call, values: Values) -> Expr:
@@ -114,7 +122,7 @@ def _cell(call: Call, values: Values) -> Expr:
         return today(f"{kind}_cell", x, state, weights[0][0], weights[1][0], *biases)
     hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
     operands = zip((x, hidden), weights, biases, strict=True)
-    steps = _steps(reduce_range=len(rest) == 4)
+    steps = _steps(len(rest) == 4, values)
     gates = [site.bind(_product(*each, steps, values)) for each in operands]
     if kind.startswith("rnn"):
         return today(kind.removeprefix("rnn_"), site.bind(today("add", *gates)))
@@ -148,7 +156,10 @@ def _recurrent(call: Call, values: Values) -> Expr:
         return today(kind, x, *before, call["hx"], weights, has_biases, *settings, *after)
     x = site.bind(today("transpose", x, 0, 1)) if time_is_second else x
     state = site.bind(today("stack", call["hx"] if kind == "lstm" else [call["hx"]]))
-    steps, modes = _steps(packs[0].settings.get("reduce_range")), (call["dropout"], call["train"])
+    steps, modes = (
+        _steps(packs[0].settings.get("reduce_range"), values),
+        (call["dropout"], call["train"]),
+    )
     both_ways = site.helper("dynamic_rnn", x, sizes, state, weights, steps, 1 + int(both), *modes)
     y, final = (build.item(result, at) for result in [site.bind(both_ways)] for at in (0, 1))
     y = site.bind(today("transpose", y, 0, 1)) if time_is_second else y

@@ -6,7 +6,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from modelconv.model import SCALE, ZERO_POINT, DType, Handle, Module, Tensor
 from modelconv.script.ir import tree, types, walk
@@ -185,8 +185,8 @@ class Values:
         return state
 
     def rounded(self, value: Expr, dtype: DType, scale: Operand, zero_point: Operand) -> Expr:
-        if not self.rounds:
-            return value
+        if not self.rounds:  # the code may still ask whether it is quantized
+            return self.having(replace(value), Grid())
         operands = build.expression(scale), build.expression(zero_point)
         step, zero = map(self.number, operands)
         grid = Grid(dtype)
@@ -204,7 +204,7 @@ class Values:
     def quantized_again(self, value: Expr) -> Expr:
         """A real quantized tensor, for the caller or for an operator that is not restated."""
         state = self.state(value)
-        if not is_rounded(state):
+        if not is_rounded(state) or not self.rounds:
             return value
         if isinstance(value, tree.MakeTuple | tree.MakeList):
             return type(value)(tuple(map(self.quantized_again, value.items)), value.type)
