@@ -79,7 +79,7 @@ def _with_cells(module: Module) -> Module:
         numbers = [x for tensor in own[8:] if tensor.numel == 1 for x in tensor.numbers() or ()]
         if len(numbers) != 4 or any(x.dtype is not DType.int8 for x in own[:2]):
             return module
-        state = "quantized", [*own[:4], None, None], numbers[:2], numbers[2:], []
+        state: object = "quantized", [*own[:4], None, None], numbers[:2], numbers[2:], []
         cells.append(described("rnn.CellParamsBase", state))
     if not cells:
         return module

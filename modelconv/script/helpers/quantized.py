@@ -18,7 +18,7 @@ def pair_overflow(levels: Tensor, integers: Tensor) -> Tensor:
     """What fbgemm lost of each sum, as it added neighbouring products in 16 bits that saturate."""
     padding = [0, integers.size(1) % 2]
     weights = torch.constant_pad_nd(integers, padding).reshape([-1, 2])
-    inputs = torch.constant_pad_nd(levels, padding).unflatten(-1, [-1, 2])
+    inputs = torch.unflatten(torch.constant_pad_nd(levels, padding), -1, [-1, 2])
     large = (weights.sum(1).abs() > 128).nonzero().flatten()
     columns, rows = large % inputs.size(-2), large // inputs.size(-2)
     sums = (inputs.index_select(-2, columns) * weights.index_select(0, large)).sum(-1)
