@@ -39,10 +39,10 @@ class Residual(nn.Module):
         return self.fc(F.adaptive_avg_pool2d(x, 1).view(x.size(0), -1))
 
 
-def median_seconds(runs: list[Run], x: Tensor) -> list[float]:
+def median_seconds(runs: list[Run], x: Tensor, rounds: int = ROUNDS) -> list[float]:
     """The runs take turns, so that a busy machine slows them alike."""
     times: list[list[float]] = [[] for _ in runs]
-    for turn in range(ROUNDS * len(runs)):
+    for turn in range(rounds * len(runs)):
         index = (turn + turn // len(runs)) % len(runs)
         start = time.perf_counter()
         runs[index](x)

@@ -106,11 +106,6 @@ def test_names_may_come_from_a_url_and_the_output_be_verified_at_one(tmp_path):
         cases.assert_same(torch.load(file, weights_only=True), named, exact=True)
 
 
-def test_quantized_safetensors_asks_for_dequantize(out):
-    with pytest.raises(errors.UnsupportedError, match="--dequantize"):
-        modelconv.convert(sample("tensors_quantized").source, out, to="safetensors")
-
-
 def test_renames_apply_in_order_to_literal_text(out):
     rename = [("|", "."), ("layer1.", ""), ("absent", "x")]
     report = modelconv.convert(sample("tree_pipe_names").source, out, rename=rename)
@@ -150,7 +145,7 @@ def test_map_location_sets_the_recorded_device(map_location, recorded, out):
     [
         {"to": "pickle"},
         {"map_location": "gpu"},
-        {"to": "torchscript", "dequantize": True},
+        {"to": "torchscript", "constants": True},
         {"to": "python", "rename": {"a": "b"}},
         {"inputs": ["1,2"]},
         {"rename": {"": "a"}},

@@ -59,7 +59,7 @@ def test_the_commands_for_a_runnable_model_work_as_printed():
         "convert old.pb out.pt --to pickle",
         "convert old.pb out.pt --device gpu",
         "convert old.pb out.pt --rename nothing",
-        "convert old.pb out.ts --dequantize",
+        "convert old.pb out.ts --constants",
         "convert old.pb out.pt --input 1,2",
         "frobnicate",
     ],

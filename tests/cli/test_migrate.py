@@ -72,7 +72,7 @@ def test_names_that_are_not_unicode_survive_the_journal(migrate, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [["--jobs=0"], ["--timeout=0"], ["--scheduler=unused"], ["--to=torchscript", "--dequantize"]],
+    [["--jobs=0"], ["--timeout=0"], ["--scheduler=unused"], ["--to=torchscript", "--constants"]],
 )
 def test_wrong_usage(migrate, options):
     assert migrate(*options).exit_code == 2

@@ -60,7 +60,9 @@ def quantize(call: Call, values: Values) -> Expr | None:
     if name in ("quantize_per_tensor", "quantize_linear") and call.type == types.TENSOR:
         code = values.number(operands[3]) if len(operands) > 3 else DType.quint8.code
         dtype = DTYPE_OF_CODE.get(int(code or 0))
-        return values.rounded(operands[0], dtype, *operands[1:3]) if dtype in RANGES else None
+        # With a scale that only the run can tell, the tensor stays a quantized one.
+        is_known = dtype in RANGES and None not in map(values.number, operands[1:3])
+        return values.rounded(operands[0], dtype, *operands[1:3]) if dtype and is_known else None
     if name != "dequantize" or (values.rounds and not is_rounded(values.state(operands[0]))):
         return None
     # The result was new memory, and later code may write to it.

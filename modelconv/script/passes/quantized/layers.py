@@ -122,7 +122,7 @@ def _cell(call: Call, values: Values) -> Expr:
         return today(f"{kind}_cell", x, state, weights[0][0], weights[1][0], *biases)
     hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
     operands = zip((x, hidden), weights, biases, strict=True)
-    steps = _steps(len(rest) == 4, values)
+    steps = _steps(len(rest) == 4 and not site.release.before("1.8"), values)
     gates = [site.bind(_product(*each, steps, values)) for each in operands]
     if kind.startswith("rnn"):
         return today(kind.removeprefix("rnn_"), site.bind(today("add", *gates)))

@@ -131,6 +131,10 @@ class Values:
 
     def packed_list(self, value: Expr) -> list[Packed]:
         listed = self.source(value)
+        if isinstance(listed, tree.MakeList) and listed.items:
+            first = self.source(listed.items[0])
+            if isinstance(first, GetAttr) and first.name == "w_ih_l0":  # 1.2 spelled this list out
+                listed = GetAttr(first.owner, "all_weights", listed.type)
         if isinstance(listed, GetAttr) and (module := self._module(listed.owner)):
             places = [path[-1] for path in module.handles if path[:-1] == (listed.name,)]
             return [self.packed(GetAttr(listed, place, types.TENSOR)) for place in places]
@@ -192,8 +196,6 @@ class Values:
         grid = Grid(dtype)
         if step and zero is not None:
             grid, scale, zero_point = Grid(dtype, float(step), int(zero)), float(step), int(zero)
-        elif operands[0].type == types.TENSOR:
-            scale, zero_point = today("Float", scale), today("Int", zero_point)
         limits = RANGES[dtype] if dtype is not DType.quint8 else ()
         call = self.site.helper("round_to_grid", self.site.bind(value), scale, zero_point, *limits)
         return self.having(call, grid)
