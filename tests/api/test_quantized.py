@@ -117,7 +117,7 @@ def test_that_its_answers_differ_is_said_and_measured(tmp_path):
         case.source, tmp_path / "new", dequantize=True, example_inputs=arguments
     )
     assert found
-    told = float(re.search(r"by up to ([\d.e-]+),", found.warnings[0])[1])
+    told = float(re.search(r"by up to ([\d.e-]+)", found.warnings[0])[1])
     real = modelconv.load(case.source, dequantize=True)(*arguments) - case.calls[0].result
     assert told == pytest.approx(real.abs().max().item(), abs=case.facts["tolerance"])
 
