@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,11 @@ def fold(call: Call) -> Expr:
             return build.expression(len(items))
         case [MakeList(items), Const(int(index))] if name == "aten::__getitem__":
             return items[index] if -len(items) <= index < len(items) else call
+        case [MakeList(items), Const(str() | int() as wanted)] if name == "aten::__contains__":
+            if all(isinstance(item, Const) and item.type.kind in _PLAIN for item in items):
+                return build.expression(wanted in map(build.literal, items))
+        case [Const(str(template)), *fields] if name == "aten::format":
+            return _with_texts_filled_in(call, template, fields)
         case [value] if name in ("aten::Int", "aten::Float") and value.type == call.type:
             return value
     values = [x.value for x in operands if isinstance(x, Const) and x.type.kind in _PLAIN]
@@ -68,6 +74,23 @@ def fold(call: Call) -> Expr:
     except (ArithmeticError, ValueError, TypeError):
         return call
     return result if result.type == call.type and _is_in_range(build.literal(result)) else call
+
+
+def _with_texts_filled_in(call: Call, template: str, fields: list[Expr]) -> Expr:
+    """`format` with the fields that are literal texts written into its template."""
+    text, *rests = template.split("{}")
+    left = []
+    for field, rest in zip(fields, rests, strict=False):
+        value = build.literal(field) if field.type.kind is Kind.STR else None
+        if isinstance(value, str) and re.fullmatch(r"[\w ]{1,100}", value):
+            text += value + rest
+        else:
+            text += "{}" + rest
+            left.append(field)
+    if len(fields) != len(rests) or len(left) == len(fields):
+        return call
+    filled = build.expression(text)
+    return Call(call.schema, (filled, *left), call.type) if left else filled
 
 
 def _is_in_range(value: object) -> bool:

@@ -38,9 +38,7 @@ def _needed(body: Block) -> tuple[set[int], set[str]]:
             assigning[target.name].append(statement)
         for inner in chain.from_iterable(walk.blocks(statement)):
             around[id(inner)].append(statement)
-        is_effect = isinstance(
-            statement, tree.SetAttr | tree.While | tree.With | tree.Raise | tree.Return
-        )
+        is_effect = isinstance(statement, tree.SetAttr | tree.With | tree.Raise | tree.Return)
         if is_effect or any(map(must_run, walk.expressions(statement))):
             pending.append(statement)
     needed: set[int] = set()

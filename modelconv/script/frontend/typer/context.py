@@ -75,6 +75,10 @@ class Context(ABC):
         """The value of a member that is a constant."""
         return None
 
+    def is_torchs_own(self, function: ast.FunctionDef) -> bool:
+        """Whether the file has copied this function from `torch.nn.functional`."""
+        return False
+
     def submodules(self, owner: Type) -> list[str]:
         return []
 

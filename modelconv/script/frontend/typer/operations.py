@@ -73,6 +73,8 @@ def operate(
             listed = exception if exception in tree.EXCEPTIONS else ""
             scope.emit(tree.Raise(scope.fit(message, types.STR, name), listed))
             return build.expression(None)
+        case "aten::warn", _ if any(map(scope.context.is_torchs_own, scope.inlining)):
+            return build.expression(None)  # advice on a release that is long gone
         case _ if name in PROFILING:
             return _without_profiling(name, operands)
         case "aten::eq" | "aten::ne", [left, right] if left.type.kind is Kind.ENUM:
@@ -93,8 +95,9 @@ def operate(
             name = "aten::__getitem__"
     call = scope.context.operator(name, operands, keywords or {})
     _check_operands(scope, call, [*operands, *(keywords or {}).values()])
-    if any(written.type.kind is not Kind.TENSOR for written in call.written):
-        scope.list_is_written()
+    for written in call.written:
+        if written.type.kind is not Kind.TENSOR:
+            scope.list_is_written(written)
     return fold(call)
 
 

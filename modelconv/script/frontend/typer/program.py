@@ -58,6 +58,7 @@ class ArchiveContext(Context):
         # The Final constants of each class, by its name.
         self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
+        self._torchs_own: set[ast.AST | None] = set()
         self._statements = 0
 
     def program(self) -> Program:
@@ -129,6 +130,8 @@ class ArchiveContext(Context):
             kind = self.named_type(owner)
             return tree.Const(parts[-1], kind) if parts[-1] in self._enums[owner] else None
         found = self._archive.find(".".join(parts))
+        if parts[:4] == ["__torch__", "torch", "nn", "functional"]:
+            self._torchs_own.add(found)
         return found if isinstance(found, ast.FunctionDef) else None
 
     def named_type(self, name: str) -> Type:
@@ -268,6 +271,9 @@ class ArchiveContext(Context):
         ):
             return build.expression(None)
         return self._finals(owner.names).get(name)
+
+    def is_torchs_own(self, function: ast.FunctionDef) -> bool:
+        return function in self._torchs_own
 
     def submodules(self, owner: Type) -> list[str]:
         return list(self._modules[owner.names].submodules)

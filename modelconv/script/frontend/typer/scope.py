@@ -12,6 +12,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
 from modelconv.script.frontend.typer.presence import Presence, Present
@@ -25,8 +26,17 @@ from modelconv.script.operators.overloads import coerce, fits
 _LARGEST_ATOM = 200
 
 
+class AtomLists(Enum):
+    """Which list literals are atoms. The typer tries each choice in turn."""
+
+    ALL = auto()
+    # An empty list is mostly there to be filled.
+    NOT_EMPTY = auto()
+    NONE = auto()
+
+
 class ListsAreWritten(Exception):
-    """A list is written to, so list literals are no atoms in this function."""
+    """A list literal that was taken for an atom may be written to."""
 
 
 @dataclass(frozen=True)
@@ -75,16 +85,18 @@ def holds_list(value: Expr) -> bool:
 
 
 class Scope:
-    def __init__(self, context: Context, owner: Type | None, lists_are_atoms: bool) -> None:
+    def __init__(self, context: Context, owner: Type | None, atom_lists: AtomLists) -> None:
         self.context = context
         self.owner = owner
-        self.lists_are_atoms = lists_are_atoms
+        self.atom_lists = atom_lists
         self.names = Names()
         self.bindings = Bindings()
         self.statements: list[Statement] = []
         self.inlining: list[ast.FunctionDef] = []
         self.presence = Presence()
         self.parameters: set[Expr] = set()
+        # The variables that hold a list which no literal stands for elsewhere.
+        self._new_lists: set[Expr | None] = set()
         self.line = 0
 
     def emit(self, statement: Statement) -> None:
@@ -99,6 +111,8 @@ class Scope:
         variable = self.variable(value.type, wish)
         self.emit(tree.Assign(variable, value, self.line))
         self.presence.define(variable, value)
+        if isinstance(value, tree.MakeList) and not value.items:
+            self._new_lists.add(variable)
         return variable
 
     def atom(self, value: Expr, wish: str = "") -> Expr:
@@ -130,12 +144,14 @@ class Scope:
         # Tuples of tuples can double in size with each line.
         require_small(value.type)
         large = sum(1 for _ in walk.subexpressions(value)) > _LARGEST_ATOM
-        if large or (not self.lists_are_atoms and holds_list(value)):
+        is_empty = isinstance(value, tree.MakeList) and not value.items
+        is_kept_apart = is_empty if self.atom_lists is AtomLists.NOT_EMPTY else holds_list(value)
+        if large or (self.atom_lists is not AtomLists.ALL and is_kept_apart):
             return self.store(value, name)
         return value
 
-    def list_is_written(self) -> None:
-        if self.lists_are_atoms:
+    def list_is_written(self, value: Expr | None = None) -> None:
+        if self.atom_lists is not AtomLists.NONE and value not in self._new_lists:
             raise ListsAreWritten
 
     def fit(self, value: Expr, wanted: Type, what: str) -> Expr:

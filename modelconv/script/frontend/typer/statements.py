@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from modelconv.script.frontend.parser import spelled, unparse
 from modelconv.script.frontend.typer import operations
@@ -11,6 +12,7 @@ from modelconv.script.frontend.typer.context import Context, Untypable, require_
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
 from modelconv.script.frontend.typer.operations import operate
 from modelconv.script.frontend.typer.scope import (
+    AtomLists,
     Deferred,
     Inlinable,
     ListsAreWritten,
@@ -30,15 +32,15 @@ def type_function(
     definition: ast.FunctionDef, context: Context, owner: Type | None, last: Expr | None = None
 ) -> Function:
     """A method of `owner`, or a helper. `last` stands in for its last parameter."""
-    try:
-        return _Typer(Scope(context, owner, lists_are_atoms=True)).function(definition, last)
-    except ListsAreWritten:
-        return _Typer(Scope(context, owner, lists_are_atoms=False)).function(definition, last)
+    for atom_lists in (AtomLists.ALL, AtomLists.NOT_EMPTY):
+        with suppress(ListsAreWritten):
+            return _Typer(Scope(context, owner, atom_lists)).function(definition, last)
+    return _Typer(Scope(context, owner, AtomLists.NONE)).function(definition, last)
 
 
 def type_constant(node: ast.expr, context: Context) -> Expr:
     """A value that a class declares, which takes no statement to compute."""
-    scope = Scope(context, None, lists_are_atoms=True)
+    scope = Scope(context, None, AtomLists.ALL)
     value = _Typer(scope).expressions.value(node)
     if scope.statements or any(isinstance(x, tree.Call) for x in walk.subexpressions(value)):
         raise Untypable(unparse(node)[:80], "it is no constant")

@@ -96,6 +96,12 @@ def map_tensors(function, value):
         return type(value)(map_tensors(function, item) for item in value)
     return value
 ''',
+    "pop_first": '''
+def pop_first(mapping: dict) -> tuple:
+    """`popitem` took the first item, where Python takes the last."""
+    key, *_ = mapping
+    return key, mapping.pop(key)
+''',
     "with_state": '''
 def with_state(cls, restore, state):
     """An object that its own method restores from what it saved."""

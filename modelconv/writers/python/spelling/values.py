@@ -175,6 +175,8 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
         return source.subscript(printer.expr(owner), indexing.bounds(call, printer))
     if name == "__contains__":
         return source.binary(printer.expr(rest[0]), "in", printer.expr(owner))
+    if name == "popitem":
+        return source.call("pop_first", printer.expr(owner))
     if name in ("keys", "values", "items"):
         return source.call("list", source.method(printer.expr(owner), name))
     if name in ("sort", "splitlines"):
