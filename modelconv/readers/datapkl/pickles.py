@@ -18,6 +18,7 @@ from modelconv.readers.records import Records, read_code
 from modelconv.readers.unpickler import Global, unpickle
 
 NATIVE_CLASSES = "__torch__.torch.classes."
+_TORCHS_OWN_CLASSES = ("quantized", "rnn", "xnnpack", "sparse", "mkldnn", "metal", "vulkan")
 USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
 
 
@@ -120,6 +121,9 @@ def _native_object(class_name: str, state: Any) -> Instance | Unusable:
     name, weights = class_name.removeprefix(NATIVE_CLASSES), holds_weights(state)
     if unusable := next((x for x, _ in parts(state) if isinstance(x, Unusable)), None):
         return replace(unusable, holds_weights=weights, is_packed=weights)
+    if (library := name.partition(".")[0]) not in _TORCHS_OWN_CLASSES:
+        fault = f"is an object of {name}, a class of another library: look for {library[:40]!a}"
+        return Unusable(UnsupportedError, fault, USE_TORCH, weights)
     what = "holds packed parameters" if weights else "is an object of a C++ class"
     fault = f"{what} ({name}), which modelconv does not convert"
     return described(name, state) or Unusable(UnsupportedError, fault, USE_TORCH, weights, weights)
