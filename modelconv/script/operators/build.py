@@ -93,6 +93,8 @@ def as_today(call: Call, name: str | None = None) -> Call:
     """The same operands given to today's operator of the same name, or of `name`."""
     arguments = call.schema.arguments
     pairs = [(a, x) for a, x in zip(arguments, call.operands, strict=False) if x is not None]
+    # The names of dims are gone, and a call that gave none loses nothing.
+    pairs = [(a, x) for a, x in pairs if a.name != "names" or not is_none(x)]
     operands = [operand for argument, operand in pairs if not argument.keyword_only]
     operands += [extra for extra in call.operands[len(arguments) :] if extra is not None]
     keywords = {argument.name: operand for argument, operand in pairs if argument.keyword_only}

@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+import torch
 from torch.jit._serialization import load
 
 import modelconv
@@ -86,3 +87,10 @@ def test_a_special_method_of_a_class_is_left_out():
     other += "  def __del__(self) -> None:\n    print(1)\n    return None"
     text = python_of("y = __torch__.A.__new__(__torch__.A)\n  y.__init__()", "", other)
     assert "class A" in text and "del" not in text.replace("odel", "")
+
+
+def test_a_tensor_becomes_the_text_that_libtorch_prints():
+    text = python_of("ops.prim.RaiseException(str(x))")
+    exec(text, names := {})
+    with pytest.raises(RuntimeError, match=r"^ 1\.0000\n 2\.5000\n\[ CPUFloatType\{2\} \]$"):
+        names["Net"]()(torch.tensor([1, 2.5]))

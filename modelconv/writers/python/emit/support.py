@@ -66,7 +66,7 @@ def as_text(value) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(as_text, value))}{',' * (len(value) == 1)})"
     if isinstance(value, Tensor):  # only the script interpreter reaches libtorch's printer
-        return torch._C.CompilationUnit("def text(x): return str(x)").text(value)
+        return torch._C.CompilationUnit("def text(x):\\n  return str(x)\\n").text(value)
     return str(value)
 ''',
     "has_type": '''
