@@ -3,58 +3,50 @@
 from __future__ import annotations
 
 import ast
-import keyword
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
-from modelconv.model import SETSTATE
 from modelconv.releases import Release
 from modelconv.script.frontend import allow_list
-from modelconv.script.frontend.archive import Archive, bases_of, is_forked, methods_in
+from modelconv.script.frontend.archive import Archive, bases_of, is_forked
 from modelconv.script.frontend.parser import parse_type, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.frontend.typer.constants import Constants
-from modelconv.script.frontend.typer.context import Context, Untypable, require_small
+from modelconv.script.frontend.typer.context import Untypable
+from modelconv.script.frontend.typer.named_types import NamedTypes, plain
 from modelconv.script.frontend.typer.statements import type_constant, type_function
 from modelconv.script.ir import tree, types
-from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program, ScriptClass
+from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
 from modelconv.script.operators.refused import refusal
 from modelconv.text import printable
 
 Path = tuple[str, ...]
-_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _SPECIAL_METHOD = re.compile(r"__(?!([gs]etstate|len|contains|getitem)__).*__")
-_NATIVE_CLASSES = "__torch__.torch.classes."
 _LAYERS = "__torch__.torch.nn.modules."
 
 
-class ArchiveContext(Context):
+class ArchiveContext(NamedTypes):
     def __init__(
         self, archive: Archive, release: Release, assigned: set[str], exemplars: Mapping[Path, Path]
     ) -> None:
+        super().__init__(archive)
         self.forks = 0
         self.warnings: dict[str, None] = {}
         self._exemplars = exemplars
         self._instances = Counter(exemplars.values())
         # How many modules share the code that is being typed.
         self._copies = 1
-        self._archive = archive
         self._release = release
         self._assigned_members = assigned
         self._modules = dict(archive.model.root.walk())
         self._attribute_types: dict[Path, dict[str, Type]] = {}
-        self._definitions: dict[Type, dict[str, ast.FunctionDef]] = {}
         # None while a method is being typed.
         self._methods: dict[tuple[Type, str], Function | None] = {}
-        self._named_types: dict[str, Type | None] = {}
-        self._fields: dict[str, dict[str, Type]] = {}
-        self._classes: dict[str, ScriptClass] = {}
-        self._enums: dict[str, dict[str, tree.Literal]] = {}
         # The Final constants of each class, by its name.
         self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
@@ -133,76 +125,6 @@ class ArchiveContext(Context):
         if parts[:4] == ["__torch__", "torch", "nn", "functional"]:
             self._torchs_own.add(found)
         return found if isinstance(found, ast.FunctionDef) else None
-
-    def named_type(self, name: str) -> Type:
-        if name in self._named_types:
-            if kind := self._named_types[name]:
-                return kind
-            raise Untypable(name, "it contains itself")
-        if name.startswith(_NATIVE_CLASSES):
-            return _native_type(name.removeprefix(_NATIVE_CLASSES))
-        definition = self._archive.find(name)
-        if not isinstance(definition, ast.ClassDef) or not _PLAIN_NAME.fullmatch(name):
-            raise Untypable(name, "there is no such type")
-        bases = bases_of(definition)
-        if bases in (["Module"], ["ModuleInterface"]):
-            return types.ANY_MODULE
-        if bases == ["Interface"]:
-            return self._implementations(name, definition)
-        if bases == ["Enum"]:
-            self._enums[name] = self._enum_members(definition)
-            kind = self._named_types[name] = Type(Kind.ENUM, name=name)
-            return kind
-        if bases == ["NamedTuple"]:
-            self._named_types[name] = None
-            fields = self._declared_fields(definition)
-            del self._named_types[name]  # so that it comes after the types that it uses
-            kind = Type(Kind.TUPLE, tuple(fields.values()), name, tuple(fields))
-            require_small(kind)
-            self._named_types[name] = kind
-            return kind
-        kind = self._named_types[name] = Type(Kind.CLASS, name=name)
-        self._fields[name] = self._declared_fields(definition)
-        methods = methods_in(definition.body).items()
-        self._definitions[kind] = {
-            x: y for x, y in methods if not allow_list.is_forbidden_dunder(x)
-        }
-        if "__init__" in self._definitions[kind]:  # it gives the fields their types
-            self.method(kind, "__init__")
-        found = self._classes[name] = ScriptClass(name, self._fields[name], self._all_methods(kind))
-        restore = found.methods.get(SETSTATE)
-        if SETSTATE in self._definitions[kind] and (not restore or len(restore.parameters) != 1):
-            raise Untypable(name, "its __setstate__ does not take one state")
-        return kind
-
-    def _implementations(self, name: str, interface: ast.ClassDef) -> Type:
-        """An interface of plain classes, as the union of the file's classes that fit it."""
-        wanted = _signatures(interface)
-        found = [
-            self.named_type(other)
-            for other, definition in self._archive.classes()
-            if not definition.bases and wanted <= _signatures(definition)
-        ]
-        if not found:
-            raise Untypable(name, "the file has no class with the methods of this interface")
-        return types.union(*found)
-
-    def _enum_members(self, definition: ast.ClassDef) -> dict[str, tree.Literal]:
-        members = {
-            _plain(node.targets[0].id): build.literal(type_constant(node.value, self))
-            for node in definition.body
-            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-        }
-        if len({type(value) for value in members.values()}) != 1 or None in members.values():
-            raise Untypable(definition.name, "its members are not of one type")
-        return members
-
-    def _declared_fields(self, definition: ast.ClassDef) -> dict[str, Type]:
-        fields = {}
-        for node in definition.body:
-            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
-                fields[_plain(spelled(node.target.id))] = self.annotation(node.annotation)
-        return fields
 
     def _attributes(self, path: Path) -> dict[str, Type]:
         if path not in self._attribute_types:
@@ -283,8 +205,8 @@ class ArchiveContext(Context):
 
     def assign_member(self, owner: Type, name: str, value: Type) -> Type:
         if owner.kind is Kind.CLASS and owner.name not in self._classes:
-            return self._fields[owner.name].setdefault(_plain(name), value)
-        kind = self.member_type(owner, _plain(name))
+            return self._fields[owner.name].setdefault(plain(name), value)
+        kind = self.member_type(owner, plain(name))
         if kind.kind is Kind.MODULE:
             raise Untypable(name, "a submodule cannot be replaced")
         return kind
@@ -299,10 +221,6 @@ class ArchiveContext(Context):
         if owner not in self._definitions:
             self._definitions[owner] = self._archive.methods(self._modules[owner.names])
         return self._definitions[owner]
-
-    def _all_methods(self, owner: Type) -> dict[str, Function]:
-        found = {name: self.method(owner, name) for name in self._methods_of(owner)}
-        return {name: method for name, method in found.items() if isinstance(method, Function)}
 
     def method(self, owner: Type, name: str) -> Function | ast.FunctionDef:
         definition = self._methods_of(owner).get(name)
@@ -319,7 +237,7 @@ class ArchiveContext(Context):
         if owner.kind is Kind.MODULE and _SPECIAL_METHOD.fullmatch(name):
             raise Untypable(name, "it reaches Python itself")
         if (owner, name) not in self._methods:
-            self._methods[owner, _plain(name)] = None
+            self._methods[owner, plain(name)] = None
             state = self._state_list(owner) if name == "forward" else None
             self._methods[owner, name] = type_function(definition, self, owner, state)
         if method := self._methods[owner, name]:
@@ -351,30 +269,3 @@ class ArchiveContext(Context):
 
     def note_fork(self) -> None:
         self.forks += self._copies
-
-
-def _signatures(definition: ast.ClassDef) -> set[tuple[str, ...]]:
-    return {
-        (name, *(ast.dump(x.annotation) for x in method.args.args[1:] if x.annotation))
-        for name, method in methods_in(definition.body).items()
-    }
-
-
-def _native_type(name: str) -> Type:
-    if name == "profiler._RecordFunction":
-        return types.INT  # a handle that nothing reads, once the profiler's calls are dropped
-    library = name.partition(".")[0]
-    if library in ("quantized", "rnn"):
-        return types.TENSOR  # as packed weights were before 1.6
-    if library in ("xnnpack", "sparse"):
-        raise Untypable(name, "it holds packed weights")
-    raise Untypable(name, f"it is a C++ class of another library: look for one named {library}")
-
-
-def _plain(name: str) -> str:
-    """A name that both outputs declare, and so must be able to spell."""
-    if not _PLAIN_NAME.fullmatch(name) or keyword.iskeyword(name):
-        raise Untypable(name, "it is no plain name")
-    if allow_list.is_forbidden_dunder(name):
-        raise Untypable(name, "it reaches Python itself")
-    return name

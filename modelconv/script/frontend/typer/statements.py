@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from modelconv.script.frontend.parser import spelled, unparse
-from modelconv.script.frontend.typer import operations
-from modelconv.script.frontend.typer.context import Context, Untypable, require_small
+from modelconv.script.frontend.typer import loops, operations
+from modelconv.script.frontend.typer.context import Context, Untypable
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
 from modelconv.script.frontend.typer.operations import operate
 from modelconv.script.frontend.typer.scope import (
@@ -217,7 +217,7 @@ class _Typer:
             scope.bindings[name] = scope.named(value, spelled(name))
             self.block(body)
 
-        scope.emit(tree.For(counter, count, self._loop({name, *_assigned(body)}, iteration)))
+        scope.emit(tree.For(counter, count, self._loop({name, *loops.assigned(body)}, iteration)))
 
     def _with(self, item: ast.withitem, body: list[ast.stmt]) -> None:
         scope, manager = self.scope, self.expressions.atom(item.context_expr)
@@ -251,7 +251,7 @@ class _Typer:
             scope.bindings[key] = self.expressions.condition(test)
 
         scope.bindings[key] = self.expressions.condition(test)
-        block = self._loop({key, *_assigned(body)}, iteration)
+        block = self._loop({key, *loops.assigned(body)}, iteration)
         condition = scope.bindings.pop(key)
         assert isinstance(condition, Var)
         scope.emit(tree.While(condition, block))
@@ -270,8 +270,8 @@ class _Typer:
             scope.bindings.update(carried)
             with scope.branch() as body:
                 iteration()
-            final = {name: _carried_value(name, body.bindings.get(name)) for name in carried}
-            wider = {name: _widened(carried[name], final[name]) for name in carried}
+            final = {name: loops.carried_value(name, body.bindings.get(name)) for name in carried}
+            wider = {name: loops.widened(carried[name], final[name]) for name in carried}
             if wider == carried:
                 break
             carried = wider
@@ -280,7 +280,7 @@ class _Typer:
             scope.emit(tree.Assign(variable, scope.fit(initial[name], variable.type, name)))
         changed = [name for name in carried if final[name] != carried[name]]
         values = [scope.fit(final[name], carried[name].type, name) for name in changed]
-        return (*body.statements, *_at_once([carried[name] for name in changed], values))
+        return (*body.statements, *loops.at_once([carried[name] for name in changed], values))
 
     def _inline(self, function: Inlinable, operands: list[Expr], keywords: dict[str, Expr]) -> Expr:
         scope, definition = self.scope, function.definition
@@ -331,34 +331,3 @@ def _may_autocast(scope: Scope, manager: Expr) -> bool:
 def _returns_a_value(definition: ast.FunctionDef) -> bool:
     last = definition.body[-1]
     return isinstance(last, ast.Return) and last.value is not None
-
-
-def _assigned(body: list[ast.stmt]) -> set[str]:
-    return {
-        node.id
-        for statement in body
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
-
-
-def _carried_value(name: str, value: Expr | Deferred | None) -> Expr:
-    if value is None or isinstance(value, Deferred):
-        raise Untypable(name, "it changes its type in a loop")
-    return value
-
-
-def _widened(variable: Var, value: Expr) -> Var:
-    kind = types.join(variable.type, value.type)
-    require_small(kind)
-    return Var(variable.name, kind)
-
-
-def _at_once(targets: list[Var], values: list[Expr]) -> list[tree.Statement]:
-    """Assignments that all read their values before any of them takes effect."""
-    done: set[str] = set()
-    for target, value in zip(targets, values, strict=True):
-        if any(isinstance(x, Var) and x.name in done for x in walk.subexpressions(value)):
-            return [tree.Unpack(tuple(targets), build.make_tuple(*values))]
-        done.add(target.name)
-    return list(map(tree.Assign, targets, values))
