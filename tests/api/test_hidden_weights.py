@@ -63,6 +63,23 @@ def test_a_layer_has_the_name_that_a_variable_still_shows():
     assert "rnn.weight_ih_l1_reverse" in modelconv.load_state_dict(FOLDER / "1.13.1/frozen_text.pt")
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot write TorchScript")
+def test_a_sparse_buffer_is_kept_or_written_in_parts(tmp_path):
+    load_file = pytest.importorskip("safetensors.torch").load_file
+    layer, source = nn.Identity(), tmp_path / "old.pt"
+    layer.register_buffer("graph", torch.tensor([[0.0, 2.0], [3.0, 0.0]]).to_sparse())
+    torch.jit.script(layer).save(source)
+    for name in ("new.pt", "new.safetensors", "new.ts"):
+        modelconv.convert(source, tmp_path / name)
+        assert modelconv.verify(source, tmp_path / name)
+    written = torch.load(tmp_path / "new.pt", weights_only=True)["graph"]
+    parts = load_file(tmp_path / "new.safetensors")
+    rebuilt = torch.sparse_coo_tensor(parts["graph_indices"], parts["graph_values"])
+    assert parts["graph_size"].tolist() == [2, 2]
+    for found in (written, rebuilt, modelconv.load(source).graph):
+        assert torch.equal(found.to_dense(), layer.graph.to_dense())
+
+
 def edited(name, change):
     """The sample with each record changed, or dropped where `change` gives None."""
     result = io.BytesIO()

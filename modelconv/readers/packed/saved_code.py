@@ -27,9 +27,9 @@ def member(node: ast.AST | None) -> str | None:
 
 def number(node: ast.AST | None) -> int | float | None:
     match node:
-        case ast.Constant(int() | float() as value):
+        case ast.Constant(int() | float() as value) if abs(value) < 2**63:
             return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)) if value < 2**63:
             return -value
     return None
 

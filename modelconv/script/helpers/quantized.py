@@ -44,13 +44,35 @@ def dynamic_linear(
 
 
 def in_steps(x: Tensor, scale: float) -> Tensor:
-    """Whole steps of the grid. Averages were taken of these, so their ties are exact."""
+    """Whole steps of the grid. The kernels summed these, so sums and their ties are exact."""
     return (x / scale).round()
+
+
+def weight_steps(integers: Tensor, zero_point: Tensor) -> Tensor:
+    return integers.to(torch.float32) - zero_point.to(torch.float32)
+
+
+def requantize(
+    sums: Tensor,
+    input_scale: float,
+    weight_scale: Tensor,
+    bias: Tensor | None,
+    axes_after_channels: int,
+    scale: float,
+    low: int,
+    high: int,
+) -> Tensor:
+    """From sums of products of steps to `low` to `high` steps of `scale`, in fbgemm's order."""
+    shape = [-1] + [1] * axes_after_channels
+    unit = weight_scale.to(torch.float32).reshape(shape) * input_scale
+    if bias is not None:
+        sums = sums + bias.reshape(shape) / unit
+    return (sums * (unit / scale)).round().clamp(low, high) * scale
 
 
 def weight_values(integers: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """The floats that a quantized weight stands for."""
-    return (integers.to(torch.float32) - zero_point.to(torch.float32)) * scale.to(torch.float32)
+    return weight_steps(integers, zero_point) * scale.to(torch.float32)
 
 
 def sum_bags(

@@ -422,7 +422,7 @@ class Program:
     @property
     def rounds(self) -> bool:
         """Whether it states a quantized model, where the last bit of a sum can decide a step."""
-        return not self.helpers.keys().isdisjoint(("round_to_grid", "dynamic_linear"))
+        return not self.helpers.keys().isdisjoint(("round_to_grid", "requantize", "dynamic_linear"))
 
     def saved_tensor(self, value: Expr) -> Tensor | None:
         """The weight or constant that `value` names, if it names one."""

@@ -131,6 +131,8 @@ class _Method:
     ) -> None:
         self.result: State = None
         self._whole, self._path, self._saved, self._is_entry = whole, path, saved, is_entry
+        own = whole.program.modules[path].module.handles.get(("_packed_params",))
+        self._is_convolution = own is not None and "stride" in own.settings
         names = (parameter.variable.name for parameter in saved.parameters)
         given = dict(zip(names, states, strict=True)).items()
         self._variables = {name: x for name, x in given if not isinstance(x, float)}
@@ -158,6 +160,9 @@ class _Method:
 
     def _statement(self, statement: Statement) -> Statement:
         values = self._values
+        match statement:
+            case tree.If(_, [tree.Raise()], []) if not values.rounds and self._is_convolution:
+                return tree.Evaluate(build.expression(None))  # the float layer checks for itself
         try:
             done = walk.map_expressions(statement, self._expression)
             if isinstance(done, tree.SetAttr) or (isinstance(done, tree.Return) and self._is_entry):

@@ -11,6 +11,7 @@ from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.passes.quantized.activations import finished
+from modelconv.script.passes.quantized.grids import RANGES, Grid
 from modelconv.script.passes.quantized.values import Packed, Values, given
 
 Lowering = Callable[[Call, Values], Expr]
@@ -20,11 +21,34 @@ _OVERFLOW = (
 )
 
 
+def _exactly(
+    call: Call, values: Values, packed: Packed, twin: str, settings: list[Operand]
+) -> Expr | None:
+    """With every scale known, a layer sums whole steps as the kernel did, and so rounds alike."""
+    site, (x, *_, scale, zero_point) = values.site, given(call)
+    source, step, zero = values.state(x), values.number(scale), values.number(zero_point)
+    parts = values.saved_parts(packed.tensors["weight"])
+    if not re.fullmatch(r"(linear|conv[123]d)(_relu)?", call.short_name) or len(parts) != 3:
+        return None
+    if not isinstance(source, Grid) or not source.scale or not step or zero is None:
+        return None
+    grid, axes = Grid(source.dtype, float(step), int(zero)), len(settings) and int(twin[4])
+    low, high = (limit - grid.zero_point for limit in RANGES[grid.dtype])
+    weight = site.bind(site.helper("weight_steps", parts[0], parts[2]), "weight")
+    steps = site.bind(site.helper("in_steps", x, source.scale))
+    sums = site.bind(today(twin, steps, weight, None, *settings), "sums")
+    low = max(low, 0) if call.short_name.endswith("_relu") else low
+    rest = source.scale, parts[1], packed.tensors.get("bias"), axes, grid.scale, low, high
+    return values.having(site.helper("requantize", sums, *rest), grid)
+
+
 def _linear(call: Call, values: Values) -> Expr:
     name, operands = call.short_name, given(call)
     packed = (
         Packed({"weight": operands[1]}, {}) if "qnnpack" in name else values.packed(operands[1])
     )
+    if exact := _exactly(call, values, packed, "linear", []):
+        return exact
     # Up to 1.2 the bias was an operand, and quantized too.
     has_operand = not name.startswith("linear")
     bias = values.floats(operands[2]) if has_operand else packed.tensors.get("bias")
@@ -39,7 +63,6 @@ def _convolution(call: Call, values: Values) -> Expr:
     found = re.search(r"conv(_transpose)?([123])d", name)
     assert found
     packed = values.packed(operands[2 if "_add" in name else 1])
-    x, weight, bias = values.floats(operands[0]), values.weight(packed), packed.tensors.get("bias")
     order = "stride padding " + (
         "output_padding groups dilation" if found[1] else "dilation groups"
     )
@@ -53,7 +76,11 @@ def _convolution(call: Call, values: Values) -> Expr:
             case _:
                 raise Unexpressible("its packed weights are those of another kind of layer")
     saved = values.saved(packed.tensors["weight"])
-    if found[2] == "1" and isinstance(saved, Tensor) and len(saved.shape) == 4:
+    is_flat = found[2] == "1" and isinstance(saved, Tensor) and len(saved.shape) == 4
+    if not is_flat and (exact := _exactly(call, values, packed, found[0], settings)):
+        return exact
+    x, weight, bias = values.floats(operands[0]), values.weight(packed), packed.tensors.get("bias")
+    if is_flat:
         weight = today("squeeze", weight, 2)
     if name.startswith("fbgemm"):  # channels came last
         x, weight = (site.bind(today("permute", each, [0, 3, 1, 2])) for each in (x, weight))

@@ -143,7 +143,7 @@ class Values:
         added = self._appended[value.name] if isinstance(value, Var) else []
         return list(map(self.packed, (*listed.items, *added)))
 
-    def _saved_parts(self, value: Expr) -> list[Expr]:
+    def saved_parts(self, value: Expr) -> list[Expr]:
         """The integers, scale and zero point that a weight is saved as, or else its floats."""
         if isinstance(value, GetAttr):
             beside = [GetAttr(value.owner, value.name + x, value.type) for x in (SCALE, ZERO_POINT)]
@@ -153,7 +153,7 @@ class Values:
 
     def integers(self, value: Expr, scale: Operand = 1.0, zero_point: Operand = 0) -> list[Expr]:
         """A weight with its scale and its zero point, which are these if it has none beside it."""
-        parts = self._saved_parts(value)
+        parts = self.saved_parts(value)
         return (
             parts
             if len(parts) == 3
@@ -162,7 +162,7 @@ class Values:
 
     def weight(self, packed: Packed, role: str = "weight", rows: Expr | None = None) -> Expr:
         """The floats of a packed weight, or of some of its rows."""
-        saved, parts = self.saved(packed.tensors[role]), self._saved_parts(packed.tensors[role])
+        saved, parts = self.saved(packed.tensors[role]), self.saved_parts(packed.tensors[role])
         if rows is not None:
             parts = [today("embedding", part, rows) for part in parts]
         if len(parts) == 3:
