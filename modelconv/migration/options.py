@@ -101,6 +101,8 @@ def _recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
 
 def changed_options(previous: Finished, to: str, recipe: Recipe) -> tuple[str, ...]:
     """How the recipe differs from that of an earlier output, as "--to onnx -> export"."""
+    if to == COPY and previous.to != COPY:
+        return (f"--to {previous.to} -> a copy, by --copy-others",)
     if COPY in (previous.to, to) or previous.options == recipe.fingerprint:
         return ()
     if previous.flags:

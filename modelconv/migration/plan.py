@@ -165,6 +165,9 @@ class Plan:
             now = (item.name, item.stamp, recipe.fingerprint if is_model else "")
             if before == now and previous.output_stamp == output_stamp:
                 return report_of(previous, "unchanged")
+            if not is_model and previous.to != COPY and before[:2] == now[:2]:
+                cause = "converted by an earlier run with --modern; no copy replaces that output"
+                return FileReport(source=item.name, status="skipped", cause=cause)
             changes = changed_options(previous, claim.to, recipe)
         # Another source's output may go only if that source is being given a new one.
         if previous is not None and previous.source not in self._outputs and not self._policy.force:

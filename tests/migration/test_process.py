@@ -273,3 +273,19 @@ def test_the_script_in_the_docs(old, new):
     assert (done.returncode, done.stderr) == (1, "")
     assert "round 1: 2 of 3 converted\n  'cut.pt': " in done.stdout
     assert outputs_in(new) == ["a.safetensors", "b.safetensors"]
+
+
+def test_a_copy_does_not_silently_replace_a_converted_output(tmp_path):
+    later = (ROOT / "tests/data/cases/weights-only/1.5.1/members_mixed.pt").read_bytes()
+    old, new = fill(tmp_path / "old", {"net.pt": later}), tmp_path / "new"
+
+    def migrate(**options):
+        with modelconv.Migration(old, new, copy_others=True, jobs=1, **options) as migration:
+            return migration.next(migration.initialize(), ["net.pt"]).outputs[0]
+
+    assert migrate(modern=True).status == "converted"
+    converted = (new / "net.pt").read_bytes()
+    assert migrate().status == "skipped"
+    assert (new / "net.pt").read_bytes() == converted != later
+    (old / "net.pt").write_bytes(b"no model any more")
+    assert migrate().changed_options == ("--to state-dict -> a copy, by --copy-others",)
