@@ -33,7 +33,7 @@ from modelconv.api.prepare import (
     open_source,
 )
 from modelconv.api.staging import check_destination, local_destination, staged
-from modelconv.api.weights import Renames, Weights, collect_weights
+from modelconv.api.weights import Renames, Weights, check_not_emptied, collect_weights
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Tensor, tensors_in
@@ -185,6 +185,7 @@ def convert(
                 rename=rename,
                 salvage=salvage,
             )
+            check_not_emptied(model, weights)
             prepared = replace(model, root=Module(buffers=weights.state))
         options = WriteOptions(
             example_inputs=as_arguments(example_inputs),

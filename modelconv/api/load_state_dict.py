@@ -10,7 +10,7 @@ import torch
 
 from modelconv.api.devices import device_name
 from modelconv.api.prepare import Location, MapLocation, Source, convertible, open_source
-from modelconv.api.weights import Renames, collect_weights
+from modelconv.api.weights import Renames, check_not_emptied, collect_weights
 from modelconv.memory_log import Target
 from modelconv.runtime.tensors import TensorBuilder
 
@@ -49,6 +49,7 @@ def load_state_dict(
         weights = collect_weights(
             model, device, constants=constants, dequantize=dequantize, rename=rename
         )
+        check_not_emptied(model, weights)
         builder = TensorBuilder()
         state = OrderedDict(
             (key, builder.tensor(replace(tensor, requires_grad=False), key))

@@ -12,6 +12,7 @@ from modelconv.api.dequantize import dequantized
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, OptionError, UnsupportedError
 from modelconv.model import Model, Module, Storage, Tensor, tensors_in
+from modelconv.readers.edits import shows_a_slip
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -52,6 +53,17 @@ def collect_weights(
     return weights
 
 
+def check_not_emptied(model: Model, weights: Weights) -> None:
+    """Refuse an output without tensors, if that is because they have lost their owners."""
+    if weights.state or not shows_a_slip(model):
+        return
+    values = [x.value for _, module in model.root.walk() for x in module.attributes.values()]
+    if model.constants or any(tensors_in(values)):
+        numbered = " --constants writes the tensors by number." if model.constants else ""
+        cause = f"the output would hold none of its tensors: {'; '.join(model.warnings)}"
+        raise DamagedError(cause, f"Mend the archive.{numbered}")
+
+
 def _may_build_weights(module: Module) -> bool:
     saved = module.saved_state
     return bool(saved and (saved.parameters or saved.buffers or any(module.state())))
@@ -86,6 +98,8 @@ def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, 
             f"the code holds {counted(len(constants), 'trace constant')} outside the state_dict; "
             "--constants writes those too"
         )
+    if shows_a_slip(model) and not any(model.root.state()):
+        constants = dict(model.constants)  # the weights are among them, without their names
     numbered = sorted(constants.items()) if wanted else []
     return [(f"CONSTANTS.c{number}", tensor) for number, tensor in numbered]
 

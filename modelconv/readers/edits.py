@@ -26,6 +26,10 @@ def ownerless(what: str, names: Sequence[str]) -> list[str]:
     return [f"{cause}; {LOOK_FOR_A_SLIP}"] if names else []
 
 
+def shows_a_slip(model: Model) -> bool:
+    return any(LOOK_FOR_A_SLIP in warning for warning in model.warnings)
+
+
 def ownerless_records(records: Records, used: Iterable[str], *folders: str) -> list[str]:
     """Only names that torch gives count, so that an editor's backup does not."""
     found = {plain_spelling(key) for folder in folders for key in records.names(folder)}

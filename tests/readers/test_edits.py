@@ -50,8 +50,19 @@ SLIPS = {
 
 @pytest.mark.parametrize(("records", "words"), SLIPS.values(), ids=SLIPS)
 def test_a_slip_is_warned_of(records, words, tmp_path):
-    report = modelconv.convert(io.BytesIO(zipped(records)), tmp_path / "new.pt")
+    report = modelconv.convert(io.BytesIO(zipped(records)), tmp_path / "new.pt", constants=True)
     assert words in "\n".join(report.warnings)
+
+
+def test_weights_are_not_written_without_any_of_the_tensors(tmp_path):
+    old, new = tmp_path / "old.pt", tmp_path / "new.pt"
+    old.write_bytes(zipped(SLIPS["parameters"][0]))
+    for attempt in (lambda: modelconv.convert(old, new), lambda: modelconv.load_state_dict(old)):
+        with pytest.raises(DamagedError, match="none of its tensors"):
+            attempt()
+    assert not new.exists()
+    assert modelconv.convert(old, new, constants=True).tensors == 2
+    assert "belong to nothing" in modelconv.verify(old, new, constants=True).warnings[0]
 
 
 @cases.each("models", "cpp", "packagings", "later", "weights-only", "hidden-weights")

@@ -42,7 +42,7 @@ class VerificationReport:
     # Whether both models were run, and their results compared.
     ran: bool
     differences: tuple[str, ...]
-    # What could not be compared.
+    # What is amiss in the source, and what could not be compared.
     warnings: tuple[str, ...]
     # With `digests` or `against`. A file object has none.
     source_sha256: str | None = None
@@ -153,6 +153,7 @@ def verify(
         elif found.is_optimized and states.warnings:
             advice = "Add --input, as for convert, to compare the results of a run."
             raise OptionError(states.warnings[0], advice, name)
+    warnings = (*model.warnings, *weights.warnings, *found.warnings, *states.warnings)
     return VerificationReport(
         source=name_of(source),
         converted=name,
@@ -160,7 +161,7 @@ def verify(
         tensors=states.tensors,
         ran=run,
         differences=(*states.differences, *runs.differences),
-        warnings=(*weights.warnings, *found.warnings, *states.warnings, *runs.warnings),
+        warnings=tuple(dict.fromkeys((*warnings, *runs.warnings))),
         source_sha256=sums[0],
         converted_sha256=sums[1],
         torch_version=str(torch.__version__),
