@@ -311,6 +311,8 @@ class Model:
     warnings: tuple[str, ...] = ()
     # Why there is no whole model here, for a file that can only be inspected.
     nothing_to_convert: str = ""
+    # Why no output can carry its code. The weights still convert.
+    code_refusal: str = ""
     # The files and folders that were read, none of which an output may replace.
     inputs: tuple[str, ...] = ()
 

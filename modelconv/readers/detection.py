@@ -58,11 +58,8 @@ def open_model(
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
-        yield replace(
-            model,
-            inputs=tuple(dict.fromkeys((*inputs, *model.inputs))),
-            warnings=(*model.warnings, *edits.check_member_names(model, salvage)),
-        )
+        model = replace(model, inputs=tuple(dict.fromkeys((*inputs, *model.inputs))))
+        yield edits.with_checked_names(model)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from modelconv import script
-from modelconv.errors import DamagedError, ModelConvError
+from modelconv.errors import ModelConvError
 from modelconv.model import Model
 from modelconv.readers.records import Records, plain_spelling
 from modelconv.text import some_of
@@ -54,17 +55,16 @@ def code_warnings(model: Model, constants: Iterable[int], prefix: str) -> list[s
     return warnings
 
 
-def check_member_names(model: Model, salvage: bool) -> list[str]:
-    """Refuse reserved names in a model with code. A C++ checkpoint may have them, and is warned."""
+def with_checked_names(model: Model) -> Model:
+    """Warn of reserved names, and refuse any code. A C++ checkpoint has none, and may use them."""
     reserved = list(_reserved_members(model))
     if not reserved:
-        return []
+        return model
     cause = f"torch keeps the name of {some_of(reserved)} for itself"
-    if salvage or not script.has_code(model):
-        return [f"{cause}, so a torch.nn.Module with such a member may not load"]
-    raise DamagedError(
-        f"{cause}, and cannot load a module with such a member",
-        "Rename it in the archive, or get the weights with --to state-dict --salvage.",
+    warning = f"{cause}, so a torch.nn.Module with such a member may not load"
+    refusal = f"{cause}; rename the member in the archive" if script.has_code(model) else ""
+    return replace(
+        model, warnings=(*model.warnings, warning), code_refusal=model.code_refusal or refusal
     )
 
 

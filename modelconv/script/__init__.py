@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from modelconv.errors import LimitError, ModelConvError
+from modelconv.errors import CodeError, LimitError, ModelConvError
 from modelconv.model import Model, Source, Tensor
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ def upgrade(model: Model) -> Program:
     from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
     from modelconv.script.pipeline import stages
 
+    if model.code_refusal:
+        raise CodeError(f"the model's code is refused: {model.code_refusal}", WEIGHTS_ADVICE)
     try:
         return deque(stages(model), maxlen=1)[0][1]
     except RecursionError:

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import modelconv
-from modelconv.errors import DamagedError
+from modelconv.errors import CodeError, DamagedError
 from tests import cases
 from tests.readers.archives import opened, records_of, unzipped, write_folder, zipped
 
@@ -86,19 +86,20 @@ def test_notes_and_backups_are_quiet():
 
 @pytest.mark.parametrize("name", ["_modules", "training", "forward", "_buffers"])
 @pytest.mark.parametrize("old", [b'"name":"1"', b'"name":"bias"'])
-def test_a_reserved_name_is_refused_and_the_weights_can_be_salvaged(name, old, tmp_path):
+def test_a_reserved_name_refuses_only_the_code(name, old, tmp_path):
     data = zipped(replaced(OLD, old, f'"name":"{name}"'.encode()))
-    with pytest.raises(DamagedError, match=f"keeps the name of '(0.)?{name}'"):
+    with pytest.raises(CodeError, match=f"keeps the name of '(0.)?{name}'"):
         modelconv.convert(io.BytesIO(data), tmp_path / "new.ts")
-    report = modelconv.convert(io.BytesIO(data), tmp_path / "new.pt", salvage=True)
+    report = modelconv.convert(io.BytesIO(data), tmp_path / "new.pt")
     assert (report.tensors, report.lost) == (2, {})
+    assert "keeps the name" in report.warnings[0]
 
 
 def test_some_names_are_reserved_only_for_submodules():
     with opened(replaced(OLD, b'"name":"bias"', b'"name":"_c"')) as model:
         assert model.warnings == ()
-    with pytest.raises(DamagedError, match="'_c'"):
-        opened(replaced(OLD, b'"name":"1"', b'"name":"_c"')).__enter__()
+    with opened(replaced(OLD, b'"name":"1"', b'"name":"_c"')) as model:
+        assert "'_c'" in model.code_refusal
 
 
 def test_a_checkpoint_without_code_may_use_a_reserved_name():
