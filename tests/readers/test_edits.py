@@ -139,3 +139,13 @@ def test_a_zip_that_is_overwritten_is_not_called_corrupt(tmp_path):
         overwrite(path, zipped(added(OLD, "tensors/1", bytes(24))))
         with pytest.raises(DamagedError, match="the file changed"):
             model.constants[1].storage.read()
+
+
+@pytest.mark.parametrize("version", [11, 99])
+def test_a_version_from_the_future_refuses_only_the_code(version, tmp_path):
+    data = zipped(added(LATER, "version", b"%d\n" % version))
+    with pytest.raises(CodeError, match=f"has version {version}"):
+        modelconv.load(io.BytesIO(data))
+    report = modelconv.convert(io.BytesIO(data), tmp_path / "new.pt")
+    assert report.tensors
+    assert f"has version {version}" in report.warnings[0]

@@ -15,7 +15,7 @@ from modelconv.readers import edits
 from modelconv.readers.damage import FETCH_AGAIN, damaged
 from modelconv.readers.datapkl.modules import TreeReader, checked_value
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
-from modelconv.readers.datapkl.release import check_byte_order, releases_of
+from modelconv.readers.datapkl.release import check_byte_order, releases_of, unknown_version
 from modelconv.readers.datapkl.tensors import ViewChecker
 from modelconv.readers.records import Records
 from modelconv.releases import Release, Releases
@@ -62,6 +62,8 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     # The bytecode of a mobile file has constants of its own.
     folders = ("data",) if "bytecode.pkl" in records else ("data", "constants")
     warnings += dispensable(lambda: edits.ownerless_records(records, pickles.used, *folders), [])
+    if too_new := dispensable(lambda: unknown_version(records), ""):
+        warnings.append(too_new)
     model = Model(
         root=root,
         name=pickled.class_name.rpartition(".")[2],
@@ -76,6 +78,7 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         },
         extra_files=dispensable(records.extra_files, {}),
         checksummed=records.checksummed,
+        code_refusal=too_new,
         inputs=tuple(records.paths()),
     )
     warnings += edits.code_warnings(model, constants, "CONSTANTS.c")

@@ -12,6 +12,7 @@ from modelconv.readers.datapkl.signs import later_releases
 from modelconv.readers.records import Records, read_code
 from modelconv.releases import Releases
 
+_HIGHEST_VERSION = 10
 _LONGEST_NOTE = 64
 _RECORDS_TRIED = 8
 # A debug record is a pickle of source ranges, each led by its place in the code. 1.4 starts the
@@ -24,6 +25,16 @@ def releases_of(records: Records) -> Releases:
     version = _version(records)
     # 1.3 and 1.4 wrote version 1, and every release since 1.5 a higher one.
     return later_releases(records, version) if version > 1 else Releases.of(_early_release(records))
+
+
+def unknown_version(records: Records) -> str:
+    """Why the code cannot be taken, if its version is too new: each step changed an operator."""
+    if (version := _version(records)) <= _HIGHEST_VERSION:
+        return ""
+    return (
+        f"the archive has version {version}, and what code means is known only up to version"
+        f" {_HIGHEST_VERSION}; look for a newer modelconv"
+    )
 
 
 def _version(records: Records) -> int:
