@@ -12,6 +12,7 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError
+from tests import cases
 from tests.migration.stores import (
     MODEL,
     OTHER_MODEL,
@@ -276,7 +277,7 @@ def test_the_script_in_the_docs(old, new):
 
 
 def test_a_copy_does_not_silently_replace_a_converted_output(tmp_path):
-    later = (ROOT / "tests/data/cases/weights-only/1.5.1/members_mixed.pt").read_bytes()
+    later = cases.load("callers/1.12.1/with_extra_files").source.read_bytes()
     old, new = fill(tmp_path / "old", {"net.pt": later}), tmp_path / "new"
 
     def migrate(**options):

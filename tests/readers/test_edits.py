@@ -62,7 +62,7 @@ def test_weights_are_not_written_without_any_of_the_tensors(tmp_path):
             attempt()
     assert not new.exists()
     assert modelconv.convert(old, new, constants=True).tensors == 2
-    assert "belong to nothing" in modelconv.verify(old, new, constants=True).warnings[0]
+    assert "belong to nothing" in modelconv.verify(old, new, constants=True).warnings[-1]
 
 
 @cases.each("models", "cpp", "packagings", "later", "weights-only", "hidden-weights")
