@@ -5,6 +5,7 @@ samples/README.md describes the format.
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ import pytest
 import torch
 
 SAMPLES = Path(__file__).resolve().parent.parent / "samples"
+# Interpreters with real old releases. The tests that need one skip without.
+OLD_PYTHONS = list(filter(None, os.environ.get("MODELCONV_OLD_PYTHONS", "").split(os.pathsep)))
 
 _TOLERANCES = {torch.float16: 1e-2, torch.float32: 1e-4, torch.float64: 1e-7}
 

@@ -14,8 +14,12 @@ from modelconv.text import counted, printable
 if TYPE_CHECKING:
     from modelconv.migration import FileReport
 
-# What differs between files of one cause: places in the code, quoted names, and numbers.
-_PARTICULARS = re.compile(r" \((?:the root module|module )[^\n]*\)|'[^'\s]*'|(?<![\w.])\d[\d,]*")
+# What differs between files of one cause: places in the code, names, and numbers.
+_PARTICULARS = re.compile(
+    r" \((?:the root module|module )[^\n]*\)"
+    r"|'[^'\s]*'|\b(?:attribute|module|record|tensor) \S+|\bin an input like .*"
+    r"|(?<![\w.])\d[\d,]*\b|\b[0-9a-f]{8}\b"
+)
 
 
 @dataclass

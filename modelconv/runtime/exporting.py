@@ -108,6 +108,8 @@ def explaining(failure: str, original: Original) -> Iterator[None]:
 def _explained(error: Exception, original: Original) -> str:
     if "aten::_pack_padded_sequence" in operators(walk.functions(original.program)):
         return "it packs sequences, whose sizes depend on the values in a tensor"
+    if original.outcome.example.gradients:
+        return "it takes gradients as it runs, which a graph cannot hold"
     text = "\n".join(map(str, causes(error)))
     for pattern, meaning in _KNOWN_FAILURES.items():
         if match := re.search(pattern, text):

@@ -1,8 +1,7 @@
-"""`verify --against`. MODELCONV_OLD_PYTHONS lists interpreters with real old releases."""
+"""`verify --against`."""
 
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import venv
@@ -17,7 +16,6 @@ from modelconv.cli import main
 from modelconv.errors import OptionError
 from tests import cases
 
-OLD_PYTHONS = list(filter(None, os.environ.get("MODELCONV_OLD_PYTHONS", "").split(os.pathsep)))
 TRACE = cases.load("callers/1.12.1/convnet_trace")
 # Each release writes its own file.
 MAKER = """
@@ -40,7 +38,7 @@ def edit(folder, old, new):
     (folder / "model.py").write_text(code.replace(old, new))
 
 
-@pytest.mark.parametrize("python", OLD_PYTHONS)
+@pytest.mark.parametrize("python", cases.OLD_PYTHONS)
 def test_an_old_release_passes_a_true_conversion_and_fails_a_changed_relu(python, tmp_path):
     old, new = tmp_path / "old.pt", tmp_path / "new"
     release = subprocess.check_output([python, "-c", MAKER, old], text=True).strip()
