@@ -138,7 +138,100 @@ def training_trace():
     return traced(network, (3,), training=True)
 
 
+def gelu(x):
+    return x * 0.5 * (1.0 + torch.erf(x / 2**0.5))
+
+
+class Norm(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(size)), nn.Parameter(torch.randn(size))
+
+    def forward(self, x):
+        mean = x.mean(-1, keepdim=True)
+        variance = (x - mean).pow(2).mean(-1, keepdim=True)
+        return self.weight * ((x - mean) / torch.sqrt(variance + 1e-12)) + self.bias
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query, self.key, self.value = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.dropout = nn.Dropout(0.1)
+
+    def split(self, x):
+        return x.view(x.size(0), x.size(1), 2, 4).permute(0, 2, 1, 3)
+
+    def forward(self, x, mask):
+        projections = self.query(x), self.key(x), self.value(x)
+        q, k, v = map(self.split, projections)
+        scores = torch.matmul(q, k.transpose(-1, -2)) / 2.0
+        weights = self.dropout(F.softmax(scores + mask, dim=-1))
+        context = torch.matmul(weights, v).permute(0, 2, 1, 3).contiguous()
+        return context.view(context.size(0), context.size(1), 8)
+
+
+class Expansion(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Linear(8, 16)
+
+    def forward(self, x):
+        return gelu(self.dense(x))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention, self.norm1 = Heads(), Norm(8)
+        self.intermediate, self.output, self.norm2 = Expansion(), nn.Linear(16, 8), Norm(8)
+
+    def forward(self, x, mask):
+        x = self.norm1(x + self.attention(x, mask))
+        return self.norm2(x + self.output(self.intermediate(x)))
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([EncoderLayer() for _ in range(3)])
+
+    def forward(self, x):
+        mask = (x[:, :, 0] > 1).float().unsqueeze(1).unsqueeze(2) * -10000.0
+        for layer in self.layers:
+            x = layer(x, mask)
+        return x
+
+
+class Unrolled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTMCell(2, 3), nn.GRUCell(3, 2)
+
+    def forward(self, x):
+        state, h, outputs = None, None, []
+        for t in range(6):
+            state = self.lstm(x[:, t], state)
+            h = self.gru(state[0], h)
+            outputs.append(h)
+        return torch.stack(outputs, 1), state[1]
+
+
+def with_inner_results(network, *shapes):
+    """Also records the sum of what each submodule gives in the first call."""
+    sample, sums = traced(network, *shapes), {}
+    for name, module in list(network.named_modules())[1:]:
+        module.register_forward_hook(
+            lambda _, __, y, name=name: sums.update({name: y.abs().sum().item()})
+        )
+    network(*sample.calls[0].args)
+    sample.facts["inner"] = sums
+    return sample
+
+
 RECIPES = {
+    "transformer": lambda: with_inner_results(Encoder(), (5, 8)),
+    "unrolled": lambda: traced(Unrolled(), (6, 2)),
     "named_sequential": named_sequential,
     "recurrent": lambda: traced(Recurrent(), (4, 2)),
     "resnet": resnet,

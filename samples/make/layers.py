@@ -161,8 +161,8 @@ class Attention(nn.Module):
         super().__init__()
         self.attention = nn.MultiheadAttention(4, 2, dropout=0.25)
 
-    def forward(self, x, memory):
-        return self.attention(x, memory, memory)[0]
+    def forward(self, x, memory, mask):
+        return self.attention(x, memory, memory, attn_mask=mask)[0]
 
 
 class Doubled(nn.Conv1d):
@@ -183,6 +183,12 @@ def impostors():
     nn.ReLU.forward, nn.Dropout.forward = shifted, drops_always
     network = Each([Doubled(2, 2, 1), nn.ReLU(), nn.Dropout(), nn.Tanh()])
     return saved("script", network, torch.randn(3, 2, 2))
+
+
+def zero_attention():
+    network = Attention()
+    network.attention.add_zero_attn = True
+    return saved("script", network, torch.randn(3, 2, 4), torch.randn(5, 2, 4), torch.randn(3, 5))
 
 
 class Containers(nn.Module):
@@ -207,7 +213,9 @@ class Containers(nn.Module):
 
 NETWORKS = {
     "recurrent": lambda how: saved(how, Recurrent(), torch.randint(5, (2, 3))),
-    "attention": lambda how: saved(how, Attention(), torch.randn(3, 2, 4), torch.randn(5, 2, 4)),
+    "attention": lambda how: saved(
+        how, Attention(), torch.randn(3, 2, 4), torch.randn(5, 2, 4), torch.randn(3, 5)
+    ),
     "containers": lambda how: saved(how, Containers(), torch.randn(3, 2)),
     **{name: partial(group, name) for name in GROUPS},
 }
@@ -215,6 +223,7 @@ RECIPES = {
     **{f"{x}_{how}": partial(NETWORKS[x], how) for x in NETWORKS for how in ("script", "trace")},
     "convolutions_training": partial(group, "convolutions", "training"),
     "impostors": impostors,
+    "zero_attention": zero_attention,
 }
 
 if __name__ == "__main__":

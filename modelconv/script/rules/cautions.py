@@ -49,7 +49,7 @@ def _is_unsorted(call: Call, site: Site) -> bool:
 
 def _drops_out(call: Call, site: Site) -> bool:
     rate = call.get("p") or call["dropout"]
-    return build.literal(call["train"]) is True and number_of(rate) != 0
+    return build.literal(call["train"]) is True and bool(number_of(rate))
 
 
 def _updates_statistics(call: Call, site: Site) -> bool:

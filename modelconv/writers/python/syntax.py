@@ -25,6 +25,17 @@ UNKNOWN = _Unknown()
 class LayerCall(tree.MethodCall):
     """A call of the `forward` that the owner inherits from a layer of torch.nn."""
 
+    # The names of the last operands, which are passed by name.
+    keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Element(tree.MethodCall):
+    """A call of the module that a loop has come to. `owner` is the list.
+
+    The last operand is the loop's variable: the module itself, or else its index.
+    """
+
 
 def module(path: ModulePath) -> Expr:
     """A module by its path from the root, which means the same in every method."""
@@ -134,3 +145,10 @@ def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:
 
 def depth(expr: Expr) -> int:
     return 1 + max(map(depth, walk.children(expr)), default=0)
+
+
+def shell(expr: Expr) -> object:
+    """The node without its operands."""
+    if isinstance(expr, tree.Const):
+        return repr(expr.value)
+    return walk.map_children(expr, lambda _: NONE)

@@ -226,6 +226,8 @@ def _wishes(drafts: list[_Draft]) -> Iterator[str]:
     node = drafts[0].node
     if node.saved_class not in UNNAMED:
         yield node.saved_class
+    if node.name == "self" and node.path[:-1]:
+        yield f"self_{node.path[-2]}"
     names = {class_name(draft.node.name).rstrip("0123456789") for draft in drafts}
     if len(names) == 1:
         yield names.pop() if len(drafts) > 1 else node.name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from modelconv.model import FLOATING_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor, Value, tensors_in
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
 from modelconv.script.ir.types import Kind, required
@@ -30,7 +30,9 @@ class Weight:
     depth = 0
 
     def code(self, fill: Fill) -> Code:
-        frozen = [source.raw("requires_grad=False")] * (self.tensor.dtype not in FLOATING_DTYPES)
+        frozen = [source.raw("requires_grad=False")] * (
+            self.tensor.dtype not in DIFFERENTIABLE_DTYPES
+        )
         return source.call("nn.Parameter", _empty(self.name, self.tensor, fill), *frozen)
 
 
@@ -52,6 +54,10 @@ class Construction:
         items = [item.code(fill) for item in self.items]
         if self.keys:
             return [self._keyed(items)]
+        if len(items) > 2 and len({item.text for item in items}) == 1:
+            loop = source.join(items[0], f" for _ in range({len(items)})")
+            repeated = Code((source.Bracket("[", (loop,), "]", lone_comma=False),))
+            return [repeated if self.name.endswith("List") else source.join("*", repeated)]
         if items and self.name.endswith("List"):
             return [source.list_of(items, one_per_line=len(items) > 2)]
         codes = [(setting, fill(setting)) for setting in self.settings]

@@ -136,6 +136,8 @@ class Expressions:
         return source.subscript(table, self.expr(cast.value))
 
     def _call(self, call: Call) -> Code:
+        if syntax.operator(call) == "python::as_mask":
+            return source.call("as_mask", self.expr(call["of"]))
         call = _comparing_enums(call)
         if (code := values.spell(call, self)) is not None:
             return code
@@ -179,7 +181,13 @@ class Expressions:
                 else source.call(found, *arguments)
             )
         node, owner = self.plan.nodes[path], self.expr(call.owner)
+        if isinstance(call, syntax.Element):
+            *given, item = arguments
+            is_index = call.operands[-1].type.kind is Kind.INT
+            return source.call(source.subscript(owner, item) if is_index else item, *given)
         if isinstance(call, syntax.LayerCall):
+            first = len(arguments) - len(call.keywords)
+            arguments[first:] = map(source.keyword, call.keywords, arguments[first:])
             if node is self.node:
                 return source.call("super().forward", *arguments)
             if not node.methods:

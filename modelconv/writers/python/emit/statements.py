@@ -95,6 +95,9 @@ class _Statements:
                 yield from lines(depth, f"{target.name} {sign}= ", printer.expr(step))
             case Assign(target, value):
                 yield from lines(depth, f"{target.name} = ", printer.expr(value))
+            case Unpack([_, _, *_] as targets, tree.MakeTuple(items)):
+                parts = ", ".join(printer.expr(item).text for item in items)
+                yield f"{INDENT * depth}{_targets(tuple(targets))} = {parts}"
             case Unpack(targets, value):
                 yield from lines(depth, f"{_targets(targets)} = ", printer.operand(value))
             case tree.SetAttr():
@@ -111,7 +114,7 @@ class _Statements:
                 steps = source.call("range", printer.expr(count))
                 yield from lines(depth, "", source.call(f"{items.name}.extend", steps))
             case tree.For(target, count, body):
-                steps = source.call("range", printer.expr(count))
+                steps = self._steps(count)
                 yield from lines(depth, f"for {target.name} in ", steps, ":")
                 yield from self.block(body, depth + 1)
             case tree.While(condition, body):
@@ -156,6 +159,13 @@ class _Statements:
             table = source.attribute(printer.expr(statement.owner), "_parameters")
             target = source.subscript(table, string(name))
         return source.assignment(depth, target, value)
+
+    def _steps(self, count: Expr) -> Code:
+        """A loop that was rolled up again may go over a list of modules, or have two bounds."""
+        if count.type.kind is Kind.MODULE:
+            return self._printer.expr(count)
+        bounds = count.items if isinstance(count, tree.MakeTuple) else (count,)
+        return source.call("range", *map(self._printer.expr, bounds))
 
     def _condition(self, condition: Expr) -> Code:
         return self._printer.expr(values.tested(condition))

@@ -44,6 +44,11 @@ class InstanceNorm(nn.InstanceNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         return self._apply_instance_norm(input)
 ''',
+    "as_mask": '''
+def as_mask(mask: Tensor | None) -> Tensor | None:
+    """Attention once took a mask of bytes for one of booleans."""
+    return mask.bool() if mask is not None and mask.dtype == torch.uint8 else mask
+''',
     "assign_weights": '''
 def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = "") -> None:
     """`load_state_dict(assign=True)`, for names that it cannot assign."""

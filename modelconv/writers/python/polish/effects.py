@@ -11,7 +11,7 @@ from modelconv.writers.python.plan import Plan
 
 class Effects:
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
         self.members_set = plan.members_set()
         bodies = [helper.function.body for helper in plan.program.helpers.values()]
         bodies += [function.body for function in plan.functions()]
@@ -33,7 +33,7 @@ class Effects:
             case tree.HelperCall():
                 return self._helpers.get(expr.name, Effect.WRITES)
             case syntax.LayerCall():
-                layer = self._plan.nodes[expr.owner.type.names].layer
+                layer = self.plan.nodes[expr.owner.type.names].layer
                 plain = layer is not None and not (layer.has_modes or layer.in_place)
                 return Effect.READS if plain else Effect.WRITES
             case tree.ToList() | tree.TypeTest():

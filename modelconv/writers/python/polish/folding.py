@@ -19,6 +19,13 @@ def fold(block: Block, effects: Effects) -> Block:
         match expr:
             case tree.TupleItem(tree.MakeTuple(items) as whole, index):
                 return items[index] if effects.of(whole) is Effect.NONE else expr
+            case tree.Call(_, [tree.TensorConstant(index), Const(int(axis))]) if syntax.calls(
+                expr, "size"
+            ):
+                # A trace of `x.data.size()` measures a copy of the example.
+                shape = effects.plan.program.constants[index].shape
+                if -len(shape) <= axis < len(shape) and not effects.shapes_change:
+                    return Const(shape[axis], types.INT)
         if syntax.calls(expr, "_unwrap_optional", "prim::unchecked_unwrap_optional"):
             return tree.Cast(walk.children(expr)[0], expr.type)
         if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
@@ -27,6 +34,12 @@ def fold(block: Block, effects: Effects) -> Block:
                 return Const(syntax.operator(expr) == "__isnot__", types.BOOL)
             if syntax.constant(right) is None and (known := _is_none(left)) is not None:
                 return Const(known == (syntax.operator(expr) == "__is__"), types.BOOL)
+        if syntax.calls(expr, "list") and syntax.calls(copied := expr.operands[0], "size", "slice"):
+            return copied if copied.type == expr.type else expr  # it is a new list already
+        if syntax.calls(expr, "__contains__") and len(expr.operands) == 2:
+            choices, item = map(syntax.constant, expr.operands)
+            if isinstance(choices, tuple) and isinstance(item, str):
+                return Const(item in choices, types.BOOL)
         if syntax.calls(expr, "__not__") and isinstance(operand := walk.children(expr)[0], Const):
             return Const(not operand.value, types.BOOL)
         return expr

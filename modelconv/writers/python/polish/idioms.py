@@ -135,6 +135,7 @@ def _linear(plan: Plan, call: Call) -> Call | None:
             and syntax.only_gives(call, "self", "other")
             and syntax.value(product, "bias") is None
             and _is_bias(plan, bias, product["weight"])
+            and walk.children(bias) == walk.children(product["weight"])
         ):
             return Call(_schema("linear"), (product["input"], product["weight"], bias), call.type)
     return None

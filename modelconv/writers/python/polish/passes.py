@@ -10,7 +10,17 @@ from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Plan
-from modelconv.writers.python.polish import branches, folding, idioms, sizes, variables
+from modelconv.writers.python.polish import (
+    attention,
+    branches,
+    checks,
+    folding,
+    idioms,
+    loops,
+    placement,
+    sizes,
+    variables,
+)
 from modelconv.writers.python.polish.effects import Effects
 from modelconv.writers.python.polish.inlining import Inliner, propagate
 from modelconv.writers.python.polish.liveness import Liveness
@@ -35,7 +45,7 @@ def prepare(plan: Plan) -> None:
             function = Liveness(propagate(function, effects), effects).function
             function = Inliner(function, effects, _is_an_argument).run()
             body = folding.fold(idioms.restore(plan, function.body), effects)
-            body = branches.simplify(body, effects)
+            body = branches.simplify(checks.drop_torchs_own(body), effects)
             function = replace(function, body=body)
             if function == before:
                 break
@@ -114,6 +124,8 @@ def polish(
         expr = walk.expressions(merged)[0]
         return _nesting(expr) <= _MAX_NESTING and _width(expr) <= _MAX_WIDTH
 
+    function = loops.roll(plan, attention.name_sizes(plan, function, effects))
+    function = placement.ask_once(plan, function, effects)
     function = Inliner(Liveness(function, effects).function, effects, reads_well).run()
     function = variables.rename(function, effects, reserved)
     body = branches.simplify(function.body, effects)

@@ -20,6 +20,9 @@ _MEANINGLESS = words("argument input other output result ret self tensor x")
 # What a trace calls a parameter that it has no name for.
 _INVENTED = re.compile(r"argument_\d+")
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
+_RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
+_BY_OPERATOR = {"softmax": "weights", "sigmoid": "gate", "arange": "positions", "mean": "mean"}
+_TELLING_LAYER = re.compile(r"[qkv]|query|key|value|gate|shortcut|branch\w*|\w+_embeddings?")
 _BY_KIND = {
     Kind.TENSOR: ("x", "out", "y", "z"),
     Kind.INT: ("n", "m", "k"),
@@ -51,6 +54,11 @@ def rename(function: Function, effects: Effects, reserved: Container[str]) -> Fu
             case Assign(target, tree.Call(schema, [Var() as original, *_])) if schema.mutates:
                 if target.type == original.type:
                     names.unite(target.name, original.name)
+    for statement in reversed(statements):
+        match statement:
+            case Assign(target, tree.Call(_, [Var() as original, *_]) as call):
+                if syntax.calls(call, *_RESHAPES):
+                    names.lend(target.name, original.name)
     targets = [(target, each) for each in statements for target in walk.targets(each)]
     # The author's names get the first choice.
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
@@ -84,6 +92,7 @@ class _Names:
         self._reserved = reserved
         self._chosen = {IGNORED: IGNORED}
         self._parameters: set[str] = set()
+        self._lent: dict[str, str] = {}
         # Variables that are copies of each other, and get one name.
         self._groups: dict[str, list[str]] = {}
 
@@ -95,6 +104,10 @@ class _Names:
         self._used.add(self._chosen[parameter])
         if parameter in self._crowded:
             self._exclusive.add(self._chosen[parameter])
+
+    def lend(self, reshaped: str, original: str) -> None:
+        """A value with no name is called what it is called once it is reshaped."""
+        self._lent[original] = stem(reshaped) or self._lent.get(reshaped, "")
 
     def unite(self, first: str, second: str) -> None:
         if first in self._crowded or second in self._crowded:
@@ -138,8 +151,13 @@ class _Names:
             usual = ["i", "j", "k"]
         else:
             usual = list(_BY_KIND.get(required(variable.type).kind, ("value",)))
+            if lent := self._lent.get(variable.name):
+                yield identifier(lent, "value")
             yield from _of_result(variable, statement)
             yield from self._carried_on(variable, statement)
+            if syntax.is_tensor(variable) and isinstance(statement, Assign):
+                yield from usual[:1]
+                yield from _of_value(statement.value)
         yield from usual
         yield from (f"{usual[0]}{number}" for number in itertools.count(2))
 
@@ -153,6 +171,19 @@ class _Names:
             yield names[0]
 
 
+def _of_value(value: tree.Expr) -> Iterator[str]:
+    """The name of the layer that made it, where that says more than its kind."""
+    while isinstance(value, tree.Call) and value.operands and value.operands[0] is not None:
+        if not syntax.calls(value, *_RESHAPES):
+            yield from filter(None, [_BY_OPERATOR.get(syntax.operator(value))])
+            return
+        value = value.operands[0]
+    if isinstance(value, tree.MethodCall) and (path := syntax.path_of(value.owner)):
+        name = re.sub(r"_(lin|linear|proj|layer)$", "", path[-1])
+        if _TELLING_LAYER.fullmatch(name):
+            yield name
+
+
 def _of_result(variable: Var, statement: Statement) -> Iterator[str]:
     """What the results of some calls are usually named."""
     if not isinstance(statement, tree.Unpack) or len(statement.targets) != 2:
@@ -161,6 +192,6 @@ def _of_result(variable: Var, statement: Statement) -> Iterator[str]:
     if syntax.calls(statement.value, *_WITH_INDICES):
         yield ("values", "indices")[index]
     elif isinstance(statement.value, syntax.LayerCall):
-        yield ("x", "hidden")[index]
+        yield ("x", "weights" if statement.value.operands[2:] else "hidden")[index]
     elif isinstance(statement.value, Var) and stem(statement.value.name) == "hidden":
         yield ("h", "c")[index]

@@ -5,17 +5,17 @@ A cut changes no answer wherever it is made: the rules here only look for the li
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import pairwise
 
+from modelconv.script.ir import tree, types
+from modelconv.script.operators import build
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Layer, Node, Plan
 from modelconv.writers.python.recover import copies, stateless
+from modelconv.writers.python.recover.boundaries import MAX_INPUTS, Boundaries
 from modelconv.writers.python.recover.containers import ends_contiguous
 from modelconv.writers.python.recover.spans import Body
-
-_MAX_INPUTS = 3
-# How many statements after a block's last layer may still belong to it.
-_MAX_TAIL = 6
 
 
 def outline(plan: Plan) -> None:
@@ -25,54 +25,74 @@ def outline(plan: Plan) -> None:
     if not any(map(is_open, plan.nodes.values())):
         return
     for owner in [node for node in plan.root.walk() if "forward" in node.methods]:
+        nodes = [node for node in owner.bottom_up() if node is not owner and is_open(node)]
+        nodes = [node for node in nodes if not (node.methods or node.layer or node.is_empty)]
+        if not (nodes or (owner.is_list and is_open(owner))):
+            continue
         body = Body(owner.methods["forward"])
-        for node in filter(is_open, owner.bottom_up()):
-            if node is owner or node.methods or node.layer or node.is_empty:
-                continue
-            if _outline(body, node, plan.nodes[node.path[:-1]]) and _lines_of(body, node)[1:]:
-                body = Body(copies.replace_copies(body.function(), node))
+        bounds = Boundaries(body, nodes)
+        for node in nodes:
+            if _outline(bounds, node, plan.nodes[node.path[:-1]]) and body.lines_of(node)[1:]:
+                body = bounds.body = Body(copies.replace_copies(body.function(), node))
         if owner.is_list and len(owner.methods["forward"].parameters) == 1:
             _chain(body, owner, 0, len(body.lines) - 1 - ends_contiguous(body.function()))
         owner.methods["forward"] = body.function()
 
 
-def _lines_of(body: Body, node: Node) -> list[int]:
-    depth = len(node.path)
-    return [
-        index
-        for index, line in enumerate(body.lines)
-        if any(path[:depth] == node.path for path in line.modules)
-    ]
-
-
 def _first_call(body: Body, node: Node) -> list[int]:
     """The lines that use the module, up to where it starts over."""
-    lines = _lines_of(body, node)
+    lines = body.lines_of(node)
     first = body.lines[lines[0]].modules if lines else None
     again = [n for n, index in enumerate(lines) if n and body.lines[index].modules == first]
     return lines[: again[0]] if again and node.children else lines
 
 
-def _outline(body: Body, node: Node, parent: Node) -> bool:
-    lines = _first_call(body, node)
-    if not lines or not (node.children or parent.is_list):
+def _outline(bounds: Boundaries, node: Node, parent: Node) -> bool:
+    body = bounds.body
+    if not (lines := _first_call(body, node)):
         return False
     start, stop = lines[0], lines[-1] + 1
     if not all(body.can_move(index, node.path) for index in range(start, stop)):
         return False
     if node.is_list:
-        span = _chain(body, node, *_with_ends(body, node, start, stop))
+        span = _chain(body, node, *_with_ends(bounds, node, start, stop))
     else:
-        span = _with_tail(body, node, parent, start, stop)
-    if span is None or not _is_function(body, *span, _MAX_INPUTS):
+        span = bounds.of(node, parent, start, stop)
+    if span is None:
+        return False
+    inputs, results = body.inputs(*span), body.results(*span)
+    if len(results) != 1 or not 0 < len(inputs) <= MAX_INPUTS:
+        return False
+    if not all(map(syntax.is_tensor, inputs + results)):
         return False
     body.move(*span, node)
+    _measure_own_width(node)
     return True
 
 
-def _is_function(body: Body, start: int, stop: int, most_inputs: int = 1) -> bool:
+def _measure_own_width(node: Node) -> None:
+    """Write a layer's width as its bias's size, so that layers of all widths share a class."""
+    forward, bias = node.methods["forward"], node.tensors.get("bias")
+    match forward.body:
+        case [
+            *start,
+            tree.Assign(target, tree.Call(_, [x, tree.MakeList() as shape]) as view),
+            last,
+        ]:
+            widths = tuple(map(syntax.constant, shape.items[-1:]))
+            is_layer = not node.children and syntax.calls(view, "view", "reshape")
+            if is_layer and bias and bias.shape == widths:
+                own = tree.GetAttr(syntax.module(node.path), "bias", types.TENSOR)
+                sizes = replace(shape, items=(*shape.items[:-1], build.today("size", own, 0)))
+                view = replace(view, operands=(x, sizes))
+                node.methods["forward"] = replace(
+                    forward, body=(*start, tree.Assign(target, view), last)
+                )
+
+
+def _is_function(body: Body, start: int, stop: int) -> bool:
     inputs, outputs = body.inputs(start, stop), body.outputs(start, stop)
-    if len(outputs) != 1 or not 0 < len(inputs) <= most_inputs:
+    if len(outputs) != 1 or len(inputs) != 1:
         return False
     return all(map(syntax.is_tensor, inputs + outputs))
 
@@ -82,56 +102,9 @@ def _layer_at(body: Body, index: int, node: Node) -> Layer | None:
     return found and found[0]
 
 
-def _with_tail(body: Body, node: Node, parent: Node, start: int, stop: int) -> tuple[int, int]:
-    """Take in the sizes read before a block, and the shortcut and activation that end it."""
-    while (
-        body.can_move(start - 1)
-        and not any(map(syntax.is_tensor, body.lines[start - 1].writes))
-        and body.outputs(start - 1, stop) == body.outputs(start, stop)
-    ):
-        start -= 1
-    has_own = any(child.is_empty for child in node.children.values())
-    if not (has_own or parent.is_list) and len(body.outputs(start, stop)) == 1:
-        return start, stop
-    inputs = body.inputs(start, stop)
-    for end in range(stop + 1, stop + _MAX_TAIL):
-        if not body.can_move(end - 1) or body.inputs(start, end) != inputs:
-            break
-        if len(set(body.lines[end - 1].reads)) > 1 and len(body.outputs(start, end)) == 1:
-            stop = end
-            break
-    is_activation = _layer_at(body, stop, node) and "act" in stateless.hints(
-        body.lines[stop].statement
-    )
-    if is_activation and _continues(body, start, stop):
-        siblings = list(parent.children.values())
-        following = siblings[siblings.index(node) + 1 :][:1] if parent.is_list else []
-        stop += has_own or (parent.is_list and not any(each.is_empty for each in following))
-    return start, _with_named_layers(body, node, start, stop)
-
-
-def _with_named_layers(body: Body, node: Node, start: int, stop: int) -> int:
-    """Take in a pooling or a dropout, if the block has a child for it that is still unused."""
-    spare = [child for child in node.children.values() if child.is_empty]
-    for index in range(start, stop + _MAX_TAIL):
-        hints = stateless.hints(body.lines[index].statement) if _layer_at(body, index, node) else []
-        child = next((each for each in spare if stateless.is_named(each, hints)), None)
-        if index >= stop and not (child and _continues(body, start, index)):
-            return index
-        if child:
-            spare.remove(child)
-    return stop
-
-
-def _continues(body: Body, start: int, stop: int) -> bool:
-    """Whether the line at `stop` takes over the span's result."""
-    same_inputs = body.inputs(start, stop + 1) == body.inputs(start, stop)
-    return same_inputs and len(body.outputs(start, stop + 1)) == 1
-
-
-def _with_ends(body: Body, node: Node, start: int, stop: int) -> tuple[int, int]:
+def _with_ends(bounds: Boundaries, node: Node, start: int, stop: int) -> tuple[int, int]:
     """Take in a layer for each child without weights at either end of a Sequential."""
-    children = list(node.children.values())
+    body, children = bounds.body, list(node.children.values())
     for child in children:
         if not (child.is_empty and _layer_at(body, start - 1, child)):
             break
@@ -139,7 +112,7 @@ def _with_ends(body: Body, node: Node, start: int, stop: int) -> tuple[int, int]
             break
         start -= 1
     for child in reversed(children):
-        if not (child.is_empty and _layer_at(body, stop, child) and _continues(body, start, stop)):
+        if not (child.is_empty and _layer_at(body, stop, child) and bounds.continues(start, stop)):
             break
         stop += 1
     return start, stop

@@ -58,7 +58,7 @@ def _canonical(function: Function) -> object:
 
     parameters = [(numbered(each.variable), each.default) for each in function.parameters]
     body = walk.rename_variables(function.body, numbered)
-    return parameters, body, [_shell(expr) for expr in walk.all_expressions(body)]
+    return parameters, body, [syntax.shell(expr) for expr in walk.all_expressions(body)]
 
 
 def _as_chain(node: Node, function: Function) -> Function:
@@ -178,7 +178,7 @@ class _Copy:
     def _expressions(self, pattern: Expr, found: Expr) -> bool:
         if isinstance(pattern, Var):
             return self._pair(pattern, found)
-        if type(pattern) is not type(found) or _shell(pattern) != _shell(found):
+        if type(pattern) is not type(found) or syntax.shell(pattern) != syntax.shell(found):
             return False
         return all(map(self._expressions, walk.children(pattern), walk.children(found)))
 
@@ -195,10 +195,3 @@ class _Copy:
             return False
         self._paired[variable.name] = found
         return True
-
-
-def _shell(expr: Expr) -> object:
-    """The node without its operands."""
-    if isinstance(expr, tree.Const):
-        return repr(expr.value)
-    return walk.map_children(expr, lambda _: syntax.NONE)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from modelconv.writers.python.plan import Plan
+from modelconv.writers.python.polish import placement
+from modelconv.writers.python.polish.formulas import name_formulas
 from modelconv.writers.python.polish.methods import inline_calls
 from modelconv.writers.python.polish.passes import prepare
 from modelconv.writers.python.recover import (
@@ -20,12 +22,18 @@ from modelconv.writers.python.recover import (
 
 def recover_architecture(plan: Plan) -> None:
     stock.recognize(plan)
+    if any(node.torch_class == "MultiheadAttention" for node in plan.nodes.values()):
+        # It imports numpy, which no other model needs.
+        from modelconv.writers.python.recover import multihead
+
+        multihead.recognize(plan)
     inline_calls(plan, recovery.is_internal)
     prepare(plan)
     containers.drop_idle_calls(plan)
     if any(name == "training" for _, name in plan.members_read()):
         plan.rewrite(preamble.fix_momentum)
         prepare(plan)
+    name_formulas(plan)
     copies.call_instead(plan)
     recovery.recover(plan)
     if inline_calls(plan, recovery.only_wraps_an_rnn):
@@ -39,3 +47,4 @@ def recover_architecture(plan: Plan) -> None:
     claims.claim(plan)
     ranks.resolve(plan)
     containers.find(plan)
+    placement.follow_weights(plan)

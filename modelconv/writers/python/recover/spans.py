@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
 from modelconv.writers.python import syntax
 from modelconv.writers.python.plan import Node
+from modelconv.writers.python.polish import placement
 from modelconv.writers.python.polish.liveness import IGNORED
+from modelconv.writers.python.polish.variables import stem
 from modelconv.writers.python.syntax import ModulePath
 
 
@@ -22,10 +25,16 @@ class Line:
 
     @classmethod
     def of(cls, statement: Statement) -> Line:
-        found = walk.all_expressions((statement,))
+        found = list(walk.all_expressions((statement,)))
         reads = tuple(expr for expr in found if isinstance(expr, Var))
         writes = tuple(var for var in walk.targets(statement) if var.name != IGNORED)
-        return cls(statement, reads, writes, syntax.modules_used(statement))
+        # Any weight tells the device, so asking one does not tie the line to its module.
+        paths = Counter(map(syntax.path_of, found))
+        paths.subtract(member[0] for member in map(placement.asked_for_device, found) if member)
+        return cls(statement, reads, writes, {x for x, n in paths.items() if n and x is not None})
+
+    def uses(self, node: Node) -> bool:
+        return any(path[: len(node.path)] == node.path for path in self.modules)
 
     def calls(self, node: Node) -> bool:
         """Whether this is `y = node(x)`."""
@@ -43,6 +52,28 @@ class Body:
         self.lines = [Line.of(statement) for statement in function.body]
         self._uses = Counter(var.name for line in self.lines for var in line.reads)
         self._assignments = walk.assignments(function.body)
+        self._returned = _only_returned(self.lines, self._uses)
+        # The lines that use each module, or one below it.
+        self._users: defaultdict[ModulePath, set[Line]] = defaultdict(set)
+        for line in self.lines:
+            self._note(line, set.add)
+
+    def _note(self, line: Line, change: Callable[[set[Line], Line], None]) -> None:
+        for path in line.modules:
+            for depth in range(1, len(path) + 1):
+                change(self._users[path[:depth]], line)
+
+    def _replace(self, start: int, stop: int, statement: Statement) -> None:
+        old, new = self.lines[start:stop], Line.of(statement)
+        self.lines[start:stop] = [new]
+        for line in old:
+            self._uses.subtract(var.name for var in line.reads)
+            self._note(line, set.discard)
+        self._uses.update(var.name for var in new.reads)
+        self._note(new, set.add)
+
+    def lines_of(self, node: Node) -> list[int]:
+        return sorted(map(self.lines.index, self._users[node.path]))
 
     def function(self) -> Function:
         return replace(self._function, body=tuple(line.statement for line in self.lines))
@@ -70,31 +101,59 @@ class Body:
         written = (var for line in lines for var in line.writes)
         return [var for var in written if self._uses[var.name] > inside[var.name]]
 
+    def results(self, start: int, stop: int) -> list[Var]:
+        """The outputs, without those on the side, which only go to the model's caller."""
+        outputs = self.outputs(start, stop)
+        return [var for var in outputs if var.name not in self._returned] or outputs[-1:]
+
     def call_layer(self, index: int, node: Node, operand: Expr) -> None:
         statement = self.lines[index].statement
         kind = walk.expressions(statement)[0].type
         call = syntax.LayerCall(syntax.module(node.path), "forward", (operand,), kind)
-        old, self.lines[index] = (
-            self.lines[index],
-            Line.of(walk.map_expressions(statement, lambda _: call)),
-        )
-        self._uses.subtract(var.name for var in old.reads)
-        self._uses.update(var.name for var in self.lines[index].reads)
+        self._replace(index, index + 1, walk.map_expressions(statement, lambda _: call))
 
     def move(self, start: int, stop: int, node: Node) -> None:
         """Make the span the `forward` of `node`, and call that instead."""
-        inputs, (output,) = self.inputs(start, stop), self.outputs(start, stop)
-        moved = self.lines[start:stop]
-        names = {old.name: f"{new}." for old, new in zip(inputs, "xyz", strict=False)}
+        inputs, (result,) = self.inputs(start, stop), self.results(start, stop)
+        outputs = (result, *(var for var in self.outputs(start, stop) if var != result))
+        names = _parameter_names(inputs)
 
         def rename(variable: Var) -> Var:
             return Var(names.get(variable.name, variable.name), variable.type)
 
-        body = (*(line.statement for line in moved), tree.Return(output))
-        body = walk.rename_variables(body, rename)
+        whole: Expr = result
+        if outputs[1:]:
+            whole = tree.MakeTuple(outputs, types.tuple_of(*(var.type for var in outputs)))
+        body = (*(line.statement for line in self.lines[start:stop]), tree.Return(whole))
         parameters = tuple(tree.Parameter(rename(variable)) for variable in inputs)
-        node.methods["forward"] = Function("forward", parameters, types.TENSOR, body)
-        call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), output.type)
-        self.lines[start:stop] = [line := Line.of(Assign(output, call))]
-        self._uses.subtract(var.name for old in moved for var in old.reads)
-        self._uses.update(var.name for var in line.reads)
+        forward = Function("forward", parameters, whole.type, walk.rename_variables(body, rename))
+        node.methods["forward"] = placement.moved_into(node, forward)
+        call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), whole.type)
+        self._replace(
+            start, stop, tree.Unpack(outputs, call) if outputs[1:] else Assign(result, call)
+        )
+
+
+def _parameter_names(inputs: list[Var]) -> dict[str, str]:
+    """A trace's names are mostly those of some callee, except where they say what is no feature."""
+    names: dict[str, str] = {}
+    plain = iter("xyz")
+    for variable in inputs:
+        name = stem(variable.name)
+        name = "mask" if "mask" in name else name if name.endswith("_ids") else ""
+        names[variable.name] = (
+            f"{name if name and f'{name}.' not in names.values() else next(plain)}."
+        )
+    return names
+
+
+def _only_returned(lines: list[Line], uses: Counter[str]) -> set[str]:
+    """The variables that are returned, perhaps made contiguous, and have no other use."""
+    found: set[str] = set()
+    for line in reversed(lines):
+        value = walk.expressions(line.statement)[0]
+        is_packing = isinstance(value, tree.MakeTuple) or syntax.calls(value, "contiguous")
+        is_passed_on = is_packing and all(var.name in found for var in line.writes)
+        if isinstance(line.statement, tree.Return) or is_passed_on:
+            found.update(var.name for var in line.reads if uses[var.name] == 1)
+    return found

@@ -40,7 +40,7 @@ def recognize(plan: Plan) -> None:
     known: dict[Hashable, Layer | None] = {}
     for path, node in list(candidates.items()):
         called = frozenset(call.name for call in calls[path])
-        key = (*_class_of(node), called)
+        key = (*class_of(node), called)
         if key not in known:
             known[key] = _layer_or_none(plan, node, called)
         layer = known[key]
@@ -85,7 +85,7 @@ def _calls_from_outside(
     return calls
 
 
-def _class_of(node: Node) -> tuple[Hashable, ...]:
+def class_of(node: Node) -> tuple[Hashable, ...]:
     """Equal for modules that are the same layer, if they are one."""
     tensors = ((name, x.dtype, x.shape, x.strides) for name, x in node.tensors.items())
     attributes = ((name, repr(x.value)) for name, x in node.attributes.items())
