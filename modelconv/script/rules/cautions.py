@@ -7,7 +7,7 @@ from modelconv.script.ir.tree import Call
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, may_be, number_of
+from modelconv.script.rules.common import is_tensor, may_be, number_of, possible_items
 from modelconv.script.rules.rule import Test, always, rule
 
 # What each caution tells the user, by its name.
@@ -69,6 +69,13 @@ def _may_be_odd(call: Call, site: Site) -> bool:
 def _is_on_integers(call: Call, site: Site) -> bool:
     first = children(call)[0]
     return is_tensor(first) and FLOATING_DTYPES.isdisjoint(first.type.facts.dtypes)
+
+
+def _may_keep_or_double(call: Call, site: Site) -> bool:
+    """Whether a literal fraction can round an axis of two or more to once or twice its size."""
+    given = map(call.get, ("scale_factors", "scales", "scales_d", "scales_h", "scales_w"))
+    factors = (number_of(x) or 0 for each in given for x in possible_items(each, site) or (each,))
+    return any(1 < factor < 1.5 or 2 < factor < 2.5 for factor in factors)
 
 
 _TRAINING = (
@@ -185,3 +192,15 @@ _caution(
     "a seed does not give the random numbers that it gave",
     always,
 )
+_SHORT_AXIS = (
+    "on an axis so short that the fractional factor leaves it at its size, or at twice that,"
+    " other elements are now picked"
+)
+_caution(
+    "short_nearest_axis",
+    "upsample_nearest1d upsample_nearest3d",
+    "1.5-1.8",
+    _SHORT_AXIS,
+    _may_keep_or_double,
+)
+_caution("short_nearest_plane", "upsample_nearest2d", "1.9-1.13", _SHORT_AXIS, _may_keep_or_double)
