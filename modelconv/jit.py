@@ -27,6 +27,7 @@ def load(
     f: Source,
     map_location: str | torch.device | None = None,
     _extra_files: MutableMapping[str, Any] | None = None,
+    _restore_shapes: bool = False,
 ) -> torch.nn.Module:
     """Open a TorchScript file as `torch.jit.load` did, but as the module of `modelconv.load`.
 
@@ -34,6 +35,7 @@ def load(
         f: a path or an open binary file.
         map_location: the device for every tensor. None keeps those in the file.
         _extra_files: its keys name extra files, and get their bytes, or b"" if there is none.
+        _restore_shapes: has no effect, as torch used it only to annotate the graph.
 
     Raises:
         ValueError: `f` is missing or a folder, or `map_location` is of another type.

@@ -149,3 +149,8 @@ def test_a_saved_module_opens_in_another_process(tmp_path):
         "    cases.load(name).check_module(module)"
     )
     python(code, tmp_path / "all")
+
+
+def test_restore_shapes_is_accepted():
+    source = cases.load("callers/1.12.1/with_extra_files").source
+    assert isinstance(modelconv.jit.load(source, _restore_shapes=True), torch.nn.Module)

@@ -239,7 +239,7 @@ def _account_for_code(model: Model, weights: Weights, check: bool) -> tuple[bool
     try:
         script.upgrade(model)
     except ModelConvError as error:
-        weights.notes.append(f"the code is refused, so only weights can be had: {error.cause}")
+        weights.notes.append(f"only weights can be had: {error.cause}")
         return False, False
     except Exception:  # whatever else stops the check must not cost the weights
         return True, False

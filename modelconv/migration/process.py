@@ -125,6 +125,8 @@ class Migration:
             raise OptionError("a web server has no listing to rely on", advice, old.location)
         if not old.is_folder():
             advice = "Give the folder that holds the models. `convert` takes a single one."
+            if isinstance(old, LocalStore) and old.root.suffix.lower() == ".zip":
+                advice += f" For the models in a zip, give zip://::{old.location}"
             raise OptionError("there is no such folder", advice, old.location)
         check_apart(old, self._new)
         if isinstance(target, remote.Place):

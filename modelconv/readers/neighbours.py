@@ -9,7 +9,7 @@ from modelconv.readers import sniffing
 from modelconv.readers.blob import Blob
 
 _WHAT_IS_READ = (
-    "modelconv reads what torch.jit.save and torch::save wrote in PyTorch 1.0 to 1.4,"
+    "modelconv reads what torch.jit.save and torch::save wrote in PyTorch 1.0 to 2.15,"
     " and the protobuf files of PySyft 0.2."
 )
 _UNPACK = "Unpack it, and convert the model inside."

@@ -290,3 +290,11 @@ def test_a_copy_does_not_silently_replace_a_converted_output(tmp_path):
     assert (new / "net.pt").read_bytes() == converted != later
     (old / "net.pt").write_bytes(b"no model any more")
     assert migrate().changed_options == ("--to state-dict -> a copy, by --copy-others",)
+
+
+@pytest.mark.parametrize(("prefix", "advice"), [("", "zip://::"), ("zip://::", "file is there")])
+def test_a_zip_that_cannot_be_old_gets_fitting_advice_and_no_new(prefix, advice, tmp_path):
+    (tmp_path / "old.zip").write_text("no zip")
+    with pytest.raises(modelconv.ModelConvError, match=advice):
+        modelconv.Migration(f"{prefix}{tmp_path}/old.zip", tmp_path / "new").initialize()
+    assert not (tmp_path / "new").exists()

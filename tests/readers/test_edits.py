@@ -149,3 +149,12 @@ def test_a_version_from_the_future_refuses_only_the_code(version, tmp_path):
     report = modelconv.convert(io.BytesIO(data), tmp_path / "new.pt")
     assert report.tensors
     assert f"has version {version}" in report.warnings[0]
+
+
+def test_a_misspelt_list_of_a_class_is_named_once(tmp_path):
+    data = zipped(replaced(NEW, b"__parameters__", b"__paramters__"))
+    with pytest.raises(CodeError, match="__paramters__: no saved class sets"):
+        modelconv.load(io.BytesIO(data))
+    data = zipped(replaced(OLD, b"torch.", b"torch.no_", 1))
+    notes = modelconv.convert(io.BytesIO(data), tmp_path / "new.pt").notes
+    assert " ".join(notes).count("code is refused") == 1

@@ -180,6 +180,7 @@ class Archive(Backend):
     lists_at_once = True
 
     def stat(self, path: str) -> Info | None:
+        _ = self.filesystem  # the root is a folder only if the archive opens
         info = super().stat(path) if path else FOLDER
         return info and info._replace(has_ranges=False)
 

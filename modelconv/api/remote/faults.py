@@ -6,7 +6,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from modelconv.api.remote.urls import is_url, shown, without_secrets
+from modelconv.api.remote.urls import is_url, links_of, local_path, shown, without_secrets
 from modelconv.errors import ModelConvError, OutputError
 
 _PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
@@ -91,6 +91,8 @@ def reaching(url: str, verb: str = "read", name: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         advice = "Check the URL, the credentials and the connection." if is_url(url) else ""
+        if advice and local_path(links_of(url)[-1]):
+            advice = "Check that the file is there, and is what the URL says."
         if advice and getattr(error, "errno", 0) == errno.ENOSPC:
             advice = "Free some space, or name another temporary folder in TMPDIR."
         kind = ModelConvError if verb in ("read", "list") else OutputError

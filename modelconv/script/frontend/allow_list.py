@@ -143,6 +143,8 @@ class Check:
                     self._function(value)
                 case ast.Assign([ast.Name(name)], value) if name in HOOK_LISTS or bases == ["Enum"]:
                     self._function(value)
+                case ast.Assign([ast.Name(name)]):
+                    self._offend(name, "no saved class sets this name; is it misspelt?", member)
                 case _:
                     self._unknown_syntax(member)
 
