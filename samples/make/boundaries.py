@@ -29,6 +29,11 @@ TRACED = {
         "1.7 1.8",
         "F.max_pool2d(image, 1, 2, ceil_mode=True), F.avg_pool2d(image, 1, 2, ceil_mode=True)",
     ),
+    "long_axes": (
+        "1.8 1.12",
+        "F.interpolate(image.repeat(1, 1, 4, 4), scale_factor=1.3),"
+        " F.interpolate(image[0].repeat(1, 1, 4), scale_factor=2.3)",
+    ),
     "to_one": (
         "1.9 1.10",
         "F.interpolate(image, (1, 3), mode='bilinear'), F.interpolate(image, 1, mode='bicubic'),"
