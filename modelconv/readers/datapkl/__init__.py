@@ -27,6 +27,10 @@ _RELEASE_UNKNOWN = (
     "without its .debug_pkl records the archive does not show whether PyTorch 1.3 or 1.4 wrote it;"
     " its code is given the meaning that it has in 1.4"
 )
+_PLAIN_TENSORS = (
+    "its tensors that are neither parameters nor buffers stay out of the state_dict, as from"
+    " PyTorch 1.9 on; if an earlier release wrote the file, they had keys there"
+)
 
 
 def read_archive(records: Records, *, salvage: bool = False) -> Model:
@@ -56,6 +60,8 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     root = tree.read(pickled)
     _check_keys(root)
     warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if releases == Releases.of("1.3-1.4") else [])]
+    if (1, 9) in release.straddled:
+        warnings.append(_PLAIN_TENSORS)
     no_constants: dict[int, object] = {}
     table = dispensable(lambda: _constants(pickles, views, later), no_constants)
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}

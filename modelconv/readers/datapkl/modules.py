@@ -117,9 +117,11 @@ class TreeReader:
                     raise
 
     def _is_buffer(self, declaration: ClassDeclaration, name: str, is_tensor: bool) -> bool:
+        # The state_dict of 1.3 goes by the value, and that of 1.4 to 1.8 by the declared type.
         if declaration.buffers is not None:
-            return is_tensor and name in declaration.buffers
-        # The state_dict of 1.3 goes by the value, and that of 1.4 and 1.5 by the declared type.
+            is_plain = name not in declaration.buffers
+            by_type = is_tensor and is_plain and declaration.members[name] == "Tensor"
+            return self._release.before("1.9") if by_type else is_tensor and not is_plain
         by_value = self._release.before("1.4") and declaration.members[name] == "Optional[Tensor]"
         return declaration.members[name] == "Tensor" or (by_value and is_tensor)
 

@@ -138,3 +138,8 @@ def test_weights_that_code_restores_are_those_of_the_loaded_module():
     data = saved(torch.jit.script(Restored()))
     expected = torch.jit.load(io.BytesIO(data)).state_dict()
     cases.assert_same(modelconv.load_state_dict(io.BytesIO(data)), dict(expected), exact=True)
+
+
+@cases.each("weights-only")
+def test_plain_tensors_have_keys_where_the_release_gave_them_some(case):
+    case.check_state(modelconv.load_state_dict(case.source))
