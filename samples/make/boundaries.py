@@ -69,6 +69,7 @@ TRACED = {
     ),
 }
 SCRIPTED = {
+    "backward_slices": ("1.8", "z = [0, 1, 2, 3]; z[::-1], z[2::-1], z[3:0:-2], z[:1:-1]"),
     "default_dtypes": (
         "1.5 1.8",
         "torch.full([2], 7), torch.randperm(1), torch.randint(1, [2]), torch.tensor([1.5]),"

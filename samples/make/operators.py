@@ -178,6 +178,12 @@ SCRIPTED = {
     "written_pieces": ("2", "z = x * 2; left, right = z.chunk(2, 1); left.sigmoid_(); z, right"),
     "written_slices": ("2", "z = x * 2; rows = z.unbind(0); rows[1].sigmoid_(); z, rows[2]"),
     "quantize_1_1": ("1", "torch.quantize_linear(x, 0.1, 60).dequantize()"),
+    "run_time_scale_1_1": ("1", "torch.quantize_linear(x, float(half) / 5.0, 60).dequantize()"),
+    "run_time_scale": (
+        "2",
+        "q = torch.quantize_linear(image.permute(0, 2, 3, 1), float(half) / 5.0, 60, 13);"
+        " torch.ops.quantized.max_pool2d(q, [1, 1], [1, 1], [0, 0], [1, 1]).dequantize()",
+    ),
     "quantize": (
         "2",
         "q = torch.quantize_linear(image.permute(0, 2, 3, 1), 0.1, 60, 13);"

@@ -7,7 +7,7 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import may_be
+from modelconv.script.rules.common import is_tensor, may_be, number_of
 from modelconv.script.rules.rule import rule
 
 
@@ -70,3 +70,12 @@ def prelu_slopes(call: Call, site: Site) -> Expr | None:
     if (weight.type.facts.rank or 0) <= 1:
         return None
     return call.giving(weight=today("reshape", weight, build.expression([-1])))
+
+
+@rule("open end of a backward slice stated", "slice", "1.8-", restates=True)
+def backward_to_the_front(call: Call, site: Site) -> Expr | None:
+    """The largest int stood for "no end" in either direction. Python takes it as a position."""
+    is_forward = (number_of(call["step"]) or 0) > 0
+    if is_tensor(call) or is_forward or build.literal(call["end"]) != 2**63 - 1:
+        return None
+    return call.giving(end=build.expression(None))

@@ -161,3 +161,13 @@ def test_a_dtype_that_takes_many_rounds_to_arrive_is_not_ruled_out():
     shift = f"{', '.join(names)} = {', '.join(names[1:])}, x"
     body = f"{start}for i in range(20):\n  {shift}\nreturn torch.div(v0, 2)"
     assert "divide_by_number" in after(body)
+
+
+@pytest.mark.parametrize(
+    ("release", "zero_point", "warns"), [("1.5", 1, True), ("1.5", 2, False), ("1.6", 1, False)]
+)
+def test_ties_that_rounded_otherwise_are_told(release, zero_point, warns):
+    # With a scale of 1 and a zero point of 1, 0.5 gave the integer 2 up to 1.5, and then 1.
+    quantized = f"torch.quantize_per_tensor(a, 1., {zero_point}, 13)"
+    code = f"def forward(self, a: Tensor) -> Tensor:\n  return torch.dequantize({quantized})"
+    assert any("half-way" in text for text in program_of(code, release).warnings) == warns

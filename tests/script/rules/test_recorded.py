@@ -38,7 +38,7 @@ def test_gpu_operator_gives_what_its_cpu_twin_gave(case):
 
 def test_every_rule_has_a_recorded_case():
     fired = set()
-    for case in cases.find("operators", "torchvision"):
+    for case in cases.find("operators", "torchvision", "quantized"):
         with open_model(case.source) as model:
             fired |= rules_fired(model)
     assert {rule.name for rule in all_rules()} - fired == _ONLY_REFUSES

@@ -50,6 +50,7 @@ _TWINS = {
     "group_norm": ("group_norm", (0, 1, 2, 3, 4), 5),
 }
 _RENAMED = re.compile(r"(?:quantized_|qnnpack_)?(relu6?|clamp|threshold|max_pool[123]d)")
+_OLD_TIES = "with an odd zero point, a value half-way between two steps may round the other way"
 
 
 def quantize(call: Call, values: Values) -> Expr | None:
@@ -62,7 +63,12 @@ def quantize(call: Call, values: Values) -> Expr | None:
         dtype = DTYPE_OF_CODE.get(int(code or 0))
         # With a scale that only the run can tell, the tensor stays a quantized one.
         is_known = dtype in RANGES and None not in map(values.number, operands[1:3])
-        return values.rounded(operands[0], dtype, *operands[1:3]) if dtype and is_known else None
+        if not (dtype and is_known):
+            return None
+        # The zero point was added first, so that a tie went to the even integer.
+        if (values.number(operands[2]) or 0) % 2 and values.site.release.before("1.6"):
+            values.site.warn(f"{call.schema.name}: {_OLD_TIES}")
+        return values.rounded(operands[0], dtype, *operands[1:3])
     if name != "dequantize" or (values.rounds and not is_rounded(values.state(operands[0]))):
         return None
     # The result was new memory, and later code may write to it.
