@@ -123,6 +123,10 @@ def _vary(
             found := _differences(outcome, converted, tolerance, Comparison()), Exception
         ):
             refused.append(f"with {name}={other}, it fails: {reason(found)}")
+            if converted.is_onnx and other > size:
+                # ONNX checks no sizes, so those between may give wrong results without failing.
+                result.differences.append(refused[-1])
+                return
         elif found:
             result.differences += (f"with {name}={other}, {text}" for text in found)
             return

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -45,11 +45,26 @@ def _write(original: Original, path: Path) -> Written:
     # The hook comes off again, since the source is run once more for each other size.
     with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
         program = exporting.capture(original)
+    _check_windows(program)
     with exporting.explaining("it cannot be exported to ONNX", original):
         _save(program, original, outputs, path)
     written = exporting.checked(original, path, "onnx")
     warnings = (*written.warnings, *_unchecked_sizes(program, original), *_tie_order(program))
     return replace(written, warnings=warnings)
+
+
+def _check_windows(program: torch.export.ExportedProgram) -> None:
+    """ONNX has no adaptive pooling, so the exporter writes out the example's windows."""
+    for node in program.graph.nodes:
+        if pooling := re.search(r"adaptive_(?:avg|max)_pool(\d)d", str(node.target)):
+            pooled: Any = node.args[0]
+            sizes = pooled.meta["val"].shape[-int(pooling[1]) :]
+            is_global = all(size == 1 for size in node.args[1])
+            if not is_global and not all(str(size).isdigit() for size in sizes):
+                raise UnsupportedError(
+                    "it pools a dynamic axis to a given size, which ONNX does for one size only",
+                    "Give numbers for the axes that are pooled, or use --to export.",
+                )
 
 
 def _tie_order(program: torch.export.ExportedProgram) -> list[str]:

@@ -159,3 +159,10 @@ def test_a_choice_of_telemetry_stands(monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
     assert not turn_telemetry_off()
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "0"
+
+
+def test_adaptive_pooling_of_a_dynamic_axis_is_refused(tmp_path):
+    model = forward("x: Tensor", "return torch.adaptive_avg_pool2d(x, [2, 2])")
+    with pytest.raises(UnsupportedError, match="pools a dynamic axis"):
+        write(model, tmp_path / "sizes", "onnx", "1,3,height=8,8")
+    assert not write(model, tmp_path / "batch", "onnx", "n,3,8,8").warnings
