@@ -34,7 +34,12 @@ def test_a_dry_run_never_rejects_a_recorded_call(case):
     assert DryRun(program_of(case), arguments, {}).misfit is None
 
 
-@cases.each("architectures", "fixed-sizes", where=tensor_calls)
+def offers_an_input(case):
+    return tensor_calls(case) and ("quantized" not in case.name or "static" in case.name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@cases.each("architectures", "fixed-sizes", "quantized", where=offers_an_input)
 def test_the_model_runs_on_what_inspect_offers(case):
     parts = [text.split(":") for text in modelconv.inspect(case.source).working_inputs]
     arguments = [

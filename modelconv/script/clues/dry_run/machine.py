@@ -49,8 +49,12 @@ class _Object:
 @cache
 def _rule(name: str) -> Rule | None:
     name = name if name.endswith("__") else name.removesuffix("_")
-    by_rank = {"shape": views.unchanged, "broadcast": views.elementwise, "reduced": views.reduced}
-    known = (rule for word, rule in by_rank.items() if record(name).has_rank(word))
+    by_rank = {
+        ("shape",): views.unchanged,
+        ("shape", "broadcast"): views.elementwise,
+        ("reduced",): views.reduced,
+    }
+    known = (rule for words, rule in by_rank.items() if record(name).has_rank(*words))
     return RULES.get(name) or next(known, None)
 
 
