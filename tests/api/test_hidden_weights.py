@@ -110,3 +110,9 @@ def test_a_file_with_only_bytecode_is_refused_by_name():
 def test_weights_that_are_not_in_the_file_are_refused():
     with pytest.raises(UnsupportedError, match=r"optimize_for_inference.*from before that step"):
         modelconv.load_state_dict(FOLDER / "optimized_for_inference.pt")
+
+
+def test_salvaging_them_says_that_weights_are_lost(tmp_path):
+    source = FOLDER / "optimized_for_inference.pt"
+    report = modelconv.convert(source, tmp_path / "rest.pt", salvage=True)
+    assert "optimize_for_inference" in str(report.lost)

@@ -12,7 +12,7 @@ from modelconv import limits, script
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
 from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.readers import edits
-from modelconv.readers.damage import FETCH_AGAIN, damaged
+from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
 from modelconv.readers.datapkl.modules import TreeReader, checked_value
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
 from modelconv.readers.datapkl.release import check_byte_order, releases_of, unknown_version
@@ -97,8 +97,11 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     except ModelConvError as error:
         if not salvage and not isinstance(error, UnsupportedError):
             raise
-        # It can still be inspected or salvaged.
-        refusal = "" if salvage else f"{error.cause}. {error.advice}"
+        if salvage:
+            buffers = {**root.buffers, "*": lost_tensor("*", error)}
+            return replace(model, root=replace(model.root, buffers=buffers))
+        # It can still be inspected.
+        refusal = f"{error.cause}. {error.advice}"
         return replace(model, warnings=(*model.warnings, error.cause), nothing_to_convert=refusal)
     return model
 
