@@ -76,7 +76,7 @@ def _lines(report: modelconv.VerificationReport) -> Iterator[str]:
         count = counted(len(report.differences), "difference")
         yield f"{converted} does not match {source}: {count}."
     elif old:
-        yield f"{converted} matches {source}: it gives the answers of torch {old}."
+        yield f"{converted} matches {source}: it gives the answers of torch {old} on this input."
     else:
         results = ", and the results agree" if report.ran else ""
         tensors = counted(report.tensors, "tensor")
