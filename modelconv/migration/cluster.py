@@ -6,6 +6,7 @@ futures that it waits for, and never ends one whose result it was fetching.
 
 from __future__ import annotations
 
+import logging
 import queue
 import threading
 from collections.abc import Collection, Iterator
@@ -28,6 +29,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
         from distributed import Client
     except ImportError as error:
         raise OptionError("a scheduler needs Dask", "Install modelconv's extra `dask`.") from error
+    # The command says once that the scheduler is lost. Dask would add a traceback for each retry.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
