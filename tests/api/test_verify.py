@@ -105,6 +105,14 @@ def test_an_edited_model_py_runs_only_with_inputs(out, tmp_path):
     assert marker.exists()
 
 
+def test_a_broken_edit_is_to_be_mended_and_not_thrown_away(out):
+    modelconv.convert(NET.source, out, to="python")
+    with (out / "model.py").open("a") as file:
+        file.write("def (")
+    with pytest.raises(errors.DamagedError, match="mend the edit"):
+        modelconv.verify(NET.source, out, example_inputs=arguments())
+
+
 @pytest.mark.parametrize("to", ["torchscript", "python", "export", "onnx"])
 def test_inputs_run_both_sides(to, out):
     if to == "onnx":

@@ -39,6 +39,8 @@ from modelconv.text import printable
 from modelconv.writers.options import WriteOptions
 
 _ADD_INPUT = "If you trust it, add --input: verify then runs both models and compares the results."
+_CONVERT_AGAIN = "Convert it again."
+_MEND_CODE = "If you have edited model.py, mend the edit. Otherwise convert it again."
 
 
 def format_of(path: Path) -> str:
@@ -73,7 +75,8 @@ def read_output(path: Path, name: str, format: str, source: Model, *, trusted: b
     """The tensors of the converted file at `path`, which errors call `name`."""
     if format in ("torchscript", "python"):
         read = _torchscript if format == "torchscript" else _python
-        with _converted_again(source, format) as reference, _loading(name):
+        advice = _MEND_CODE if format == "python" else _CONVERT_AGAIN
+        with _converted_again(source, format) as reference, _loading(name, advice):
             return read(path, reference, trusted)
     with _loading(name):
         found = _READERS[format](path, trusted)
@@ -85,7 +88,7 @@ def read_output(path: Path, name: str, format: str, source: Model, *, trusted: b
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def _loading(name: str, if_damaged: str = _CONVERT_AGAIN) -> Iterator[None]:
     """The stock loaders raise errors of every kind for a bad file."""
     with naming(name), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -100,7 +103,7 @@ def _loading(name: str) -> Iterator[None]:
             raise ModelConvError(f"cannot read it: {error.strerror or error}") from error
         except Exception as error:
             reason = printable(str(error).strip().partition("\n")[0][:300])
-            raise DamagedError(f"it does not open: {reason}", "Convert it again.") from error
+            raise DamagedError(f"it does not open: {reason}", if_damaged) from error
 
 
 @contextmanager
