@@ -122,6 +122,16 @@ def test_that_its_answers_differ_is_said_and_measured(tmp_path):
     assert told == pytest.approx(real.abs().max().item(), abs=case.facts["tolerance"])
 
 
+@pytest.mark.parametrize("to", ["state-dict", "safetensors", "python"])
+def test_verify_reminds_of_a_forgotten_dequantize(to, tmp_path):
+    source, path = cases.load(STATIC).source, tmp_path / "new"
+    modelconv.convert(source, path, to=to, dequantize=True)
+    report = modelconv.verify(source, path)
+    assert not report.ok
+    assert any("--dequantize, give that option" in warning for warning in report.warnings)
+    assert modelconv.verify(source, path, dequantize=True).warnings == ()
+
+
 @pytest.mark.parametrize("to", ["export", "onnx"])
 @pytest.mark.parametrize("name", [STATIC, "quantized/1.4.0/dynamic_lstm_trace"])
 def test_graphs_give_the_old_answers(name, to, tmp_path):

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 import torch
 
-from modelconv.model import Storage, Tensor
+from modelconv.model import SCALE, DType, Storage, Tensor
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.text import counted, printable, some_of
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PLAIN_INTEGERS = (DType.int8, DType.uint8)
 # A checkpoint of the old C++ frontend lacks this buffer, and its conversion adds it.
 _ADDED_COUNTER = "num_batches_tracked"
 
@@ -54,7 +55,20 @@ def compare_states(expected: Mapping[str, Tensor], found: Found) -> Comparison:
         if key not in expected and not was_added:
             result.differences.append(f"'{printable(str(key))}' is not in the source")
     result.differences = result.differences or list(found.other_differences)
+    if _was_dequantized(expected, found):
+        result.warnings.append(
+            "it has floats where the source has quantized weights. If it was converted with "
+            "--dequantize, give that option here too"
+        )
     return result
+
+
+def _was_dequantized(expected: Mapping[str, Tensor], found: Found) -> bool:
+    return any(
+        getattr(found.state.get(key), "dtype", None) is torch.float32
+        for key, want in expected.items()
+        if want.quantization or (want.dtype in _PLAIN_INTEGERS and key + SCALE in expected)
+    )
 
 
 def _compare_unnamed(expected: Mapping[str, Tensor], found: Found) -> Comparison:
