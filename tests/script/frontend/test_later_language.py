@@ -94,3 +94,13 @@ def test_a_tensor_becomes_the_text_that_libtorch_prints():
     exec(text, names := {})
     with pytest.raises(RuntimeError, match=r"^ 1\.0000\n 2\.5000\n\[ CPUFloatType\{2\} \]$"):
         names["Net"]()(torch.tensor([1, 2.5]))
+
+
+def test_one_warning_names_the_methods_that_take_a_module():
+    methods = "\n".join(
+        f"def {name}(self, other: __torch__.Net, x: Tensor) -> Tensor:\n  return torch.neg(x)"
+        for name in ("first", "second")
+    )
+    model = model_of("x = (self).first(self, x)", methods)
+    (warning,) = script.upgrade(model).warnings
+    assert warning.endswith("called by itself: 'first', 'second'")

@@ -23,7 +23,7 @@ from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
 from modelconv.script.operators.refused import refusal
-from modelconv.text import printable
+from modelconv.text import some_of
 
 Path = tuple[str, ...]
 _SPECIAL_METHOD = re.compile(r"__(?!([gs]etstate|len|contains|getitem)__).*__")
@@ -47,6 +47,7 @@ class ArchiveContext(NamedTypes):
         self._attribute_types: dict[Path, dict[str, Type]] = {}
         # None while a method is being typed.
         self._methods: dict[tuple[Type, str], Function | None] = {}
+        self._inlined_methods: dict[Type, set[str]] = {}
         # The Final constants of each class, by its name.
         self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
@@ -66,11 +67,25 @@ class ArchiveContext(NamedTypes):
             except Untypable as error:
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
+        self._warn_of_inlined_methods()
         named = {name: kind for name, kind in self._named_types.items() if kind}
         tuples = {name: kind for name, kind in named.items() if kind.kind is Kind.TUPLE}
         constants = self._archive.model.constants
         modules = dict(reversed(modules.items()))
         return Program(modules, self._classes, tuples, self._enums, constants=constants)
+
+    def _warn_of_inlined_methods(self) -> None:
+        inlined = self._inlined_methods
+        if not inlined:
+            return
+        owners = [(path, types.module_at(like)) for path, like in self._exemplars.items()]
+        owners += [((owner.name,), owner) for owner in inlined if owner.kind is not Kind.MODULE]
+        paths = [(*path, name) for path, owner in owners for name in inlined.get(owner, ())]
+        names = [".".join(path) for path in sorted(paths, key=lambda path: (len(path), path))]
+        self.warn(
+            "a method that takes or gives a module is merged into its callers, and can no longer "
+            f"be called by itself: {some_of(names)}"
+        )
 
     def _module_code(self, path: Path) -> ModuleCode:
         module = self._modules[path]
@@ -230,7 +245,7 @@ class ArchiveContext(NamedTypes):
             return definition
         declared = (definition.returns, *(x.annotation for x in definition.args.args[1:]))
         if any(types.holds_module(self.annotation(x)) for x in declared if x):
-            self.warn(printable(f"{name} takes or gives a module, so only its calls are kept"))
+            self._inlined_methods.setdefault(owner, set()).add(name)
             return definition
         if name == "__len__" and owner.kind is Kind.MODULE and self._is_container(owner):
             return definition
