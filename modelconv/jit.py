@@ -65,7 +65,7 @@ def load(
     except ModelConvError as error:
         same = _error(type(error), RuntimeError, error.cause, error.advice, error.file)
         raise same.with_traceback(error.__traceback__) from error.__cause__
-    warn_caller(model, generated.written)
+    warn_caller(model, generated.warnings)
     if _extra_files is not None:
         _extra_files.update({key: bytes(data) for key, data in extra.items()})
     return as_loaded(module, generated)

@@ -12,7 +12,6 @@ from modelconv.garbage import collector_paused
 from modelconv.memory_log import Target
 from modelconv.model import Model
 from modelconv.runtime.build import build
-from modelconv.writers.options import Written
 
 if TYPE_CHECKING:
     import torch
@@ -50,15 +49,15 @@ def load(
         ) as model,
     ):
         module, generated = build(for_code(model, dequantize)[0])
-    warn_caller(model, generated.written)
+    warn_caller(model, generated.warnings)
     return module
 
 
-def warn_caller(model: Model, written: Written) -> None:
+def warn_caller(model: Model, about_code: tuple[str, ...]) -> None:
     """Issue the warnings about a loaded model, at the line that called the public function."""
     import torch
 
-    texts = [*model.warnings, *written.warnings]
+    texts = [*model.warnings, *about_code]
     default = torch.get_default_dtype()
     if default is not torch.float32 and model.releases and model.releases.last in LATER:
         texts.append(

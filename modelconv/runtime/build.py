@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelconv import script
+from modelconv.decompiler.generate import Generated, generate
 from modelconv.errors import CodeError
 from modelconv.model import Model
 from modelconv.writers import python
 from modelconv.writers.options import WriteOptions, Written
-from modelconv.writers.python.generate import Generated, generate
 
 if TYPE_CHECKING:
     import torch

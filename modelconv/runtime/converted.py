@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from modelconv.decompiler.identifiers import MODULE_MEMBERS
 from modelconv.runtime.original import as_declared
 from modelconv.runtime.running import Runnable
 from modelconv.runtime.values import leaves, tensors
-from modelconv.writers.python.identifiers import MODULE_MEMBERS
 
 _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (bool, torch.SymBool, torch.bool),

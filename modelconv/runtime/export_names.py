@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from modelconv.decompiler.identifiers import MODULE_MEMBERS, is_identifier, unused, words
 from modelconv.model import Model, Module
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import printable
-from modelconv.writers.python.identifiers import MODULE_MEMBERS, is_identifier, unused, words
 
 _Value = TypeVar("_Value")
 _Typed = TypeVar("_Typed", bound=Expr)

@@ -16,11 +16,11 @@ from typing import Any, TypeAlias
 import torch
 from torch.overrides import TorchFunctionMode
 
+from modelconv.decompiler.emit.loader import WEIGHTS
+from modelconv.decompiler.generate import Generated, compiled
 from modelconv.errors import CodeError
 from modelconv.model import Tensor
 from modelconv.runtime.tensors import TensorBuilder
-from modelconv.writers.python.emit.loader import WEIGHTS
-from modelconv.writers.python.generate import Generated, compiled
 
 Files: TypeAlias = Mapping[str, Mapping[str, object]]
 

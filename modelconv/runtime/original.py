@@ -7,13 +7,14 @@ import copy
 import inspect
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from modelconv import script
+from modelconv.decompiler.generate import generate
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime.build import restore
@@ -31,7 +32,6 @@ from modelconv.runtime.searching import Found, find_inputs
 from modelconv.runtime.values import differences, map_leaves, tensors
 from modelconv.script.clues.entry import entered_by
 from modelconv.writers.options import Written
-from modelconv.writers.python.generate import generate
 
 _MODULE_INTERNALS = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"})
 
@@ -68,8 +68,8 @@ class Subject:
         generated = generate(names.model, names.program(self.program))
         module = instantiate(generated)
         use_plain_tuples(module)
-        changes = (*generated.written.changes, *names.changes())
-        return module, replace(generated.written, changes=changes)
+        changes = (*generated.changes, *names.changes())
+        return module, Written(changes, generated.warnings)
 
     @property
     def module(self) -> torch.nn.Module:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import nn
 
+from modelconv.decompiler.generate import Generated
+from modelconv.decompiler.plan import Node
 from modelconv.errors import UnsupportedError
 from modelconv.runtime.memory import Definition, definition_of
-from modelconv.writers.python.generate import Generated
-from modelconv.writers.python.plan import Node
 
 _READ = "`modelconv convert FILE FOLDER --to python` writes its code"
 _GRAPH = f"torch.export.export(module, inputs).graph is a graph of it, and {_READ}"

@@ -9,6 +9,12 @@ from enum import Enum
 import torch
 
 from modelconv import script
+from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.generate import print_plan
+from modelconv.decompiler.identifiers import unused
+from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.polish import idioms
+from modelconv.decompiler.polish.passes import prepare
 from modelconv.errors import CodeError
 from modelconv.model import (
     Attribute,
@@ -25,12 +31,6 @@ from modelconv.runtime.memory import instantiate
 from modelconv.runtime.tensors import from_torch
 from modelconv.script.ir.types import Kind
 from modelconv.text import printable
-from modelconv.writers.python.emit.names import Names
-from modelconv.writers.python.generate import print_plan
-from modelconv.writers.python.identifiers import unused
-from modelconv.writers.python.plan import Node, Plan
-from modelconv.writers.python.polish import idioms
-from modelconv.writers.python.polish.passes import prepare
 
 
 def restore(model: Model) -> Model:

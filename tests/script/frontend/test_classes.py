@@ -6,7 +6,7 @@ import torch
 
 from modelconv.model import Source
 from modelconv.script.pipeline import stages
-from tests.writers.python.snippets import build, model, module, tensor
+from tests.decompiler.snippets import build, model, module, tensor
 
 SCALE = "def forward(self, x: Tensor) -> Tensor:\n  return torch.mul(x, self.gain)"
 BOTH = "def forward(self, x: Tensor) -> Tensor:\n  return self.b.forward(self.a.forward(x))"

@@ -8,10 +8,10 @@ from torch.jit._serialization import load
 
 import modelconv
 from modelconv import script
+from modelconv.decompiler.generate import generate
 from modelconv.errors import CodeError
 from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
-from modelconv.writers.python.generate import generate
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -1,0 +1,242 @@
+"""The classes of model.py. Modules that differ only in their sizes share one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.emit import statements
+from modelconv.decompiler.emit.constructors import (
+    Construction,
+    Constructor,
+    as_given,
+    container,
+)
+from modelconv.decompiler.emit.data import Data
+from modelconv.decompiler.emit.expressions import SELF, Expressions
+from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.emit.support import layer_class
+from modelconv.decompiler.identifiers import class_name, unused
+from modelconv.decompiler.plan import Node, Plan, Setting
+from modelconv.decompiler.spelling import source
+from modelconv.decompiler.spelling.literals import literal
+from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.script.ir import walk
+from modelconv.script.ir.tree import Function
+
+# What torch called a class whose name it did not keep.
+UNNAMED = ("Module", "PlaceholderModule", "ScriptModule")
+_MAX_ARGUMENTS = 6
+# Containers nested deeper than this get a class, which starts again at the margin.
+_MAX_NESTING = 4
+
+
+@dataclass(frozen=True)
+class _Draft:
+    node: Node
+    constructor: Constructor
+    methods: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    # Equal for the modules that can share a class.
+    skeleton: tuple[str, ...]
+
+
+class Classes:
+    def __init__(
+        self, plan: Plan, names: Names, data: Data, polish: Callable[[Function], Function]
+    ) -> None:
+        self._plan = plan
+        self._names = names
+        self._data = data
+        self._polish = polish
+        self._constructions: dict[Node, Construction] = {}
+
+    def records(self) -> Iterator[tuple[str, str]]:
+        """The file's enums, named tuples and script classes."""
+        names = self._names
+        for name, values in self._plan.program.enums.items():
+            spelled = names.fields[name].values()
+            fields = [
+                f"{INDENT}{x} = {literal(y).text}"
+                for x, y in zip(spelled, values.values(), strict=True)
+            ]
+            yield names.classes[name], _class(f"{names.classes[name]}(Enum)", ["\n".join(fields)])
+        for name, kind in self._plan.program.named_tuples.items():
+            if names.classes[name] == "PackedSequence":
+                continue
+            fields = [
+                f"{INDENT}{names.fields[name][field]}: {names.annotation(item)}"
+                for field, item in zip(kind.names, kind.args, strict=True)
+            ]
+            members = ["\n".join(fields)] * bool(fields)
+            yield names.classes[name], _class(f"{names.classes[name]}(NamedTuple)", members)
+        for name, methods in self._plan.classes.items():
+            members = self._methods(None, methods, names.fields[name])
+            yield names.classes[name], _class(names.classes[name], members)
+
+    def modules(self, root_name: str, root_ending: list[str]) -> Iterator[str]:
+        """Each class after those that it uses."""
+        by_height = defaultdict(list)
+        heights: dict[Node, int] = {}
+        for node in self._plan.root.bottom_up():
+            heights[node] = max((heights[child] + 1 for child in node.children.values()), default=0)
+            by_height[heights[node]].append(node)
+        for height in sorted(by_height):
+            groups = defaultdict(list)
+            for draft in filter(None, map(self._draft, by_height[height])):
+                groups[draft.skeleton].append(draft)
+            for group in groups.values():
+                if not group[0].node.path:
+                    yield self._shared(group, root_name, root_ending)
+                    continue
+                for drafts in _within_limit(group):
+                    yield self._shared(drafts, self._names.new_class(*_wishes(drafts)), [])
+
+    def _methods(
+        self, node: Node | None, methods: dict[str, Function], names: dict[str, str]
+    ) -> list[str]:
+        printer = Expressions(self._plan, self._names, self._data, node)
+        return [
+            "\n".join(statements.method(names[name], self._polish(function), printer))
+            for name, function in methods.items()
+        ]
+
+    def _draft(self, node: Node) -> _Draft | None:
+        """The class of a module; None where a class of torch's stands for it as it is."""
+        children = {name: self._constructions[child] for name, child in node.children.items()}
+        base = Construction("nn.Module")
+        if node.layer is not None:
+            base = Construction(layer_class(node.layer.name), node.layer.settings)
+        elif node.container:
+            base = container(node, children)
+        methods = node.methods
+        is_bare = not (node.attributes or node.finals or node.tensors.keys() - node.items.keys())
+        is_plain = node.is_empty or (not methods and (node.layer or (node.container and is_bare)))
+        if is_plain and node.path and base.depth <= _MAX_NESTING:
+            self._constructions[node] = base
+            return None
+        if base.keys and node.children:
+            base = Construction(base.name)
+        # The methods come first: printing them finds the constants that the module must hold.
+        texts = self._methods(node, methods, self._names.members[node].methods)
+        constructor = Constructor(
+            node, base, children, Expressions(self._plan, self._names, self._data, node)
+        )
+        texts += ["\n".join(mover)] if (mover := constructor.mover()) else []
+        settings: list[Setting] = []
+
+        def record(setting: Setting) -> Code:
+            settings.append(setting)
+            return source.raw("_")
+
+        skeleton = (base.name, *constructor.body(record), *texts)
+        return _Draft(node, constructor, tuple(texts), tuple(settings), skeleton)
+
+    def _shared(self, drafts: list[_Draft], name: str, ending: list[str]) -> str:
+        first = drafts[0]
+        columns = _columns(drafts)
+        arguments: dict[tuple[str, ...], tuple[str, int]] = {}
+        for index, column in enumerate(columns):
+            if column is not None and column not in arguments:
+                taken = {"constants", *(name for name, _ in arguments.values())}
+                same = {
+                    s.name
+                    for s, other in zip(first.settings, columns, strict=True)
+                    if other == column
+                }
+                wish = first.settings[index].name
+                if {wish, wish.replace("in_", "out_")} <= same:
+                    wish = wish.removeprefix("in_")
+                arguments[column] = (unused(wish, taken, self._names.globals), index)
+
+        def settings_of(draft: _Draft) -> list[Setting]:
+            found = []
+            for argument, index in arguments.values():
+                default = _common_default([each.settings[index] for each in drafts])
+                by_name = default is not syntax.UNKNOWN
+                found.append(
+                    replace(draft.settings[index], name=argument, default=default, by_name=by_name)
+                )
+            return sorted(found, key=lambda setting: setting.by_name)
+
+        for draft in drafts:
+            self._constructions[draft.node] = Construction(name, tuple(settings_of(draft)))
+        remaining = iter(columns)
+
+        def fill(setting: Setting) -> Code | None:
+            column = next(remaining)
+            return as_given(setting) if column is None else source.raw(arguments[column][0])
+
+        body = first.constructor.body(fill) + ending
+        signature = source.call("__init__", SELF, *map(_parameter, *map(settings_of, drafts)))
+        constructor = "\n".join([*lines(1, "def ", signature, " -> None:"), *body])
+        is_inherited = body == [f"{INDENT * 2}super().__init__()"]
+        members = [*([] if is_inherited else [constructor]), *first.methods]
+        return _class(f"{name}({first.constructor.base.name})", members)
+
+
+def _class(header: str, members: list[str]) -> str:
+    return f"class {header}:\n" + ("\n\n".join(members) or f"{INDENT}pass")
+
+
+def _columns(drafts: list[_Draft]) -> list[tuple[str, ...] | None]:
+    """For each setting, its value in each module, or None where one text serves them all."""
+    columns: list[tuple[str, ...] | None] = []
+    for settings in zip(*(draft.settings for draft in drafts), strict=True):
+        written = {code and code.text for code in map(as_given, settings)}
+        columns.append(tuple(repr(each.value) for each in settings) if len(written) > 1 else None)
+    return columns
+
+
+def _within_limit(group: list[_Draft]) -> list[list[_Draft]]:
+    if len(set(filter(None, _columns(group)))) <= _MAX_ARGUMENTS:
+        return [group]
+    identical = defaultdict(list)
+    for draft in group:
+        identical[repr(draft.settings)].append(draft)
+    return list(identical.values())
+
+
+def _common_default(settings: list[Setting]) -> object:
+    default = settings[0].default
+    is_used = any(setting.value == default for setting in settings)
+    return default if is_used and all(s.default == default for s in settings) else syntax.UNKNOWN
+
+
+def _parameter(*settings: Setting) -> Code:
+    """One parameter of an `__init__`, from its setting in each module."""
+    kinds = sorted(
+        {_annotation(setting.value) for setting in settings}, key=lambda k: (k == "None", k)
+    )
+    first = settings[0]
+    text = f"{first.name}: {' | '.join(kinds)}"
+    return source.join(f"{text} = ", literal(first.default)) if first.by_name else source.raw(text)
+
+
+def _annotation(value: object) -> str:
+    if isinstance(value, tuple):
+        return "tuple[int, ...]"
+    return {"NoneType": "None", "DType": "torch.dtype"}.get(kind := type(value).__name__, kind)
+
+
+def _wishes(drafts: list[_Draft]) -> Iterator[str]:
+    """The name that the class had, or else one from what its modules are called."""
+    node = drafts[0].node
+    if node.saved_class not in UNNAMED:
+        yield node.saved_class
+    if node.name == "self" and node.path[:-1]:
+        yield f"self_{node.path[-2]}"
+    names = {class_name(draft.node.name).rstrip("0123456789") for draft in drafts}
+    if len(names) == 1:
+        yield names.pop() if len(drafts) > 1 else node.name
+    if node.children:
+        yield "Block"
+    elif "forward" in node.methods:
+        body = node.methods["forward"].body
+        calls = [syntax.operator(e) for statement in body for e in walk.expressions(statement)]
+        # A module that does one thing is named for it.
+        if len(operators := set(calls) - {"", "contiguous"}) == 1:
+            yield operators.pop().rpartition(":")[2]
+    yield "Layer" if node.methods else "Weights"

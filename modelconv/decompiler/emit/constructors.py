@@ -1,0 +1,191 @@
+"""The `__init__` of a module's class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from modelconv.decompiler.emit.data import UNTYPED, Data
+from modelconv.decompiler.emit.expressions import SELF, Expressions
+from modelconv.decompiler.identifiers import identifier, is_identifier
+from modelconv.decompiler.plan import Node, Setting, is_numbered
+from modelconv.decompiler.spelling import source
+from modelconv.decompiler.spelling.literals import literal, string
+from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.script.ir import walk
+from modelconv.script.ir.tree import TensorConstant
+from modelconv.script.ir.types import Kind, required
+
+# How to write a setting, which may have become an argument of the class; None leaves it out.
+Fill = Callable[[Setting], Code | None]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A parameter, as it is until the weights are loaded."""
+
+    name: str
+    tensor: Tensor
+    depth = 0
+
+    def code(self, fill: Fill) -> Code:
+        frozen = [source.raw("requires_grad=False")] * (
+            self.tensor.dtype not in DIFFERENTIABLE_DTYPES
+        )
+        return source.call("nn.Parameter", _empty(self.name, self.tensor, fill), *frozen)
+
+
+@dataclass(frozen=True)
+class Construction:
+    """A call of a class."""
+
+    name: str
+    settings: tuple[Setting, ...] = ()
+    # What a container holds, and under which names unless they are its numbers.
+    items: tuple[Construction | Weight, ...] = ()
+    keys: tuple[str, ...] = ()
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((item.depth for item in self.items), default=0)
+
+    def arguments(self, fill: Fill) -> list[Code]:
+        items = [item.code(fill) for item in self.items]
+        if self.keys:
+            return [self._keyed(items)]
+        if len(items) > 2 and len({item.text for item in items}) == 1:
+            loop = source.join(items[0], f" for _ in range({len(items)})")
+            repeated = Code((source.Bracket("[", (loop,), "]", lone_comma=False),))
+            return [repeated if self.name.endswith("List") else source.join("*", repeated)]
+        if items and self.name.endswith("List"):
+            return [source.list_of(items, one_per_line=len(items) > 2)]
+        codes = [(setting, fill(setting)) for setting in self.settings]
+        given = [source.keyword(s.name, code) if s.by_name else code for s, code in codes if code]
+        return items + given
+
+    def _keyed(self, items: list[Code]) -> Code:
+        pairs = list(zip(self.keys, items, strict=True))
+        if self.name != "nn.ModuleDict" and all(map(is_identifier, self.keys)):
+            given = (source.keyword(key, item) for key, item in pairs)
+            return source.call("OrderedDict", *given, one_per_line=len(pairs) > 2)
+        table = source.dict_of((string(key), item) for key, item in pairs)
+        return table if self.name == "nn.ModuleDict" else source.call("OrderedDict", table)
+
+    def code(self, fill: Fill, callee: str | None = None) -> Code:
+        spread = self.name == "nn.Sequential" and len(self.items) > 2 and not self.keys
+        return source.call(callee or self.name, *self.arguments(fill), one_per_line=spread)
+
+
+def container(node: Node, children: dict[str, Construction]) -> Construction:
+    items: Iterable[Construction | Weight] = children.values()
+    if node.container.startswith("Parameter"):
+        items = (Weight(name, tensor) for name, tensor in node.module.parameters.items())
+    has_keys = node.container.endswith("Dict") or not is_numbered(node.items)
+    return Construction(f"nn.{node.container}", (), tuple(items), tuple(node.items) * has_keys)
+
+
+def as_given(setting: Setting) -> Code | None:
+    return None if setting.value == setting.default else literal(setting.value)
+
+
+class Constructor:
+    """The statements of one `__init__`. `base` says what the class derives from."""
+
+    def __init__(
+        self,
+        node: Node,
+        base: Construction,
+        children: dict[str, Construction],
+        printer: Expressions,
+    ) -> None:
+        names, data = printer.names, printer.data
+        self.base = base
+        self._node = node
+        self._children = {} if base.items else children
+        self._members = names.members[node]
+        self._values = [*self._attributes(data), *self._constants(data)]
+        self._values += self._finals_and_hooks(printer)
+        if data.has_file(node):
+            self._values[:0] = lines(2, "constants = ", data.reading(node))
+
+    def body(self, fill: Fill) -> list[str]:
+        text = lines(2, "", self.base.code(fill, "super().__init__"))
+        module = self._node.module
+        if self._node.layer is None and not self._node.container.startswith("Parameter"):
+            for name, tensor in module.parameters.items():
+                text += self._register("register_parameter", name, Weight(name, tensor).code(fill))
+            for name, tensor in module.buffers.items():
+                text += self._register("register_buffer", name, _empty(name, tensor, fill))
+        for name, child in self._children.items():
+            text += self._register("add_module", name, child.code(fill))
+        return text + self._values
+
+    def _register(self, method: str, name: str, value: Code) -> list[str]:
+        plain = is_identifier(name) and method != "register_buffer"
+        if plain or self._members.needs_table(name):
+            return source.assignment(2, self._members.get(SELF, name), value)
+        return lines(2, "", source.method(SELF, method, string(name), value))
+
+    def _attributes(self, data: Data) -> Iterator[str]:
+        for name, attribute in self._node.attributes.items():
+            kind = self._node.attribute_types.get(name, UNTYPED)
+            value = data.value(self._node, name, attribute.value, kind)
+            if isinstance(attribute.value, Tensor) or required(kind).kind is Kind.TENSOR:
+                yield from _loose_buffer(self._members.attributes[name], value)
+            else:
+                yield from source.assignment(2, self._members.get(SELF, name), value)
+
+    def _finals_and_hooks(self, printer: Expressions) -> Iterator[str]:
+        for name, value in self._node.finals.items() if self._node.layer is None else ():
+            is_plain = not any(isinstance(x, TensorConstant) for x in walk.subexpressions(value))
+            if is_plain and self._members.can_hold(name):
+                yield from lines(2, f"self.{name} = ", printer.expr(value))
+        for register, name in self._node.hooks:
+            yield f"{INDENT * 2}self.{register}(type(self).{self._members.methods[name]})"
+
+    def _constants(self, data: Data) -> Iterator[str]:
+        for index, constant in data.constants.get(self._node, {}).items():
+            name = self._members.constant(index)
+            value = data.value(self._node, name, data.constant_value(constant))
+            if constant.follows_module:
+                yield from _loose_buffer(name, value)
+            else:
+                yield from lines(2, f"self.{name} = ", value)
+
+    def mover(self) -> list[str]:
+        """The method through which `.to()` reaches tensors in lists, tuples and dicts."""
+        text = []
+        for name, attribute in self._node.attributes.items():
+            if _is_container_of_tensors(attribute.value):
+                member = self._members.get(SELF, name)
+                moved = source.call("map_tensors", source.raw("fn"), member)
+                text += source.assignment(2, member, moved)
+        if not text:
+            return []
+        header = f"{INDENT}def _apply(self, fn, recurse=True):"
+        return [header, *text, f"{INDENT * 2}return super()._apply(fn, recurse)"]
+
+
+def _is_container_of_tensors(value: Value) -> bool:
+    return isinstance(value, list | tuple | dict) and any(tensors_in(value))
+
+
+def _loose_buffer(name: str, value: Code) -> list[str]:
+    """One that follows `.to()` and stays out of the state_dict."""
+    arguments = (string(name), value, source.raw("persistent=False"))
+    return lines(2, "", source.method(SELF, "register_buffer", *arguments))
+
+
+def _empty(name: str, tensor: Tensor, fill: Fill) -> Code:
+    shape = fill(Setting(f"{identifier(name, 'tensor')}_shape", tensor.shape))
+    assert shape is not None
+    match shape.parts:
+        case [source.Bracket(items=sizes)] if sizes:
+            arguments = list(sizes)
+        case _:
+            arguments = [shape]
+    # The real tensor replaces this one, and making a quantized one draws a warning.
+    if tensor.dtype is not DType.float32 and tensor.quantization is None:
+        arguments.append(source.keyword("dtype", literal(tensor.dtype)))
+    return source.call("torch.empty", *arguments)

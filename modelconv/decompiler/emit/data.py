@@ -1,0 +1,186 @@
+"""Attributes and trace constants: small ones stand in the code, and the others in a file."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.identifiers import unused
+from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.spelling import source
+from modelconv.decompiler.spelling.literals import literal, string
+from modelconv.decompiler.spelling.source import Code
+from modelconv.model import (
+    FLOATING_DTYPES,
+    SETSTATE,
+    DType,
+    EnumValue,
+    Instance,
+    Tensor,
+    Value,
+    parts,
+    tensors_in,
+)
+from modelconv.script.ir import tree
+from modelconv.script.ir.types import Kind, Type, required
+
+_MAX_ITEMS = 24
+_MAX_TEXT = 200
+_MAX_ELEMENTS = 8
+_FORMATS = {DType.float32: "f", DType.float64: "d", DType.int64: "q", DType.bool: "?"}
+UNTYPED = Type(Kind.OPAQUE)
+
+
+class Data:
+    def __init__(self, plan: Plan, names: Names) -> None:
+        self._plan = plan
+        self._names = names
+        # Each module reads a file of its own, so that none is read twice.
+        self.files: dict[str, dict[str, Value]] = {}
+        self._file_of: dict[Node | None, str] = {}
+        self.constants: dict[Node, dict[int, tree.TensorConstant]] = {}
+        tensors = set(plan.program.constants.values())
+        for node in plan.nodes.values():
+            tensors.update(node.tensors.values())
+            tensors.update(t for each in node.attributes.values() for t in tensors_in(each.value))
+        self._views = Counter(tensor.storage for tensor in tensors)
+        devices = {tensor.device for tensor in tensors} or {"cpu"}
+        # The device of every tensor, or None if they are on several.
+        self.device = devices.pop() if len(devices) == 1 else None
+
+    def constant(self, node: Node | None, constant: tree.TensorConstant) -> Code:
+        """How a method reads a trace constant, which its module will hold."""
+        if node is None:
+            return self.stored(None, "constant", self.constant_value(constant))
+        self.constants.setdefault(node, {}).setdefault(constant.index, constant)
+        return source.raw(f"self.{self._names.members[node].constant(constant.index)}")
+
+    def constant_value(self, constant: tree.TensorConstant) -> Tensor:
+        tensor = self._plan.program.constants[constant.index]
+        stays = not constant.follows_module and tensor.device != "cpu"
+        return replace(tensor, device="cpu") if stays else tensor
+
+    def has_file(self, node: Node | None) -> bool:
+        return node in self._file_of
+
+    def reading(self, node: Node) -> Code:
+        as_saved = [literal(None)] * (self.device is None)
+        return source.call("read", string(self._file_of[node]), *as_saved)
+
+    def stored(self, node: Node | None, name: str, value: Value, *device: Code) -> Code:
+        """A value read from the file of `node`, outside its `__init__`."""
+        key = self._store(node, name, value)
+        return source.subscript(source.call("read", string(self._file_of[node]), *device), key)
+
+    def value(self, node: Node, name: str, value: Value, kind: Type = UNTYPED) -> Code:
+        """The value in the `__init__` of `node`, whose variable `constants` holds its file."""
+
+        def stored(part: Value) -> Code | None:
+            if isinstance(part, Tensor) and (code := self._small_tensor(part)):
+                return code
+            leaves = [leaf for leaf, _ in parts(part)]
+            if any(isinstance(leaf, Instance | EnumValue) for leaf in leaves):
+                return None
+            is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(part))
+            if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
+                return literal(part)
+            return source.subscript(source.raw("constants"), self._store(node, name, part))
+
+        return self.structure(value, kind, stored)
+
+    def structure(self, value: Value, kind: Type, whole: Callable[[Value], Code | None]) -> Code:
+        """Spell out containers and objects down to the parts that `whole` can write."""
+        kind = required(kind)
+        if not (value is not None and _has_names(kind)) and (code := whole(value)) is not None:
+            return code
+
+        def part(item: Value, index: int) -> Code:
+            return self.structure(
+                item, kind.args[index] if index < len(kind.args) else UNTYPED, whole
+            )
+
+        match value:
+            case EnumValue(class_name, member):
+                return source.call(self._names.classes[class_name], literal(member))
+            case Instance(class_name, fields) if SETSTATE in fields:
+                state = self.structure(
+                    fields[SETSTATE], self._plan.program.classes[class_name].state_type, whole
+                )
+                owner = self._names.classes[class_name]
+                method = source.raw(f"{owner}.{self._names.fields[class_name][SETSTATE]}")
+                return source.call("with_state", source.raw(owner), method, state)
+            case Instance(class_name, fields):
+                names = self._names.fields[class_name]
+                kinds = self._plan.program.classes[class_name].fields
+                given = (
+                    source.keyword(names[key], self.structure(item, kinds[key], whole))
+                    for key, item in fields.items()
+                    if key in kinds
+                )
+                return source.call(
+                    "with_fields", source.raw(self._names.classes[class_name]), *given
+                )
+            case list():
+                return source.list_of(part(item, 0) for item in value)
+            case dict():
+                return source.dict_of((part(key, 0), part(item, 1)) for key, item in value.items())
+            case tuple():
+                items = [part(item, index) for index, item in enumerate(value)]
+                name = self._names.classes.get(kind.name)
+                return source.call(name, *items) if name else source.tuple_of(items)
+        return whole(value) or literal(value)
+
+    def _store(self, node: Node | None, name: str, value: Value) -> Code:
+        if node not in self._file_of:
+            number = len(self._file_of) + 1
+            self._file_of[node] = f"constants{number if number > 1 else ''}.pt"
+        entries = self.files.setdefault(self._file_of[node], {})
+        key = next((key for key, entry in entries.items() if entry is value), None)
+        if key is None:
+            key = unused(name or "value", entries)
+            entries[key] = value
+        return string(key)
+
+    def _small_tensor(self, tensor: Tensor) -> Code | None:
+        if not (0 < tensor.numel <= _MAX_ELEMENTS and tensor.storage.nbytes == tensor.nbytes):
+            return None
+        if tensor.sparse:
+            return None
+        if tensor.dtype not in _FORMATS or tensor.requires_grad or not tensor.is_contiguous:
+            return None
+        if self._views[tensor.storage] > 1 or (self.device is None and tensor.device != "cpu"):
+            return None
+        numbers = struct.unpack(f"<{tensor.numel}{_FORMATS[tensor.dtype]}", tensor.storage.read())
+        if tensor.dtype is DType.float32:
+            numbers = tuple(map(_shortest, numbers))
+        is_flat = sum(size > 1 for size in tensor.shape) <= 1 < len(tensor.shape)
+        nested = list(numbers) if is_flat else _nested(numbers, tensor.shape)
+        # The program that loads the model may have another default dtype.
+        options = [source.keyword("dtype", literal(tensor.dtype))] * (
+            tensor.dtype in FLOATING_DTYPES
+        )
+        code = source.call("torch.tensor", literal(nested), *options, source.raw('device="cpu"'))
+        return source.method(code, "view", *map(literal, tensor.shape)) if is_flat else code
+
+
+def _has_names(kind: Type) -> bool:
+    return bool(kind.kind is Kind.TUPLE and kind.name) or any(map(_has_names, kind.args))
+
+
+def _shortest(number: float) -> float:
+    """The shortest decimal that is read back as this float32."""
+    if not math.isfinite(number) or abs(number) > 1e38:
+        return number
+    candidates = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+    return next(x for x in candidates if struct.unpack("f", struct.pack("f", x))[0] == number)
+
+
+def _nested(numbers: tuple[float, ...], shape: tuple[int, ...]) -> object:
+    if not shape:
+        return numbers[0]
+    step = len(numbers) // shape[0]
+    return [_nested(numbers[at : at + step], shape[1:]) for at in range(0, len(numbers), step)]

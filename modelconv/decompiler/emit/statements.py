@@ -1,0 +1,201 @@
+"""The text of one method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.emit.expressions import SELF, Expressions
+from modelconv.decompiler.emit.names import is_property
+from modelconv.decompiler.spelling import indexing, source, values
+from modelconv.decompiler.spelling.literals import string
+from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Unpack, Var
+from modelconv.script.ir.types import Kind
+
+
+def method(name: str, function: Function, printer: Expressions) -> list[str]:
+    parameters, prologue = [SELF], []
+    for parameter in function.parameters:
+        variable, default = parameter.variable, parameter.default
+        text = f"{variable.name}: {printer.names.annotation(variable.type)}"
+        if default is None:
+            parameters.append(source.raw(text))
+        elif _can_be_a_default(default, variable):
+            parameters.append(source.join(f"{text} = ", printer.expr(default)))
+        else:
+            parameters.append(source.raw(f"{text.removesuffix(' | None')} | None = None"))
+            prologue += [f"{INDENT * 2}if {variable.name} is None:"]
+            prologue += lines(3, f"{variable.name} = ", printer.expr(default))
+    returns = f" -> {printer.names.annotation(function.returns)}:"
+    body = function.body
+    match body[-1:]:
+        case [tree.Return(tree.Const(None))] if function.returns.kind is Kind.NONE:
+            body = body[:-1]
+    statements = _Statements(printer, function.returns.kind is Kind.NONE)
+    header = lines(1, "def ", source.call(name, *parameters), returns)
+    if is_property(function.name) and not function.parameters:
+        header.insert(0, f"{INDENT}@property")
+    return [*header, *prologue, *statements.block(body, 2)]
+
+
+def _can_be_a_default(default: Expr, variable: Var) -> bool:
+    parts = list(walk.subexpressions(default))
+    if any(isinstance(part, tree.TensorConstant) for part in parts):
+        return False
+    # None cannot stand in for the default of a parameter that may be None.
+    if variable.type.kind is Kind.OPTIONAL:
+        return True
+    return all(part.type.kind not in (Kind.LIST, Kind.DICT, Kind.DEVICE) for part in parts)
+
+
+class _Statements:
+    def __init__(self, printer: Expressions, returns_nothing: bool) -> None:
+        self._printer = printer
+        self._returns_nothing = returns_nothing
+
+    def block(self, block: Block, depth: int) -> list[str]:
+        text: list[str] = []
+        index = 0
+        while index < len(block):
+            pair = self._pair(block[index : index + 2], depth)
+            text += pair or self._statement(block[index], depth)
+            index += 2 if pair else 1
+        return text or [f"{INDENT * depth}pass"]
+
+    def _pair(self, pair: Block, depth: int) -> list[str] | None:
+        """Two statements that Python writes as one."""
+        expr = self._printer.expr
+        match pair:
+            case [
+                Assign(target, tree.NewObject() as new),
+                tree.Evaluate(tree.MethodCall(owner, "__init__", operands)),
+            ] if owner == target and target.name not in {
+                variable.name for operand in operands for variable in walk.variables(operand)
+            }:
+                name = self._printer.names.classes[new.type.name]
+                return lines(depth, f"{target.name} = ", source.call(name, *map(expr, operands)))
+            case [
+                Unpack([output, state], syntax.LayerCall() as call),
+                Unpack(parts, Var() as whole),
+            ]:
+                if whole == state:
+                    return lines(depth, f"{output.name}, ({_targets(parts)}) = ", expr(call))
+        return None
+
+    def _statement(self, statement: Statement, depth: int) -> Iterator[str]:
+        printer = self._printer
+        match statement:
+            case Assign(target, Call() as call) if _updated(call) == target:
+                yield from self._effect(call, depth)
+            case Assign(target, Call() as call) if _counts_on(target, call):
+                sign, step = syntax.form(call, "sign"), walk.children(call)[1]
+                yield from lines(depth, f"{target.name} {sign}= ", printer.expr(step))
+            case Assign(target, value):
+                yield from lines(depth, f"{target.name} = ", printer.expr(value))
+            case Unpack([_, _, *_] as targets, tree.MakeTuple(items)):
+                parts = ", ".join(printer.expr(item).text for item in items)
+                yield f"{INDENT * depth}{_targets(tuple(targets))} = {parts}"
+            case Unpack(targets, value):
+                yield from lines(depth, f"{_targets(targets)} = ", printer.operand(value))
+            case tree.SetAttr():
+                yield from self._set(statement, depth)
+            case tree.Evaluate(Call() as call):
+                yield from self._effect(call, depth)
+            case tree.Evaluate(value):
+                yield from lines(depth, "", printer.expr(value))
+            case tree.If():
+                yield from self._if("if", statement, depth)
+            case tree.For(
+                target, count, [tree.Evaluate(Call(_, [Var() as items, item]) as call)]
+            ) if syntax.calls(call, "append") and item == target:
+                steps = source.call("range", printer.expr(count))
+                yield from lines(depth, "", source.call(f"{items.name}.extend", steps))
+            case tree.For(target, count, body):
+                steps = self._steps(count)
+                yield from lines(depth, f"for {target.name} in ", steps, ":")
+                yield from self.block(body, depth + 1)
+            case tree.While(condition, body):
+                yield from lines(depth, "while ", self._condition(condition), ":")
+                yield from self.block(body, depth + 1)
+            case tree.With(manager, name, body):
+                yield from lines(
+                    depth, "with ", printer.expr(manager), f" as {name.name}:" if name else ":"
+                )
+                yield from self.block(body, depth + 1)
+            case tree.Raise(message, exception):
+                raised = source.call(exception or "RuntimeError", printer.expr(message))
+                yield from lines(depth, "raise ", raised)
+            case tree.Return(tree.Const(None)) if self._returns_nothing:
+                yield f"{INDENT * depth}return"
+            case tree.Return(value):
+                text = lines(depth, "return ", printer.expr(value))
+                is_plain = isinstance(value, tree.MakeTuple) and not value.type.name
+                if is_plain and len(value.type.args) > 1 and len(text) == 1:
+                    text = [f"{INDENT * depth}return {printer.expr(value).text[1:-1]}"]
+                yield from text
+            case _:
+                assert_never(statement)
+
+    def _effect(self, call: Call, depth: int) -> list[str]:
+        printer = self._printer
+        if (updated := _updated(call)) is not None:
+            sign = syntax.form(call, "sign")
+            return lines(depth, f"{updated.name} {sign} ", printer.expr(walk.children(call)[1]))
+        if syntax.calls(call, "Delete"):
+            return lines(depth, "del ", source.subscript(*map(printer.expr, walk.children(call))))
+        if sides := indexing.assignment(call, printer) or values.assignment(call, printer):
+            return lines(depth, f"{sides[0].text} = ", sides[1])
+        return lines(depth, "", printer.expr(call))
+
+    def _set(self, statement: tree.SetAttr, depth: int) -> list[str]:
+        printer, name = self._printer, statement.name
+        target, value = printer.member(statement.owner, name), printer.expr(statement.value)
+        path = syntax.path_of(statement.owner)
+        if path is not None and name in printer.plan.nodes[path].module.parameters:
+            # nn.Module lets only a Parameter be assigned to one.
+            table = source.attribute(printer.expr(statement.owner), "_parameters")
+            target = source.subscript(table, string(name))
+        return source.assignment(depth, target, value)
+
+    def _steps(self, count: Expr) -> Code:
+        """A loop that was rolled up again may go over a list of modules, or have two bounds."""
+        if count.type.kind is Kind.MODULE:
+            return self._printer.expr(count)
+        bounds = count.items if isinstance(count, tree.MakeTuple) else (count,)
+        return source.call("range", *map(self._printer.expr, bounds))
+
+    def _condition(self, condition: Expr) -> Code:
+        return self._printer.expr(values.tested(condition))
+
+    def _if(self, word: str, statement: tree.If, depth: int) -> Iterator[str]:
+        yield from lines(depth, f"{word} ", self._condition(statement.condition), ":")
+        yield from self.block(statement.body, depth + 1)
+        match statement.orelse:
+            case [tree.If() as inner]:
+                yield from self._if("elif", inner, depth)
+            case [_, *_]:
+                yield f"{INDENT * depth}else:"
+                yield from self.block(statement.orelse, depth + 1)
+
+
+def _targets(targets: tuple[Var, ...]) -> str:
+    names = ", ".join(target.name for target in targets)
+    return f"({names},)" if len(targets) == 1 else names
+
+
+def _updated(call: Call) -> Var | None:
+    """The `x` of a call that can be written `x += y`."""
+    if not syntax.updates(call):
+        return None
+    first = walk.children(call)[0]
+    names = [argument.name for argument in call.schema.arguments[:2]]
+    return first if isinstance(first, Var) and syntax.only_gives(call, *names) else None
+
+
+def _counts_on(target: Var, call: Call) -> bool:
+    """`n = n + 1`. On a tensor or a list, `+=` would change the object."""
+    is_number = target.type.kind in (Kind.INT, Kind.FLOAT)
+    return is_number and syntax.calls(call, "add", "sub", "mul") and call.operands[0] == target

@@ -1,0 +1,114 @@
+"""From a model to the text of model.py and the data beside it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import CodeType
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.emit import support
+from modelconv.decompiler.emit.classes import UNNAMED, Classes
+from modelconv.decompiler.emit.data import Data
+from modelconv.decompiler.emit.expressions import SELF
+from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
+from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.polish import idioms, passes
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.recover.passes import recover_architecture
+from modelconv.errors import LimitError, UnsupportedError
+from modelconv.model import Model, Tensor, tensors_in
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Function
+from modelconv.text import printable
+
+_PICKLING = ("__getstate__", "__setstate__")
+
+
+@dataclass(frozen=True)
+class Generated:
+    source: str
+    # What each file beside model.py holds.
+    files: Mapping[str, Mapping[str, object]]
+    names: Names
+    # The rules that fired, and where it may behave otherwise than its source.
+    changes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    # A method, and not only a constructor, reads one of the files.
+    reads_when_run: bool
+
+
+def generate(model: Model, program: tree.Program) -> Generated:
+    """`model` has no saved state left to restore."""
+    plan = Plan(program, model.releases is not None and model.releases.first >= (1, 5))
+    called = {
+        (syntax.path_of(expr.owner), expr.name)
+        for expr in plan.expressions()
+        if isinstance(expr, tree.MethodCall)
+    }
+    for node in plan.nodes.values():
+        for name in _PICKLING:
+            if (node.path, name) not in called:
+                node.methods.pop(name, None)
+    plan.change(idioms.keep_copies)
+    recover_architecture(plan)
+    return print_plan(model, plan)
+
+
+def print_plan(model: Model, plan: Plan) -> Generated:
+    names = Names(plan)
+    data = Data(plan, names)
+    effects = Effects(plan)
+    saved = (model.root.class_name or "").rpartition(".")[2]
+    root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
+    # A class that is named later is used only in an `__init__`, where no variable can hide it.
+    reserved = frozenset(names.globals)
+
+    def polish(function: Function) -> Function:
+        return passes.polish(plan, function, effects, reserved)
+
+    classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
+    records = dict(classes.records())
+    modules = list(classes.modules(root, loader.ties(2, SELF)))
+    read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ
+    body = "\n\n\n".join([*modules, read, loader.function(root)])
+    helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
+    try:
+        preamble = support.preamble(body, helpers, records)
+        source = f"{_docstring(model, root)}\n\n{preamble}\n\n\n{body}\n"
+        compiled(source, "model.py")
+    except SyntaxError as error:
+        if "too many" not in error.msg:
+            raise
+        raise LimitError(f"its code is nested too deeply for Python: {error.msg}") from error
+    renamings = tuple(text for members in names.members.values() for text in members.renamings())
+    changes, cautions = tuple(map(str, plan.program.changes)), plan.program.warnings + renamings
+    files: dict[str, Mapping[str, object]] = {WEIGHTS: _weights(model), **data.files}
+    return Generated(source, files, names, changes, cautions, reads_when_run=data.has_file(None))
+
+
+def compiled(source: str, filename: str) -> CodeType:
+    with warnings.catch_warnings():
+        # A branch that never runs may do what Python warns of, such as to index None.
+        warnings.simplefilter("ignore", SyntaxWarning)
+        return compile(source, filename, "exec", dont_inherit=True)
+
+
+def _docstring(model: Model, root: str) -> str:
+    release = re.fullmatch(r"[A-Za-z0-9 .,]{1,30}", model.producer)
+    return f'"""{root}, converted{f" from {release[0]}" if release else ""} by modelconv."""'
+
+
+def _weights(model: Model) -> OrderedDict[str, Tensor]:
+    weights: OrderedDict[str, Tensor] = OrderedDict()
+    buffers = {tensor for _, module in model.root.walk() for tensor in module.buffers.values()}
+    for key, tensor in model.root.state():
+        if key in weights:
+            raise UnsupportedError(f"two tensors have the key '{printable(key)}'")
+        # A parameter gets its flag from the code, and a buffer from here.
+        weights[key] = tensor if tensor in buffers else replace(tensor, requires_grad=False)
+    return weights

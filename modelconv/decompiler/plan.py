@@ -1,0 +1,251 @@
+"""The module tree as it will be written. The passes change it in place."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.identifiers import words
+from modelconv.decompiler.syntax import ModulePath
+from modelconv.model import Attribute, Module, Tensor
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Var
+from modelconv.script.ir.types import Kind, Type
+
+# What the old script compiler copied from the Python class by accident.
+_BOOKKEEPING = words("""
+    __constants__ __overloads__ _all_weights _flat_weights _flat_weights_names all_weights
+    _is_full_backward_hook
+""")
+_TORCH_CLASS = re.compile(r"__torch__\.torch\.nn\.modules\.\w+\.(?:___torch_mangle_\d+\.)?(\w+)")
+PACKED_SEQUENCE = "__torch__.torch.nn.utils.rnn.PackedSequence"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """An argument of a constructor. One with no default is passed by position."""
+
+    name: str
+    value: object
+    default: object = syntax.UNKNOWN
+    by_name: bool = False
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A class of torch.nn with its arguments."""
+
+    name: str
+    settings: tuple[Setting, ...] = ()
+    # The mode that a trace baked in.
+    training: bool | None = None
+
+    def __getitem__(self, name: str) -> object:
+        """The value of a setting; None if it has no such one."""
+        return next((setting.value for setting in self.settings if setting.name == name), None)
+
+    def having(self, **values: object) -> Layer:
+        settings = (
+            replace(each, value=values.get(each.name, each.value)) for each in self.settings
+        )
+        return replace(self, settings=tuple(settings))
+
+    @property
+    def has_modes(self) -> bool:
+        return "Dropout" in self.name or bool(self["dropout"] or self["track_running_stats"])
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self["inplace"])
+
+
+@dataclass(eq=False)
+class Node:
+    path: ModulePath
+    module: Module
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+    attribute_types: dict[str, Type] = field(default_factory=dict)
+    methods: dict[str, Function] = field(default_factory=dict)
+    children: dict[str, Node] = field(default_factory=dict)
+    # The constants of its class, which a layer has of its own.
+    finals: Mapping[str, Expr] = field(default_factory=dict)
+    # The methods that calling it runs, each after the method of nn.Module that registers it.
+    hooks: tuple[tuple[str, str], ...] = ()
+    # The layer that it is; with methods, the layer that it derives from.
+    layer: Layer | None = None
+    # Likewise, the container of torch.nn that it is.
+    container: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    @property
+    def saved_class(self) -> str:
+        return (self.module.class_name or "").rpartition(".")[2]
+
+    @property
+    def torch_class(self) -> str:
+        """The class of torch.nn that the file says it is, which its code may belie."""
+        found = _TORCH_CLASS.fullmatch(self.module.class_name or "")
+        return found[1] if found and found[1] != "Module" else ""
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.module.parameters, **self.module.buffers}
+
+    @property
+    def items(self) -> Mapping[str, object]:
+        """What it holds as a container."""
+        if self.container.startswith("Parameter"):
+            return self.module.parameters
+        return self.children if self.container else {}
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds nothing, which is all that a trace keeps of a layer with no weights."""
+        return not (self.tensors or self.attributes or self.methods or self.children or self.layer)
+
+    @property
+    def is_list(self) -> bool:
+        """It holds nothing but children numbered from 0, and perhaps a `forward`."""
+        bare = not (self.tensors or self.attributes or self.methods.keys() - {"forward"})
+        return bool(self.children) and is_numbered(self.children) and bare
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    def bottom_up(self) -> Iterator[Node]:
+        for child in self.children.values():
+            yield from child.bottom_up()
+        yield self
+
+
+class Plan:
+    def __init__(self, program: Program, states_boundaries: bool = False) -> None:
+        self.program = program
+        # The file gives each module its class and its own code, as from 1.5 on.
+        self.states_boundaries = states_boundaries
+        self.nodes: dict[ModulePath, Node] = {}
+        # The methods of the script classes, by class.
+        self.classes = {name: dict(found.methods) for name, found in program.classes.items()}
+        self._members_read: set[tuple[ModulePath, str]] | None = None
+        # By id, the methods that `prepare` gave, which it need not look at again.
+        self.prepared: dict[int, Function] = {}
+        self._temporaries = itertools.count()
+        for path, code in program.modules.items():
+            attributes, methods = dict(code.module.attributes), dict(code.methods)
+            node = self.add(
+                Node(path, code.module, attributes, dict(code.attribute_types), methods)
+            )
+            node.finals = code.finals
+            node.hooks = (
+                *(("register_forward_pre_hook", name) for name in code.pre_hooks),
+                *(("register_forward_hook", name) for name in code.hooks),
+            )
+        self.root = self.nodes[()]
+        self.rewrite(lambda block: walk.rewrite_block(block, self._spell_out))
+        used = self.members_read() | self.members_set()
+        for node in self.nodes.values():
+            for name in _BOOKKEEPING & node.attribute_types.keys():
+                if (node.path, name) not in used:
+                    node.attributes.pop(name, None)
+                    del node.attribute_types[name]
+
+    @property
+    def has_torchs_packed_sequence(self) -> bool:
+        """Whether torch's own class can stand for the file's copy of it."""
+        kind = self.program.named_tuples.get(PACKED_SEQUENCE)
+        fields = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+        return kind is not None and kind.names == fields
+
+    def may_recover(self, node: Node, layer: Layer) -> bool:
+        """A mode that a later file has baked in stays so, except in a layer traced in eval mode.
+
+        People call `.eval()` on what they load, and that must change no answer.
+        """
+        if not (self.states_boundaries and node.module.class_name and layer.has_modes):
+            return True
+        is_traced = bool(node.torch_class) and not node.finals
+        return layer.training is None or (is_traced and not layer.training)
+
+    def add(self, node: Node) -> Node:
+        self.nodes[node.path] = node
+        if node.path:
+            self.nodes[node.path[:-1]].children[node.name] = node
+        return node
+
+    def temporary(self, kind: Type, hint: str = "_") -> Var:
+        # No variable of the file has a name like this, and every variable is renamed in the end.
+        return Var(f"{hint}.{next(self._temporaries)}", kind)
+
+    def method_tables(self) -> list[dict[str, Function]]:
+        return [node.methods for node in self.nodes.values()] + list(self.classes.values())
+
+    def functions(self) -> Iterator[Function]:
+        for methods in self.method_tables():
+            yield from methods.values()
+
+    def expressions(self) -> Iterator[Expr]:
+        for function in self.functions():
+            yield from walk.all_expressions(function.body)
+
+    def change(self, change: Callable[[Function], Function]) -> None:
+        for methods in self.method_tables():
+            methods.update({name: change(function) for name, function in methods.items()})
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what is remembered about the code, which has changed."""
+        self._members_read = None
+
+    def rewrite(self, change: Callable[[Block], Block]) -> None:
+        def rewritten(function: Function) -> Function:
+            body = change(function.body)
+            return function if walk.are_same(body, function.body) else replace(function, body=body)
+
+        self.change(rewritten)
+
+    def members_read(self) -> set[tuple[ModulePath, str]]:
+        if self._members_read is None:
+            self._members_read = set(filter(None, map(syntax.member_of, self.expressions())))
+        return self._members_read
+
+    def members_set(self) -> set[tuple[ModulePath, str]]:
+        return {
+            (statement.owner.type.names, statement.name)
+            for function in self.functions()
+            for statement in walk.statements(function.body)
+            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
+        }
+
+    def _spell_out(self, expr: Expr) -> Expr:
+        """Name each module by its path, and an RNN's list of its own weights by those."""
+        if (path := syntax.path_of(expr)) is not None:
+            return syntax.module(path)
+        member = syntax.member_of(expr)
+        if member is None or member[1] != "_flat_weights":
+            return expr
+        node = self.nodes[member[0]]
+        weights = node.attributes.get(member[1])
+        if weights is None or not isinstance(weights.value, list) or not expr.type.args:
+            return expr
+        names = {view_of(tensor): name for name, tensor in node.tensors.items()}
+        found = [names.get(view_of(x)) if isinstance(x, Tensor) else None for x in weights.value]
+        owner, item = syntax.module(node.path), expr.type.args[0]
+        items = tuple(tree.GetAttr(owner, name, item) for name in found if name is not None)
+        return tree.MakeList(items, expr.type) if items and len(items) == len(found) else expr
+
+
+def is_numbered(names: Iterable[str]) -> bool:
+    return all(name == str(index) for index, name in enumerate(names))
+
+
+def view_of(tensor: Tensor) -> object:
+    """Equal for tensors that are the same elements of the same memory."""
+    return tensor.storage, tensor.dtype, tensor.device, tensor.offset, tensor.shape, tensor.strides

@@ -1,0 +1,154 @@
+"""Undoes what the script compiler made of `and`, `or`, `return`, `break` and `continue`."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Assign, Block, Expr, If, Statement, Var
+
+
+def negation(condition: Expr) -> Expr:
+    if syntax.calls(condition, "__not__"):
+        return walk.children(condition)[0]
+    return syntax.make_call("aten::__not__", types.BOOL, self=condition)
+
+
+def _logical(word: str, left: Expr, right: Expr) -> Expr:
+    return syntax.make_call(f"python::{word}", types.BOOL, left=left, right=right)
+
+
+def simplify(block: Block, effects: Effects) -> Block:
+    done: list[Statement] = []
+    for statement in block:
+        statement = walk.map_blocks(statement, lambda inner: simplify(inner, effects))
+        if done and isinstance(done[-1], tree.Raise | tree.Return):
+            break
+        if not isinstance(statement, If):
+            done.append(statement)
+            continue
+        if done and (threaded := _thread(done[-1], statement)) is not None:
+            done.pop()
+            statement = threaded
+        done.extend(_simplify_if(statement, effects))
+    return tuple(done)
+
+
+def _simplify_if(statement: If, effects: Effects) -> Block:
+    condition, body, orelse = statement.condition, statement.body, statement.orelse
+    if isinstance(condition, tree.Const):
+        return body if condition.value else orelse
+    shared: Block = ()
+    while body and orelse and _identical(body[-1], orelse[-1]):
+        shared, body, orelse = (body[-1], *shared), body[:-1], orelse[:-1]
+    if not body and not orelse:
+        return (tree.Evaluate(condition), *shared) if effects.writes(condition) else shared
+    if not body:
+        condition, body, orelse = negation(condition), orelse, ()
+    match body, orelse:
+        case [If(inner, inner_body, [])], []:
+            return (If(_logical("and", condition, inner), tuple(inner_body), ()), *shared)
+        case [*_], [If(second, same, rest)] if len(body) == len(same) and all(
+            map(_identical, body, same)
+        ):
+            return (If(_logical("or", condition, second), body, rest), *shared)
+        case [Assign(target, yes)], [Assign(other, no)] if target == other:
+            if (value := _boolean(condition, yes, no)) is not None:
+                return (Assign(target, value), *shared)
+    return (If(condition, body, orelse), *shared)
+
+
+def _identical(left: Statement, right: Statement) -> bool:
+    # Equality alone takes 0.0 for -0.0.
+    def literals(statement: Statement) -> list[str]:
+        found = walk.all_expressions((statement,))
+        return [repr(expr.value) for expr in found if isinstance(expr, tree.Const)]
+
+    return left == right and literals(left) == literals(right)
+
+
+def _boolean(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
+    """`yes if condition else no`, where `and` and `or` can say it."""
+    if not yes.type == no.type == types.BOOL:
+        return None
+    # Release 1.0 repeats the condition where later ones write True or False.
+    is_flag = isinstance(condition, Var)
+    match (
+        True if is_flag and yes == condition else syntax.constant(yes),
+        False if is_flag and no == condition else syntax.constant(no),
+    ):
+        case True, False:
+            return condition
+        case False, True:
+            return negation(condition)
+        case True, _:
+            return _logical("or", condition, no)
+        case _, False:
+            return _logical("and", condition, yes)
+    return None
+
+
+def _thread(first: Statement, second: If) -> If | None:
+    """One `if` for two, where the branch taken in the first decides the second."""
+    flag, yes, no = _on_flag(second)
+    if not isinstance(first, If) or not isinstance(flag, Var):
+        return None
+    tested, *branches = _on_flag(first)
+    known = (True, False) if tested == flag else (syntax.UNKNOWN,) * 2
+    values = [_last_value(block, flag, start) for block, start in zip(branches, known, strict=True)]
+    if values == [True, False]:
+        return If(tested, branches[0] + yes, branches[1] + no)
+    if values == [False, True]:
+        return If(tested, branches[0] + no, branches[1] + yes)
+    return None
+
+
+def _on_flag(statement: If) -> tuple[Expr, Block, Block]:
+    """The condition without a `not`, and the blocks for true and for false."""
+    if syntax.calls(statement.condition, "__not__"):
+        return negation(statement.condition), statement.orelse, statement.body
+    return statement.condition, statement.body, statement.orelse
+
+
+def _last_value(block: Block, variable: Var, at_start: object) -> object:
+    for statement in reversed(block):
+        if isinstance(statement, Assign) and statement.target.name == variable.name:
+            return syntax.constant(statement.value)
+        if variable.name in walk.assignments((statement,)):
+            return syntax.UNKNOWN
+    return at_start
+
+
+def return_early(block: Block) -> Block:
+    """Return from the branches of a last `if`, where they only set what is returned."""
+    match block[-2:]:
+        case [If(condition, body, orelse), tree.Return(Var() as result) as last] if all(
+            branch and result.name in walk.assignments(branch[-1:]) for branch in (body, orelse)
+        ):
+            body, orelse = (return_early((*branch, last)) for branch in (body, orelse))
+            return (*block[:-2], If(condition, body, ()), *orelse)
+        case [Assign(target, value), tree.Return(Var() as result)] if target.name == result.name:
+            return (*block[:-2], tree.Return(value))
+        case [
+            tree.Unpack(targets, tree.MethodCall() as call),
+            tree.Return(tree.MakeTuple(items) as whole),
+        ]:
+            if items == targets and call.type == whole.type:
+                return (*block[:-2], tree.Return(call))
+    return block
+
+
+def test_in_place(block: Block, uses: Counter[str]) -> Block:
+    """`while condition`, for a flag that is set to it before the loop and after each round."""
+    done: list[Statement] = []
+    for statement in block:
+        statement = walk.map_blocks(statement, lambda inner: test_in_place(inner, uses))
+        match done[-1:], statement:
+            case [Assign(flag, condition) as start], tree.While(Var() as tested, [*body, last]):
+                if flag == tested and _identical(start, last) and uses[flag.name] == 1:
+                    done[-1] = tree.While(condition, tuple(body))
+                    continue
+        done.append(statement)
+    return tuple(done)

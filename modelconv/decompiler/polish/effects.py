@@ -1,0 +1,62 @@
+"""What a piece of code reads and writes, which decides what may move past what."""
+
+from __future__ import annotations
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.plan import Plan
+from modelconv.script.analysis.effects import Effect, changes_shape, is_mutable, of_call
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Block, Call, Expr
+
+
+class Effects:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.members_set = plan.members_set()
+        bodies = [helper.function.body for helper in plan.program.helpers.values()]
+        bodies += [function.body for function in plan.functions()]
+        self.shapes_change = any(
+            changes_shape(expr) for body in bodies for expr in walk.all_expressions(body)
+        )
+        self._helpers: dict[str, Effect] = {}
+        for name, helper in plan.program.helpers.items():
+            body = helper.function.body
+            self._helpers[name] = max(Effect.READS, self.of_block(body))
+
+    def of_node(self, expr: Expr) -> Effect:
+        """The effect of `expr` itself, without that of its operands."""
+        match expr:
+            case Call() if expr.schema.name.startswith("python::"):
+                return Effect.READS if any(map(is_mutable, walk.children(expr))) else Effect.NONE
+            case Call():
+                return of_call(expr, self.shapes_change)
+            case tree.HelperCall():
+                return self._helpers.get(expr.name, Effect.WRITES)
+            case syntax.LayerCall():
+                layer = self.plan.nodes[expr.owner.type.names].layer
+                plain = layer is not None and not (layer.has_modes or layer.in_place)
+                return Effect.READS if plain else Effect.WRITES
+            case tree.ToList() | tree.TypeTest():
+                return Effect.READS
+            case tree.MethodCall():
+                return Effect.WRITES
+            case tree.GetAttr():
+                member = syntax.member_of(expr)
+                return Effect.READS if member is None or member in self.members_set else Effect.NONE
+        return Effect.NONE
+
+    def of(self, expr: Expr) -> Effect:
+        return max(map(self.of_node, walk.subexpressions(expr)))
+
+    def writes(self, expr: Expr) -> bool:
+        return self.of(expr) is Effect.WRITES
+
+    def of_block(self, block: Block) -> Effect:
+        effect = max(map(self.of_node, walk.all_expressions(block)), default=Effect.NONE)
+        for statement in walk.statements(block):
+            if isinstance(statement, tree.SetAttr | tree.With):
+                return Effect.WRITES
+            # Leaving early, and unpacking a list, depend on what was written before.
+            if isinstance(statement, tree.Unpack | tree.Raise | tree.Return):
+                effect = max(effect, Effect.READS)
+        return effect

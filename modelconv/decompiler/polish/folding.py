@@ -1,0 +1,116 @@
+"""The constants that show only once a method has been inlined or a variable replaced."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.script.analysis.effects import Effect
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
+from modelconv.script.ir.types import ENUM_KINDS, Kind, required
+
+
+def fold(block: Block, effects: Effects) -> Block:
+    def expression(expr: Expr) -> Expr:
+        match expr:
+            case tree.TupleItem(tree.MakeTuple(items) as whole, index):
+                return items[index] if effects.of(whole) is Effect.NONE else expr
+            case tree.Call(_, [tree.TensorConstant(index), Const(int(axis))]) if syntax.calls(
+                expr, "size"
+            ):
+                # A trace of `x.data.size()` measures a copy of the example.
+                shape = effects.plan.program.constants[index].shape
+                if -len(shape) <= axis < len(shape) and not effects.shapes_change:
+                    return Const(shape[axis], types.INT)
+        if syntax.calls(expr, "_unwrap_optional", "prim::unchecked_unwrap_optional"):
+            return tree.Cast(walk.children(expr)[0], expr.type)
+        if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
+            left, right = map(uncast, walk.children(expr))
+            if isinstance(left, Const) and isinstance(right, Const) and left.value != right.value:
+                return Const(syntax.operator(expr) == "__isnot__", types.BOOL)
+            if syntax.constant(right) is None and (known := _is_none(left)) is not None:
+                return Const(known == (syntax.operator(expr) == "__is__"), types.BOOL)
+        if syntax.calls(expr, "list") and syntax.calls(copied := expr.operands[0], "size", "slice"):
+            return copied if copied.type == expr.type else expr  # it is a new list already
+        if syntax.calls(expr, "__contains__") and len(expr.operands) == 2:
+            choices, item = map(syntax.constant, expr.operands)
+            if isinstance(choices, tuple) and isinstance(item, str):
+                return Const(item in choices, types.BOOL)
+        if syntax.calls(expr, "__not__") and isinstance(operand := walk.children(expr)[0], Const):
+            return Const(not operand.value, types.BOOL)
+        return expr
+
+    return _split_tuples(walk.rewrite_block(block, expression))
+
+
+def scatter_tuples(plan: Plan, function: Function) -> Function:
+    """Give each item a variable, where a tuple is made only to be taken apart."""
+    uses, counts = walk.reads(function.body), walk.assignments(function.body)
+    counts.update(parameter.variable.name for parameter in function.parameters)
+    owners = [e.owner for e in walk.all_expressions(function.body) if isinstance(e, tree.TupleItem)]
+    owners += [s.value for s in walk.statements(function.body) if isinstance(s, tree.Unpack)]
+    times = Counter(x.name for x in owners if isinstance(x, Var) and x.type.kind is Kind.TUPLE)
+    scattered = {name for name in times if (uses[name], counts[name]) == (times[name], 1)}
+    tuples: dict[str, Expr] = {}
+
+    def resolve(expr: Expr) -> Expr:
+        return tuples.get(expr.name, expr) if isinstance(expr, Var) else expr
+
+    def visit(block: Block) -> Block:
+        done: list[Statement] = []
+        for statement in block:
+            statement = walk.map_expressions(statement, lambda e: walk.rewrite(e, resolve))
+            match statement:
+                case Assign(Var(name), tree.MakeTuple(items) as whole) if name in scattered:
+                    parts = tuple(plan.temporary(item.type) for item in items)
+                    done += map(Assign, parts, items)
+                    tuples[name] = replace(whole, items=parts)
+                case Assign(Var(name, kind), value) if name in scattered and times[name] > 1:
+                    parts = tuple(map(plan.temporary, kind.args))
+                    done.append(tree.Unpack(parts, value))
+                    tuples[name] = tree.MakeTuple(parts, kind)
+                case _:
+                    done.append(walk.map_blocks(statement, visit))
+        return tuple(done)
+
+    return replace(function, body=visit(function.body)) if scattered else function
+
+
+def uncast(expr: Expr) -> Expr:
+    """Without the casts that only add or remove an Optional."""
+    while isinstance(expr, tree.Cast):
+        kinds = {required(expr.type).kind, required(expr.value.type).kind} - {Kind.NONE}
+        if len(kinds) > 1 and kinds & set(ENUM_KINDS):
+            break
+        expr = expr.value
+    return expr
+
+
+def _is_none(expr: Expr) -> bool | None:
+    if isinstance(expr, Const):
+        return expr.value is None
+    return None if expr.type.kind in (Kind.OPTIONAL, Kind.NONE, Kind.ANY) else False
+
+
+def _split_tuples(block: Block) -> Block:
+    """`a = x` and `b = y`, for `a, b = x, y`; and a plain copy for one that is a cast."""
+    done: list[Statement] = []
+    for statement in block:
+        match statement:
+            case tree.Unpack(targets, tree.MakeTuple(items) as whole) if not (
+                {t.name for t in targets} & {v.name for v in walk.variables(whole)}
+            ):
+                done += map(Assign, targets, items)
+            case Assign(target, tree.Cast() as cast) if isinstance(uncast(cast), Var):
+                done.append(Assign(target, replace(uncast(cast), type=_narrower(cast))))
+            case _:
+                done.append(walk.map_blocks(statement, _split_tuples))
+    return tuple(done)
+
+
+def _narrower(cast: tree.Cast) -> types.Type:
+    return uncast(cast).type if cast.type.kind is Kind.OPTIONAL else cast.type

@@ -1,0 +1,123 @@
+"""Which variables hold a value that is still needed, at each point of a function."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
+
+IGNORED = "_"
+Live = set[str]
+# Beside more live variables than this, one gets a name of its own, as listing all is quadratic.
+_CROWD = 64
+
+
+def _read_by(statement: Statement) -> list[str]:
+    return [x.name for expr in walk.expressions(statement) for x in walk.variables(expr)]
+
+
+def _live_before(block: Block, after: Live) -> Live:
+    """As `Liveness` finds it, but with every statement kept and nothing recorded."""
+    live = set(after)
+    for statement in reversed(block):
+        assigned = {target.name for target in walk.targets(statement)}
+        match statement:
+            case tree.If():
+                live = _live_before(statement.body, live) | _live_before(statement.orelse, live)
+            case tree.For() | tree.While():
+                live |= _live_before(statement.body, set()) - assigned
+            case tree.With():
+                live = _live_before(statement.body, live) - assigned
+            case tree.Return() | tree.Raise():
+                live.clear()
+            case _:
+                live -= assigned
+        live.update(_read_by(statement))
+    return live
+
+
+class Liveness:
+    """A function without its dead assignments, and which variables cannot share a name."""
+
+    def __init__(self, function: Function, effects: Effects) -> None:
+        self._effects = effects
+        self.clashes: defaultdict[str, set[str]] = defaultdict(set)
+        # Those that clash with every other.
+        self.crowded: set[str] = set()
+        live: Live = set()
+        body = self._block(function.body, live)
+        parameters = {parameter.variable.name for parameter in function.parameters}
+        live |= parameters
+        for name in parameters:
+            self._clash(name, live)
+        self.function = replace(function, body=body)
+
+    def _clash(self, name: str, others: Live, copied: str = "") -> None:
+        if len(others) > _CROWD:
+            self.crowded.add(name)
+            return
+        for other in others - {name, copied}:
+            self.clashes[name].add(other)
+            self.clashes[other].add(name)
+
+    def _block(self, block: Block, live: Live) -> Block:
+        """The statements that are needed. `live` goes from what follows them to what precedes."""
+        kept = []
+        for statement in reversed(block):
+            if (needed := self._statement(statement, live)) is not None:
+                kept.append(needed)
+                live.update(_read_by(needed))
+        return tuple(reversed(kept))
+
+    def _statement(self, statement: Statement, live: Live) -> Statement | None:
+        match statement:
+            case Assign(target, value) if target.name in live:
+                # A copy may share the name of its source.
+                self._clash(target.name, live, value.name if isinstance(value, Var) else "")
+                live.remove(target.name)
+            case tree.Unpack(targets, value) if any(target.name in live for target in targets):
+                targets = tuple(t if t.name in live else Var(IGNORED, t.type) for t in targets)
+                assigned = {target.name for target in targets} - {IGNORED}
+                for name in assigned:
+                    self._clash(name, live)
+                live -= assigned
+                return tree.Unpack(targets, value)
+            case Assign(_, value) | tree.Unpack(_, value) | tree.Evaluate(value):
+                # A helper may be called for the error that it raises.
+                check = isinstance(statement, tree.Evaluate) and isinstance(value, tree.HelperCall)
+                return tree.Evaluate(value) if check or self._effects.writes(value) else None
+            case tree.If():
+                other = set(live)
+                body, orelse = (
+                    self._block(statement.body, live),
+                    self._block(statement.orelse, other),
+                )
+                live |= other
+                return tree.If(statement.condition, body, orelse)
+            case tree.For() | tree.While():
+                return self._loop(statement, live)
+            case tree.With(manager, name, body):
+                body = self._block(body, live)
+                if name is None or name.name not in live:
+                    return tree.With(manager, None, body)
+                self._clash(name.name, live)
+                live.remove(name.name)
+                return tree.With(manager, name, body)
+            case tree.Return() | tree.Raise():
+                live.clear()
+        return statement
+
+    def _loop(self, loop: tree.For | tree.While, live: Live) -> Statement:
+        each_round = _live_before((loop,), live)
+        in_body = set(each_round)
+        body = self._block(loop.body, in_body)
+        if isinstance(loop, tree.While):
+            live |= in_body
+            return replace(loop, body=body)
+        self._clash(loop.target.name, each_round | in_body)
+        target = loop.target if loop.target.name in in_body else Var(IGNORED, loop.target.type)
+        live |= in_body - {loop.target.name}
+        return tree.For(target, loop.count, body)

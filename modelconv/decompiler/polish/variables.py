@@ -1,0 +1,197 @@
+"""Gives variables the names that a person would, using a name again once its value is dead."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.identifiers import identifier, unused, words
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.polish.liveness import IGNORED, Liveness
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
+from modelconv.script.ir.types import Kind, required
+
+# The names that torch's own layers and functions left in the code.
+_MEANINGLESS = words("argument input other output result ret self tensor x")
+# What a trace calls a parameter that it has no name for.
+_INVENTED = re.compile(r"argument_\d+")
+_WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
+_RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
+_BY_OPERATOR = {"softmax": "weights", "sigmoid": "gate", "arange": "positions", "mean": "mean"}
+_TELLING_LAYER = re.compile(r"[qkv]|query|key|value|gate|shortcut|branch\w*|\w+_embeddings?")
+_BY_KIND = {
+    Kind.TENSOR: ("x", "out", "y", "z"),
+    Kind.INT: ("n", "m", "k"),
+    Kind.BOOL: ("flag",),
+    Kind.LIST: ("items",),
+    Kind.TUPLE: ("results",),
+    Kind.DEVICE: ("device",),
+    Kind.DTYPE: ("dtype",),
+}
+
+
+def stem(name: str) -> str:
+    """The name that the author chose, without the compiler's number; empty if there is none."""
+    found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)
+    return "" if found in _MEANINGLESS else found
+
+
+def rename(function: Function, effects: Effects, reserved: Container[str]) -> Function:
+    liveness = Liveness(function, effects)
+    function = liveness.function
+    names = _Names(liveness, reserved)
+    statements = list(walk.statements(function.body))
+    for parameter in function.parameters:
+        names.keep(parameter.variable.name)
+    for statement in statements:
+        match statement:
+            case Assign(target, Var() as original):
+                names.unite(target.name, original.name)
+            case Assign(target, tree.Call(schema, [Var() as original, *_])) if schema.mutates:
+                if target.type == original.type:
+                    names.unite(target.name, original.name)
+    for statement in reversed(statements):
+        match statement:
+            case Assign(target, tree.Call(_, [Var() as original, *_]) as call):
+                if syntax.calls(call, *_RESHAPES):
+                    names.lend(target.name, original.name)
+    targets = [(target, each) for each in statements for target in walk.targets(each)]
+    # The author's names get the first choice.
+    for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
+        names.choose(target, statement)
+    parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
+    return replace(
+        function,
+        parameters=parameters,
+        body=_without_self_copies(walk.rename_variables(function.body, names.of)),
+    )
+
+
+def _without_self_copies(block: Block) -> Block:
+    def is_one(statement: Statement) -> bool:
+        match statement:
+            case Assign(target, Var() as source):
+                return target.name == source.name
+        return False
+
+    return tuple(walk.map_blocks(s, _without_self_copies) for s in block if not is_one(s))
+
+
+class _Names:
+    def __init__(self, liveness: Liveness, reserved: Container[str]) -> None:
+        self._clashes = liveness.clashes
+        self._crowded = liveness.crowded
+        # The names that belong to one crowded variable each.
+        self._exclusive: set[str] = set()
+        self._used: set[str] = set()
+        self._numbers = itertools.count(2)
+        self._reserved = reserved
+        self._chosen = {IGNORED: IGNORED}
+        self._parameters: set[str] = set()
+        self._lent: dict[str, str] = {}
+        # Variables that are copies of each other, and get one name.
+        self._groups: dict[str, list[str]] = {}
+
+    def keep(self, parameter: str) -> None:
+        name = "x" if _INVENTED.fullmatch(parameter) else identifier(parameter, "argument")
+        name = f"{name}_" if name in self._reserved or name == IGNORED else name
+        self._chosen[parameter] = unused(name, self._reserved, self._parameters)
+        self._parameters.add(self._chosen[parameter])
+        self._used.add(self._chosen[parameter])
+        if parameter in self._crowded:
+            self._exclusive.add(self._chosen[parameter])
+
+    def lend(self, reshaped: str, original: str) -> None:
+        """A value with no name is called what it is called once it is reshaped."""
+        self._lent[original] = stem(reshaped) or self._lent.get(reshaped, "")
+
+    def unite(self, first: str, second: str) -> None:
+        if first in self._crowded or second in self._crowded:
+            return
+        left, right = self._group(first), self._group(second)
+        if left is not right and not any(self._clashes[name].intersection(right) for name in left):
+            left.extend(right)
+            self._groups.update(dict.fromkeys(right, left))
+
+    def choose(self, variable: Var, statement: Statement) -> None:
+        group = self._group(variable.name)
+        name = next((self._chosen[member] for member in group if member in self._chosen), None)
+        if name is None and variable.name in self._crowded:
+            numbered = (f"{identifier(stem(variable.name) or 'x', 'x')}_{n}" for n in self._numbers)
+            name = next(w for w in numbered if w not in self._used and w not in self._reserved)
+            self._exclusive.add(name)
+        elif name is None:
+            taken = {self._chosen.get(other) for member in group for other in self._clashes[member]}
+            if isinstance(statement, tree.For):
+                taken |= self._parameters
+            wishes = self._wishes(variable, group, statement)
+            name = next(
+                w
+                for w in wishes
+                if w not in taken and w not in self._reserved and w not in self._exclusive
+            )
+        self._used.add(name)
+        self._chosen.update(dict.fromkeys(group, name))
+
+    def of(self, variable: Var) -> Var:
+        return Var(self._chosen[variable.name], variable.type)
+
+    def _group(self, name: str) -> list[str]:
+        return self._groups.setdefault(name, [name])
+
+    def _wishes(self, variable: Var, group: list[str], statement: Statement) -> Iterator[str]:
+        stems = [identifier(found, "value") for found in map(stem, group) if found]
+        if stems:
+            usual = stems[:1]
+        elif isinstance(statement, tree.For):
+            usual = ["i", "j", "k"]
+        else:
+            usual = list(_BY_KIND.get(required(variable.type).kind, ("value",)))
+            if lent := self._lent.get(variable.name):
+                yield identifier(lent, "value")
+            yield from _of_result(variable, statement)
+            yield from self._carried_on(variable, statement)
+            if syntax.is_tensor(variable) and isinstance(statement, Assign):
+                yield from usual[:1]
+                yield from _of_value(statement.value)
+        yield from usual
+        yield from (f"{usual[0]}{number}" for number in itertools.count(2))
+
+    def _carried_on(self, variable: Var, statement: Statement) -> Iterator[str]:
+        """The name of the one tensor that the new one is made from, as in `h = f(h)`."""
+        if not isinstance(statement, Assign) or not syntax.is_tensor(variable):
+            return
+        sources = {v.name for v in walk.variables(statement.value) if syntax.is_tensor(v)}
+        names = [self._chosen.get(source, "") for source in sources]
+        if len(names) == 1 and (stem(names[0]) or names[0] == "x"):
+            yield names[0]
+
+
+def _of_value(value: tree.Expr) -> Iterator[str]:
+    """The name of the layer that made it, where that says more than its kind."""
+    while isinstance(value, tree.Call) and value.operands and value.operands[0] is not None:
+        if not syntax.calls(value, *_RESHAPES):
+            yield from filter(None, [_BY_OPERATOR.get(syntax.operator(value))])
+            return
+        value = value.operands[0]
+    if isinstance(value, tree.MethodCall) and (path := syntax.path_of(value.owner)):
+        name = re.sub(r"_(lin|linear|proj|layer)$", "", path[-1])
+        if _TELLING_LAYER.fullmatch(name):
+            yield name
+
+
+def _of_result(variable: Var, statement: Statement) -> Iterator[str]:
+    """What the results of some calls are usually named."""
+    if not isinstance(statement, tree.Unpack) or len(statement.targets) != 2:
+        return
+    index = statement.targets.index(variable)
+    if syntax.calls(statement.value, *_WITH_INDICES):
+        yield ("values", "indices")[index]
+    elif isinstance(statement.value, syntax.LayerCall):
+        yield ("x", "weights" if statement.value.operands[2:] else "hidden")[index]
+    elif isinstance(statement.value, Var) and stem(statement.value.name) == "hidden":
+        yield ("h", "c")[index]

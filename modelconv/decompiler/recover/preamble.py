@@ -1,0 +1,147 @@
+"""The checks and the counting that scripted layers do first, and that today's do by themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.polish import idioms
+from modelconv.decompiler.recover.weighted import COUNTER, Use
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
+
+_CHECKED_RANKS: dict[object, str] = {
+    (2, 3): "BatchNorm1d",
+    (4,): "BatchNorm2d",
+    (5,): "BatchNorm3d",
+}
+_SIZE_ARITHMETIC = ("size", "len", "__getitem__", "select", "add", "sub", "mul", "eq", "format")
+# How far before the call a layer's own statements can stand.
+_REACH = 10
+
+
+@dataclass(frozen=True)
+class Preamble:
+    statements: Block = ()
+    # The class of batch norm that a check of the rank names.
+    checked_class: str | None = None
+
+
+def find(plan: Plan, use: Use, block: Block, index: int) -> Preamble:
+    """The statements before `block[index]` that the layer of `use` makes needless."""
+    call = walk.expressions(block[index])[0]
+    before = block[max(index - _REACH, 0) : index]
+    if isinstance(call, Call) and call.get("hx") and call.get("input") and call.get("params"):
+        return Preamble(tuple(each for each in before if _checks_rnn(use, call, each)))
+    if use.layer.name != "BatchNorm":
+        return Preamble()
+    found: list[Statement] = []
+    for statement in reversed(before):
+        if name := _CHECKED_RANKS.get(_allowed_ranks(statement, use.operands[0])):
+            return Preamble((*found, statement), name)
+        if not _is_bookkeeping(plan, use, statement, block[index:]):
+            break
+        found.append(statement)
+    return Preamble(tuple(found))
+
+
+def _refused_if(statement: Statement) -> Expr | None:
+    match statement:
+        case If(condition, [tree.Raise()], []):
+            return condition
+    return None
+
+
+def _allowed_ranks(statement: Statement, tensor: Expr) -> tuple[object, ...]:
+    """`(4,)` for `if x.dim() != 4: raise`."""
+    condition = _refused_if(statement)
+    tests = walk.children(condition) if syntax.calls(condition, "python::and") else (condition,)
+    ranks = []
+    for test in tests:
+        found, rank = walk.children(test) if syntax.calls(test, "ne") else (None, None)
+        if not syntax.calls(found, "dim") or found["self"] != tensor:
+            return ()
+        ranks.append(syntax.constant(rank))
+    return tuple(ranks)
+
+
+def _checks_rnn(use: Use, call: Call, statement: Statement) -> bool:
+    """A check of the input's rank or width, or of the whole shape of a state."""
+    condition = _refused_if(statement)
+    if _allowed_ranks(statement, call["input"]) == (3,):
+        return True
+    if not syntax.calls(condition, "ne"):
+        return False
+    left, right = walk.children(condition)
+    if syntax.calls(right, "size") and right["self"] == call["input"] and right.get("dim"):
+        return (syntax.constant(left), syntax.value(right, "dim")) == (
+            use.layer.settings[0].value,
+            -1,
+        )
+    if not (syntax.calls(left, "size") and isinstance(right, tree.MakeList)):
+        return False
+    return left["self"] in walk.subexpressions(call["hx"]) and len(right.items) == 3
+
+
+def _is_bookkeeping(plan: Plan, use: Use, statement: Statement, later: Block) -> bool:
+    if use.layer.training is not None:
+        return use.layer.training and _counts(plan, use, (statement,))
+    if not isinstance(statement, If) or statement.orelse:
+        return False
+    if syntax.member_of(statement.condition) != (use.owner.path, "training"):
+        return False
+    if walk.assignments(statement.body).keys() & walk.reads(later).keys():
+        return False
+    return _counts(plan, use, statement.body) or _checks_size(statement.body, use.operands[0])
+
+
+def _counts(plan: Plan, use: Use, block: Block) -> bool:
+    """`num_batches_tracked += 1`, in one of its spellings."""
+    counter = (use.owner.path, COUNTER)
+    match block:
+        case [tree.Evaluate(step)] if syntax.calls(step, "add_"):
+            pass
+        case [Assign(total, step), tree.SetAttr(owner, name, stored)] if stored == total:
+            if (syntax.path_of(owner), name) != counter:
+                return False
+        case [tree.SetAttr(owner, name, step)] if (syntax.path_of(owner), name) == counter:
+            pass
+        case _:
+            return False
+    if not syntax.calls(step, "add", "add_"):
+        return False
+    return syntax.member_of(step.get("self")) == counter and idioms.adds_one(plan, step)
+
+
+def _checks_size(block: Block, tensor: Expr) -> bool:
+    """The refusal to train on one value per channel: arithmetic on a size, and a raise."""
+    if any(isinstance(found, tree.SetAttr | tree.Return) for found in walk.statements(block)):
+        return False
+    return all(
+        expr == tensor
+        or (isinstance(expr, Var | tree.Const) and not syntax.is_tensor(expr))
+        or (syntax.calls(expr, *_SIZE_ARITHMETIC) and not syntax.is_tensor(expr))
+        for expr in walk.all_expressions(block)
+    )
+
+
+def fix_momentum(block: Block) -> Block:
+    """Make a batch norm's momentum a literal. 1.0 set it to 0 outside training, to no effect."""
+    done: list[Statement] = []
+    for statement in block:
+        match statement:
+            case Assign(target, Call() as call) if syntax.operator(call) == "batch_norm":
+                found = (_momentum(each, call) for each in reversed(done[-_REACH:]))
+                if momentum := next(filter(None, found), None):
+                    statement = Assign(target, call.giving(momentum=momentum))
+        done.append(walk.map_blocks(statement, fix_momentum))
+    return tuple(done)
+
+
+def _momentum(statement: Statement, call: Call) -> Expr | None:
+    match statement:
+        case If(mode, [*_, Assign(name, tree.Const() as value)], [Assign(other, tree.Const())]):
+            is_mode = mode == call["training"] and syntax.member_of(mode) is not None
+            return value if is_mode and name == other == call["momentum"] else None
+    return None

@@ -1,0 +1,205 @@
+"""Turns modules into real layers, and the code that uses their weights into calls of them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.identifiers import words
+from modelconv.decompiler.plan import Layer, Node, Plan
+from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.polish.liveness import Liveness
+from modelconv.decompiler.recover import preamble, recurrent, stateless, weighted
+from modelconv.decompiler.recover.preamble import Preamble
+from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, Use
+from modelconv.decompiler.syntax import LayerCall, ModulePath
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement
+
+# What the script compiler saved of torch's own layers beside `forward`, by their weights.
+_INTERNAL_METHODS = {
+    "running_mean": words("_check_input_dim"),
+    "weight": words("_check_input_dim _conv_forward _output_padding conv2d_forward"),
+    "weight_ih_l0": words("""
+        _get_flat_weights check_forward_args check_hidden_size check_input forward__0 forward__1
+        forward_impl forward_packed forward_tensor get_expected_hidden_size get_flat_weights
+        permute_hidden run_impl
+    """),
+}
+_INTERNAL_ATTRIBUTES = words("bias running_mean running_var transposed weight")
+# A module that a trace of 1.4 called several times has a method for each call.
+_TRACED_CALL = re.compile(r"forward\d*")
+
+
+@dataclass(frozen=True)
+class _Site:
+    use: Use
+    preamble: Preamble
+
+
+def is_internal(node: Node, method: str) -> bool:
+    return any(method in names for key, names in _INTERNAL_METHODS.items() if key in node.tensors)
+
+
+def only_wraps_an_rnn(node: Node, method: str) -> bool:
+    """What a trace makes of an RNN's `forward`: the call, with the results that were used."""
+    if (
+        node.layer is None
+        or not {"weight_ih_l0", "weight_ih"} & node.tensors.keys()
+        or not node.path
+    ):
+        return False
+    return not any(
+        isinstance(expr, Call | tree.HelperCall)
+        and not syntax.calls(expr, "python::PackedSequence")
+        for expr in walk.all_expressions(node.methods[method].body)
+    )
+
+
+def recover(plan: Plan) -> None:
+    """Turn modules into layers, leaving aside the methods copied from torch's own classes."""
+    called, internals = _methods_called(plan), {}
+    for node in plan.nodes.values():
+        names = [name for name in node.methods if is_internal(node, name)]
+        if not any((node.path, name) in called for name in names):
+            internals[node] = {name: node.methods.pop(name) for name in names}
+    plan.forget()
+    _recover(plan)
+    for node, methods in internals.items():
+        if node.layer is None:
+            node.methods.update(methods)
+    plan.forget()
+
+
+def _recover(plan: Plan) -> None:
+    sites: dict[int, _Site] = {}
+    # From the leaves up, so that a module's own code says first what it is.
+    for node in plan.root.bottom_up():
+        for function in node.methods.values():
+            _find(plan, function.body, recurrent.zero_states(function.body), sites)
+    _choose_layers(plan, list(sites.values()))
+    accepted = {key: s for key, s in sites.items() if s.use.owner.layer == s.use.layer}
+    absorbed = {
+        id(statement) for site in accepted.values() for statement in site.preamble.statements
+    }
+
+    def rewritten(block: Block) -> Block:
+        done: list[Statement] = []
+        for statement in block:
+            if site := accepted.get(id(statement)):
+                done += _calls(plan, statement, site.use)
+            elif id(statement) not in absorbed:
+                done.append(walk.map_blocks(statement, rewritten))
+        return tuple(done)
+
+    plan.rewrite(rewritten)
+    for site in accepted.values():
+        if site.preamble.checked_class:
+            site.use.owner.layer = replace(site.use.layer, name=site.preamble.checked_class)
+    effects = Effects(plan)
+    plan.change(lambda function: Liveness(function, effects).function)
+
+
+def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Site]) -> None:
+    for index, statement in enumerate(block):
+        for inner in walk.blocks(statement):
+            _find(plan, inner, zeros, sites)
+        if isinstance(statement, Assign | tree.Unpack) and isinstance(statement.value, Call):
+            try:
+                if syntax.operator(statement.value) in recurrent.OPERATORS:
+                    use = recurrent.match(plan, statement.value, zeros)
+                else:
+                    use = weighted.match(plan, statement.value)
+            except NoMatchError:
+                continue
+            sites[id(statement)] = _Site(use, preamble.find(plan, use, block, index))
+
+
+def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
+    """Make each module the layer of its first use. Uses that disagree stay as they are."""
+    first: dict[Node, Layer] = {}
+    for site in sites:
+        first.setdefault(site.use.owner, site.use.layer)
+    counter_uses = Counter(map(syntax.member_of, plan.expressions()))
+    for site in sites:
+        if first[site.use.owner] == site.use.layer:
+            counter_uses.subtract(
+                map(syntax.member_of, walk.all_expressions(site.preamble.statements))
+            )
+    changed = {path for path, name in plan.members_set() if name != COUNTER}
+    for node, layer in first.items():
+        reads = {name for name in node.attributes if (node.path, name) in plan.members_read()}
+        if node.children or reads or node.attributes.keys() - _INTERNAL_ATTRIBUTES:
+            continue
+        if node.path in changed or counter_uses[node.path, COUNTER] > 0:
+            continue
+        if layer.training is not None and (node.path, "training") in plan.members_read():
+            continue
+        if all(map(_TRACED_CALL.fullmatch, node.methods)) and plan.may_recover(node, layer):
+            node.layer, node.attributes, node.attribute_types = layer, {}, {}
+
+
+def _methods_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
+    """Those that other code than torch's own internals calls."""
+    return {
+        (syntax.path_of(expr.owner), expr.name)
+        for node in plan.nodes.values()
+        for name, function in node.methods.items()
+        if not is_internal(node, name)
+        for expr in walk.all_expressions(function.body)
+        if type(expr) is tree.MethodCall
+    }
+
+
+def _calls(plan: Plan, statement: Statement, use: Use) -> Block:
+    (call,) = walk.expressions(statement)
+    if use.layer.name in ("GRU", "LSTM", "RNN"):
+        return recurrent.statements(plan, statement, use)
+    layer_call = LayerCall(syntax.module(use.owner.path), "forward", use.operands, call.type)
+    return (walk.map_expressions(statement, lambda _: layer_call),)
+
+
+def _only_statement(function: Function) -> Assign | None:
+    match function.body:
+        case [Assign(target) as statement, tree.Return(result)] if result == target:
+            return statement
+    return None
+
+
+def _is_just(node: Node, function: Function) -> Layer | None:
+    """The layer, if the method does nothing but apply one to its argument."""
+    statement = _only_statement(function)
+    if statement is None or len(function.parameters) != 1:
+        return None
+    argument = function.parameters[0].variable
+    if node.layer is not None:
+        call = LayerCall(syntax.module(node.path), "forward", (argument,), statement.value.type)
+        return node.layer if statement.value == call else None
+    found = stateless.match(statement, node)
+    return found[0] if found and found[1] == argument and node.path and not node.tensors else None
+
+
+def dissolve_methods(plan: Plan) -> None:
+    """Drop the methods that are just a layer's own `forward`."""
+    dissolved, called = set(), _methods_called(plan)
+    for node in plan.nodes.values():
+        if all(only_wraps_an_rnn(node, m) and (node.path, m) not in called for m in node.methods):
+            node.methods = {}
+        if node.children or node.attributes or not node.methods:
+            continue
+        layers = {_is_just(node, function) for function in node.methods.values()}
+        layer = layers.pop()
+        if layers or layer is None or not plan.may_recover(node, layer):
+            continue
+        if all(map(_TRACED_CALL.fullmatch, node.methods)):
+            node.layer, node.methods = layer, {}
+            dissolved.add(node.path)
+
+    def redirect(expr: Expr) -> Expr:
+        if isinstance(expr, tree.MethodCall) and syntax.path_of(expr.owner) in dissolved:
+            return LayerCall(expr.owner, "forward", expr.operands, expr.type)
+        return expr
+
+    plan.change(lambda f: replace(f, body=walk.rewrite_block(f.body, redirect)))

@@ -1,0 +1,159 @@
+"""Runs of statements in a flat method, and how one moves into a module of its own."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.plan import Node
+from modelconv.decompiler.polish import placement
+from modelconv.decompiler.polish.liveness import IGNORED
+from modelconv.decompiler.polish.variables import stem
+from modelconv.decompiler.syntax import ModulePath
+from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    statement: Statement
+    reads: tuple[Var, ...]
+    writes: tuple[Var, ...]
+    modules: set[ModulePath]
+
+    @classmethod
+    def of(cls, statement: Statement) -> Line:
+        found = list(walk.all_expressions((statement,)))
+        reads = tuple(expr for expr in found if isinstance(expr, Var))
+        writes = tuple(var for var in walk.targets(statement) if var.name != IGNORED)
+        # Any weight tells the device, so asking one does not tie the line to its module.
+        paths = Counter(map(syntax.path_of, found))
+        paths.subtract(member[0] for member in map(placement.asked_for_device, found) if member)
+        return cls(statement, reads, writes, {x for x, n in paths.items() if n and x is not None})
+
+    def uses(self, node: Node) -> bool:
+        return any(path[: len(node.path)] == node.path for path in self.modules)
+
+    def calls(self, node: Node) -> bool:
+        """Whether this is `y = node(x)`."""
+        match self.statement:
+            case Assign(_, tree.MethodCall(owner, "forward", [_])):
+                return syntax.path_of(owner) == node.path
+        return False
+
+
+class Body:
+    """The top-level statements of a method, which a span is `lines[start:stop]` of."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.lines = [Line.of(statement) for statement in function.body]
+        self._uses = Counter(var.name for line in self.lines for var in line.reads)
+        self._assignments = walk.assignments(function.body)
+        self._returned = _only_returned(self.lines, self._uses)
+        # The lines that use each module, or one below it.
+        self._users: defaultdict[ModulePath, set[Line]] = defaultdict(set)
+        for line in self.lines:
+            self._note(line, set.add)
+
+    def _note(self, line: Line, change: Callable[[set[Line], Line], None]) -> None:
+        for path in line.modules:
+            for depth in range(1, len(path) + 1):
+                change(self._users[path[:depth]], line)
+
+    def _replace(self, start: int, stop: int, statement: Statement) -> None:
+        old, new = self.lines[start:stop], Line.of(statement)
+        self.lines[start:stop] = [new]
+        for line in old:
+            self._uses.subtract(var.name for var in line.reads)
+            self._note(line, set.discard)
+        self._uses.update(var.name for var in new.reads)
+        self._note(new, set.add)
+
+    def lines_of(self, node: Node) -> list[int]:
+        return sorted(map(self.lines.index, self._users[node.path]))
+
+    def function(self) -> Function:
+        return replace(self._function, body=tuple(line.statement for line in self.lines))
+
+    def can_move(self, index: int, home: ModulePath | None = None) -> bool:
+        """Whether the line is straight code that uses no module, or only those inside `home`."""
+        if not 0 <= index < len(self.lines):
+            return False
+        line = self.lines[index]
+        return (
+            isinstance(line.statement, Assign | tree.Unpack | tree.Evaluate)
+            and all(self._assignments[var.name] == 1 for var in line.writes)
+            and all(home is not None and path[: len(home)] == home for path in line.modules)
+        )
+
+    def inputs(self, start: int, stop: int) -> list[Var]:
+        lines = self.lines[start:stop]
+        own = {var.name for line in lines for var in line.writes}
+        found = {var.name: var for line in lines for var in line.reads if var.name not in own}
+        return list(found.values())
+
+    def outputs(self, start: int, stop: int) -> list[Var]:
+        lines = self.lines[start:stop]
+        inside = Counter(var.name for line in lines for var in line.reads)
+        written = (var for line in lines for var in line.writes)
+        return [var for var in written if self._uses[var.name] > inside[var.name]]
+
+    def results(self, start: int, stop: int) -> list[Var]:
+        """The outputs, without those on the side, which only go to the model's caller."""
+        outputs = self.outputs(start, stop)
+        return [var for var in outputs if var.name not in self._returned] or outputs[-1:]
+
+    def call_layer(self, index: int, node: Node, operand: Expr) -> None:
+        statement = self.lines[index].statement
+        kind = walk.expressions(statement)[0].type
+        call = syntax.LayerCall(syntax.module(node.path), "forward", (operand,), kind)
+        self._replace(index, index + 1, walk.map_expressions(statement, lambda _: call))
+
+    def move(self, start: int, stop: int, node: Node) -> None:
+        """Make the span the `forward` of `node`, and call that instead."""
+        inputs, (result,) = self.inputs(start, stop), self.results(start, stop)
+        outputs = (result, *(var for var in self.outputs(start, stop) if var != result))
+        names = _parameter_names(inputs)
+
+        def rename(variable: Var) -> Var:
+            return Var(names.get(variable.name, variable.name), variable.type)
+
+        whole: Expr = result
+        if outputs[1:]:
+            whole = tree.MakeTuple(outputs, types.tuple_of(*(var.type for var in outputs)))
+        body = (*(line.statement for line in self.lines[start:stop]), tree.Return(whole))
+        parameters = tuple(tree.Parameter(rename(variable)) for variable in inputs)
+        forward = Function("forward", parameters, whole.type, walk.rename_variables(body, rename))
+        node.methods["forward"] = placement.moved_into(node, forward)
+        call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), whole.type)
+        self._replace(
+            start, stop, tree.Unpack(outputs, call) if outputs[1:] else Assign(result, call)
+        )
+
+
+def _parameter_names(inputs: list[Var]) -> dict[str, str]:
+    """A trace's names are mostly those of some callee, except where they say what is no feature."""
+    names: dict[str, str] = {}
+    plain = iter("xyz")
+    for variable in inputs:
+        name = stem(variable.name)
+        name = "mask" if "mask" in name else name if name.endswith("_ids") else ""
+        names[variable.name] = (
+            f"{name if name and f'{name}.' not in names.values() else next(plain)}."
+        )
+    return names
+
+
+def _only_returned(lines: list[Line], uses: Counter[str]) -> set[str]:
+    """The variables that are returned, perhaps made contiguous, and have no other use."""
+    found: set[str] = set()
+    for line in reversed(lines):
+        value = walk.expressions(line.statement)[0]
+        is_packing = isinstance(value, tree.MakeTuple) or syntax.calls(value, "contiguous")
+        is_passed_on = is_packing and all(var.name in found for var in line.writes)
+        if isinstance(line.statement, tree.Return) or is_passed_on:
+            found.update(var.name for var in line.reads if uses[var.name] == 1)
+    return found

@@ -1,0 +1,229 @@
+"""Puts today's layer in place of a saved class of torch.nn, where the saved code means the same.
+
+The class's name only says where to look. Every way through its code must make the layer's call.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.plan import Layer, Node, Plan, Setting
+from modelconv.decompiler.recover import containers, stateless, stock_recurrent, weighted
+from modelconv.decompiler.recover.unfolding import INPUT, Way, sketch, ways
+from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, require
+from modelconv.decompiler.syntax import LayerCall, ModulePath
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr, Function
+
+_FORWARD = re.compile(r"forward\d*|forward__[01]")
+_AVERAGE = f"div(1.0, Float(.{COUNTER!r}))"
+_BATCH_NORM_RANKS = {"BatchNorm1d": {2, 3}, "BatchNorm2d": {4}, "BatchNorm3d": {5}}
+# The rank at which each of these adds a batch axis for its call.
+_UNBATCHED = {
+    "InstanceNorm1d": {2},
+    "InstanceNorm2d": {3},
+    "InstanceNorm3d": {4},
+    "Dropout1d": {1, 2, 4, 5, 6},
+    "Dropout3d": {1, 2, 3, 4, 6},
+}
+
+
+def recognize(plan: Plan) -> None:
+    candidates = {node.path: node for node in plan.nodes.values() if _is_candidate(node)}
+    if not candidates:
+        return
+    calls = _calls_from_outside(plan, candidates)
+    known: dict[Hashable, Layer | None] = {}
+    for path, node in list(candidates.items()):
+        called = frozenset(call.name for call in calls[path])
+        key = (*class_of(node), called)
+        if key not in known:
+            known[key] = _layer_or_none(plan, node, called)
+        layer = known[key]
+        if layer is None or not all(_fits(call, layer) for call in calls[path]):
+            del candidates[path]
+            continue
+        node.layer, node.methods, node.attributes, node.attribute_types = layer, {}, {}, {}
+
+    def redirect(expr: Expr) -> Expr:
+        if not isinstance(expr, tree.MethodCall) or syntax.path_of(expr.owner) not in candidates:
+            return expr
+        operands = expr.operands[:1] if _gives_only_input(expr) else expr.operands
+        return LayerCall(expr.owner, "forward", operands, expr.type)
+
+    plan.rewrite(lambda block: walk.rewrite_block(block, redirect))
+
+
+def _is_candidate(node: Node) -> bool:
+    is_layer = node.torch_class and node.torch_class not in containers.NAMES
+    return bool(is_layer and node.methods and not (node.children or node.hooks or node.layer))
+
+
+def _calls_from_outside(
+    plan: Plan, candidates: dict[ModulePath, Node]
+) -> dict[ModulePath, list[tree.MethodCall]]:
+    """Also drops the candidates of which other code uses more than today's layer has."""
+    calls = defaultdict(list)
+    own = {id(node.methods) for node in candidates.values()}
+    tables = (methods for methods in plan.method_tables() if id(methods) not in own)
+    for function in [function for methods in tables for function in methods.values()]:
+        for statement in walk.statements(function.body):
+            if isinstance(statement, tree.SetAttr) and statement.owner.type.names:
+                candidates.pop(statement.owner.type.names, None)
+        for expr in walk.all_expressions(function.body):
+            if isinstance(expr, tree.MethodCall):
+                if (path := syntax.path_of(expr.owner)) is not None:
+                    calls[path].append(expr)
+            elif member := syntax.member_of(expr):
+                owner = candidates.get(member[0])
+                if owner is not None and member[1] in owner.attributes:
+                    del candidates[owner.path]
+    return calls
+
+
+def class_of(node: Node) -> tuple[Hashable, ...]:
+    """Equal for modules that are the same layer, if they are one."""
+    tensors = ((name, x.dtype, x.shape, x.strides) for name, x in node.tensors.items())
+    attributes = ((name, repr(x.value)) for name, x in node.attributes.items())
+    return node.module.class_name, not node.path, *tensors, *attributes
+
+
+def _gives_only_input(call: tree.MethodCall) -> bool:
+    return all(syntax.constant(operand) is None for operand in call.operands[1:])
+
+
+def _fits(call: tree.MethodCall, layer: Layer) -> bool:
+    takes_state = layer.name in stock_recurrent.NAMES
+    return bool(_FORWARD.fullmatch(call.name)) and (takes_state or _gives_only_input(call))
+
+
+def _layer_or_none(plan: Plan, node: Node, called: frozenset[str]) -> Layer | None:
+    try:
+        return _layer(plan, node, called)
+    except NoMatchError:
+        return None
+
+
+def _layer(plan: Plan, node: Node, called: frozenset[str]) -> Layer:
+    entries = [name for name in node.methods if _FORWARD.fullmatch(name)]
+    require(entries and (node.path or entries == ["forward"]))
+    _require_no_other_entries(node, entries)
+    found: list[tuple[Way, Layer]] = []
+    for name in entries:
+        if node.torch_class not in stock_recurrent.NAMES:
+            found += _of_one_input(plan, node, node.methods[name])
+        elif name != "forward__1" or name in called:
+            found += stock_recurrent.layers(plan, node, node.methods[name])
+    layer = _agreed(found)
+    require(plan.may_recover(node, layer))
+    return layer
+
+
+def _require_no_other_entries(node: Node, entries: list[str]) -> None:
+    """A public method that the layer's own code never calls was added by someone."""
+    others = {name for name in node.methods if name not in entries and not name.startswith("_")}
+    for function in node.methods.values() if others else ():
+        found = walk.all_expressions(function.body)
+        others -= {expr.name for expr in found if isinstance(expr, tree.MethodCall)}
+    require(not others)
+
+
+def _agreed(found: list[tuple[Way, Layer]]) -> Layer:
+    """The one layer that all the ways make, each in its mode."""
+    require(found)
+    modes = {way.training for way, layer in found if layer.training is not None}
+    if modes <= {None}:
+        layers = {layer for _, layer in found}
+    else:
+        require(modes == {False, True} and all(w.training == x.training for w, x in found))
+        # Outside training, the momentum does nothing.
+        trained = next(layer for _, layer in found if layer.training)
+        momentum = {s.name: s.value for s in trained.settings if s.name == "momentum"}
+        layers = {
+            replace(layer if layer.training else layer.having(**momentum), training=None)
+            for _, layer in found
+        }
+    require(len(layers) == 1)
+    return layers.pop()
+
+
+def _of_one_input(plan: Plan, node: Node, function: Function) -> list[tuple[Way, Layer]]:
+    first, *rest = function.parameters or (None,)
+    require(first and syntax.is_tensor(first.variable))
+    require(all(syntax.constant(parameter.default) is None for parameter in rest))
+    arguments: list[Expr] = [INPUT, *[syntax.NONE] * len(rest)]
+    return [(way, _of_way(plan, node, way)) for way in ways(plan, node, function, arguments)]
+
+
+def _of_way(plan: Plan, node: Node, way: Way) -> Layer:
+    call, name = way.result, node.torch_class
+    if call == INPUT:
+        require(name == "Identity" and not (way.effects or node.tensors))
+        return Layer(name)
+    is_unbatched = syntax.calls(call, "squeeze") and sketch(call, call["self"]) == "squeeze(r, 0)"
+    if is_unbatched:
+        call = walk.children(call)[0]
+    elif isinstance(call, tree.TupleItem) and call.index == 0 and name.startswith("AdaptiveMax"):
+        call = call.owner
+    if not isinstance(call, Call) or any(effect is not call for effect in way.effects):
+        raise NoMatchError
+    layer, operand = _of_call(plan, node, replace(call, type=way.result.type), way)
+    require(sketch(operand) == ("unsqueeze(x, 0)" if is_unbatched else "x"))
+    if layer.name == "BatchNorm" and name in _BATCH_NORM_RANKS:
+        require(way.rank is None or way.rank in _BATCH_NORM_RANKS[name])
+        layer = replace(layer, name=name)
+    # An early Dropout3d never asks for the rank, and so makes the call of Dropout2d.
+    is_ranked = layer.name == "InstanceNorm" or (layer.name == "Dropout2d" and way.rank)
+    if name in _UNBATCHED and is_ranked:
+        require(way.rank is None or is_unbatched == (way.rank in _UNBATCHED[name]))
+        require(name[:-2] == layer.name.removesuffix("2d"))
+        if layer.settings[0].value is not None:
+            return replace(layer, name=name)
+    require(not is_unbatched)
+    return layer
+
+
+def _of_call(plan: Plan, node: Node, call: Call, way: Way) -> tuple[Layer, Expr]:
+    is_average = syntax.calls(call, "batch_norm") and sketch(call["momentum"]) == _AVERAGE
+    if is_average:
+        call = call.giving(momentum=syntax.NONE)
+    if found := stateless.match(tree.Assign(INPUT, call), node):
+        require(not (node.tensors or way.counting))
+        return found
+    use = weighted.match(plan, call, node)
+    require(use.owner is node)
+    counts = use.layer.name == "BatchNorm" and bool(use.layer.training)
+    require(way.counting == ["add_", "Float"][: counts + is_average])
+    return _with_padding_mode(use.layer, use.operands[0])
+
+
+def _with_padding_mode(layer: Layer, operand: Expr) -> tuple[Layer, Expr]:
+    """A convolution of a padded input is one with a `padding_mode`."""
+    padded = stateless.padding(operand)
+    if padded is None or not re.fullmatch(r"Conv\dd", layer.name):
+        return layer, operand
+    mode, amounts, operand = padded
+    dims = int(layer.name[4])
+    require(mode != "constant" and len(amounts) == 2 * dims and layer["padding"] == 0)
+    before, after = amounts[-2::-2], amounts[::-2]
+    padding = syntax.collapsed(before)
+    if before != after:
+        kernel, dilation = (_per_axis(layer[key], dims) for key in ("kernel_size", "dilation"))
+        totals = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
+        require(before == tuple(total // 2 for total in totals) and layer["stride"] == 1)
+        require(after == tuple(total - total // 2 for total in totals))
+        padding = "same"
+    settings = (
+        *layer.having(padding=padding).settings,
+        Setting("padding_mode", mode, "zeros", True),
+    )
+    return replace(layer, settings=settings), operand
+
+
+def _per_axis(value: object, dims: int) -> tuple[int, ...]:
+    assert isinstance(value, int | tuple)
+    return value if isinstance(value, tuple) else (value,) * dims

@@ -1,0 +1,117 @@
+"""Chains of `slice`, `select` and `index` as one subscript, and assignment to one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.spelling import source
+from modelconv.decompiler.spelling.printer import Printer
+from modelconv.decompiler.spelling.source import Code, Level
+from modelconv.script.ir import tree
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+
+_EVERYTHING = source.raw(":")
+_ELLIPSIS = source.raw("...")
+_END = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class _Subscript:
+    tensor: Expr
+    entries: tuple[Code, ...] = ()
+    # How many axes of the result the entries stand for; None when no entry can be added.
+    axes: int | None = 0
+
+    def code(self, printer: Printer) -> Code:
+        entries = list(self.entries)
+        while len(entries) > 1 and entries[-1] == _EVERYTHING and entries[0] != _ELLIPSIS:
+            entries.pop()
+        return source.subscript(printer.expr(self.tensor), *entries)
+
+
+def spell(call: Call, printer: Printer) -> Code | None:
+    found = _subscript(call, printer)
+    return found.code(printer) if found else None
+
+
+def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
+    """The two sides of `x[...] = value`, for a call whose result is not used."""
+    if syntax.operator(call) == "copy_" and syntax.only_gives(call, "self", "src"):
+        view = call["self"]
+        found = _subscript(view, printer) if syntax.calls(view, "slice", "select") else None
+        return (found.code(printer), printer.expr(call["src"])) if found else None
+    if syntax.operator(call) == "index_put_":
+        found = _by_tensors(call, printer)
+        if found and syntax.only_gives(call, "self", "indices", "values"):
+            return found.code(printer), printer.expr(call["values"])
+    return None
+
+
+def bounds(call: Call, printer: Printer) -> Code:
+    """`start:end:step`, of a tensor, a list or a string."""
+
+    def part(name: str, *usual: object) -> Code:
+        given = syntax.operand(call, name)
+        if syntax.constant(given) in (None, *usual):
+            return source.raw("")
+        return source.at_least(Level.SUM, printer.expr(given))
+
+    step = part("step", 1)
+    # Going backwards, 0 is no longer the start.
+    known = syntax.value(call, "step")
+    forwards = syntax.is_tensor(call) or (isinstance(known, int) and known > 0)
+    start, end = (part("start", 0), part("end", _END)) if forwards else (part("start"), part("end"))
+    spaced = min(start.level, end.level) < Level.UNARY and start.text and end.text
+    code = source.join(start, " : " if spaced else ":", end, ":" * bool(step.text), step)
+    return _EVERYTHING if code.text == ":" else code
+
+
+def _subscript(call: Call, printer: Printer) -> _Subscript | None:
+    name = syntax.operator(call)
+    if name == "index":
+        return _by_tensors(call, printer)
+    if name not in ("slice", "select") or call.get("self") is None:
+        return None
+    dim = syntax.value(call, "dim")
+    if not isinstance(dim, int) or not -4 <= dim <= 8:
+        return None
+    entry = bounds(call, printer) if name == "slice" else printer.expr(call["index"])
+    if dim < 0:
+        return _Subscript(call["self"], (_ELLIPSIS, entry, *_all(-dim - 1)), None)
+    inner = _inner(call["self"], dim, printer)
+    entries = (*inner.entries, *_all(dim - (inner.axes or 0)), entry)
+    return _Subscript(inner.tensor, entries, dim + (name == "slice"))
+
+
+def _all(count: int) -> tuple[Code, ...]:
+    return (_EVERYTHING,) * count
+
+
+def _inner(tensor: Expr, dim: int, printer: Printer) -> _Subscript:
+    """The subscript that an entry for the axis `dim` of `tensor` can be added to."""
+    found = _subscript(tensor, printer) if syntax.calls(tensor, "slice", "select") else None
+    if found is None or found.axes is None or found.axes > dim:
+        return _Subscript(tensor)
+    return found
+
+
+def _by_tensors(call: Call, printer: Printer) -> _Subscript | None:
+    indices = call.get("indices")
+    if not isinstance(indices, tree.MakeList):
+        return None
+    entries = []
+    for index in indices.items:
+        while isinstance(index, tree.Cast) and index.type.kind is Kind.OPTIONAL:
+            index = index.value
+        if syntax.constant(index) is None:
+            entries.append(_EVERYTHING)
+        elif syntax.is_tensor(index):
+            entries.append(printer.expr(index))
+        else:
+            return None
+    tensor = call["self"]
+    while syntax.calls(tensor, "slice") and bounds(tensor, printer) == _EVERYTHING:
+        tensor = tensor["self"]
+    return _Subscript(tensor, tuple(entries), None) if entries else None

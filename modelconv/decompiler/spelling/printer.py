@@ -1,0 +1,16 @@
+"""What a spelling needs from the printer of expressions."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from modelconv.decompiler.spelling.source import Code
+from modelconv.script.ir.tree import Expr
+
+
+class Printer(Protocol):
+    def expr(self, expr: Expr) -> Code:
+        """The value with its exact type."""
+
+    def operand(self, expr: Expr) -> Code:
+        """The value for an operator to read: a list may be a tuple, and a device its name."""

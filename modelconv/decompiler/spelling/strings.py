@@ -1,0 +1,61 @@
+"""Operators on strings that count or classify bytes, where Python would take characters."""
+
+from __future__ import annotations
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.identifiers import words
+from modelconv.decompiler.spelling import indexing, source
+from modelconv.decompiler.spelling.printer import Printer
+from modelconv.decompiler.spelling.source import Code
+from modelconv.script.ir import walk
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
+
+# Methods of `bytes`, which know only ASCII as C++ does, and count bytes.
+_METHODS = words("""
+    capitalize center count endswith expandtabs find index isalnum isalpha isdigit islower isspace
+    istitle isupper ljust lower rfind rindex rjust startswith swapcase title upper zfill
+""")
+_ONLY_WITH_POSITIONS = ("count", "endswith", "startswith")
+_DIGITS = ("isdecimal", "isnumeric")
+
+
+def spell(call: Call, printer: Printer) -> Code | None:
+    """None where the text's own method gives the same. A cut through a character raises."""
+    name, operands = syntax.operator(call), walk.children(call)
+    if not operands or operands[0].type.kind is not Kind.STR or all(map(_is_ascii, operands)):
+        return None
+
+    def encoded(value: Expr) -> Code:
+        code = printer.expr(value)
+        return source.method(code, "encode") if value.type.kind is Kind.STR else code
+
+    data = encoded(operands[0])
+    if name == "len":
+        return source.call("len", data)
+    if name == "slice":
+        return source.method(source.subscript(data, indexing.bounds(call, printer)), "decode")
+    if name in ("__getitem__", "prim::StringIndex"):
+        byte = source.list_of([source.subscript(data, printer.expr(operands[1]))])
+        return source.method(source.call("bytes", byte), "decode")
+    if name in ("strip", "lstrip", "rstrip"):  # Python's default has more kinds of space
+        stripped = syntax.operand(call, "chars")
+        if not _is_ascii(stripped):
+            return source.method(source.method(data, name, encoded(stripped)), "decode")
+        return source.method(printer.expr(operands[0]), name, printer.expr(stripped))
+    if name in _DIGITS:
+        return source.method(data, "isdigit")
+    arguments = call.schema.arguments[1:]
+    given = [a for a in arguments if not syntax.is_default(a, call.get(a.name))]
+    # An `end` of -1 is the end in TorchScript, and one before it in Python.
+    if name not in _METHODS or given != list(arguments[: len(given)]):
+        return None
+    if any(a.name == "end" for a in given) or (name in _ONLY_WITH_POSITIONS and len(given) < 2):
+        return None
+    result = source.method(data, name, *(encoded(call[a.name]) for a in given))
+    return source.method(result, "decode") if call.type.kind is Kind.STR else result
+
+
+def _is_ascii(value: Expr) -> bool:
+    text = syntax.constant(value)
+    return value.type.kind is not Kind.STR or (isinstance(text, str) and text.isascii())

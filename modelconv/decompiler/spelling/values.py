@@ -1,0 +1,271 @@
+"""Operators on numbers, strings, lists and dicts, in Python's own terms."""
+
+from __future__ import annotations
+
+import re
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.spelling import indexing, source, strings
+from modelconv.decompiler.spelling.literals import escaped, string
+from modelconv.decompiler.spelling.printer import Printer
+from modelconv.decompiler.spelling.source import Code
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import ENUMS, INT, Kind, Type
+
+_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
+_SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
+_OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
+_ARITHMETIC = ("add", "sub", "mul", "div")
+_SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
+
+
+def spell(call: Call, printer: Printer) -> Code | None:
+    """The Python form of a call that is no operation on a tensor, or else None."""
+    name, operands = syntax.operator(call), walk.children(call)
+    if (
+        code := strings.spell(call, printer) or _any_type(name, call, operands, printer)
+    ) is not None:
+        return code
+    if not operands or syntax.is_tensor(operands[0]):
+        return None
+    is_container = operands[0].type.kind in (Kind.LIST, Kind.DICT, Kind.STR)
+    if is_container and (code := _container(name, call, operands, printer)) is not None:
+        return code
+    if any(syntax.is_tensor(expr) for expr in (call, *operands)):
+        return None
+    return _number(name, call, operands, printer)
+
+
+def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
+    """The two sides of `items[key] = value`, for a call whose result is not used."""
+    if syntax.operator(call) != "_set_item":
+        return None
+    items, key, item = map(printer.expr, walk.children(call))
+    return source.subscript(items, key), item
+
+
+def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    if builtin := syntax.form(call, "conversion"):
+        return _conversion(builtin, operands, printer)
+    if name in ("python::pack_padded_sequence", "python::pad_packed_sequence"):
+        given = zip(call.schema.arguments, map(printer.expr, operands), strict=True)
+        named = (x if a.type.kind in _SEQUENCES else source.keyword(a.name, x) for a, x in given)
+        return source.call(name.removeprefix("python::"), *named)
+    match name, operands:
+        case "__not__", [Call() as inner] if syntax.operator(inner) in _OPPOSITES:
+            left, right = map(printer.expr, walk.children(inner))
+            return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
+        case "__not__", [condition]:
+            return source.unary("not", printer.expr(tested(condition)))
+        case "__is__" | "__isnot__" | "python::and" | "python::or", [first, second]:
+            sign = syntax.form(call, "sign") or name.removeprefix("python::")
+            return source.binary(printer.expr(first), sign, printer.expr(second))
+        case "python::PackedSequence", _:
+            return source.call("PackedSequence", *map(printer.expr, operands))
+        case "len" | "prim::abs", [item]:
+            return source.call(name.removeprefix("prim::"), printer.operand(item))
+        case "ScalarImplicit", [tensor]:
+            return source.method(printer.expr(tensor), "item")
+        case "python::copy", [tensor]:
+            return source.method(printer.expr(tensor), "clone")
+        case "prim::Print", _:
+            return source.call("print", *map(printer.expr, operands))
+        case "warn", [message, *_]:
+            return source.call("warnings.warn", printer.expr(message), source.raw("stacklevel=2"))
+        case "format", [tree.Const(str() as template), *fields]:
+            return _format(template, fields, printer)
+        case "percentFormat", [template, values]:
+            return _percent_format(template, values, printer)
+        case "str", [item]:
+            code = _field(item, printer)
+            return code if _is_written_otherwise(item) else source.call("str", code)
+        case "python::no_grad", []:
+            return source.call("torch.no_grad")
+        case "device", [text]:
+            return source.call("torch.device", printer.expr(text))
+        case "dict", []:
+            return source.dict_of(())
+        case "dict", [pairs]:
+            return source.call("dict", printer.expr(pairs))
+        case "Size", [item]:
+            return printer.expr(item)
+        case "prim::TupleIndex", [items, index]:
+            return source.subscript(printer.expr(items), printer.expr(index))
+        case "manual_seed", [seed]:
+            return source.call("torch.manual_seed", printer.expr(seed))
+    return None
+
+
+def tested(condition: Expr) -> Expr:
+    """Without the `bool(...)` that `if`, `while` and `not` imply."""
+    return walk.children(condition)[0] if syntax.calls(condition, "Bool") else condition
+
+
+def _from_a_size(expr: Expr) -> bool:
+    return any(syntax.calls(found, "size", "numel") for found in walk.subexpressions(expr))
+
+
+def _conversion(builtin: str, operands: tuple[Expr, ...], printer: Printer) -> Code:
+    kind = operands[0].type.kind
+    # `int` and `float` would fix a size that torch.export keeps symbolic.
+    if builtin == "int" and kind is Kind.FLOAT:
+        builtin = "math.trunc"
+    elif builtin == "float" and kind is Kind.INT and _from_a_size(operands[0]):
+        builtin = "torch.sym_float"
+    return source.call(builtin, *map(printer.expr, operands))
+
+
+def _is_written_otherwise(value: Expr) -> bool:
+    """Whether TorchScript's text of it may differ from Python's, as `2.` does from `2.0`."""
+
+    def differs(kind: Type, is_inside: bool) -> bool:
+        own = kind.kind in (Kind.FLOAT, Kind.NUMBER, Kind.TENSOR, Kind.ANY) or (
+            is_inside and kind.kind is Kind.STR
+        )
+        return own or any(
+            differs(inner, is_inside or kind.kind is not Kind.OPTIONAL) for inner in kind.args
+        )
+
+    return differs(value.type, False)
+
+
+def _field(value: Expr, printer: Printer) -> Code:
+    code = printer.expr(tree.Cast(value, INT) if value.type.kind in ENUMS else value)
+    return source.call("as_text", code) if _is_written_otherwise(value) else code
+
+
+def _percent_format(template: Expr, values: Expr, printer: Printer) -> Code:
+    text = syntax.constant(template)
+    kinds = re.findall(r"%([^%])", text.replace("%%", "")) if isinstance(text, str) else []
+    items = values.items if isinstance(values, tree.MakeTuple) else (values,)
+    if len(kinds) != len(items) or items[0].type.kind is Kind.TUPLE:
+        return source.binary(printer.expr(template), "%", printer.expr(values))
+    fields = (
+        _field(x, printer) if kind == "s" else printer.expr(x)
+        for kind, x in zip(kinds, items, strict=True)
+    )
+    return source.binary(printer.expr(template), "%", source.tuple_of(fields))
+
+
+def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
+    """Fill each `{}`. TorchScript gives no other brace a meaning, unlike `str.format`."""
+    texts = template.split("{}", len(fields))
+    codes = [_field(field, printer) for field in fields[: len(texts) - 1]]
+    if not codes:
+        return string(template)
+    if all(_SIMPLE_FIELD.fullmatch(code.text) for code in codes):
+        parts = [escaped(text).replace("{", "{{").replace("}", "}}") for text in texts]
+        filled = "".join(f"{{{c.text}}}{part}" for c, part in zip(codes, parts[1:], strict=True))
+        return source.raw(f'f"{parts[0]}{filled}"')
+    result = string(texts[0])
+    for code, text in zip(codes, texts[1:], strict=True):
+        result = source.binary(result, "+", source.call("str", code))
+        result = source.binary(result, "+", string(text)) if text else result
+    return result
+
+
+def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    owner, *rest = operands
+    if name in ("__getitem__", "select", "prim::StringIndex"):
+        if syntax.calls(owner, "size"):
+            return source.method(printer.expr(owner["self"]), "size", printer.expr(rest[0]))
+        return source.subscript(printer.operand(owner), printer.expr(rest[0]))
+    if name == "slice":
+        return source.subscript(printer.expr(owner), indexing.bounds(call, printer))
+    if name == "__contains__":
+        return source.binary(printer.expr(rest[0]), "in", printer.expr(owner))
+    if name == "popitem":
+        return source.call("pop_first", printer.expr(owner))
+    if name in ("keys", "values", "items"):
+        return source.call("list", source.method(printer.expr(owner), name))
+    if name in ("sort", "splitlines"):
+        flags = [(a.name, x) for a, x in _given(call)[1:]]
+        flagged = (source.keyword(flag, printer.expr(x)) for flag, x in flags)
+        return source.method(printer.expr(owner), name, *flagged)
+    if name == "join":
+        return source.method(printer.expr(owner), name, printer.expr(rest[0]))
+    if name in ("split", "rsplit"):
+        separator = syntax.operand(call, "separator")
+        limit = [printer.expr(x) for argument, x in _given(call) if argument.name == "max"]
+        return source.method(printer.expr(owner), name, printer.expr(separator), *limit)
+    if syntax.form(call, "container"):
+        given = _given(call)
+        # An `end` of -1 is the end in TorchScript, and one before it in Python.
+        if [argument for argument, _ in given] != list(call.schema.arguments[: len(given)]):
+            return None
+        if any(argument.name == "end" for argument, _ in given):
+            return None
+        return source.method(printer.expr(owner), name, *(printer.expr(x) for _, x in given[1:]))
+    if name in ("add_", "mul_"):
+        return source.method(printer.expr(owner), f"__i{name[:-1]}__", printer.expr(rest[0]))
+    if name in ("add", "mul", "eq", "ne") and len(rest) == 1:
+        return source.binary(printer.expr(owner), syntax.form(call, "sign"), printer.expr(rest[0]))
+    return None
+
+
+def _given(call: Call) -> list[tuple[tree.Argument, Expr]]:
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return [(a, x) for a, x in pairs if x is not None and not syntax.is_default(a, x)]
+
+
+def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    if name in _ARITHMETIC and len(operands) == 2:
+        operands = _without_float(*operands)
+    codes = [printer.expr(operand) for operand in operands]
+    kinds = {operand.type.kind for operand in operands}
+    is_float = call.type.kind is Kind.FLOAT
+    if name == "divmod" and kinds == {Kind.INT}:
+        return source.call(name, *codes)
+    if name == "neg":
+        return source.unary("-", codes[0])
+    if name == "pow":
+        return source.call("math.pow", *codes) if is_float else None
+    if name == "floordiv" and kinds != {Kind.INT}:
+        # TorchScript rounds the quotient before it takes the floor: 1 // 0.1 is 10 there.
+        floor = source.call("math.floor", source.binary(codes[0], "/", codes[1]))
+        return source.call("float", floor) if is_float else None
+    if name in ("__and__", "__or__") and kinds == {Kind.BOOL} and _is_plain(operands[1]):
+        return source.binary(codes[0], name.strip("_"), codes[1])
+    if (sign := syntax.form(call, "sign")) and len(codes) == 2:
+        return source.binary(codes[0], sign, codes[1])
+    if name == "round" and kinds == {Kind.FLOAT}:
+        return source.call("round", codes[0], source.raw("0"))
+    if (function := syntax.form(call, "number")).startswith("math."):
+        is_plain = kinds <= set(_NUMBERS) and call.type.kind is not Kind.NUMBER
+        return source.call(function, *codes) if is_plain else None
+    if function:
+        result = source.call(function, *codes)
+        return source.call("float", result) if is_float and Kind.INT in kinds else result
+    if name == "prim::rangelist":
+        return source.call("list", source.call("range", *codes))
+    if name in ("prim::type", "prim::index"):
+        return source.attribute(codes[0], name.removeprefix("prim::"))
+    if name == "__range_length":
+        return source.call("len", source.call("range", *codes))
+    if name == "__derive_index":
+        index, start, step = codes
+        offset = index if syntax.constant(operands[2]) == 1 else source.binary(index, "*", step)
+        return offset if syntax.constant(operands[1]) == 0 else source.binary(start, "+", offset)
+    return None
+
+
+def _is_plain(expr: Expr) -> bool:
+    """Whether skipping it, as `and` may, loses nothing."""
+    return not any(
+        isinstance(found, tree.MethodCall | tree.HelperCall)
+        or (isinstance(found, Call) and (found.schema.mutates or syntax.is_tensor(found)))
+        for found in walk.subexpressions(expr)
+    )
+
+
+def _without_float(left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    """Both operands, without a conversion that Python makes by itself beside a float."""
+
+    def bare(expr: Expr) -> Expr:
+        inner = walk.children(expr)[0] if syntax.calls(expr, "Float") else expr
+        return inner if inner.type.kind is Kind.INT else expr
+
+    if right.type.kind is Kind.FLOAT:
+        left = bare(left)
+    return left, bare(right) if left.type.kind is Kind.FLOAT else right
