@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def collector_paused() -> Iterator[None]:
     """Each full collection walks all of torch's objects, which can take longer than compiling."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # or this could outlast the pause of another thread, and never end
+        gc.disable()
     try:
         yield
     finally:

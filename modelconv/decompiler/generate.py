@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from modelconv.errors import LimitError, UnsupportedError
 from modelconv.model import Model, Tensor, tensors_in
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Function
+from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
 _PICKLING = ("__getstate__", "__setstate__")
@@ -92,9 +92,8 @@ def print_plan(model: Model, plan: Plan) -> Generated:
 
 
 def compiled(source: str, filename: str) -> CodeType:
-    with warnings.catch_warnings():
-        # A branch that never runs may do what Python warns of, such as to index None.
-        warnings.simplefilter("ignore", SyntaxWarning)
+    # A branch that never runs may do what Python warns of, such as to index None.
+    with warnings_ignored():
         return compile(source, filename, "exec", dont_inherit=True)
 
 

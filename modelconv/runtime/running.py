@@ -14,6 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from modelconv.runtime.values import copied, tensors
+from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
 Arguments: TypeAlias = tuple[Any, ...]
@@ -29,11 +30,11 @@ def quietly() -> Iterator[None]:
     """The exporters log, warn and print, even when all goes well, and a model may print too."""
     with (
         _LOCK,
-        warnings.catch_warnings(),
+        warnings.catch_warnings(),  # the exporters add filters of their own
+        warnings_ignored(),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),
     ):
-        warnings.simplefilter("ignore")
         before = logging.root.manager.disable
         logging.disable()
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from modelconv import memory_log
 from modelconv.errors import DamagedError, OptionError
 from modelconv.model import ChannelQuantization, Device, DType, Quantization, Storage, Tensor
+from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
 
@@ -103,7 +103,7 @@ def _sparse(
 ) -> torch.Tensor:
     make: Callable[..., torch.Tensor] = getattr(torch, f"{layout}_tensor")
     try:
-        with warnings.catch_warnings(action="ignore"):  # that compressed layouts are in beta
+        with warnings_ignored():  # that compressed layouts are in beta
             return make(*parts, shape, check_invariants=True)
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
@@ -112,7 +112,7 @@ def _sparse(
 
 def _view(tensor: Tensor, storage: torch.UntypedStorage, builder: TensorBuilder) -> torch.Tensor:
     kind: dict[str, Any] = {"dtype": getattr(torch, tensor.dtype.name), "device": storage.device}
-    with warnings.catch_warnings(action="ignore"):  # that quantized dtypes are deprecated
+    with warnings_ignored():  # that quantized dtypes are deprecated
         match tensor.quantization:
             case Quantization(scale, zero):
                 view = torch._empty_affine_quantized([0], scale=scale, zero_point=zero, **kind)

@@ -8,7 +8,6 @@ first two are loaded only if their code is what the source converts to, and the 
 from __future__ import annotations
 
 import tempfile
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,6 +34,7 @@ from modelconv.runtime.build import restore
 from modelconv.runtime.converted import load_python
 from modelconv.runtime.export_names import source_keys
 from modelconv.runtime.tensors import TensorBuilder
+from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 from modelconv.writers.options import WriteOptions
 
@@ -90,8 +90,7 @@ def read_output(path: Path, name: str, format: str, source: Model, *, trusted: b
 @contextmanager
 def _loading(name: str, if_damaged: str = _CONVERT_AGAIN) -> Iterator[None]:
     """The stock loaders raise errors of every kind for a bad file."""
-    with naming(name), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with naming(name), warnings_ignored():
         try:
             yield
         except ModelConvError:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-import warnings
 
 from modelconv.errors import CodeError, LimitError
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
+from modelconv.silence import warnings_ignored
 
 # A letter that saved code cannot hold. It follows a keyword that is used as a name.
 _MARK = "\u01c3"
@@ -37,7 +37,7 @@ _SIMPLE_ESCAPES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 
 def parse(text: str, record: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             return ast.parse(_SPELLINGS.sub(_respell, _SIGNATURE.sub(_order_defaults, text)))
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
