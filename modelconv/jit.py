@@ -66,6 +66,9 @@ def load(
         same = _error(type(error), RuntimeError, error.cause, error.advice, error.file)
         raise same.with_traceback(error.__traceback__) from error.__cause__
     warn_caller(model, generated.warnings)
+    for key, parameter in module.named_parameters():
+        if key.partition(".")[0] in model.thawed:  # torch kept these as constants
+            parameter.requires_grad_(False)
     if _extra_files is not None:
         _extra_files.update({key: bytes(data) for key, data in extra.items()})
     return as_loaded(module, generated)

@@ -1,12 +1,17 @@
-"""The one description of a model that stands between readers and writers."""
+"""The one description of a model that stands between readers and writers.
+
+What was one tensor, list, dict, object or module in the file is one Python object here, in however
+many places it stands. So `is` gives identity, and whatever rebuilds a model must keep it.
+"""
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from modelconv.releases import Releases
@@ -150,6 +155,11 @@ class Tensor:
         return tuple(self.sparse.parts.values()) if self.sparse else ()
 
     @property
+    def view(self) -> Hashable:
+        """Equal for tensors that are the same elements of the same memory."""
+        return self.storage, self.dtype, self.device, self.offset, self.shape, self.strides
+
+    @property
     def numel(self) -> int:
         return math.prod(self.shape)
 
@@ -275,6 +285,16 @@ class Module:
         for name, child in self.submodules.items():
             yield from child.walk((*path, name))
 
+    def changed(self, change: Callable[[Module], Module]) -> Module:
+        """The tree with `change` applied once to each module, and to owners first."""
+
+        @cache
+        def visit(module: Module) -> Module:
+            module = change(module)
+            return replace(module, submodules={x: visit(y) for x, y in module.submodules.items()})
+
+        return visit(self)
+
     def state(self) -> Iterator[tuple[str, Tensor]]:
         """The entries of the state_dict, in torch's order."""
         for path, module in self.walk():
@@ -298,8 +318,8 @@ class Model:
     constants: Mapping[int, Tensor] = field(default_factory=dict)
     # Those that are no tensors, from 1.5 on. The tensors inside them are in `constants` too.
     other_constants: Mapping[int, Value] = field(default_factory=dict)
-    # Its weights were constants, and its layers are those that the reader has made for them.
-    is_frozen: bool = False
+    # The layers and parameters of the root that were made for the constants of a frozen file.
+    thawed: frozenset[str] = frozenset()
     # Its quantized weights have been made floats, and its code is to round nothing.
     is_dequantized: bool = False
     # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".
@@ -329,6 +349,25 @@ def parts(value: object) -> Iterator[tuple[object, int]]:
             value = [*value, *value.values()]
         if isinstance(value, list | tuple):
             pending += ((item, depth + 1) for item in reversed(value))
+
+
+def type_of(value: Value) -> str:
+    """The TorchScript type of a value that the file declares none for."""
+
+    def common(items: Iterable[Value], otherwise: str) -> str:
+        found = set(map(type_of, items)) or {otherwise}
+        return found.pop() if len(found) == 1 else "Any"
+
+    match value:
+        case Instance() | EnumValue():
+            return value.class_name
+        case tuple():
+            return f"Tuple[{', '.join(map(type_of, value)) or '()'}]"
+        case list():
+            return f"List[{common(value, 'Tensor')}]"
+        case dict():
+            return f"Dict[{common(value, 'str')}, {common(value.values(), 'Tensor')}]"
+    return type(value).__name__
 
 
 def tensors_in(value: object) -> Iterator[Tensor]:

@@ -58,12 +58,9 @@ def _each_layer(model: Model, change: Callable[[Module], Module]) -> Model:
     def is_quantized(module: Module) -> bool:
         return bool(module.handles or _QUANTIZED_CLASS.match(module.class_name or ""))
 
-    def visit(module: Module) -> Module:
-        module = replace(module, submodules={x: visit(y) for x, y in module.submodules.items()})
-        return change(module) if is_quantized(module) else module
-
-    has_any = any(is_quantized(module) for _, module in model.root.walk())
-    return replace(model, root=visit(model.root)) if has_any else model
+    if not any(is_quantized(module) for _, module in model.root.walk()):
+        return model
+    return replace(model, root=model.root.changed(lambda x: change(x) if is_quantized(x) else x))
 
 
 def _without_grid(module: Module) -> Module:

@@ -87,7 +87,7 @@ def _restore(model: Model, device: str, salvage: bool, weights: Weights) -> Mode
 
 
 def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, Tensor]]:
-    if model.is_frozen and any(model.root.state()):
+    if model.thawed:
         weights.notes.append(
             "freezing has dropped the model's modules, so the keys are those of the layers that"
             " --to python gives it"

@@ -12,7 +12,6 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.emit.classes import UNNAMED, Classes
 from modelconv.decompiler.emit.data import Data
-from modelconv.decompiler.emit.expressions import SELF
 from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.plan import Plan
@@ -44,6 +43,15 @@ class Generated:
 
 def generate(model: Model, program: tree.Program) -> Generated:
     """`model` has no saved state left to restore."""
+    plan = _plan(model, program)
+    recover_architecture(plan)
+    if not plan.places_agree():
+        plan = _plan(model, program)
+        passes.prepare(plan)
+    return print_plan(model, plan)
+
+
+def _plan(model: Model, program: tree.Program) -> Plan:
     plan = Plan(program, model.releases is not None and model.releases.first >= (1, 5))
     called = {
         (syntax.path_of(expr.owner), expr.name)
@@ -55,8 +63,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
             if (node.path, name) not in called:
                 node.methods.pop(name, None)
     plan.change(idioms.keep_copies)
-    recover_architecture(plan)
-    return print_plan(model, plan)
+    return plan
 
 
 def print_plan(model: Model, plan: Plan) -> Generated:
@@ -73,7 +80,7 @@ def print_plan(model: Model, plan: Plan) -> Generated:
 
     classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
     records = dict(classes.records())
-    modules = list(classes.modules(root, loader.ties(2, SELF)))
+    modules = list(classes.modules(root, loader.ties()))
     read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ
     body = "\n\n\n".join([*modules, read, loader.function(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}

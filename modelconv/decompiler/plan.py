@@ -78,6 +78,8 @@ class Node:
     layer: Layer | None = None
     # Likewise, the container of torch.nn that it is.
     container: str = ""
+    # The first place of a module that stands in several. Only that one is written.
+    original: Node | None = None
 
     @property
     def name(self) -> str:
@@ -138,11 +140,14 @@ class Plan:
         # By id, the methods that `prepare` gave, which it need not look at again.
         self.prepared: dict[int, Function] = {}
         self._temporaries = itertools.count()
+        first: dict[Module, Node] = {}
         for path, code in program.modules.items():
             attributes, methods = dict(code.module.attributes), dict(code.methods)
             node = self.add(
                 Node(path, code.module, attributes, dict(code.attribute_types), methods)
             )
+            node.original = first.get(code.module)
+            first.setdefault(code.module, node)
             node.finals = code.finals
             node.hooks = (
                 *(("register_forward_pre_hook", name) for name in code.pre_hooks),
@@ -213,16 +218,37 @@ class Plan:
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
         if self._members_read is None:
-            self._members_read = set(filter(None, map(syntax.member_of, self.expressions())))
+            read = filter(None, map(syntax.member_of, self.expressions()))
+            self._members_read = self._at_every_place(set(read))
         return self._members_read
 
     def members_set(self) -> set[tuple[ModulePath, str]]:
-        return {
+        assigned = {
             (statement.owner.type.names, statement.name)
             for function in self.functions()
             for statement in walk.statements(function.body)
             if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
         }
+        return self._at_every_place(assigned)
+
+    def _at_every_place(self, members: set[tuple[ModulePath, str]]) -> set[tuple[ModulePath, str]]:
+        """The members under all the paths of their modules."""
+        pairs = [(x.path, x.original.path) for x in self.nodes.values() if x.original]
+        for path, other in (*pairs, *(pair[::-1] for pair in pairs)):
+            members |= {(other, name) for owner, name in members if owner == path}
+        return members
+
+    def places_agree(self) -> bool:
+        """Whether each shared module has been given the same form at all its places."""
+
+        def form(node: Node) -> object:
+            methods = {
+                name: (method.returns, *(x.variable.type for x in method.parameters))
+                for name, method in node.methods.items()
+            }
+            return node.layer, node.container, methods, *node.attributes, *node.children
+
+        return all(form(x) == form(x.original) for x in self.nodes.values() if x.original)
 
     def _spell_out(self, expr: Expr) -> Expr:
         """Name each module by its path, and an RNN's list of its own weights by those."""
@@ -235,8 +261,8 @@ class Plan:
         weights = node.attributes.get(member[1])
         if weights is None or not isinstance(weights.value, list) or not expr.type.args:
             return expr
-        names = {view_of(tensor): name for name, tensor in node.tensors.items()}
-        found = [names.get(view_of(x)) if isinstance(x, Tensor) else None for x in weights.value]
+        names = {tensor.view: name for name, tensor in node.tensors.items()}
+        found = [names.get(x.view) if isinstance(x, Tensor) else None for x in weights.value]
         owner, item = syntax.module(node.path), expr.type.args[0]
         items = tuple(tree.GetAttr(owner, name, item) for name in found if name is not None)
         return tree.MakeList(items, expr.type) if items and len(items) == len(found) else expr
@@ -244,8 +270,3 @@ class Plan:
 
 def is_numbered(names: Iterable[str]) -> bool:
     return all(name == str(index) for index, name in enumerate(names))
-
-
-def view_of(tensor: Tensor) -> object:
-    """Equal for tensors that are the same elements of the same memory."""
-    return tensor.storage, tensor.dtype, tensor.device, tensor.offset, tensor.shape, tensor.strides

@@ -51,7 +51,9 @@ class Records(ABC):
 
     def get(self, key: str) -> Storage:
         """The record of this name, unread. It is a new Storage each time."""
-        copies = self.copies(key)
+        return self._only(key, self.copies(key))
+
+    def _only(self, key: str, copies: list[Storage]) -> Storage:
         if not copies:
             raise self.missing(key)
         if len({(copy.nbytes, copy.crc32) for copy in copies}) > 1:
@@ -73,7 +75,9 @@ class Records(ABC):
         return Source(key, lambda: read_code(self.get(key)))
 
     def extra_files(self) -> dict[str, Storage]:
-        return {key.removeprefix("extra/"): self.get(key) for key in self.names("extra")}
+        """Their names are any text, such as `../x`, and are never followed as paths."""
+        keys = self.names("extra")
+        return {key.removeprefix("extra/"): self._only(key, self._copies(key)) for key in keys}
 
 
 def check_key(key: str) -> None:

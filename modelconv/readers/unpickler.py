@@ -40,12 +40,17 @@ def unpickle(
     start: int = 0,
     persistent_load: Callable[[Any], object] | None = None,
     signed_bytes: bool = False,
+    any_text: bool = False,
     max_depth: int = limits.MAX_PICKLE_DEPTH,
 ) -> tuple[Any, int]:
-    """The value of the pickle at `start`, and the position after it. `name` is for messages."""
+    """The value of the pickle at `start`, and the position after it. `name` is for messages.
+
+    With `any_text`, a string need not be UTF-8: TorchScript saves `bytes` as strings.
+    """
     machine = _Machine(data, start, name, known_globals, persistent_load, max_depth)
+    numbers = _SIGNED_NUMBERS if signed_bytes else _NUMBERS
     try:
-        return machine.run(_SIGNED_NUMBERS if signed_bytes else _NUMBERS), machine.position
+        return machine.run(numbers, "surrogateescape" if any_text else "strict"), machine.position
     except (IndexError, struct.error) as error:
         fault = "it is cut short" if machine.position >= len(data) else "a value is missing"
         raise damaged(f"{name} is a broken pickle: {fault} at byte {machine.position}") from error
@@ -107,7 +112,7 @@ class _Machine:
         self.marks: list[int] = []
         self.memo: dict[int, _Cell] = {}
 
-    def run(self, numbers: Mapping[str, struct.Struct]) -> Any:
+    def run(self, numbers: Mapping[str, struct.Struct], text_errors: str) -> Any:
         stack = self.stack
         for _ in range(limits.MAX_PICKLE_STEPS):
             opcode = chr(self.data[self.position])
@@ -117,7 +122,7 @@ class _Machine:
             elif opcode in _MEMO_WRITES:
                 self.memo[self.number(_MEMO_WRITES[opcode])] = stack[-1]
             elif opcode in _STRINGS:
-                text = self.take(self.number(_STRINGS[opcode])).decode()
+                text = self.take(self.number(_STRINGS[opcode])).decode(errors=text_errors)
                 stack.append(_Cell(text, 1 + len(text) // _CHARACTERS_PER_VALUE))
             elif opcode in _CONSTANTS:
                 stack.append(_Cell(_CONSTANTS[opcode]))

@@ -40,11 +40,14 @@ class ZipRecords(Records):
             "It may be a zip bomb. If you trust it, unzip it and convert the folder.",
         )
         by_name: dict[str, list[Entry]] = {}
+        # torch names the one root folder after the file, which may have been `._model.pt`.
+        roots = {entry.name.partition("/")[0] for entry in entries}
+        root = f"{roots.pop()}/" if len(roots) == 1 else ""
         for entry in entries:
             # Some Windows tools write backslashes. After a slash, one belongs to the name.
             windows = "\\" in entry.name.partition("/")[0]
             name = entry.name.replace("\\", "/") if windows else entry.name
-            if name and not name.endswith("/") and not is_litter(name):
+            if name and not name.endswith("/") and not is_litter(name.removeprefix(root)):
                 by_name.setdefault(name, []).append(entry)
         return cls(blob, by_name, is_damaged)
 

@@ -106,6 +106,8 @@ def _dress(
 ) -> None:
     """`traced` is the mode that a trace fixed for the layer of which this module is a part."""
     node = nodes.get(path)
+    if node and node.original:
+        return
     traits: list[type] = []
     saved = (node.module.class_name if node else None) or type(live).__name__
     if node and node.layer and node.layer.training is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
+from typing import Any
 
 import torch
 
@@ -23,6 +24,8 @@ from modelconv.model import (
     Instance,
     Model,
     Module,
+    SavedState,
+    Sparse,
     Storage,
     Tensor,
     Value,
@@ -52,8 +55,11 @@ def restore(model: Model) -> Model:
     prepare(plan)
     generated = print_plan(model, plan)
     restorer = _Restorer(generated.names, holders)
+    live = instantiate(generated)
+    modes = {module: module.training for module in live.modules()}
     with torch.no_grad():
-        return replace(model, root=restorer.module(plan.root, instantiate(generated)))
+        restorer.run(plan.root, live)
+    return replace(model, root=restorer.module(plan.root, live, modes))
 
 
 def _title(node: Node) -> str:
@@ -65,29 +71,25 @@ class _Restorer:
         self._names = names
         self._holders = holders
         self._storages: dict[tuple[str, int], tuple[Storage, torch.Tensor]] = {}
+        self._modules: dict[Node, Module] = {}
+        # By id, with the live object, which keeps its id from being used again.
+        self._values: dict[int, tuple[object, Any]] = {}
 
-    def module(self, node: Node, live: torch.nn.Module) -> Module:
-        """The module with its state restored, after its children as in the old loader."""
-        submodules = {
-            name: self.module(node.children[name], child)
-            for name, child in live._modules.items()
-            if child is not None
-        }
-        saved = node.module.saved_state
-        if saved is None:
-            return replace(node.module, submodules=submodules)
-        members, mode = self._names.members[node], live.training
+    def run(self, node: Node, live: torch.nn.Module) -> None:
+        """Restore the module's state, after its children as in the old loader."""
+        for name, child in live._modules.items():
+            if child is not None and not node.children[name].original:
+                self.run(node.children[name], child)
+        if node.module.saved_state is None:
+            return
+        members = self._names.members[node]
         state = getattr(live, members.attributes[self._holders[node]])
         try:
             getattr(live, members.methods["__setstate__"])(state)
-            # What may be None need not be assigned.
-            built = {
-                name: getattr(live, members.attributes[name])
-                if node.attribute_types[name].kind not in (Kind.NONE, Kind.OPTIONAL)
-                else getattr(live, members.attributes[name], None)
-                for name in saved.members
-                if name in node.attribute_types
-            }
+            for name in node.module.saved_state.members.keys() & node.attribute_types.keys():
+                # What may be None need not be assigned.
+                if node.attribute_types[name].kind not in (Kind.NONE, Kind.OPTIONAL):
+                    getattr(live, members.attributes[name])
         except (
             ArithmeticError,
             AssertionError,
@@ -99,41 +101,72 @@ class _Restorer:
         ) as error:
             reason = printable(str(error).partition("\n")[0])
             raise CodeError(f"__setstate__ of {_title(node)} failed: {reason}") from error
-        parameters = self._changed(node.module.parameters, live._parameters)
-        buffers = self._changed(node.module.buffers, live._buffers)
-        attributes = dict(node.module.attributes)
-        for name, found in built.items():
-            value = self._value(found)
+
+    def module(self, node: Node, live: Any, modes: Mapping[Any, bool]) -> Module:
+        """The module with the members that it has now. `modes` are those before restoring."""
+        if node.original:
+            return self._modules[node.original]
+        old, names = node.module, self._names.members[node].attributes
+        saved = old.saved_state or SavedState(None, {})
+        parameters = {x: self._weight(y, live._parameters[x]) for x, y in old.parameters.items()}
+        buffers = {x: self._weight(y, live._buffers[x]) for x, y in old.buffers.items()}
+        attributes = dict(old.attributes)
+        texts = {name: attribute.type for name, attribute in attributes.items()} | dict(
+            saved.members
+        )
+        for name in (name for name in texts if name in node.attribute_types):
+            value = self._value(getattr(live, names[name], None))
             if isinstance(value, Tensor) and name in saved.parameters:
                 parameters[name] = value
             elif isinstance(value, Tensor) and name in saved.buffers:
                 buffers[name] = value
             else:
-                attributes[name] = Attribute(saved.members[name], value)
-        return replace(
-            node.module,
+                attributes[name] = Attribute(texts[name], value)
+        self._modules[node] = replace(
+            old,
             parameters=parameters,
             buffers=buffers,
             attributes=attributes,
-            submodules=submodules,
-            training=node.module.training if live.training == mode else live.training,
+            submodules={
+                x: self.module(y, live._modules[x], modes) for x, y in node.children.items()
+            },
+            training=old.training if live.training == modes[live] else live.training,
             saved_state=None,
         )
+        return self._modules[node]
 
-    def _changed(
-        self, before: Mapping[str, Tensor], live: Mapping[str, torch.Tensor | None]
-    ) -> dict[str, Tensor]:
-        return {
-            name: self._tensor(t) for name, t in live.items() if name in before and t is not None
-        }
+    def _weight(self, old: Tensor, live: torch.Tensor) -> Tensor:
+        if id(live) not in self._values:
+            self._values[id(live)] = (
+                live,
+                replace(self._tensor(live), saved_device=old.saved_device),
+            )
+        tensor: Tensor = self._values[id(live)][1]
+        return tensor
 
     def _tensor(self, live: torch.Tensor) -> Tensor:
+        if live.layout is not torch.strided:
+            names = (
+                ("_indices", "_values")
+                if live.is_sparse
+                else ("crow_indices", "col_indices", "values")
+            )
+            parts = {x.lstrip("_"): self._tensor(getattr(live.detach(), x)()) for x in names}
+            sparse = Sparse(str(live.layout).removeprefix("torch."), parts)
+            whole = replace(parts["values"], shape=tuple(live.shape), strides=(0,) * live.dim())
+            return replace(whole, requires_grad=live.requires_grad, sparse=sparse)
         tensor = from_torch(live)
         # The live tensor is kept, so that no other storage can get its address.
         place = (tensor.device, live.untyped_storage().data_ptr())
         return replace(tensor, storage=self._storages.setdefault(place, (tensor.storage, live))[0])
 
     def _value(self, live: object) -> Value:
+        if id(live) not in self._values:
+            self._values[id(live)] = live, self._new_value(live)
+        value: Value = self._values[id(live)][1]
+        return value
+
+    def _new_value(self, live: object) -> Value:
         match live:
             case None | bool() | int() | float() | complex() | str():
                 return live

@@ -25,8 +25,9 @@ class TensorBuilder:
     def tensor(self, tensor: Tensor, name: str = "") -> torch.Tensor:
         """The same view of the same bytes, on the tensor's device, with its `requires_grad`."""
         if tensor.sparse and tensor not in self._tensors:
-            parts = list(map(self.tensor, tensor.companions))
-            self._tensors[tensor] = _sparse(tensor.sparse.layout, parts, tensor.shape, name)
+            parts = [self.tensor(part).detach() for part in tensor.companions]
+            made = _sparse(tensor.sparse.layout, parts, tensor.shape, name)
+            self._tensors[tensor] = made.requires_grad_(tensor.requires_grad)
         if tensor not in self._tensors:
             place = (tensor.storage, tensor.device)
             if place not in self._storages:

@@ -174,7 +174,7 @@ class _Pickler:
         if self._for_script:
             self.save(1 if layout == "sparse_coo" else 2)
             self._tuple(tensor.shape)
-            for part in (False, *tensor.companions):
+            for part in (tensor.requires_grad, *tensor.companions):
                 self.save(part)
             self._call("collections.OrderedDict")
         else:
@@ -214,7 +214,7 @@ class _Pickler:
 
     def _string(self, text: str) -> None:
         if not self._recall(text):
-            data = text.encode(errors="surrogatepass")
+            data = text.encode(errors="surrogateescape" if self._for_script else "surrogatepass")
             self.out += pickle.BINUNICODE + struct.pack("<I", len(data)) + data
             self._remember(text)
 

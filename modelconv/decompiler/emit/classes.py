@@ -85,7 +85,8 @@ class Classes:
             by_height[heights[node]].append(node)
         for height in sorted(by_height):
             groups = defaultdict(list)
-            for draft in filter(None, map(self._draft, by_height[height])):
+            originals = (node for node in by_height[height] if not node.original)
+            for draft in filter(None, map(self._draft, originals)):
                 groups[draft.skeleton].append(draft)
             for group in groups.values():
                 if not group[0].node.path:
@@ -105,7 +106,7 @@ class Classes:
 
     def _draft(self, node: Node) -> _Draft | None:
         """The class of a module; None where a class of torch's stands for it as it is."""
-        children = {name: self._constructions[child] for name, child in node.children.items()}
+        children = {name: self._constructions[x.original or x] for name, x in node.children.items()}
         base = Construction("nn.Module")
         if node.layer is not None:
             base = Construction(layer_class(node.layer.name), node.layer.settings)
@@ -124,14 +125,13 @@ class Classes:
         constructor = Constructor(
             node, base, children, Expressions(self._plan, self._names, self._data, node)
         )
-        texts += ["\n".join(mover)] if (mover := constructor.mover()) else []
         settings: list[Setting] = []
 
         def record(setting: Setting) -> Code:
             settings.append(setting)
             return source.raw("_")
 
-        skeleton = (base.name, *constructor.body(record), *texts)
+        skeleton = (constructor.bases, *constructor.body(record), *texts)
         return _Draft(node, constructor, tuple(texts), tuple(settings), skeleton)
 
     def _shared(self, drafts: list[_Draft], name: str, ending: list[str]) -> str:
@@ -174,7 +174,7 @@ class Classes:
         constructor = "\n".join([*lines(1, "def ", signature, " -> None:"), *body])
         is_inherited = body == [f"{INDENT * 2}super().__init__()"]
         members = [*([] if is_inherited else [constructor]), *first.methods]
-        return _class(f"{name}({first.constructor.base.name})", members)
+        return _class(f"{name}({first.constructor.bases})", members)
 
 
 def _class(header: str, members: list[str]) -> str:

@@ -12,7 +12,7 @@ from modelconv.decompiler.plan import Node, Setting, is_numbered
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
-from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor, Value, tensors_in
+from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
 from modelconv.script.ir.types import Kind, required
@@ -101,6 +101,9 @@ class Constructor:
     ) -> None:
         names, data = printer.names, printer.data
         self.base = base
+        self.bases = base.name
+        if data.sharing.is_stateful(node):
+            self.bases = "Stateful" if base.name == "nn.Module" else f"Stateful, {base.name}"
         self._node = node
         self._children = {} if base.items else children
         self._members = names.members[node]
@@ -130,7 +133,10 @@ class Constructor:
     def _attributes(self, data: Data) -> Iterator[str]:
         for name, attribute in self._node.attributes.items():
             kind = self._node.attribute_types.get(name, UNTYPED)
-            value = data.value(self._node, name, attribute.value, kind)
+            is_shared = data.sharing.is_involved(attribute.value)  # so the root will set it
+            value = (
+                literal(None) if is_shared else data.value(self._node, name, attribute.value, kind)
+            )
             if isinstance(attribute.value, Tensor) or required(kind).kind is Kind.TENSOR:
                 yield from _loose_buffer(self._members.attributes[name], value)
             else:
@@ -152,23 +158,6 @@ class Constructor:
                 yield from _loose_buffer(name, value)
             else:
                 yield from lines(2, f"self.{name} = ", value)
-
-    def mover(self) -> list[str]:
-        """The method through which `.to()` reaches tensors in lists, tuples and dicts."""
-        text = []
-        for name, attribute in self._node.attributes.items():
-            if _is_container_of_tensors(attribute.value):
-                member = self._members.get(SELF, name)
-                moved = source.call("map_tensors", source.raw("fn"), member)
-                text += source.assignment(2, member, moved)
-        if not text:
-            return []
-        header = f"{INDENT}def _apply(self, fn, recurse=True):"
-        return [header, *text, f"{INDENT * 2}return super()._apply(fn, recurse)"]
-
-
-def _is_container_of_tensors(value: Value) -> bool:
-    return isinstance(value, list | tuple | dict) and any(tensors_in(value))
 
 
 def _loose_buffer(name: str, value: Code) -> list[str]:

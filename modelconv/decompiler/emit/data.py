@@ -7,8 +7,11 @@ import struct
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeAlias
 
 from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.emit.sharing import Sharing
 from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.spelling import source
@@ -33,6 +36,8 @@ _MAX_TEXT = 200
 _MAX_ELEMENTS = 8
 _FORMATS = {DType.float32: "f", DType.float64: "d", DType.int64: "q", DType.bool: "?"}
 UNTYPED = Type(Kind.OPAQUE)
+# Who reads a file: a module's `__init__`, the code that sets what is shared, or (None) a method.
+Reader: TypeAlias = Node | Literal["shared"] | None
 
 
 class Data:
@@ -41,7 +46,8 @@ class Data:
         self._names = names
         # Each module reads a file of its own, so that none is read twice.
         self.files: dict[str, dict[str, Value]] = {}
-        self._file_of: dict[Node | None, str] = {}
+        self._file_of: dict[Reader, str] = {}
+        self.sharing = Sharing(plan)
         self.constants: dict[Node, dict[int, tree.TensorConstant]] = {}
         tensors = set(plan.program.constants.values())
         for node in plan.nodes.values():
@@ -55,7 +61,8 @@ class Data:
     def constant(self, node: Node | None, constant: tree.TensorConstant) -> Code:
         """How a method reads a trace constant, which its module will hold."""
         if node is None:
-            return self.stored(None, "constant", self.constant_value(constant))
+            key = self._store(None, "constant", self.constant_value(constant))
+            return source.subscript(source.call("read", string(self._file_of[None])), key)
         self.constants.setdefault(node, {}).setdefault(constant.index, constant)
         return source.raw(f"self.{self._names.members[node].constant(constant.index)}")
 
@@ -64,52 +71,42 @@ class Data:
         stays = not constant.follows_module and tensor.device != "cpu"
         return replace(tensor, device="cpu") if stays else tensor
 
-    def has_file(self, node: Node | None) -> bool:
-        return node in self._file_of
+    def has_file(self, reader: Reader) -> bool:
+        return reader in self._file_of
 
-    def reading(self, node: Node) -> Code:
+    def reading(self, reader: Reader, *device: Code) -> Code:
         as_saved = [literal(None)] * (self.device is None)
-        return source.call("read", string(self._file_of[node]), *as_saved)
+        return source.call("read", string(self._file_of[reader]), *(device or as_saved))
 
-    def stored(self, node: Node | None, name: str, value: Value, *device: Code) -> Code:
-        """A value read from the file of `node`, outside its `__init__`."""
-        key = self._store(node, name, value)
-        return source.subscript(source.call("read", string(self._file_of[node]), *device), key)
-
-    def value(self, node: Node, name: str, value: Value, kind: Type = UNTYPED) -> Code:
-        """The value in the `__init__` of `node`, whose variable `constants` holds its file."""
-
-        def stored(part: Value) -> Code | None:
-            if isinstance(part, Tensor) and (code := self._small_tensor(part)):
-                return code
-            leaves = [leaf for leaf, _ in parts(part)]
-            if any(isinstance(leaf, Instance | EnumValue) for leaf in leaves):
-                return None
-            is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(part))
-            if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
-                return literal(part)
-            return source.subscript(source.raw("constants"), self._store(node, name, part))
-
-        return self.structure(value, kind, stored)
-
-    def structure(self, value: Value, kind: Type, whole: Callable[[Value], Code | None]) -> Code:
-        """Spell out containers and objects down to the parts that `whole` can write."""
-        kind = required(kind)
-        if not (value is not None and _has_names(kind)) and (code := whole(value)) is not None:
+    def value(self, reader: Reader, name: str, value: Value, kind: Type = UNTYPED) -> Code:
+        """The value where a variable holds the file of `reader`: `constants`, or `shared`."""
+        if isinstance(value, Tensor) and (code := self._small_tensor(value)):
             return code
+        leaves = [leaf for leaf, _ in parts(value)]
+        has_objects = any(isinstance(leaf, Instance | EnumValue) for leaf in leaves)
+        if has_objects or (value is not None and _has_names(required(kind))):
+            return self.spelled(value, kind, partial(self.value, reader, name))
+        is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(value))
+        if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
+            return literal(value)
+        variable = source.raw("shared" if reader == "shared" else "constants")
+        code = source.subscript(variable, self._store(reader, name, value))
+        # torch.save has no place for the flag of a sparse tensor.
+        trains = isinstance(value, Tensor) and value.sparse and value.requires_grad
+        return source.method(code, "requires_grad_") if trains else code
+
+    def spelled(self, value: Value, kind: Type, inner: Callable[[Value, Type], Code]) -> Code:
+        """A container or an object, made of the code that `inner` gives for each of its parts."""
+        kind = required(kind)
 
         def part(item: Value, index: int) -> Code:
-            return self.structure(
-                item, kind.args[index] if index < len(kind.args) else UNTYPED, whole
-            )
+            return inner(item, kind.args[index] if index < len(kind.args) else UNTYPED)
 
         match value:
             case EnumValue(class_name, member):
                 return source.call(self._names.classes[class_name], literal(member))
             case Instance(class_name, fields) if SETSTATE in fields:
-                state = self.structure(
-                    fields[SETSTATE], self._plan.program.classes[class_name].state_type, whole
-                )
+                state = inner(fields[SETSTATE], self._plan.program.classes[class_name].state_type)
                 owner = self._names.classes[class_name]
                 method = source.raw(f"{owner}.{self._names.fields[class_name][SETSTATE]}")
                 return source.call("with_state", source.raw(owner), method, state)
@@ -117,7 +114,7 @@ class Data:
                 names = self._names.fields[class_name]
                 kinds = self._plan.program.classes[class_name].fields
                 given = (
-                    source.keyword(names[key], self.structure(item, kinds[key], whole))
+                    source.keyword(names[key], inner(item, kinds[key]))
                     for key, item in fields.items()
                     if key in kinds
                 )
@@ -132,13 +129,13 @@ class Data:
                 items = [part(item, index) for index, item in enumerate(value)]
                 name = self._names.classes.get(kind.name)
                 return source.call(name, *items) if name else source.tuple_of(items)
-        return whole(value) or literal(value)
+        return literal(value)
 
-    def _store(self, node: Node | None, name: str, value: Value) -> Code:
-        if node not in self._file_of:
+    def _store(self, reader: Reader, name: str, value: Value) -> Code:
+        if reader not in self._file_of:
             number = len(self._file_of) + 1
-            self._file_of[node] = f"constants{number if number > 1 else ''}.pt"
-        entries = self.files.setdefault(self._file_of[node], {})
+            self._file_of[reader] = f"constants{number if number > 1 else ''}.pt"
+        entries = self.files.setdefault(self._file_of[reader], {})
         key = next((key for key, entry in entries.items() if entry is value), None)
         if key is None:
             key = unused(name or "value", entries)

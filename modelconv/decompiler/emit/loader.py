@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
-from modelconv.decompiler.emit.data import UNTYPED, Data
+from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.names import Names
-from modelconv.decompiler.plan import Node, Plan, view_of
+from modelconv.decompiler.emit.ties import Ties
+from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
-from modelconv.model import DIFFERENTIABLE_DTYPES, Storage, Tensor, Value, tensors_in
+from modelconv.model import DIFFERENTIABLE_DTYPES, tensors_in
 
 WEIGHTS = "weights.pt"
 _MODEL = source.raw("model")
@@ -29,13 +29,6 @@ class Loader:
         self._plan = plan
         self._names = names
         self._data = data
-        # The first entry of the state_dict that is each view, and that lies in each storage.
-        self._views: dict[object, tuple[Node, str]] = {}
-        self._storages: dict[tuple[Storage, object, str], tuple[Node, str]] = {}
-        for node in plan.nodes.values():
-            for name, tensor in node.tensors.items():
-                self._views.setdefault(view_of(tensor), (node, name))
-                self._storages.setdefault(_memory_of(tensor), (node, name))
 
     def function(self, class_name: str) -> str:
         device = self._data.device
@@ -55,14 +48,17 @@ class Loader:
             if is_ordinary
             else f"assign_weights(model, {weights})",
         ]
+        moving = []
         if self._holds_other_tensors():
             move = "model.to(device)"
-            body += [move] if device else ["if device is not None:", INDENT + move]
+            moving = [move] if device else ["if device is not None:", INDENT + move]
+        ties = Ties(self._plan, self._names, self._data, is_loaded=True)
         text = [
             *lines(0, "def ", source.call("load", parameter), f" -> {class_name}:"),
             *(INDENT + line for line in body),
-            *self.ties(1, _MODEL),
-            *self._shared_values(),
+            *ties.members(),
+            *(INDENT + line for line in moving),
+            *ties.constants(),
             *self._frozen(self._plan.root),
             *self._modes(),
         ]
@@ -74,56 +70,13 @@ class Loader:
         attributes = (a for node in self._plan.nodes.values() for a in node.attributes.values())
         return bool(self._data.constants) or any(any(tensors_in(a.value)) for a in attributes)
 
-    def _module(self, node: Node, root: Code = _MODEL) -> Code:
-        return self._names.module(self._plan.root, root, node.path)
+    def _module(self, node: Node) -> Code:
+        return self._names.module(self._plan.root, _MODEL, node.path)
 
-    def _tensor(self, node: Node, name: str, root: Code = _MODEL) -> Code:
-        return self._names.members[node].get(self._module(node, root), name)
-
-    def ties(self, depth: int, root: Code) -> list[str]:
-        """Make one Parameter of those that are the same view."""
-        first: dict[object, tuple[Node, str]] = {}
-        text = []
-        for node in self._plan.nodes.values():
-            for name, tensor in node.module.parameters.items():
-                original = first.setdefault((view_of(tensor), tensor.requires_grad), (node, name))
-                if original != (node, name) and tensor.numel:
-                    target = self._tensor(node, name, root)
-                    text += source.assignment(depth, target, self._tensor(*original, root))
-        return text
-
-    def _shared_values(self) -> Iterator[str]:
-        """Point attributes and constants at the memory that they shared in the file."""
-        holders: dict[int, Code] = {}
-        for node in self._plan.nodes.values():
-            members, owner = self._names.members[node], self._module(node)
-            for name, attribute in node.attributes.items():
-                if any(map(self._in_weights, tensors_in(attribute.value))):
-                    kind = node.attribute_types.get(name, UNTYPED)
-                    whole = partial(self._shared_part, node, name)
-                    value = self._data.structure(attribute.value, kind, whole)
-                    yield from source.assignment(1, members.get(owner, name), value)
-            for index, constant in self._data.constants.get(node, {}).items():
-                target = source.attribute(owner, members.constant(index))
-                shared = self._in_weights(self._data.constant_value(constant))
-                if shared := shared or holders.get(index):
-                    yield from source.assignment(1, target, shared)
-                holders.setdefault(index, target)
-
-    def _shared_part(self, node: Node, name: str, part: Value) -> Code | None:
-        if isinstance(part, Tensor):
-            return self._in_weights(part) or self._data.stored(
-                node, name, part, source.raw("device")
-            )
-        return None
-
-    def _in_weights(self, tensor: Tensor) -> Code | None:
-        if not tensor.numel or (holder := self._storages.get(_memory_of(tensor))) is None:
-            return None
-        if same := self._views.get(view_of(tensor)):
-            return source.method(self._tensor(*same), "detach")
-        layout = map(literal, (tensor.shape, tensor.strides, tensor.offset))
-        return source.method(source.method(self._tensor(*holder), "detach"), "as_strided", *layout)
+    def ties(self) -> list[str]:
+        """The end of the root's `__init__`."""
+        ties = Ties(self._plan, self._names, self._data, is_loaded=False)
+        return [*ties.modules(), *ties.members()]
 
     def _frozen(self, node: Node) -> Iterator[str]:
         def flags(module: Node) -> dict[str, bool]:
@@ -138,7 +91,7 @@ class Loader:
             yield from freeze(self._module(node))
         elif False in below:
             for name in (name for name, flag in flags(node).items() if not flag):
-                yield from freeze(self._tensor(node, name))
+                yield from freeze(self._names.members[node].get(self._module(node), name))
             for child in node.children.values():
                 yield from self._frozen(child)
 
@@ -169,7 +122,3 @@ class Loader:
 
 def _follows_mode(node: Node) -> bool:
     return node.layer is not None and node.layer.has_modes
-
-
-def _memory_of(tensor: Tensor) -> tuple[Storage, object, str]:
-    return tensor.storage, tensor.dtype, tensor.device

@@ -13,6 +13,7 @@ from modelconv.script.ir.types import ENUMS
 ENUM_TABLES = {kind: (f"{kind.name}S", f"{kind.name}_CODES") for kind in ENUMS}
 
 _STANDARD_IMPORTS = {
+    "functools": "import functools",
     "math": "import math",
     "warnings": "import warnings",
     "Enum": "from enum import Enum",
@@ -92,14 +93,48 @@ def has_type(value, kind) -> bool:
 ''',
     "map_tensors": '''
 def map_tensors(function, value):
-    """`value` with `function` applied to the tensors in its lists, tuples and dicts."""
+    """Apply `function` to the tensors in `value`. What can change in place stays one object."""
     if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map_tensors(function, item) for item in value)
+        return value if isinstance(value, nn.Parameter) else function(value)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [map_tensors(function, item) for item in value])
+    if isinstance(value, list):
+        value[:] = [map_tensors(function, item) for item in value]
+    elif isinstance(value, dict):
+        items = [map_tensors(function, item) for item in value.items()]
+        value.clear()
+        value.update(items)
+    elif type(value).__module__ == __name__:
+        map_tensors(function, vars(value))
     return value
+''',
+    "Stateful": '''
+class Stateful(nn.Module):
+    """A module with tensors in its attributes, which may be held in other places too."""
+
+    def __setattr__(self, name, value):
+        # nn.Module would turn an attribute that is given a Parameter into a parameter.
+        if isinstance(value, nn.Parameter) and name in self._buffers:
+            self._buffers[name] = value
+        elif isinstance(value, nn.Parameter) and name in vars(self):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _apply(self, fn, recurse=True):
+        @functools.cache  # so that `.to()` makes one tensor of one
+        def move(tensor):
+            moved = fn(tensor)
+            return moved.detach().requires_grad_() if tensor.is_leaf and moved.grad_fn else moved
+
+        for name in vars(self).keys() - vars(nn.Module()).keys():
+            if not isinstance(vars(self)[name], Tensor):
+                vars(self)[name] = map_tensors(move, vars(self)[name])
+        # A Parameter is moved in place, by the module that owns it.
+        borrowed = {name: x for name, x in self._buffers.items() if isinstance(x, nn.Parameter)}
+        super()._apply(move, recurse)
+        self._buffers.update(borrowed)
+        return self
 ''',
     "pop_first": '''
 def pop_first(mapping: dict) -> tuple:
@@ -111,7 +146,8 @@ def pop_first(mapping: dict) -> tuple:
 def with_state(cls, restore, state):
     """An object that its own method restores from what it saved."""
     instance = cls.__new__(cls)
-    restore(instance, state)
+    with torch.device("cpu"):  # the model itself is made on the meta device
+        restore(instance, state)
     return instance
 ''',
     "with_fields": '''

@@ -27,6 +27,7 @@ class ClassDeclaration:
     parameters: frozenset[str] = frozenset()
     # None before torch 1.6, where every tensor that is no parameter is a buffer.
     buffers: frozenset[str] | None = None
+    has_methods: bool = False
     has_setstate: bool = False
     unknown_lists: list[str] = field(default_factory=list)
 
@@ -52,8 +53,9 @@ def declarations(code: str) -> dict[str, ClassDeclaration]:
 
 
 def _declare(declaration: ClassDeclaration, line: str) -> None:
-    if line.startswith("  def __setstate__("):
-        declaration.has_setstate = True
+    if line.startswith("  def "):
+        declaration.has_methods = True
+        declaration.has_setstate |= line.startswith("  def __setstate__(")
     elif match := _NAME_LIST.fullmatch(line):
         listed = match[2].rstrip(", ")
         names = frozenset(listed[1:-1].split('", "') if listed else ())

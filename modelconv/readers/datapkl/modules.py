@@ -54,10 +54,18 @@ class TreeReader:
         self._views = views
         self._salvage = salvage
         self._module_count = self._member_count = self._key_characters = 0
+        self._modules: dict[PickledModule, Module] = {}
+        self._is_checkpoint = False
 
     def read(self, pickled: PickledModule, prefix: str = "", depth: int = 0) -> Module:
         """`prefix` is what the keys of the module's members start with."""
+        # A shared module is read at each of its places, since each counts towards the limits.
+        return self._modules.setdefault(pickled, self._read(pickled, prefix, depth))
+
+    def _read(self, pickled: PickledModule, prefix: str, depth: int) -> Module:
         declaration = pickled.declaration or _guessed_declaration(pickled.state)
+        if not depth:
+            self._is_checkpoint = not (declaration.has_methods or "training" in declaration.members)
         self._count(declaration, prefix, depth)
         if strays := declaration.strays():
             cause = f"{_described(prefix)} declares {some_of(strays)}, which belongs to nothing"
@@ -101,7 +109,10 @@ class TreeReader:
     ) -> None:
         type_text = declaration.members[name]
         is_tensor = isinstance(value, Tensor | Unusable)
-        if is_tensor and name in declaration.parameters:
+        if isinstance(value, Unusable) and not value.holds_weights:
+            self._leave_out(value, key)
+            members.left_out[name] = value.fault
+        elif is_tensor and name in declaration.parameters:
             members.parameters[name] = self._tensor(value, key)
         elif self._is_buffer(declaration, name, is_tensor):
             members.buffers[name] = self._tensor(value, key)
@@ -117,6 +128,8 @@ class TreeReader:
                     raise
 
     def _is_buffer(self, declaration: ClassDeclaration, name: str, is_tensor: bool) -> bool:
+        if self._is_checkpoint and is_tensor:  # `torch::save` lists no buffers, nor moments
+            return True
         # The state_dict of 1.3 goes by the value, and that of 1.4 to 1.8 by the declared type.
         if declaration.buffers is not None:
             is_plain = name not in declaration.buffers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,8 @@ from modelconv.readers.unpickler import Global, unpickle
 
 NATIVE_CLASSES = "__torch__.torch.classes."
 _TORCHS_OWN_CLASSES = ("quantized", "rnn", "xnnpack", "sparse", "mkldnn", "metal", "vulkan")
+# torch keeps adding dtypes, such as Float8_e8m0fnu.
+_OTHER_STORAGE = re.compile(r"(?a)(ComplexHalf|[A-Za-z]{1,12}\d\w{0,16})Storage")
 USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
 
 
@@ -50,7 +53,7 @@ class PickleReader:
         storages = StorageTable(find)
         with indispensable() if stem == "data" else nullcontext():
             data = self._records.read(key, limits.MAX_PICKLE_BYTES)
-        return unpickle(data, key, _Globals(self), persistent_load=storages.load)[0]
+        return unpickle(data, key, _Globals(self), persistent_load=storages.load, any_text=True)[0]
 
     def code_keys(self) -> list[str]:
         """The records that should declare the classes met so far, whether they exist or not."""
@@ -91,6 +94,8 @@ class _Globals(dict[tuple[str, str], Global]):
         self._reader = reader
 
     def __missing__(self, key: tuple[str, str]) -> Global:
+        if key[0] == "torch" and (found := _OTHER_STORAGE.fullmatch(key[1])):
+            return Global(meaning=found[1])
         if key[0].partition(".")[0] != "__torch__":
             raise KeyError(key)
         known = self[key] = self._reader.script_class(*key)

@@ -9,7 +9,7 @@ from typing import Any
 
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
 from modelconv.model import (
-    FLOATING_DTYPES,
+    DIFFERENTIABLE_DTYPES,
     ChannelQuantization,
     DType,
     Quantization,
@@ -38,12 +38,7 @@ _STORAGE_DTYPES = {
     "QInt32": DType.qint32,
     "BFloat16": DType.bfloat16,
 }
-_UNSUPPORTED_STORAGES = (
-    *("QUInt4x2", "QUInt2x4", "ComplexHalf", "UInt16", "UInt32", "UInt64"),
-    *("Float8_e5m2", "Float8_e4m3fn", "Float8_e5m2fnuz", "Float8_e4m3fnuz"),
-)
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
-_DIFFERENTIABLE = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 _LOW_HALVES, _HIGH_HALVES = bytes(x & 15 for x in range(256)), bytes(x >> 4 for x in range(256))
 _RESAVE = "Load the file with the program that wrote it, and save"
 
@@ -106,6 +101,9 @@ class StorageTable:
         if typed.dtype != dtype and record.nbytes:
             fault = f"reads record {record.name} as {dtype.name}, and another as {typed.dtype.name}"
             return Unusable(DamagedError, fault, OR_SALVAGE)
+        if device == "meta" and nbytes > record.nbytes == 0:
+            fault = "was saved on the meta device, without values"
+            return Unusable(UnsupportedError, fault, f"{_RESAVE} it with values.", False)
         if not 0 <= nbytes <= record.nbytes:
             fault = f"needs {nbytes:,} bytes, and record {record.name} is short ({record.nbytes:,})"
             return Unusable(DamagedError, fault, OR_SALVAGE)
@@ -147,7 +145,7 @@ class ViewChecker:
 
 
 def with_grad_flag(tensor: Tensor, requires_grad: bool) -> Tensor:
-    return replace(tensor, requires_grad=requires_grad and tensor.dtype in _DIFFERENTIABLE)
+    return replace(tensor, requires_grad=requires_grad and tensor.dtype in DIFFERENTIABLE_DTYPES)
 
 
 def _tensor(
@@ -194,10 +192,13 @@ def _quantized(
 
 def _sparse(*given: Any) -> Tensor | Unusable:
     """TorchScript pickles a sparse tensor in one way, and torch.save in another."""
+    trains = False
     match given:
-        case (1, shape, _, indices, values, _) | (_, (indices, values, shape)):
+        case (_, (indices, values, shape)):
             layout, found = "sparse_coo", {"indices": indices, "values": values}
-        case (2, shape, _, rows, columns, values, _):
+        case (1, shape, trains, indices, values, _):
+            layout, found = "sparse_coo", {"indices": indices, "values": values}
+        case (2, shape, trains, rows, columns, values, _):
             layout = "sparse_csr"
             found = {"crow_indices": rows, "col_indices": columns, "values": values}
         case _:
@@ -206,7 +207,7 @@ def _sparse(*given: Any) -> Tensor | Unusable:
     if any(type(size) is not int for size in shape):
         raise TypeError("a sparse tensor has a size that is no integer")
     whole = {"shape": tuple(shape), "strides": (0,) * len(shape), "sparse": Sparse(layout, found)}
-    return _unusable(*found.values()) or replace(values, requires_grad=False, **whole)
+    return _unusable(*found.values()) or with_grad_flag(replace(values, **whole), trains is True)
 
 
 def _unusable(*tensors: Any) -> Unusable | None:
@@ -239,6 +240,5 @@ TENSOR_GLOBALS = {
     ("torch.serialization", "_get_layout"): Global(call=lambda name: name),
     ("torch", "Size"): Global(call=lambda dims: dims),
     **{("torch", scheme): Global(meaning=scheme) for scheme in _SCHEMES},
-    **{("torch", f"{name}Storage"): Global(meaning=name) for name in _UNSUPPORTED_STORAGES},
     **{("torch", f"{name}Storage"): Global(meaning=of) for name, of in _STORAGE_DTYPES.items()},
 }

@@ -66,9 +66,8 @@ def parse_table(data: bytes, tensor_of: Callable[[int], Tensor]) -> list[Value]:
         ("__main__", "TensorID"): Global(build=tensor),
         ("__main__", "IntList"): Global(build=_list_of(int)),
     }
-    table, _ = unpickle(
-        data, KEY, known_globals, signed_bytes=True, max_depth=limits.MAX_ATTRIBUTE_DEPTH
-    )
+    depth = limits.MAX_ATTRIBUTE_DEPTH
+    table, _ = unpickle(data, KEY, known_globals, signed_bytes=True, any_text=True, max_depth=depth)
     if not isinstance(table, list | tuple):
         raise damaged(f"{KEY} holds a {type(table).__name__}, not a table")
     _check_values(table)

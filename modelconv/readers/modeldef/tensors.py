@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from modelconv._protos import modeldef_pb2 as schema
 from modelconv.errors import ModelConvError, UnsupportedError
@@ -42,6 +42,7 @@ class TensorTable:
         self._salvage = salvage
         self._tensors: dict[int, Tensor] = {}
         self._storages: dict[str, tuple[Storage, DType]] = {}
+        self._views: dict[Hashable, Tensor] = {}
         self._expansion = 0
 
     def get(self, index: int, name: str = "") -> Tensor:
@@ -90,7 +91,9 @@ class TensorTable:
             self.warnings.append(
                 f"{what} loses requires_grad, which torch no longer allows for {dtype.name}"
             )
-        return tensor
+        # The format gives each use of a tensor an entry, so only its view shows that it was one.
+        key = tensor.view, tensor.requires_grad, tensor.quantization
+        return self._views.setdefault(key, tensor) if tensor.numel else tensor
 
     def _storage(self, key: str, dtype: DType, what: str) -> Storage:
         if not key:

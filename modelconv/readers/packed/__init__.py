@@ -19,16 +19,16 @@ def unpacked(model: Model, salvage: bool) -> Model:
     from modelconv.readers.packed import early, frozen, layers
     from modelconv.script.frontend.archive import Archive
 
-    def each(module: Module, change: Callable[[Module], Module]) -> Module:
-        """Owners come first, since they take the place of the modules that hold their weights."""
-        try:
-            module = change(module)
-        except ModelConvError:
-            if not salvage:
-                raise
-        return replace(
-            module, submodules={x: each(y, change) for x, y in module.submodules.items()}
-        )
+    def each(root: Module, change: Callable[[Module], Module]) -> Module:
+        def attempt(module: Module) -> Module:
+            try:
+                return change(module)
+            except ModelConvError:
+                if not salvage:
+                    raise
+                return module
+
+        return root.changed(attempt)
 
     archive = Archive(model)
     if may_be_frozen and frozen.is_frozen(model):

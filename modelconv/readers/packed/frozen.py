@@ -18,7 +18,9 @@ from modelconv import limits
 from modelconv.errors import ModelConvError
 from modelconv.model import (
     FLOATING_DTYPES,
+    Attribute,
     DType,
+    EnumValue,
     Instance,
     Model,
     Module,
@@ -26,6 +28,7 @@ from modelconv.model import (
     Value,
     parts,
     tensors_in,
+    type_of,
 )
 from modelconv.readers.packed import mobile, objects
 from modelconv.readers.packed.layers import CELLS, PACKED, cell_suffix, holding
@@ -33,6 +36,7 @@ from modelconv.readers.packed.objects import is_packed
 from modelconv.readers.packed.saved_code import Method, expression, member, operator
 from modelconv.script.frontend.archive import Archive
 from modelconv.script.frontend.parser import dotted
+from modelconv.text import printable
 
 # An operator, the name of its layer, and the member that each operand is; `-` is none.
 _LAYERS = (
@@ -50,11 +54,16 @@ _RECURRENT = re.compile(r"(?:quantized_)?(lstm|gru|rnn)(?:_tanh|_relu)?")
 _STATISTICS = ("running_mean", "running_var")
 # Freezing names a variable after the member that it held.
 _OLD_NAME = re.compile(r"(?a)self_([^\W_]\w{0,99}?)(_+(flat_weights|weight|bias|packed_\w+)\d*)?")
+_IGNORED = (
+    "its code assigns to the field {} of a frozen object. That had no effect once torch had loaded"
+    " the file, and has none here"
+)
 
 
 def is_frozen(model: Model) -> bool:
-    """Only freezing removes `training`, or puts weights inside a constant."""
-    return model.root.training is None or any(tensors_in(list(model.other_constants.values())))
+    """Only freezing removes `training`, or puts weights or objects inside a constant."""
+    held = parts(list(model.other_constants.values()))
+    return model.root.training is None or any(isinstance(x, Tensor | Instance) for x, _ in held)
 
 
 def thawed(model: Model, archive: Archive) -> Model:
@@ -80,6 +89,9 @@ class _Thaw:
         self._constants: dict[int, Value] = {**model.constants, **model.other_constants}
         self._layers: dict[str, Module] = {}
         self._parameters: dict[str, Tensor] = {}
+        self._attributes: dict[str, Attribute] = {}
+        self._warnings: dict[str, None] = {}
+        self._weights: dict[Hashable, Tensor] = {}
         self._taken = {*root.parameters, *root.buffers, *root.attributes, *root.submodules}
         self._taken |= {"forward", "training"}
         self._counts: Counter[str] = Counter()
@@ -87,14 +99,24 @@ class _Thaw:
         # The code that reads each tensor or packed object from now on.
         self.homes: dict[Tensor | Instance, str] = {}
         self._restated: dict[ast.AST, ast.expr] = {}
+        self._house_objects()
+
+    def _house_objects(self) -> None:
+        """Constants with script objects become attributes of the root, as code may change them."""
+        self._objects: dict[int, str] = {}
+        for index, value in list(self._constants.items()):
+            found = [x for x, _ in parts(value) if isinstance(x, Instance | EnumValue)]
+            if found and not any(map(is_packed, found)):
+                name = self._objects[index] = self._name("", "constant")
+                self._attributes[name] = Attribute(type_of(value), self._constants.pop(index))
 
     def _saved(self, method: Method, node: ast.expr) -> Value:
         """The constant or packed attribute that `node` names, or a list of those."""
         node = method.value(node)
         if isinstance(node, ast.List):
             return [self._saved(method, x) for x in node.elts if not isinstance(x, ast.List)]
-        if found := re.fullmatch(r"CONSTANTS\.c([0-9]{1,12})", ".".join(dotted(node) or ())):
-            return self._constants.get(int(found[1]))
+        if (index := _constant_index(node)) is not None:
+            return self._constants.get(index)
         attribute = self._root.attributes.get(member(node) or "")
         return attribute.value if attribute and is_packed(attribute.value) else None
 
@@ -183,16 +205,23 @@ class _Thaw:
         """The name of the layer with these tensors, which calls with one `key` share."""
         if key not in self._known:
             name = self._known[key] = self._name(hint, kind)
-            buffers = {x: _own(tensors[x], False) for x in _STATISTICS if x in tensors}
+            buffers = {x: self._own(tensors[x], False) for x in _STATISTICS if x in tensors}
             if buffers:
                 device = tensors[next(iter(buffers))].device
                 buffers["num_batches_tracked"] = Tensor.of([0], DType.int64, (), device)
-            parameters = {
-                x: _own(tensor, True) for x, tensor in tensors.items() if x not in buffers
-            }
+            parameters = {x: self._own(y, True) for x, y in tensors.items() if x not in buffers}
             ordered = dict(sorted(parameters.items(), key=lambda item: item[0] == "bias"))
             self._layers[name] = Module(ordered, buffers)
         return self._known[key]
+
+    def _own(self, tensor: Tensor, trains: bool) -> Tensor:
+        """A layer's weight. Matrices stay tied.
+
+        Vectors are parted, since freezing merges equal ones, as a new norm's weight and variance.
+        """
+        storage = replace(tensor.storage) if len(tensor.shape) == 1 else tensor.storage
+        own = replace(tensor, storage=storage, requires_grad=trains)
+        return self._weights.setdefault((own.view, trains), own)
 
     def _name(self, hint: str, kind: str) -> str:
         limits.require(len(self._layers), limits.MAX_MODULES, "the number of modules")
@@ -210,20 +239,37 @@ class _Thaw:
             for node in ast.walk(method.definition):
                 if isinstance(node, ast.Name) and (hint := _old_name(node)):
                     hints[id(self._saved(method, node))] = hint
+        written = {id(x) for method in methods for x in self._written(method)}
         packed = [x.value for x in self._root.attributes.values() if is_packed(x.value)]
         for value in _leaves([*self._constants.values(), *packed]):
             if is_packed(value):
                 self._packed(value, hints.get(id(value), ""), value)
             elif isinstance(value, Tensor) and _is_weight(value) and value not in self.homes:
                 name = self._name(hints.get(id(value), ""), "weight")
-                self._parameters[name], self.homes[value] = _own(value, True), f"self.{name}"
+                self._parameters[name] = replace(value, requires_grad=id(value) not in written)
+                self.homes[value] = f"self.{name}"
+
+    def _written(self, method: Method) -> Iterator[Tensor]:
+        """The constants that an in-place operator may write to, which autograd would refuse."""
+        for call in method.calls():
+            if re.fullmatch(r"\w*[^_]_", operator(call)) and call.args:
+                yield from tensors_in(self._saved(method, method.viewed(call.args[0])))
 
     def restate(self, method: Method) -> None:
         def restated(node: ast.expr) -> ast.expr | None:
+            if (index := _constant_index(node)) in self._objects:
+                return expression(f"self.{self._objects[index]}")
             is_read = isinstance(node, ast.Attribute | ast.Call)
             home = self._home(self._saved(method, node)) if is_read else None
             return self._restated.get(node) or (expression(home) if home else None)
 
+        for node in ast.walk(method.definition):
+            match node:
+                case ast.Assign([ast.Attribute(owner, field)]) if (
+                    _constant_index(owner) in self._objects
+                ):
+                    self._warnings[_IGNORED.format(printable(field))] = None
+                    node.targets = [ast.copy_location(ast.Name("_", ast.Store()), node)]
         _Restater(restated).generic_visit(method.definition)
 
     def _home(self, value: Value) -> str | None:
@@ -234,10 +280,11 @@ class _Thaw:
         return None if None in homes else brackets.format("".join(f"{x}, " for x in homes))
 
     def finished(self, model: Model) -> Model:
+        kept = {x: y for x, y in self._root.attributes.items() if not is_packed(y.value)}
         root = replace(
             self._root,
             parameters={**self._root.parameters, **self._parameters},
-            attributes={x: y for x, y in self._root.attributes.items() if not is_packed(y.value)},
+            attributes=kept | self._attributes,
             submodules={**self._root.submodules, **self._layers},
         )
         others = {
@@ -245,7 +292,14 @@ class _Thaw:
             for index, value in model.other_constants.items()
             if not any(is_packed(part) for part, _ in parts(value))
         }
-        return replace(model, root=root, other_constants=others, is_frozen=True)
+        warnings = (*model.warnings, *self._warnings)
+        made = frozenset({*self._layers, *self._parameters})
+        return replace(model, root=root, other_constants=others, thawed=made, warnings=warnings)
+
+
+def _constant_index(node: ast.expr) -> int | None:
+    found = re.fullmatch(r"CONSTANTS\.c([0-9]{1,12})", ".".join(dotted(node) or ()))
+    return int(found[1]) if found else None
 
 
 def _leaves(values: Iterable[Value]) -> Iterator[Value]:
@@ -277,12 +331,6 @@ def _is_weight_list(value: Value) -> bool:
     if all(is_packed(x) and x.class_name == objects.CELL for x in value):
         return True
     return all(map(_is_weight, value)) and len(next(tensors_in(value)).shape) == 2
-
-
-def _own(tensor: Tensor, trains: bool) -> Tensor:
-    """Freezing merges equal tensors, such as a new norm's weight and variance. Part them again."""
-    storage = replace(tensor.storage) if len(tensor.shape) == 1 else tensor.storage
-    return replace(tensor, storage=storage, requires_grad=trains)
 
 
 def _one_dimensional(packed: Instance) -> Instance:

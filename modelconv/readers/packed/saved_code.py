@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from modelconv.script.frontend.allow_list import operator_name
 from modelconv.script.frontend.parser import dotted, spelled
+from modelconv.script.operators.records import record
 
 
 def operator(node: ast.AST | None) -> str:
@@ -57,6 +58,17 @@ class Method:
     def value(self, node: ast.expr) -> ast.expr:
         """The expression that a variable was given; anything else as it is."""
         return self._values.get(node.id) or node if isinstance(node, ast.Name) else node
+
+    def viewed(self, node: ast.expr) -> ast.expr:
+        """The expression of which `node` is an item or a view, as far as that can be followed."""
+        seen = set()
+        while (node := self.value(node)) not in seen:
+            seen.add(node)
+            if isinstance(node, ast.Subscript):
+                node = node.value
+            elif isinstance(node, ast.Call) and record(f"aten::{operator(node)}").may_alias:
+                node = next(iter(node.args), node)
+        return node
 
     def calls(self) -> Iterator[ast.Call]:
         """In the order in which they run."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelconv import script
-from modelconv.model import DType, Model, Module, Storage, Tensor
+from modelconv.model import DType, Model, Module, Tensor
 from modelconv.releases import Release
 from modelconv.script.ir import tree, walk
 from modelconv.text import counted
@@ -30,12 +30,13 @@ _COUNTER = "num_batches_tracked"
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     changes = []
     count = sum(_lacks_counter(module) for _, module in model.root.walk())
-    if count and not script.has_code(model):
-        model = replace(model, root=_with_counters(model.root))
+    is_checkpoint = not script.has_code(model)
+    if count and is_checkpoint:
+        model = replace(model, root=model.root.changed(_with_counter))
         changes.append(f"{_COUNTER} added for libtorch's BatchNorm, {counted(count, 'place')}")
     program = script.upgrade(model)
     is_later = model.releases is not None and not Release(model.releases).before("1.5")
-    classes = Classes(program)
+    classes = Classes(program, is_checkpoint)
     data = pickler.dump(classes.root, for_script=True)
     constants = pickler.dump(tuple(program.constants.values()), "constants", for_script=True)
     with torch_zip(destination, options.progress) as archive:
@@ -64,11 +65,9 @@ def _lacks_counter(module: Module) -> bool:
     return {"running_mean", "running_var"} <= set(module.buffers) and _COUNTER not in members
 
 
-def _with_counters(module: Module) -> Module:
+def _with_counter(module: Module) -> Module:
     """A C++ checkpoint's BatchNorm had no counter, and today's `torch::load` throws without."""
-    buffers = dict(module.buffers)
-    if _lacks_counter(module):
-        zero = Storage.of(_COUNTER, bytes(DType.int64.itemsize))
-        buffers[_COUNTER] = Tensor(zero, DType.int64, (), (), device=buffers["running_mean"].device)
-    children = {name: _with_counters(child) for name, child in module.submodules.items()}
-    return replace(module, buffers=buffers, submodules=children)
+    if not _lacks_counter(module):
+        return module
+    zero = Tensor.of([0], DType.int64, (), module.buffers["running_mean"].device)
+    return replace(module, buffers={**module.buffers, _COUNTER: zero})

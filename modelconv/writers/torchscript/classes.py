@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from modelconv.errors import DamagedError, UnsupportedError
-from modelconv.model import SETSTATE, Device, EnumValue, Instance, Module, Tensor, Value
+from modelconv.model import SETSTATE, Device, EnumValue, Instance, Module, Tensor, Value, type_of
 from modelconv.script.frontend.allow_list import HOOK_LISTS
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, module_title
 from modelconv.script.ir.tree import Const, Expr, Function, MakeTuple, ModuleCode, Program
@@ -45,13 +45,15 @@ Path = tuple[str, ...]
 
 
 class Classes:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_checkpoint: bool) -> None:
         self._program = program
+        self._is_checkpoint = is_checkpoint
+        self._modules: dict[Module, tuple[str, object]] = {}
         self._constants = {index: number for number, index in enumerate(program.constants)}
         self._files: dict[str, list[str]] = defaultdict(list)
         # The name of each module class by its text, so that equal modules share one.
         self._module_classes: dict[str, str] = {}
-        self._values: dict[tuple[int, Type], object] = {}
+        self._values: dict[int, object] = {}
         for name, helper in program.helpers.items():
             self._add(f"{HELPERS}.{name}", Printer({}).function(helper.function, is_method=False))
         for name, kind in program.named_tuples.items():
@@ -88,9 +90,17 @@ class Classes:
     def _module(self, path: Path) -> tuple[str, object]:
         """The class of a module, and its object."""
         code = self._program.modules[path]
+        if code.module not in self._modules:
+            self._modules[code.module] = self._new_module(code, path)
+        return self._modules[code.module]
+
+    def _new_module(self, code: ModuleCode, path: Path) -> tuple[str, object]:
         module = code.module
-        # A file that does not record the mode loaded as training.
-        stored: dict[str, tuple[str, object]] = {"training": ("bool", module.training is not False)}
+        stored: dict[str, tuple[str, object]] = {}
+        # `torch::load` takes each member of an optimizer's state for an entry, so none is added.
+        if module.training is not None or not (self._is_checkpoint and module.class_name):
+            # A file that does not record the mode loaded as training.
+            stored["training"] = "bool", module.training is not False
         for name, tensor in module.parameters.items():
             stored[name] = "Tensor", tensor
         for name, tensor in module.buffers.items():
@@ -146,9 +156,9 @@ class Classes:
             return None if value is None else self._value(value, kind.args[0], name)
         if type(value) in _PYTHON_TYPES.get(kind.kind, ()):
             return value
-        if (id(value), kind) not in self._values:  # what was one list stays one list
-            self._values[id(value), kind] = self._compound(value, kind, name)
-        return self._values[id(value), kind]
+        made = self._compound(value, kind, name)
+        is_mutable = isinstance(value, list | dict | Instance)
+        return self._values.setdefault(id(value), made) if is_mutable else made
 
     def _compound(self, value: Value, kind: Type, name: str) -> object:
         def typed(item: Value, wanted: Type) -> object:
@@ -164,7 +174,15 @@ class Classes:
                 return tuple(map(typed, value, kind.args))
             case Kind.ENUM, EnumValue() if value.value in self._program.enums[kind.name].values():
                 return EnumValue(kind.name, value.value)
-            case Kind.ANY, None | bool() | int() | float() | str() | Tensor():
+            case Kind.ANY, list():
+                return Tagged([typed(item, kind) for item in value], type_of(value))
+            case Kind.ANY, dict():
+                return Tagged({x: typed(y, kind) for x, y in value.items()}, type_of(value))
+            case Kind.ANY, tuple():
+                return tuple(typed(item, kind) for item in value)
+            case Kind.ANY, Instance(found):
+                return typed(value, Type(Kind.CLASS, name=found))
+            case Kind.ANY, _:
                 return value
             case Kind.UNION, _:
                 for alternative in kind.args:

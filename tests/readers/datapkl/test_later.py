@@ -143,3 +143,50 @@ def test_weights_that_code_restores_are_those_of_the_loaded_module():
 @cases.each("weights-only")
 def test_plain_tensors_have_keys_where_the_release_gave_them_some(case):
     case.check_state(modelconv.load_state_dict(case.source))
+
+
+class Scale(nn.Module):
+    def __init__(self, extra=None):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(2))
+        self.extra = extra
+
+    def forward(self, x):
+        return x * self.weight
+
+
+@needs_jit
+def test_a_bytes_attribute_is_kept(tmp_path):
+    torch.jit.script(Scale(b"\xff\xfe")).save(tmp_path / "old.pt")
+    assert modelconv.load(tmp_path / "old.pt").extra.encode(errors="surrogateescape") == b"\xff\xfe"
+    modelconv.convert(tmp_path / "old.pt", tmp_path / "new.ts")
+    assert b"X\2\0\0\0\xff\xfe" in (tmp_path / "new.ts").read_bytes()
+
+
+@needs_jit
+@pytest.mark.parametrize("kind", ["float8_e8m0fnu", "float4_e2m1fn_x2", "bits8", "uint3", "meta"])
+def test_a_tensor_that_cannot_be_kept_is_left_out_with_a_warning(kind):
+    if kind == "meta":
+        extra = nn.Parameter(torch.ones(2, device="meta"))
+    else:
+        extra = torch.zeros(2, dtype=torch.uint8).view(getattr(torch, kind))
+    with pytest.warns(UserWarning, match="extra is left out"):
+        module = modelconv.load(io.BytesIO(saved(torch.jit.script(Scale(extra)))))
+    assert module(torch.ones(2)).tolist() == [1, 1]
+
+
+@needs_jit
+@pytest.mark.parametrize("name", ["._model.pt", "__MACOSX.pt"])
+def test_any_names_that_torch_takes_are_read(name, tmp_path):
+    torch.jit.script(Scale()).save(tmp_path / name, _extra_files={"../config.json": "{}"})
+    extra = {"../config.json": ""}
+    modelconv.jit.load(tmp_path / name, _extra_files=extra)
+    assert extra == {"../config.json": b"{}"}
+    modelconv.convert(tmp_path / name, tmp_path / "out", to="python")
+    assert [path.read_text() for path in (tmp_path / "out/extra").iterdir()] == ["{}"]
+
+
+def test_a_later_optimizer_checkpoint_keeps_its_moments():
+    state = modelconv.load_state_dict(cases.SAMPLES / "cpp/2.13/adam.pt")
+    moments = [key.rpartition(".")[2] for key in state if key.startswith("state.")]
+    assert moments == ["exp_avg", "exp_avg_sq"] * 3

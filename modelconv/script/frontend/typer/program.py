@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
+from modelconv.model import EnumValue, Instance, parts
 from modelconv.releases import Release
 from modelconv.script.frontend import allow_list
 from modelconv.script.frontend.archive import Archive, bases_of, is_forked
@@ -62,6 +63,7 @@ class ArchiveContext(NamedTypes):
             self._copies = self._instances[path]
             try:
                 self._finals(path)
+                self._type_objects(path)
                 if self._copies:
                     modules[path] = self._module_code(path)
             except Untypable as error:
@@ -73,6 +75,12 @@ class ArchiveContext(NamedTypes):
         constants = self._archive.model.constants
         modules = dict(reversed(modules.items()))
         return Program(modules, self._classes, tuples, self._enums, constants=constants)
+
+    def _type_objects(self, path: Path) -> None:
+        """A member that is declared as Any may hold an object of a class that no code names."""
+        for part, _ in parts([x.value for x in self._modules[path].attributes.values()]):
+            if isinstance(part, Instance | EnumValue):
+                self.named_type(part.class_name)
 
     def _warn_of_inlined_methods(self) -> None:
         inlined = self._inlined_methods
