@@ -1,5 +1,5 @@
 // Opens converted files as a libtorch program does, and prints one line of numbers for each tensor.
-// usage: load MODULE TENSOR OPTIMIZER NORM TRACE
+// usage: load MODULE TENSOR OPTIMIZER NORM TRACE LATER_OPTIMIZER
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/container/functional.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -35,6 +35,15 @@ int main(int, char** paths) {
   torch::load(adam, paths[3]);
   auto& state = *adam.state().at(net->parameters()[0].unsafeGetTensorImpl());
   print("exp_avg", static_cast<torch::optim::AdamParamState&>(state).exp_avg());
+
+  std::vector<torch::Tensor> eight;
+  while (eight.size() < 8) eight.push_back(torch::zeros({1}));
+  torch::optim::Adam later(eight);
+  torch::load(later, paths[6]);
+  auto moments = torch::zeros({});
+  for (const auto& entry : later.state())
+    moments += static_cast<torch::optim::AdamParamState&>(*entry.second).exp_avg().sum();
+  print("moments", moments);
 
   BatchNorm1d norm(BatchNormOptions(2).affine(false));
   torch::load(norm, paths[4]);

@@ -34,6 +34,9 @@ def test_libtorch_loads_checkpoints_and_runs_a_trace(tmp_path):
     variance = Tensor(Storage.of("a", struct.pack("<2f", 2, 3)), DType.float32, (2,), (1,))
     norm = Module(buffers={"running_mean": variance, "running_var": variance})
     torchscript.write(Model(norm), tmp_path / "norm.ts", WriteOptions())
+    later = cases.SAMPLES / "cpp/2.13/adam.pt"
+    modelconv.convert(later, tmp_path / "later.ts")
+    moments = [x for key, x in modelconv.load_state_dict(later).items() if key.endswith("exp_avg")]
     for release in ("1.1.0", "1.2.0"):
         names = [f"cpp/{release}/cpp_{name}" for name in ("module", "tensor", "adam")]
         module, tensor, adam, trace = map(cases.load, [*names, f"models/{release}/net_residual"])
@@ -42,13 +45,14 @@ def test_libtorch_loads_checkpoints_and_runs_a_trace(tmp_path):
             modelconv.convert(case.source, path)
         call = trace.calls[0]
         output = subprocess.check_output(
-            [program, *paths[:3], tmp_path / "norm.ts", paths[3]],
+            [program, *paths[:3], tmp_path / "norm.ts", paths[3], tmp_path / "later.ts"],
             input=" ".join(map(str, call.args[0].flatten().tolist())),
             text=True,
         )
         lines = map(str.split, output.splitlines())
         printed = {name: list(map(float, values)) for name, *values in lines}
         assert printed.pop("result") == pytest.approx(call.result.flatten().tolist(), abs=1e-4)
+        assert printed.pop("moments") == pytest.approx([sum(x.sum().item() for x in moments)])
         assert printed.pop("running_var") == [2, 3]
         expected = module.state | {"tensor": tensor.state["0"]}
         expected["exp_avg"] = adam.state["exp_average_buffers/0"]
