@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import posixpath
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -75,8 +76,10 @@ class Records(ABC):
         return Source(key, lambda: read_code(self.get(key)))
 
     def extra_files(self) -> dict[str, Storage]:
-        """Their names are any text, such as `../x`, and are never followed as paths."""
+        """torch takes any name, so one such as `../x` passes while it stays in the archive."""
         keys = self.names("extra")
+        for key in keys:
+            check_key(posixpath.normpath(key.replace("\\", "/")))
         return {key.removeprefix("extra/"): self._only(key, self._copies(key)) for key in keys}
 
 

@@ -63,9 +63,9 @@ class ArchiveContext(NamedTypes):
             self._copies = self._instances[path]
             try:
                 self._finals(path)
-                self._type_objects(path)
                 if self._copies:
                     modules[path] = self._module_code(path)
+                self._type_objects(path)
             except Untypable as error:
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
