@@ -364,3 +364,33 @@ def test_export_takes_a_parameter_in_a_list(saved, tmp_path):
 def test_a_shared_module_is_one_object(saved):
     module = modelconv.load(io.BytesIO(saved("module").read_bytes()))
     assert module.steps[0].steps[0] is module.steps[1] is module.steps[2].steps[1]
+
+
+class TwoScales(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.a = self.b = torch.jit.script(step)
+
+    def forward(self, x):
+        fine = self.a(torch.quantize_per_tensor(x, 0.1, 30, torch.quint8))
+        coarse = self.b(torch.quantize_per_tensor(x, 0.7, 30, torch.quint8))
+        return fine.dequantize(), coarse.dequantize()
+
+
+class CountingClamp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.n = 0
+
+    def forward(self, x):
+        self.n += 1
+        return torch.clamp(x, -0.5, 0.5)
+
+
+def test_a_shared_module_that_needs_two_forms_is_parted_only_if_it_has_no_state(tmp_path):
+    torch.jit.script(TwoScales(nn.Hardtanh(-0.5, 0.5))).save(tmp_path / "plain.pt")
+    expected = torch.jit.load(tmp_path / "plain.pt")(X)
+    cases.assert_same(modelconv.load(tmp_path / "plain.pt")(X), expected)
+    torch.jit.script(TwoScales(CountingClamp())).save(tmp_path / "counting.pt")
+    with pytest.raises(modelconv.ModelConvError, match="a shared module"):
+        modelconv.load(tmp_path / "counting.pt")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -29,8 +30,8 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
         modules[path] = replace(
             code, module=module, methods=methods, finals=upgrade.finals[module.class_name]
         )
-    if upgrade.is_quantized:
-        _check_shared(modules, upgrade)
+    if upgrade.is_quantized and _places_differ(modules):
+        modules = _parted(modules, upgrade)
     used = {node.index for node in walk.nodes(program) if isinstance(node, tree.TensorConstant)}
     return replace(
         program,
@@ -42,15 +43,28 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
     )
 
 
-def _check_shared(modules: Mapping[tuple[str, ...], ModuleCode], upgrade: Upgrade) -> None:
-    """Quantized code is made for each place of a module, and one object can have only one."""
+def _places_differ(modules: Mapping[tuple[str, ...], ModuleCode]) -> bool:
+    """Quantized code is made for each place of a shared module, with the scales there."""
     first: dict[Module, list[Block]] = {}
-    for path, code in modules.items():
+    for code in modules.values():
         relative = partial(_seen_from, ())
         bodies = [walk.rewrite_block(method.body, relative) for method in code.methods.values()]
         if first.setdefault(code.module, bodies) != bodies:
-            reason = "it is also held under another name, and given other scales there"
+            return True
+    return False
+
+
+def _parted(
+    modules: Mapping[tuple[str, ...], ModuleCode], upgrade: Upgrade
+) -> dict[tuple[str, ...], ModuleCode]:
+    """A module for each place. They still share their tensors, so only assignments would tell."""
+    places = Counter(code.module for code in modules.values())
+    for path, code in modules.items():
+        members = {*code.module.parameters, *code.module.buffers, *code.module.attributes}
+        if places[code.module] > 1 and members & upgrade.assigned_members:
+            reason = "it has state, and its quantized inputs differ from place to place"
             upgrade.offences.append(Offence("a shared module", reason, 0, module_title(path)))
+    return {path: replace(code, module=replace(code.module)) for path, code in modules.items()}
 
 
 def _seen_from(path: tuple[str, ...], node: Expr) -> Expr:
