@@ -1,15 +1,17 @@
 """The errors that the library raises, one class per kind of defect."""
 
+from modelconv.redaction import redacted, shown
+
 
 class ModelConvError(Exception):
     """A refusal or failure. Its text names the file, the cause and what to do."""
 
     def __init__(self, cause: str, advice: str = "", file: str = "") -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.advice = advice
+        # Any option may be a URL, and any text of another library may quote one.
+        self.cause, self.advice = redacted(cause), redacted(advice)
+        super().__init__(self.cause)
         # Inner layers seldom know the file; the public functions fill it in.
-        self.file = file
+        self.file = shown(file)
 
     def __str__(self) -> str:
         message = f"{self.file}: {self.cause}" if self.file else self.cause

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from modelconv.api.dequantize import for_code
-from modelconv.api.devices import KEEP, device_name
+from modelconv.api.devices import KEEP, device_name, on_device
 from modelconv.api.load import warn_caller
-from modelconv.api.prepare import Source, name_of, open_prepared
+from modelconv.api.prepare import Source, convertible, name_of, open_source
+from modelconv.api.written_by import as_last_loaded
 from modelconv.errors import ModelConvError, OptionError, UnknownFormatError
 from modelconv.garbage import collector_paused
 from modelconv.model import Model
@@ -57,7 +58,8 @@ def load(
         raise _error(OptionError, ValueError, cause, "", name_of(f))
     try:
         device = KEEP if map_location is None else device_name(map_location)
-        with collector_paused(), open_prepared(f, map_location=device) as model:
+        with collector_paused(), open_source(f) as opened:
+            model = on_device(convertible(as_last_loaded(opened.model)), device)[0]
             _check_is_torchscript(model)
             module, generated = build(for_code(model, dequantize=False)[0])
             saved = model.extra_files

@@ -331,6 +331,10 @@ class Model:
     warnings: tuple[str, ...] = ()
     # Why there is no whole model here, for a file that can only be inspected.
     nothing_to_convert: str = ""
+    # Why its `releases` do not settle the keys of its state_dict. No output is written then.
+    open_keys: str = ""
+    # Where its `releases` leave a meaning open, it gets that of torch's last loader.
+    follows_last_loader: bool = False
     # Why no output can carry its code. The weights still convert.
     code_refusal: str = ""
     # The files and folders that were read, none of which an output may replace.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 
-from modelconv.api import remote
 from modelconv.errors import OptionError
+from modelconv.redaction import shown
 
 
 def _wrong(name: str, wanted: str, given: object) -> OptionError:
@@ -29,7 +29,7 @@ def as_destination(value: object, *, is_folder: bool) -> str:
         raise OptionError("the output cannot go to stdout, which - stands for", advice)
     if not is_folder and text.replace(os.sep, "/").endswith(("/", "/.")):
         advice = "Add the file's name. The format that makes a folder is --to python."
-        raise OptionError(f"{remote.shown(text)} names a folder, and the output is a file", advice)
+        raise OptionError(f"{shown(text)} names a folder, and the output is a file", advice)
     return text
 
 

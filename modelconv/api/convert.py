@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,11 +34,13 @@ from modelconv.api.prepare import (
     naming,
     open_source,
 )
+from modelconv.api.remote.urls import links_of
 from modelconv.api.staging import check_destination, local_destination, staged
 from modelconv.api.weights import Renames, Weights, check_not_emptied, collect_weights
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Tensor, tensors_in
+from modelconv.redaction import shown
 from modelconv.writers.options import Progress, WriteOptions, ignore_progress
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
@@ -131,7 +135,7 @@ def convert(
     output = choose_format(to, as_location(destination, "the destination"))
     source_name = name_of(source)
     destination = as_destination(destination, is_folder=output.is_folder)
-    destination_name = remote.shown(destination)
+    destination_name = shown(destination)
     rename, inputs = as_renames(rename), as_texts(inputs)
     check_callback(progress, "progress")
     output.check_options(
@@ -168,6 +172,7 @@ def convert(
             force=force,
             is_folder=output.is_folder,
             inputs=_input_paths(opened.model),
+            sources=_local_files(source, opened.model),
         ) as temporary,
     ):
         _check_downloaded_records(source, opened.model, destination)
@@ -214,7 +219,7 @@ def convert(
             code_checked=code_checked,
             changes=(*weights.changes, *written.changes),
             warnings=tuple(dict.fromkeys(warnings)),
-            notes=(*weights.notes, *written.notes, *unchecked),
+            notes=(*weights.left_out, *weights.notes, *written.notes, *unchecked),
             lost=weights.lost,
             peak_bytes=opened.step.peak_bytes if opened.step else None,
         )
@@ -271,9 +276,7 @@ def _check_places(
     if isinstance(memory_log, str | os.PathLike) and remote.overlap(
         as_location(memory_log, "memory_log"), destination
     ):
-        raise OutputError(
-            "the memory log and the output need two names", file=remote.shown(destination)
-        )
+        raise OutputError("the memory log and the output need two names", file=shown(destination))
     for place in inputs:
         is_local = remote.local_path(place) and remote.local_path(destination)
         if not is_local and remote.overlap(place, destination):
@@ -293,8 +296,8 @@ def _check_downloaded_records(source: Source, model: Model, destination: str) ->
 
 
 def _is_the_input(destination: str, place: str) -> OutputError:
-    cause = f"the output {remote.shown(destination)} is the input, or a part of it"
-    return OutputError(cause, "Choose another name.", remote.shown(place))
+    cause = f"the output {shown(destination)} is the input, or a part of it"
+    return OutputError(cause, "Choose another name.", shown(place))
 
 
 def _input_paths(model: Model) -> Iterator[str]:
@@ -305,6 +308,17 @@ def _input_paths(model: Model) -> Iterator[str]:
         yield from (str(root / name) for name in remote.RECORD_FILES)
         for name in remote.RECORD_FOLDERS:
             yield from map(str, (root / name).rglob("*"))
+
+
+def _local_files(source: Source, model: Model) -> Iterator[str | Path | int]:
+    """The files of this machine that the model is read from, by path or by descriptor."""
+    yield from _input_paths(model)
+    if isinstance(source, io.FileIO | io.BufferedReader | io.BufferedRandom):
+        with suppress(OSError):
+            yield source.fileno()
+    for place in _locations(source):
+        if remote.is_url(place) and (container := remote.local_path(links_of(place)[-1])):
+            yield container
 
 
 def _all_tensors(model: Model) -> Iterator[Tensor]:

@@ -137,8 +137,12 @@ def _summarize(model: Model, source: str) -> Summary:
         tensors=len(state),
         elements=sum(tensor.numel for tensor in state),
         nbytes=sum(storage.nbytes for storage in {tensor.storage for tensor in state}),
-        warnings=model.warnings,
+        warnings=(*model.warnings, *_open_keys(model)),
     )
+
+
+def _open_keys(model: Model) -> list[str]:
+    return [f"{model.open_keys}; name the release with --written-by"] if model.open_keys else []
 
 
 def _module(

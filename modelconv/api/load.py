@@ -48,7 +48,7 @@ def load(
             memory_log=memory_log,
         ) as model,
     ):
-        module, generated = build(for_code(model, dequantize)[0])
+        module, generated = build(for_code(model, dequantize)[0], finds_fixed_sizes=True)
     warn_caller(model, generated.warnings)
     return module
 

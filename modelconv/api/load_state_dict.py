@@ -55,6 +55,6 @@ def load_state_dict(
             (key, builder.tensor(replace(tensor, requires_grad=False), key))
             for key, tensor in weights.state.items()
         )
-    for warning in (*model.warnings, *weights.warnings):
+    for warning in (*model.warnings, *weights.warnings, *weights.left_out):
         warnings.warn(warning, stacklevel=2)
     return state

@@ -30,12 +30,15 @@ def inherit(new: Path, replaced: Path) -> None:
         new.chmod(mode)
 
 
-def restrict(new: Path, sources: Iterable[Path]) -> None:
+def restrict(new: Path, sources: Iterable[str | Path | int]) -> None:
     """Take from the group and from others whatever one of the source files denies them."""
     allowed, group = _PLAIN_BITS, new.stat().st_gid
-    for status in map(os.stat, sources):
-        mode = status.st_mode if status.st_gid == group else _for_another_group(status.st_mode)
-        allowed &= mode | stat.S_IRWXU
+    for source in sources:
+        with suppress(OSError, ValueError):
+            status = os.stat(source)
+            mode = status.st_mode if status.st_gid == group else _for_another_group(status.st_mode)
+            if stat.S_ISREG(mode) or stat.S_ISDIR(mode):  # a pipe's mode says nothing of its data
+                allowed &= mode | stat.S_IRWXU
     searchable = (allowed & (stat.S_IRGRP | stat.S_IROTH)) >> 2
     for path in (new, *new.rglob("*")):
         with suppress(OSError):

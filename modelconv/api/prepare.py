@@ -13,10 +13,12 @@ from modelconv.api import remote
 from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.written_by import as_release, as_written_by
-from modelconv.errors import LimitError, ModelConvError, UnsupportedError
+from modelconv.errors import LimitError, ModelConvError, OptionError, UnsupportedError
 from modelconv.memory_log import Step, Target, step
 from modelconv.model import Model
 from modelconv.readers import open_model
+from modelconv.redaction import shown
+from modelconv.releases import Releases
 
 if TYPE_CHECKING:
     import torch
@@ -39,7 +41,7 @@ def name_of(source: Source) -> str:
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
     if not isinstance(name, str | os.PathLike):
         return "<file object>"
-    return remote.shown(os.fsdecode(name))
+    return shown(os.fsdecode(name))
 
 
 @contextmanager
@@ -98,6 +100,7 @@ def open_source(
             records=local(records, "records"),
             from_format=from_format,
             names_from=local(names_from, "names_from"),
+            written_by=Releases.of(release) if release else None,
             salvage=salvage,
         )
         yield Opened(as_written_by(stack.enter_context(reader), release), logged)
@@ -130,4 +133,6 @@ def open_prepared(
 def convertible(model: Model) -> Model:
     if model.nothing_to_convert:
         raise UnsupportedError(model.nothing_to_convert)
+    if model.open_keys:
+        raise OptionError(model.open_keys, "Name the release with --written-by.")
     return model

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from modelconv.api import permissions, remote
 from modelconv.api.ownership import Folder
+from modelconv.api.remote.faults import Denied
 from modelconv.errors import OutputError
 
 # What a killed process can leave behind. Such a file or folder is safe to delete.
@@ -57,7 +58,16 @@ def _replaced_files(
     place: remote.Place, force: bool, is_folder: bool, fresh: Path | None
 ) -> Collection[str]:
     place.check_writable()
-    if (info := place.info("write")) is None:
+    try:
+        info = place.info("write")
+    except Denied as error:
+        if is_folder:
+            raise
+        if force:
+            return ()
+        error.advice += " If you may write there but not look, add --force."
+        raise
+    if info is None:
         return ()
     if info.is_folder != is_folder:
         kinds = ("a file", "a folder") if is_folder else ("a folder", "a file")
@@ -71,23 +81,29 @@ def _replaced_files(
 
 @contextmanager
 def staged(
-    destination: Path, *, force: bool, is_folder: bool = False, inputs: Iterable[str] = ()
+    destination: Path,
+    *,
+    force: bool,
+    is_folder: bool = False,
+    inputs: Iterable[str] = (),
+    sources: Iterable[str | Path | int] = (),
 ) -> Iterator[Path]:
     """A free path near `destination`. What the block creates there becomes the destination.
 
-    `inputs` are the paths that must survive. After any exception nothing has changed.
+    `inputs` are the paths that must survive. The output is no more open to others than any of
+    `sources`. After any exception nothing has changed.
     """
     target = _named(destination)
-    temporary = scratch = _temporary_beside(target)
+    scratch = _temporary_beside(target)
+    temporary = scratch / scratch.name
     try:
         with _writing(destination):
             _check(target, force, is_folder, inputs)
-            if target.exists():  # it may be private, so nobody may open its successor early
-                scratch.mkdir(mode=0o700)
-                temporary = scratch / scratch.name
+            scratch.mkdir(mode=0o700)  # nobody may open the output before it has its mode
             yield temporary
             _sync_tree(temporary)
             permissions.inherit(temporary, target)
+            permissions.restrict(temporary, sources)
             (_publish_folder if is_folder else _publish_file)(temporary, target, force)
     finally:
         _remove(scratch)

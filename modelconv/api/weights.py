@@ -24,6 +24,8 @@ class Weights:
     changes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The notes on tensors that are no part of `state`.
+    left_out: list[str] = field(default_factory=list)
     # Key -> the damage that keeps it out of `state`.
     lost: dict[str, str] = field(default_factory=dict)
 
@@ -94,7 +96,7 @@ def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, 
         )
     constants = script.trace_constants(model)
     if constants and not wanted:
-        weights.notes.append(
+        weights.left_out.append(
             f"the code holds {counted(len(constants), 'trace constant')} outside the state_dict; "
             "--constants writes those too"
         )
@@ -112,7 +114,7 @@ def _note_what_stays_behind(model: Model, weights: Weights) -> None:
         if any(tensors_in(attribute.value))
     ]
     if holders:
-        weights.notes.append(
+        weights.left_out.append(
             f"tensors inside attributes are no part of a state_dict: {some_of(holders)}"
         )
     if model.extra_files:

@@ -13,8 +13,6 @@ from modelconv.releases import VERSIONS, Releases, version
 LATER = Releases.of("1.5-")
 _FAMILIES = (Releases.of("1.0-1.2"), Releases.of("1.3-1.4"), LATER)
 _RELEASE = re.compile(r"[0-9]\.[0-9]{1,2}(\.[0-9]{1,2})?(\+[\w.]+)?")
-# How a reader's warning says that it had to guess the release.
-_GUESSED = "does not show whether PyTorch"
 
 
 def as_release(value: object) -> str | None:
@@ -44,10 +42,17 @@ def as_written_by(model: Model, release: str | None) -> Model:
     if version(release) not in family:
         cause = f"PyTorch {release} cannot have written it: its format is that of {family}"
         raise OptionError(cause, "Name one of those with --written-by, or leave that out.")
-    warnings = [warning for warning in model.warnings if _GUESSED not in warning]
+    warnings = list(model.warnings)
     if version(release) not in model.releases:
         warnings.append(
-            f"the file has the signs of PyTorch {model.releases}, but its code is given the"
-            f" meaning that it has in {release}, as --written-by says"
+            f"the file has the signs of PyTorch {model.releases}, but it is read as a file of"
+            f" {release}, as --written-by says"
         )
     return replace(model, releases=Releases.of(release), warnings=tuple(warnings))
+
+
+def as_last_loaded(model: Model) -> Model:
+    """The model with what its releases leave open as torch's last loader decided it."""
+    doubt = [f"{model.open_keys}, and in torch's last loader not"] if model.open_keys else []
+    warnings = (*model.warnings, *doubt)
+    return replace(model, open_keys="", follows_last_loader=True, warnings=warnings)

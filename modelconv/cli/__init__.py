@@ -15,8 +15,10 @@ import click
 
 from modelconv.cli.output import discard_unprinted, escape_unencodable, fail
 from modelconv.errors import ModelConvError
+from modelconv.redaction import redacted, shown
 
 _COMMANDS = ["convert", "inspect", "verify", "migrate"]
+_ARGUMENTS = "modelconv.arguments"
 
 
 class _Commands(click.Group):
@@ -40,15 +42,20 @@ class _Commands(click.Group):
             return super().main(*args, **kwargs)
         except OSError as error:
             # The library reports its own files, so what is left without a name is printing.
-            what = f"use {error.filename}" if error.filename else "print the result"
+            what = f"use {shown(str(error.filename))}" if error.filename else "print the result"
             with suppress(OSError):
                 fail(f"cannot {what}: {error.strerror or error}")
             discard_unprinted()
             sys.exit(1)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = tuple(args)
+        with _discreet(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _stopping_as_on_ctrl_c():
+            with _stopping_as_on_ctrl_c(), _discreet(ctx):
                 return super().invoke(ctx)
         except ModelConvError as error:
             fail(str(error))
@@ -57,6 +64,16 @@ class _Commands(click.Group):
                 raise
             fail("this needs torch, which is not installed here\nRun: pip install torch")
         ctx.exit(1)
+
+
+@contextmanager
+def _discreet(ctx: click.Context) -> Iterator[None]:
+    """click quotes the argument that it cannot place, which may be a URL with secrets."""
+    try:
+        yield
+    except click.UsageError as error:
+        error.message = redacted(error.message, *ctx.meta[_ARGUMENTS])
+        raise
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from modelconv.api import remote
 from modelconv.api.formats import FORMATS
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
+from modelconv.redaction import shown
 from modelconv.text import byte_size, counted, printable
 
 _OPENING = {
@@ -83,7 +84,7 @@ def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping
         word
         for name, flag in _SOURCE_FLAGS.items()
         if options[name] is not None
-        for word in (flag, remote.shown(options[name]))
+        for word in (flag, shown(options[name]))
     ]
     has_code = "The source also has code, which a file of weights does not hold."
     if not report.code_checked:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from modelconv.errors import ModelConvError, OptionError
 from modelconv.migration import isolation
+from modelconv.redaction import redacted
 
 Result = TypeVar("Result")
 
@@ -36,7 +37,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
         client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         advice = "Check the address, and that `dask scheduler` runs there."
-        raise ModelConvError(f"cannot reach the scheduler: {error}", advice, address) from error
+        raise ModelConvError(
+            redacted(f"cannot reach the scheduler: {error}", address), advice, address
+        ) from None
     try:
         # A task writes files, so Dask must never take two equal calls for one.
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

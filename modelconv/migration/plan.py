@@ -21,6 +21,7 @@ from modelconv.migration.store import Entry, LocalStore, Node, Store
 from modelconv.migration.survey import Item, Role, Selection
 from modelconv.migration.tasks import LATER_TORCHSCRIPT, Job, report_of
 from modelconv.readers import Identity, Kind
+from modelconv.redaction import shown
 from modelconv.releases import Releases
 from modelconv.text import counted, printable
 
@@ -110,7 +111,7 @@ class Plan:
         if text in self.items:  # a bucket's odd key is reported, not mended
             return text
         if not remote.is_plain_name(name):
-            raise OptionError(f"it is not in {self._old.location}", file=remote.shown(text))
+            raise OptionError(f"it is not in {self._old.location}", file=shown(text))
         return name
 
     def _is_known(self, name: str) -> bool:

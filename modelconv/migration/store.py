@@ -21,6 +21,7 @@ from modelconv.api import remote
 from modelconv.api.ownership import digest, sha256
 from modelconv.api.remote.backend import Info
 from modelconv.errors import ModelConvError, OptionError
+from modelconv.redaction import shown
 
 Check: TypeAlias = Callable[[], None]
 Result = TypeVar("Result")
@@ -56,7 +57,7 @@ class Store(ABC):
 
     def __init__(self, url: str) -> None:
         # The path or URL, and the same without its secrets for messages.
-        self.url, self.location = url, remote.shown(url)
+        self.url, self.location = url, shown(url)
 
     @abstractmethod
     def at(self, name: str = "") -> Path | remote.Place: ...

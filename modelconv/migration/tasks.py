@@ -29,6 +29,7 @@ from modelconv.migration.store import LocalStore, Store, mirror_folder, temporar
 from modelconv.migration.survey import Item, Role
 from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
+from modelconv.redaction import redacted
 from modelconv.text import counted, some_of
 
 Result = TypeVar("Result")
@@ -101,7 +102,7 @@ def failure(name: str, error: BaseException) -> FileReport:
         cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     else:
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return FileReport(source=name, status="failed", cause=cause, advice=advice)
+    return FileReport(source=name, status="failed", cause=redacted(cause), advice=advice)
 
 
 def _isolated(
@@ -178,6 +179,7 @@ def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
     record = checksum = None
     with memory_log.step(lines, job.item.name, job.step_id) as step:
         try:
+            scratch.mkdir(mode=0o700, parents=True)  # what is in it has its mode only at the end
             sources = settings.old.fetch(job.item.files, scratch / "old")
             checksum = _source_checksum(sources, job.item)
             record, report = _bring_up_to_date(settings, job, sources, checksum, scratch / "new")
@@ -221,7 +223,7 @@ def _bring_up_to_date(
             record = replace(record, releases=releases or previous.releases)
             return record, report_of(record, "unchanged")
 
-    staging.mkdir(mode=0o700, parents=True)  # what is written here has its mode only at the end
+    staging.mkdir()
     staged = staging / posixpath.basename(output)
     facts = _produce(recipe, job, sources.root / job.item.name, staged)
     fresh = Output(LocalStore(staging), staged.name)

@@ -26,6 +26,7 @@ from modelconv.readers.packed import unpacked
 from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
 from modelconv.readers.zip_records import ZipRecords
+from modelconv.releases import Releases
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -40,6 +41,7 @@ def open_model(
     records: PathLike | None = None,
     from_format: str | None = None,
     names_from: PathLike | None = None,
+    written_by: Releases | None = None,
     salvage: bool = False,
 ) -> Iterator[Model]:
     """Open a file, a folder or a binary file object. Tensor data is read only when asked for.
@@ -53,7 +55,9 @@ def open_model(
             stack.enter_context(indispensable())
         records_path = None if records is None else Path(records)
         names_path = None if names_from is None else Path(names_from)
-        model = _Opener(stack, records_path, names_path, from_format, salvage).open(file)
+        model = _Opener(stack, records_path, names_path, from_format, written_by, salvage).open(
+            file
+        )
         model = unpacked(model, salvage)
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
@@ -68,6 +72,7 @@ class _Opener:
     records_path: Path | None
     names_path: Path | None
     from_format: str | None
+    written_by: Releases | None
     salvage: bool
 
     def open(self, source: Path | IO[bytes]) -> Model:
@@ -202,7 +207,7 @@ class _Opener:
 
         self.refuse_names()
         self.refuse_records()
-        return read_archive(root, salvage=self.salvage)
+        return read_archive(root, salvage=self.salvage, written_by=self.written_by)
 
     def pysyft(self, blob: Blob) -> Model:
         from modelconv.readers.pysyft.messages import read_message
@@ -211,7 +216,9 @@ class _Opener:
         self.refuse_records()
         kind = None if self.from_format in (None, kinds.ANY_KIND) else kinds.Kind(self.from_format)
         names = read_names(self.names_path) if self.names_path else None
-        return read_message(blob, kind=kind, names=names, salvage=self.salvage)
+        return read_message(
+            blob, kind=kind, names=names, salvage=self.salvage, written_by=self.written_by
+        )
 
     def refuse_names(self) -> None:
         if self.names_path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,12 +21,16 @@ def write_python(model: Model, destination: Path, options: WriteOptions) -> Writ
     return python.write(restore(model), destination, options)
 
 
-def build(model: Model) -> tuple[torch.nn.Module, Generated]:
+def build(model: Model, *, finds_fixed_sizes: bool = False) -> tuple[torch.nn.Module, Generated]:
     """What `load()` in the written folder would return, and that folder's contents."""
     from modelconv.runtime.memory import instantiate
 
     model = restore(model)
-    generated = generate(model, script.upgrade(model))
+    program = script.upgrade(model)
+    generated = generate(model, program)
+    if finds_fixed_sizes:
+        warnings = (*generated.warnings, *script.fixed_size_warnings(program))
+        generated = replace(generated, warnings=warnings)
     return instantiate(generated), generated
 
 

@@ -90,7 +90,7 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     if context.forks:
         upgrade.changes["fork", "forked work run in place"] = context.forks
     for name, releases, run in PASSES:
-        if release.within(Releases.of(releases)):
+        if release.possible.shared_with(Releases.of(releases)):
             program = run(program, upgrade)
             if upgrade.offences:
                 raise refuse(upgrade.offences)

@@ -26,6 +26,11 @@ def test_it_can_be_copied(name):
     case.check_calls(pickle.loads(pickle.dumps(module)))
 
 
+def test_it_tells_of_a_size_that_the_trace_fixed():
+    with pytest.warns(UserWarning, match="the trace fixed the size"):
+        modelconv.load(min((cases.SAMPLES / "fixed-sizes/1.2.0").glob("fixed_*.pt")))
+
+
 def test_two_loads_share_nothing():
     case = cases.load("models/1.2.0/script_counter")
     first, second = modelconv.load(case.source), modelconv.load(case.source)

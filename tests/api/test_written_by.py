@@ -1,13 +1,15 @@
 import io
+import struct
 import zipfile
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 import modelconv
 from modelconv.api.prepare import open_source
 from modelconv.cli import main
-from modelconv.errors import OptionError
+from modelconv.errors import CodeError, OptionError
 from modelconv.releases import Releases
 from tests.migration.stores import JOURNAL, MODEL, SAMPLES, fill, outputs_in, run, statuses
 
@@ -37,10 +39,66 @@ def test_it_narrows_the_range(release):
     assert model.releases == Releases.of("1.12") and model.warnings == read(LATER).warnings
 
 
-def test_it_ends_the_warning_about_a_guess():
-    assert read(io.BytesIO(without_signs())).warnings
-    model = read(io.BytesIO(without_signs()), "1.3")
-    assert model.releases == Releases.of("1.3") and not model.warnings
+def test_a_doubt_that_does_not_matter_is_not_told():
+    assert not modelconv.inspect(io.BytesIO(without_signs())).warnings
+
+
+def unsigned(tmp_path, body):
+    """A file that any of 1.8 to 2.0 may have written: a plain tensor `table`, and `body`."""
+    code = f"""class M(Module):
+  __parameters__ = []
+  __buffers__ = []
+  training : bool
+  _is_full_backward_hook : Optional[bool]
+  table : {"Optional[Tensor]" if body else "Tensor"}
+  def forward(self: __torch__.M, x: Tensor) -> Tensor:
+    return {body or "torch.add(x, self.table)"}
+"""
+    root = "c__torch__\nM\n)\x81}(X\x08\0\0\0training\x89X\x16\0\0\0_is_full_backward_hookN"
+    table = (
+        "X\x05\0\0\0tablectorch._utils\n_rebuild_tensor_v2\n((X\x07\0\0\0storagectorch\n"
+        "FloatStorage\nX\x01\0\0\x000X\x03\0\0\0cpuK\x01tQK\0(K\x01t(K\x01t\x89"
+        "ccollections\nOrderedDict\n)RtR"
+    )
+    with zipfile.ZipFile(tmp_path / "m.pt", "w") as archive:
+        archive.writestr("m/version", "3\n")
+        archive.writestr("m/code/__torch__.py", code)
+        archive.writestr("m/data.pkl", f"\x80\x02{root}{table}ub.".encode("latin-1"))
+        archive.writestr("m/data/0", struct.pack("<f", 5))
+        archive.writestr("m/constants.pkl", b"\x80\x02).")
+    return tmp_path / "m.pt"
+
+
+@pytest.mark.parametrize("to", ["state-dict", "safetensors", "torchscript", "python"])
+def test_keys_that_depend_on_the_release_are_not_guessed(to, tmp_path):
+    source = unsigned(tmp_path, "")
+    with pytest.raises(OptionError, match=r"(?s)up to 1\.8 it held 'table'.*--written-by"):
+        modelconv.convert(source, tmp_path / "out", to=to)
+    assert modelconv.convert(source, tmp_path / "a", to=to, written_by="1.8").tensors == 1
+    assert modelconv.convert(source, tmp_path / "b", to=to, written_by="1.9").tensors == 0
+
+
+def test_inspect_and_the_loaders_tell_of_those_keys(tmp_path):
+    source = unsigned(tmp_path, "")
+    assert "--written-by" in modelconv.inspect(source).warnings[0]
+    assert modelconv.load_state_dict(source, written_by="1.8")["table"].tolist() == [5]
+    with pytest.warns(UserWarning, match="no part of a state_dict: 'table'"):
+        assert not modelconv.load_state_dict(source, written_by="1.9")
+    with pytest.warns(UserWarning, match="last loader"):
+        module = modelconv.jit.load(source)
+    assert not module.state_dict() and module(torch.ones(1)).tolist() == [6]
+
+
+def test_an_answer_that_depends_on_the_release_is_not_guessed(tmp_path):
+    source, x = unsigned(tmp_path, "torch.floor_divide(x, 2)"), torch.tensor([-3])
+    with pytest.raises(CodeError, match="--written-by"):
+        modelconv.load(source)
+    assert modelconv.load(source, written_by="1.12")(x).tolist() == [-1]
+    assert modelconv.load(source, written_by="1.13")(x).tolist() == [-2]
+    with pytest.warns(UserWarning, match="last loader"):
+        assert modelconv.jit.load(source)(x).tolist() == [-2]
+    if hasattr(torch.jit, "script"):
+        assert torch.jit.load(source)(x).tolist() == [-2]
 
 
 def test_it_is_obeyed_against_the_signs_with_a_warning():

@@ -16,7 +16,7 @@ from modelconv.api.remote.names import (
     is_plain_name,
 )
 from modelconv.api.remote.place import Place
-from modelconv.api.remote.urls import direct, is_url, local_path, overlap, shown
+from modelconv.api.remote.urls import direct, is_url, local_path, overlap
 
 __all__ = [
     "RECORD_FILES",
@@ -33,5 +33,4 @@ __all__ = [
     "overlap",
     "publish",
     "reaching",
-    "shown",
 ]

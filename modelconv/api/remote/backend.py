@@ -171,19 +171,3 @@ class Backend:
 
 class Memory(Backend):
     is_shared = False
-
-
-class Archive(Backend):
-    """The members of a zip or a tar."""
-
-    read_only = "an archive can only be read"
-    lists_at_once = True
-
-    def stat(self, path: str) -> Info | None:
-        _ = self.filesystem  # the root is a folder only if the archive opens
-        info = super().stat(path) if path else FOLDER
-        return info and info._replace(has_ranges=False)
-
-    def children(self, path: str) -> dict[str, Info]:
-        found = super().children(path)
-        return {name: info._replace(has_ranges=False) for name, info in found.items()}

@@ -9,18 +9,20 @@ from functools import lru_cache, partial
 from typing import Any
 
 from modelconv.api.remote import urls
-from modelconv.api.remote.backend import Archive, Backend, Memory
+from modelconv.api.remote.archives import Archive, tar_members, zip_members
+from modelconv.api.remote.backend import Backend, Memory
 from modelconv.api.remote.buckets import S3, Bucket
 from modelconv.api.remote.faults import reaching
 from modelconv.api.remote.place import Place
 from modelconv.errors import ModelConvError, OptionError
+from modelconv.redaction import shown
 
 _BACKENDS: dict[str, type[Backend]] = {
     "memory": Memory,
     **dict.fromkeys(("s3", "s3a"), S3),
     **dict.fromkeys(("gs", "gcs", "abfs", "abfss", "az"), Bucket),
 }
-_ARCHIVES = ("zip", "tar", "libarchive")
+_ARCHIVES = {"zip": zip_members, "tar": tar_members}
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 # Other processes write to the store, so a remembered listing would be wrong.
 _FRESH = {"use_listings_cache": False}
@@ -28,12 +30,12 @@ _FRESH = {"use_listings_cache": False}
 
 def locate(url: str) -> Place:
     first, *rest = urls.links_of(url)
-    protocol, label = first.partition("://")[0], urls.shown(url)
+    protocol, label = first.partition("://")[0], shown(url)
     try:
         kind, options, path = urls.parse(first)
         if rest and protocol in _ARCHIVES:
             container = "::".join(rest)
-            backend = _archive(kind, container, _version_of(container))
+            backend = _archive(protocol, container, _version_of(container))
         elif rest:
             backend = _chain(urls.direct(url))
         else:
@@ -77,14 +79,14 @@ def _version_of(url: str) -> object:
 
 
 @lru_cache(maxsize=2)
-def _archive(kind: Any, url: str, version: object) -> Backend:
+def _archive(protocol: str, url: str, version: object) -> Backend:
     """An archive stays open as long as its `version` is the same."""
     files = ExitStack()
 
     def connect() -> Any:
         path = urls.local_path(url)
         opened = open(path, "rb") if path else locate(url).open(in_parts=True)  # noqa: SIM115
-        return kind(fo=files.enter_context(opened), skip_instance_cache=True)
+        return _ARCHIVES[protocol](files.enter_context(opened))
 
     backend = Archive(connect)
     weakref.finalize(backend, files.close)

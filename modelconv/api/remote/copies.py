@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from modelconv.api.remote.faults import Denied
 from modelconv.api.remote.names import RECORD_FILES, RECORD_FOLDERS
 from modelconv.api.remote.place import Place
 from modelconv.readers import Kind, identify
@@ -49,10 +50,12 @@ def _download_folder(place: Place, folder: Path) -> None:
 def _download_records(folder: Place, descriptor: Path) -> None:
     """Fetch what lies beside a bare descriptor, wherever the reader may look for it."""
     for name in {descriptor.stem + ".zip", *RECORD_FILES} - {descriptor.name}:
-        if (folder / name).is_file():
-            (folder / name).download(descriptor.with_name(name))
+        with suppress(Denied):  # a store that hides its folders denies what it lacks, too
+            if (folder / name).is_file():
+                (folder / name).download(descriptor.with_name(name))
     for name in {descriptor.stem, *RECORD_FOLDERS} - {descriptor.name}:
-        _download_folder(folder / name, descriptor.with_name(name))
+        with suppress(Denied):
+            _download_folder(folder / name, descriptor.with_name(name))
 
 
 def publish(

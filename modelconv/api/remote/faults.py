@@ -6,8 +6,9 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from modelconv.api.remote.urls import is_url, links_of, local_path, shown, without_secrets
+from modelconv.api.remote.urls import is_url, links_of, local_path
 from modelconv.errors import ModelConvError, OutputError
+from modelconv.redaction import redacted, shown
 
 _PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
 _PASSING_ERRNOS = frozenset({errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH})
@@ -52,6 +53,14 @@ def is_denial(error: BaseException) -> bool:
     return _status(error) in (401, 403)
 
 
+class Denied(ModelConvError):
+    """The store does not say whether a file is there, as S3 without the right to list."""
+
+
+class WriteDenied(Denied, OutputError):
+    pass
+
+
 def is_conflict(error: BaseException) -> bool:
     return isinstance(error, FileExistsError) or _status(error) in (409, 412)
 
@@ -79,6 +88,9 @@ def _in_words(error: Exception) -> str:
         return "the server has fallen silent"
     if isinstance(error, EOFError) and not str(error):
         return "the server has closed the connection"
+    if type(error).__module__.startswith("aiohttp") and not isinstance(error, OSError):
+        # Its own words quote where a redirect led, or the header that said so.
+        return f"the server's answer is unusable ({type(error).__name__})"
     return str(error) or type(error).__name__
 
 
@@ -96,8 +108,8 @@ def reaching(url: str, verb: str = "read", name: str = "") -> Iterator[None]:
         if advice and getattr(error, "errno", 0) == errno.ENOSPC:
             advice = "Free some space, or name another temporary folder in TMPDIR."
         kind = ModelConvError if verb in ("read", "list") else OutputError
-        words = _in_words(error)
-        cause = f"cannot {verb} it: {without_secrets(words, url)}"
-        # A traceback would print the client's own words.
-        is_discreet = shown(url) == url and without_secrets(str(error), url) == str(error)
-        raise kind(cause, advice, name or shown(url)) from (error if is_discreet else None)
+        if is_denial(error):
+            kind = Denied if kind is ModelConvError else WriteDenied
+        cause = f"cannot {verb} it: {redacted(_in_words(error), url)}"
+        # A traceback would print the client's own words, which may quote any URL.
+        raise kind(cause, advice, name or shown(url)) from (None if is_url(url) else error)

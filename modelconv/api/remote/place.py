@@ -108,12 +108,7 @@ class Place:
         return self.backend.can_list and bool((info := self.info()) and info.is_folder)
 
     def is_file(self) -> bool:
-        def stat() -> Info | None:
-            with self._unless_hidden():
-                return self.backend.stat(self.path)
-            return None
-
-        return bool((info := self._attempt("read", stat)) and not info.is_folder)
+        return bool((info := self.info()) and not info.is_folder)
 
     @contextmanager
     def _unless_hidden(self) -> Iterator[None]:
@@ -244,7 +239,9 @@ class Place:
     def upload(self, local: Path, check: Callable[[], None] = _no_check) -> None:
         """Write this file. `check` may raise to stop that, and is called as late as can be."""
         self.check_writable()
-        backend, info = self.backend, self.info("write")
+        backend, info = self.backend, None
+        with suppress(faults.Denied):  # the right to write may be the only one
+            info = self.info("write")
         if info and info.is_folder:
             raise OutputError("it is a folder, and the output is a file", file=self.label)
         if backend.is_bucket:

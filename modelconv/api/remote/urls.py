@@ -1,4 +1,4 @@
-"""What a URL names, and how it may be shown. Nothing here opens a store."""
+"""What a URL names. Nothing here opens a store."""
 
 from __future__ import annotations
 
@@ -14,38 +14,12 @@ _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
 # In a chain such as simplecache::s3://b/k, these show the files of the next link as they are.
 _CACHES = frozenset({"simplecache", "filecache", "blockcache", "cached", "asyncwrapper"})
 # A web address ends a chain, and may hold "::" anywhere. So may the brackets of an IPv6 host.
-_LINK = re.compile(r"(?:^|::)(https?://.*|(?:\[[0-9A-Fa-f:]+\]|(?!::).)*)", re.DOTALL)
-_SECRETS = (
-    # A password may hold any character, so all up to the last @ counts, unless it is a port.
-    re.compile(r"://[^/:@\[]*:(?![0-9]*/|:)(?P<secret>.*)@", re.DOTALL),
-    re.compile(r"https?://(?P<secret>[^/:@]+)@"),
-    re.compile(r"\b(?:https?|webdav|dav|abfss?|az)://[^?#]*[?#](?P<secret>.+)", re.DOTALL),
-)
-_HIDDEN = "***"
+_LINK = re.compile(r"(?:^|::)((?i:https?)://.*|(?:\[[0-9A-Fa-f:]+\]|(?!::).)*)", re.DOTALL)
 _PORTS = {"ftp": 21, "sftp": 22, "ssh": 22, "smb": 445}
 
 
 def is_url(location: object) -> TypeGuard[str]:
     return isinstance(location, str) and _URL.match(location) is not None
-
-
-def shown(location: str) -> str:
-    """A path or URL for people and files to see: with no password, token or signature."""
-    for pattern in _SECRETS if is_url(location) else ():
-        if match := pattern.search(location):
-            start, end = match.span("secret")
-            location = location[:start] + _HIDDEN + location[end:]
-    return location
-
-
-def without_secrets(text: str, url: str) -> str:
-    """What a client has said about `url`, which may quote that or a URL that it led to."""
-    text = text.replace(url, shown(url))
-    for pattern in _SECRETS:
-        if match := pattern.search(url):
-            for secret in (match["secret"], unquote(match["secret"])):
-                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)
-    return re.sub(r"\w+://[^\s'\"]+", lambda match: shown(match[0]), text)
 
 
 def links_of(url: str) -> list[str]:
@@ -54,6 +28,7 @@ def links_of(url: str) -> list[str]:
     kept = [_as_url(place)]
     for link in links:
         protocol, _, path = link.partition("://")
+        protocol = protocol.lower()
         if protocol == "dir":
             kept[0] = f"{kept[0].rstrip('/')}/{path}"
         elif protocol not in _CACHES:
@@ -67,7 +42,10 @@ def direct(url: str) -> str:
 
 
 def _as_url(link: str) -> str:
-    return link if "://" in link else "file://" + link.removeprefix("file:").replace("%", "%25")
+    protocol, slashes, path = link.partition("://")
+    if slashes:
+        return f"{protocol.lower()}://{path}"
+    return "file://" + link.removeprefix("file:").replace("%", "%25")
 
 
 def local_path(location: str | os.PathLike[str]) -> Path | None:

@@ -32,7 +32,21 @@ _NEEDS_ESCAPE = re.compile(r"[^!-~]|[\"<>\\^`{|}]|%(?![0-9A-Fa-f]{2})")
 def session_options() -> dict[str, Any]:
     settings = {**conf.get("http", {}), **conf.get("https", {})}.get("client_kwargs", {})
     # A redirect often leads to a signed URL.
-    return {"client_kwargs": {"requote_redirect_url": False, **settings}}
+    own = {"requote_redirect_url": False, "request_class": _Request}
+    return {"client_kwargs": own | settings}
+
+
+def _escaped(text: str) -> str:
+    """Only what no URL may hold is escaped, since a signature covers the spelling."""
+    return _NEEDS_ESCAPE.sub(lambda match: quote(match[0], errors="surrogateescape"), text)
+
+
+class _Request(aiohttp.ClientRequest):
+    """Servers redirect to names with spaces and accents as they are."""
+
+    def __init__(self, method: str, url: yarl.URL, *args: Any, **options: Any) -> None:
+        url = yarl.URL(str(url.origin()) + _escaped(url.raw_path_qs), encoded=True)
+        super().__init__(method, url, *args, **options)
 
 
 class Web(Backend):
@@ -114,7 +128,6 @@ async def _request(filesystem: Any, path: str, start: int, stop: int | None) -> 
     options["timeout"] = aiohttp.ClientTimeout(
         total=None, sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS
     )
-    # Only what no URL may hold is escaped, since a signature covers the spelling.
-    url = yarl.URL(_NEEDS_ESCAPE.sub(lambda match: quote(match[0]), path), encoded=True)
+    url = yarl.URL(_escaped(path), encoded=True)
     session = await filesystem.set_session()
     return await session.get(url, headers=headers, **options)

@@ -19,21 +19,16 @@ from modelconv.readers.datapkl.release import check_byte_order, releases_of, unk
 from modelconv.readers.datapkl.tensors import ViewChecker
 from modelconv.readers.records import Records
 from modelconv.releases import Release, Releases
+from modelconv.text import some_of
 
 _Part = TypeVar("_Part")
 
 _PRODUCERS = {"1.3 to 1.4": "1.3 or 1.4", "1.5 to 2.15": "1.5 or later"}
-_RELEASE_UNKNOWN = (
-    "without its .debug_pkl records the archive does not show whether PyTorch 1.3 or 1.4 wrote it;"
-    " its code is given the meaning that it has in 1.4"
-)
-_PLAIN_TENSORS = (
-    "its tensors that are neither parameters nor buffers stay out of the state_dict, as from"
-    " PyTorch 1.9 on; if an earlier release wrote the file, they had keys there"
-)
 
 
-def read_archive(records: Records, *, salvage: bool = False) -> Model:
+def read_archive(
+    records: Records, *, salvage: bool = False, written_by: Releases | None = None
+) -> Model:
     def dispensable(read: Callable[[], _Part], otherwise: _Part) -> _Part:
         try:
             return read()
@@ -49,7 +44,9 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
             "Convert the TorchScript file that it was made from. --salvage writes its tensors.",
         )
     releases = dispensable(lambda: releases_of(records), Releases.of("1.5-"))
-    release = Release(releases)
+    # A release of another layout is refused once the file is read.
+    is_told = written_by and (written_by.last < (1, 5)) == (releases.last < (1, 5))
+    release = Release(written_by if written_by and is_told else releases)
     later = not release.before("1.5")
 
     pickles, views = PickleReader(records, salvage), ViewChecker()
@@ -59,9 +56,7 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
     tree = TreeReader(release, views, salvage)
     root = tree.read(pickled)
     _check_keys(root)
-    warnings = [*tree.warnings, *([_RELEASE_UNKNOWN] if releases == Releases.of("1.3-1.4") else [])]
-    if (1, 9) in release.straddled:
-        warnings.append(_PLAIN_TENSORS)
+    warnings = list(tree.warnings)
     no_constants: dict[int, object] = {}
     table = dispensable(lambda: _constants(pickles, views, later), no_constants)
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
@@ -84,6 +79,7 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         },
         extra_files=dispensable(records.extra_files, {}),
         checksummed=records.checksummed,
+        open_keys=_open_keys(tree.doubtful, releases),
         code_refusal=too_new,
         inputs=tuple(records.paths()),
     )
@@ -104,6 +100,16 @@ def read_archive(records: Records, *, salvage: bool = False) -> Model:
         refusal = f"{error.cause}. {error.advice}"
         return replace(model, warnings=(*model.warnings, error.cause), nothing_to_convert=refusal)
     return model
+
+
+def _open_keys(keys: list[str], releases: Releases) -> str:
+    if not keys:
+        return ""
+    last = "1.3" if releases.last < (1, 5) else "1.8"
+    return (
+        f"its state_dict depends on which of PyTorch {releases} wrote the file: up to {last} it"
+        f" held {some_of(keys)} too"
+    )
 
 
 def _with_other_constants(model: Model, table: dict[int, Any], views: ViewChecker) -> Model:

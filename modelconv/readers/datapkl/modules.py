@@ -50,6 +50,8 @@ class _Members:
 class TreeReader:
     def __init__(self, release: Release, views: ViewChecker, salvage: bool) -> None:
         self.warnings: list[str] = []
+        # The tensors that only some of the possible releases had in the state_dict.
+        self.doubtful: list[str] = []
         self._release = release
         self._views = views
         self._salvage = salvage
@@ -114,7 +116,7 @@ class TreeReader:
             members.left_out[name] = value.fault
         elif is_tensor and name in declaration.parameters:
             members.parameters[name] = self._tensor(value, key)
-        elif self._is_buffer(declaration, name, is_tensor):
+        elif self._is_buffer(declaration, name, is_tensor, key):
             members.buffers[name] = self._tensor(value, key)
         elif not self._release.before("1.5") and (unusable := _first_unusable(value)):
             self._leave_out(unusable, key)
@@ -127,16 +129,23 @@ class TreeReader:
                 if not self._salvage:
                     raise
 
-    def _is_buffer(self, declaration: ClassDeclaration, name: str, is_tensor: bool) -> bool:
+    def _is_buffer(
+        self, declaration: ClassDeclaration, name: str, is_tensor: bool, key: str = ""
+    ) -> bool:
         if self._is_checkpoint and is_tensor:  # `torch::save` lists no buffers, nor moments
             return True
         # The state_dict of 1.3 goes by the value, and that of 1.4 to 1.8 by the declared type.
-        if declaration.buffers is not None:
-            is_plain = name not in declaration.buffers
-            by_type = is_tensor and is_plain and declaration.members[name] == "Tensor"
-            return self._release.before("1.9") if by_type else is_tensor and not is_plain
-        by_value = self._release.before("1.4") and declaration.members[name] == "Optional[Tensor]"
-        return declaration.members[name] == "Tensor" or (by_value and is_tensor)
+        type_text, listed = declaration.members[name], declaration.buffers
+        if listed is None and is_tensor and type_text == "Optional[Tensor]":
+            boundary = (1, 4)
+        elif listed is not None and is_tensor and type_text == "Tensor" and name not in listed:
+            boundary = (1, 9)
+        else:
+            return type_text == "Tensor" if listed is None else is_tensor and name in listed
+        is_buffer = self._release.before(boundary)
+        if key and boundary in self._release.straddled:
+            self.doubtful.append(key)
+        return is_buffer
 
     def _leave_out(self, unusable: Unusable, key: str) -> None:
         """Warn of an attribute that cannot be carried over. It blocks only code that reads it."""
@@ -190,7 +199,7 @@ class TreeReader:
             name
             for name, text in members.items()
             if name not in parameters
-            and self._is_buffer(declaration, name, is_listed or text == "Tensor")
+            and self._is_buffer(declaration, name, is_listed or text == "Tensor", prefix + name)
         )
         saved = SavedState(value, members, parameters, buffers)
         return Module(class_name=pickled.class_name, saved_state=saved)

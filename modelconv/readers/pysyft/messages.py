@@ -23,6 +23,7 @@ from modelconv.readers.pysyft.names import Names, named
 from modelconv.readers.pysyft.tensors import Entry, TensorReader, labels_of
 from modelconv.readers.pysyft.tree import module_of
 from modelconv.readers.zip_records import ZipRecords
+from modelconv.releases import Releases
 
 _Schema = TypeVar("_Schema", bound=Message)
 
@@ -48,7 +49,12 @@ class _Contents:
 
 
 def read_message(
-    blob: Blob, *, kind: Kind | None = None, names: Names | None = None, salvage: bool = False
+    blob: Blob,
+    *,
+    kind: Kind | None = None,
+    names: Names | None = None,
+    salvage: bool = False,
+    written_by: Releases | None = None,
 ) -> Model:
     """Read the whole of `blob`. Without a `kind`, the content decides."""
     limits.require(blob.size, limits.MAX_MESSAGE_BYTES, "the size of the message")
@@ -58,7 +64,7 @@ def read_message(
         raise kinds.msgpack_refusal()
     fields = wire.split(memoryview(data))
     told = kind or _detect(fields, framed=bool(frame))
-    contents = _Reader(data, fields, told, salvage).read()
+    contents = _Reader(data, fields, told, salvage, written_by).read()
     label = "script message" if kind is None and told in _SCRIPT_KINDS else told.name
     if kind and contents.entries and (seen := kinds.kind_of(fields)) and seen is not kind:
         doubt = f"it looks like {seen.value}, and was read as {kind.value}; try without --from"
@@ -121,11 +127,19 @@ def _owner_of_state(function: Module, state: Module, entries: Sequence[Entry]) -
 
 
 class _Reader:
-    def __init__(self, data: bytes, fields: wire.Fields, kind: Kind, salvage: bool) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        fields: wire.Fields,
+        kind: Kind,
+        salvage: bool,
+        written_by: Releases | None,
+    ) -> None:
         self._data = data
         self._fields = fields
         self._kind = kind
         self._salvage = salvage
+        self._written_by = written_by
         self._tensors = TensorReader(salvage)
 
     def read(self) -> _Contents:
@@ -240,7 +254,8 @@ class _Reader:
     def _archive(self, data: bytes) -> Model:
         try:
             records = ZipRecords.open(Blob.of(data), salvage=self._salvage)
-            return read_archive(layout.archive_root(records, "zip"), salvage=self._salvage)
+            root = layout.archive_root(records, "zip")
+            return read_archive(root, salvage=self._salvage, written_by=self._written_by)
         except ModelConvError as error:
             raise type(error)(f"in its TorchScript: {error.cause}", error.advice) from error
 

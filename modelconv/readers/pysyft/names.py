@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -26,7 +25,6 @@ from modelconv.readers.zip_records import ZipRecords
 Shape = tuple[int, ...]
 
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-_USUAL_ORDER = ("weight", "bias", *_STATISTICS)
 _LENGTH_BYTES = 8
 _GIVE_STATE_DICT = (
     "Give what torch.save(model.state_dict(), path) writes for the same architecture."
@@ -75,7 +73,10 @@ def _names_in(blob: Blob, file: str) -> Names:
     for key, tensor in value.items():
         if not isinstance(key, str) or not isinstance(tensor, Tensor):
             raise OptionError(f"its entry {str(key)[:80]!r} is no plain tensor under a name")
-    return Names(file, {key: tensor.shape for key, tensor in value.items()})
+    # A layer has its weight first. With a bias before it, the dict has been through safetensors.
+    biases = (key.removesuffix("bias") for key in value if key.endswith("bias"))
+    is_sorted = list(value) == sorted(value) and any(f"{x}weight" in value for x in biases)
+    return Names(file, {key: tensor.shape for key, tensor in value.items()}, is_sorted)
 
 
 def _safetensors_names(blob: Blob, file: str) -> Names:
@@ -109,34 +110,24 @@ def named(entries: Sequence[Entry], names: Names) -> tuple[list[Entry], list[str
             _GIVE_STATE_DICT,
         )
     if names.is_sorted:
-        keys = _unsorted(keys, entries, names, warnings)
+        keys = _matched_by_shape(keys, entries, names)
     for entry, key in zip(entries, keys, strict=True):
         if not entry.is_lost and entry.tensor.shape != names.shapes[key]:
-            lost_order = "This safetensors file has its keys sorted. " if names.is_sorted else ""
             raise OptionError(
                 f"tensor {entry.key} has the shape {list(entry.tensor.shape)}, and {key}"
                 f" in --names-from {names.file} has {list(names.shapes[key])}",
-                lost_order + _GIVE_STATE_DICT,
+                _GIVE_STATE_DICT,
             )
     return [replace(entry, key=key) for entry, key in zip(entries, keys, strict=True)], warnings
 
 
-def _unsorted(
-    keys: list[str], entries: Sequence[Entry], names: Names, warnings: list[str]
-) -> list[str]:
-    """The model's order: for certain if no two shapes are equal, and otherwise as it usually is."""
+def _matched_by_shape(keys: list[str], entries: Sequence[Entry], names: Names) -> list[str]:
     by_shape = {names.shapes[key]: key for key in keys}
+    if len(by_shape) < len(keys):
+        raise OptionError(
+            f"--names-from {names.file} has its keys sorted and some shapes twice, so it does not"
+            " show which tensor has which key",
+            _GIVE_STATE_DICT,
+        )
     shapes = [entry.tensor.shape for entry in entries]
-    if sorted(by_shape) == sorted(shapes):
-        return [by_shape[shape] for shape in shapes]
-    warnings.append(
-        f"{names.file} has its keys sorted and some shapes twice, so the order of the model is a"
-        " guess (layers by name and number, weight before bias); check it, or give a state_dict"
-    )
-    return sorted(keys, key=_usual_place)
-
-
-def _usual_place(key: str) -> tuple[list[tuple[str, int, str]], int, str]:
-    module, _, name = key.rpartition(".")
-    words = [(text, len(number), number) for text, number in re.findall(r"(\D*)(\d*)", module)]
-    return words, _USUAL_ORDER.index(name) if name in _USUAL_ORDER else len(_USUAL_ORDER), name
+    return [by_shape[shape] for shape in shapes] if sorted(by_shape) == sorted(shapes) else keys

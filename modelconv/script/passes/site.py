@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from modelconv.model import Model
-from modelconv.releases import Release
+from modelconv.releases import Release, Releases
 from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.frontend.refusals import Offence, module_title
 from modelconv.script.frontend.typer.helper_library import call_helper
@@ -135,6 +135,15 @@ class Site:
     def refuse(self, what: str, reason: str, line: int) -> None:
         where = f"class {self.owner}" if isinstance(self.owner, str) else module_title(self.owner)
         self.upgrade.offences.append(Offence(what, reason, line, where))
+
+    def leave_open(self, what: str, possible: Releases, difference: str) -> None:
+        """Refuse a call whose meaning the file does not settle, unless torch's loader decides."""
+        doubt = f"its meaning depends on which of PyTorch {possible} wrote the file ({difference})"
+        if self.upgrade.model.follows_last_loader:
+            advice = "modelconv.load takes the release as written_by"
+            self.warn(f"{what}: {doubt}. It has the meaning of torch's last loader; {advice}")
+        else:
+            self.refuse(what, f"{doubt}; name the release with --written-by", 0)
 
     def warn(self, text: str) -> None:
         self.upgrade.warnings[text] = None

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cache
 
-from modelconv.releases import Release
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind, Type
@@ -70,12 +69,8 @@ def _rewritten(rule: Rule, call: Call, site: Site) -> Expr | None:
     if not release.possible.shared_with(rule.releases):
         return None
     try:
-        if straddling.is_open(release):
-            site.release = straddling.release_of(call, release)
-            if not rule.restates:
-                straddling.warn_if_it_matters(rule, call, site)
-            elif shared := site.release.possible.shared_with(rule.releases):
-                site.release = Release(shared)
+        if release.possible.first < release.possible.last:
+            site.release = straddling.release_for(rule, call, site)
         return rule.rewrite(call, site) if site.release.within(rule.releases) else None
     finally:
         site.release = outer

@@ -34,11 +34,11 @@ class Rule:
     rewrite: Rewrite
     # It handles `out=` itself. Any other rule sees the call without it.
     takes_out: bool = False
-    # No release that accepts the call gives another answer than the rewrite. So it applies, with
-    # no warning, if any of a file's possible releases is in its range.
+    # No release that accepts the call gives another answer than the rewrite. So it applies, if
+    # any of a file's possible releases is in its range.
     restates: bool = False
     # For a difference that only unusual inputs bring out: whether the code points to them. If not,
-    # a file that straddles the boundary gets no warning.
+    # a file that straddles the boundary is not refused.
     shows: Test = always
 
 

@@ -13,14 +13,23 @@ from modelconv.script.operators.schemas import later_schemas
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import Rule
 
-
-def is_open(release: Release) -> bool:
-    """Whether several later releases are possible. The reader itself warns of 1.3 or 1.4."""
-    return (1, 5) <= release.possible.first < release.possible.last
+LAST_LOADER = Releases(VERSIONS[-1], VERSIONS[-1])
 
 
-def release_of(call: Call, release: Release) -> Release:
-    """`release`, without those at either end of its range that lacked the call's overload."""
+def release_for(rule: Rule, call: Call, site: Site) -> Release:
+    """The release as which `rule` is to see `call`."""
+    possible = _with_the_overload(call, site.release.possible)
+    if rule.restates:
+        return Release(possible.shared_with(rule.releases) or possible)
+    if earlier := _with_another_outcome(rule, call, site, possible):
+        site.leave_open(call.schema.name, possible, f"{rule.summary}, for {earlier}")
+        if site.upgrade.model.follows_last_loader:
+            return Release(LAST_LOADER)
+    return Release(possible)
+
+
+def _with_the_overload(call: Call, possible: Releases) -> Releases:
+    """The releases, without those at either end of its range that lacked the call's overload."""
 
     def shape(schema: Schema) -> list[str]:
         return [argument.name for argument in schema.arguments]
@@ -31,27 +40,24 @@ def release_of(call: Call, release: Release) -> Release:
             x.overload == call.schema.overload or shape(x) == shape(call.schema) for x in schemas
         )
 
-    found = [at for at in VERSIONS if at in release.possible and had_it(at)]
-    return Release(Releases(found[0], found[-1])) if found else release
+    found = [at for at in VERSIONS if at in possible and had_it(at)]
+    return Releases(found[0], found[-1]) if found else possible
 
 
-def warn_if_it_matters(rule: Rule, call: Call, site: Site) -> None:
-    """Try the rule as each earlier release that it tells apart, and warn of another outcome."""
-    possible = site.release.possible
+def _with_another_outcome(
+    rule: Rule, call: Call, site: Site, possible: Releases
+) -> Releases | None:
+    """Try the rule as each earlier release that it tells apart from the last."""
     if not rule.summary or not rule.shows(call, site):
-        return
+        return None
     release = Release(possible)
     assumed = _outcome(rule, call, site, release)
     while release.straddled:
         earlier = Releases(possible.first, VERSIONS[VERSIONS.index(max(release.straddled)) - 1])
         release = Release(earlier)
         if _outcome(rule, _with_defaults_of(earlier.last, call), site, release) != assumed:
-            site.warn(
-                f"{call.schema.name}: its meaning depends on which of PyTorch {possible} wrote the"
-                f" file ({rule.summary}, for {earlier}). It is given that of"
-                f" {Releases(possible.last, possible.last)}; name the release with --written-by"
-            )
-            return
+            return earlier
+    return None
 
 
 def _with_defaults_of(at: Version, call: Call) -> Call:

@@ -18,7 +18,7 @@ from modelconv.api import remote
 from modelconv.cli import main
 from modelconv.errors import ModelConvError, OptionError, OutputError
 from modelconv.migration import tasks
-from tests.api.remote.servers import PASSWORD, ftp_server
+from tests.api.remote.servers import PASSWORD, WebHandler, client_environment, ftp_server
 from tests.migration.stores import MODEL, SAMPLES, TRUNCATED, fill, outputs_in, run, statuses
 
 DATA = bytes(range(256)) * 4096
@@ -247,3 +247,56 @@ def test_a_task_that_outlives_its_round_publishes_nothing(ftp, old, is_local, ke
             outcome = late[0]() if keeps_lock else None
         assert "not published" in (outcome or late[0]()).report.cause
     assert [name for name in outputs_in(new) if not name.startswith(".modelconv-tmp")] == []
+
+
+def redirecting(location):
+    def answer(handler):
+        if handler.path != "/moved":
+            return False
+        head = f"HTTP/1.0 302 Found\r\nLocation: {location}\r\nContent-Length: 0\r\n\r\n"
+        return handler.wfile.write(head.encode())
+
+    return answer
+
+
+@pytest.mark.parametrize("name", ["my model.pt", "modèle.pt", "100%.pt"])
+def test_a_redirect_need_not_be_escaped(web, name):
+    fill(web.folder, {name: MODEL})
+    web.before = redirecting(f"/{name}")
+    assert modelconv.inspect(f"{web.url}/moved".replace("http", "HTTP")).tensors
+
+
+@pytest.mark.parametrize(
+    "location",
+    ["/none?a='b' SECRET", "/moved#SECRET", "other://127.0.0.1/SECRET", "/\0?SECRET", "//:SECRET"],
+)
+def test_where_a_redirect_led_is_not_told(web, location):
+    web.before = redirecting(location)
+    with pytest.raises(ModelConvError) as caught:
+        modelconv.inspect(f"{web.url}/moved")
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_bucket_that_may_only_be_written_to(web, monkeypatch):
+    s3fs, written = pytest.importorskip("s3fs"), []
+
+    def put(handler):
+        written.append(handler.rfile.read(int(handler.headers["Content-Length"])))
+        handler.send_response(200)
+        handler.send_header("Content-Length", 0)
+        handler.end_headers()
+
+    monkeypatch.setattr(WebHandler, "protocol_version", "HTTP/1.1")  # for 100 Continue
+    monkeypatch.setattr(WebHandler, "do_PUT", put, raising=False)
+    monkeypatch.setattr(WebHandler, "do_HEAD", lambda handler: handler.send_error(403))
+    web.before = lambda handler: not handler.send_error(403)
+    for name, value in client_environment(web.url.rpartition(":")[2]).items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    try:
+        with pytest.raises(OutputError, match=r"(?s)403.*--force"):
+            modelconv.convert(SAMPLES / "old.pb", "s3://bucket/new.pt")
+        report = modelconv.convert(SAMPLES / "old.pb", "s3://bucket/new.pt", force=True)
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
+    assert list(map(len, written)) == [report.nbytes]

@@ -1,6 +1,7 @@
 import io
 import os
 import shutil
+import tarfile
 import zipfile
 
 import pytest
@@ -199,24 +200,6 @@ def test_overlap_goes_by_the_server_too(one, other, overlaps):
     assert remote.overlap(one, other) == remote.overlap(other, one) == overlaps
 
 
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("ftp://me:secret@127.0.0.1:21/a", "ftp://me:***@127.0.0.1:21/a"),
-        ("ftp://me:se/c@ret@127.0.0.1/a", "ftp://me:***@127.0.0.1/a"),
-        ("https://secret@127.0.0.1/a", "https://***@127.0.0.1/a"),
-        ("zip://a::http://127.0.0.1/a.zip?sig=secret", "zip://a::http://127.0.0.1/a.zip?***"),
-        ("zip://a.pt::ftp://me:secret@127.0.0.1/a.zip", "zip://a.pt::ftp://me:***@127.0.0.1/a.zip"),
-        ("http://127.0.0.1:80/a@b.pt", None),
-        ("http://[::1]:80/a@b.pt", None),
-        ("s3://bucket/12:30/me@home/a?b", None),
-        ("folder/b:c@d?e", None),
-    ],
-)
-def test_what_is_shown_of_a_url(url, shown):
-    assert remote.shown(url) == (shown or url)
-
-
 def test_a_store_in_memory_is_migrated_in_this_process(memory, base):
     memory.pipe(f"{base}/old/run[1]/net.pt", MODEL)
     assert statuses(run(f"{base}/old", f"{base}/new", jobs=2)) == {"run[1]/net.pt": "converted"}
@@ -232,3 +215,15 @@ def test_a_zip_is_migrated_from_its_root_or_a_folder(inside, tmp_path):
     assert modelconv.Migration(old, tmp_path / "new").initialize().finished == (name,)
     with pytest.raises(OutputError, match="can only be read"):
         modelconv.Migration(tmp_path / "new", old)
+
+
+@pytest.mark.parametrize(("top", "mode"), [(".", "w"), ("./", "w:gz"), ("", "w:xz")])
+def test_a_tar_is_migrated_with_its_links(top, mode, tmp_path):
+    folder = fill(tmp_path / "store", {"runs/a.pt": MODEL})
+    os.link(folder / "runs/a.pt", folder / "b.pt")
+    (folder / "latest.pt").symlink_to("runs/a.pt")
+    with tarfile.open(tmp_path / "all.tar", mode) as archive:
+        archive.add(folder, top)
+    reports = run(f"tar://::{tmp_path}/all.tar", tmp_path / "new")
+    assert statuses(reports) == dict.fromkeys(["b.pt", "latest.pt", "runs/a.pt"], "converted")
+    assert modelconv.verify(f"tar://runs/a.pt::{tmp_path}/all.tar", tmp_path / "new/latest.pt").ok

@@ -65,9 +65,12 @@ def test_imports_show_the_release_without_debug_records(release):
         assert (str(model.releases), model.warnings) == (RELEASES[release], ())
 
 
-def test_a_release_that_cannot_be_told_is_said():
-    with opened(without_debug("later/1.3.1/members_mixed.pt")) as model:
-        assert "whether PyTorch 1.3 or 1.4" in model.warnings[0]
+def test_keys_that_only_1_3_had_are_not_guessed():
+    name = "later/1.3.1/members_mixed"
+    with pytest.raises(ModelConvError, match="--written-by"):
+        modelconv.load_state_dict(without_debug(f"{name}.pt"))
+    state = modelconv.load_state_dict(without_debug(f"{name}.pt"), written_by="1.3")
+    assert list(state) == list(cases.load(name).state)
 
 
 def test_declarations_are_found_around_any_code():

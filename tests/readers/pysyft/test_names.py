@@ -1,7 +1,5 @@
 """--names-from."""
 
-import warnings
-
 import pytest
 import torch
 from torch import nn
@@ -43,7 +41,7 @@ def warnings_of(message, names):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
 def test_tensors_get_the_keys_of_the_architecture(save, names):
-    state = network().state_dict()
+    state = nn.Sequential(nn.Conv1d(2, 3, 1), nn.Linear(4, 5)).state_dict()
     save(state, names)
     found = weights(state_of(state.values()), names_from=names)
     assert list(found) == list(state)
@@ -57,12 +55,12 @@ def test_sorted_keys_with_distinct_shapes_need_no_guess(names):
     assert not warnings_of(state_of(state.values()), names)
 
 
-def test_a_guess_at_the_order_of_sorted_keys_is_said(names):
-    state = nn.Sequential(*(nn.Linear(2, 2) for _ in range(11))).state_dict()
-    save_safetensors(state, names)
-    assert "guess" in warnings_of(state_of(state.values()), names)
-    with warnings.catch_warnings(action="ignore"):
-        assert_same(weights(state_of(state.values()), names_from=names), state, exact=True)
+@pytest.mark.parametrize("save", [save_safetensors, torch.save])
+def test_sorted_keys_with_equal_shapes_are_refused(save, names):
+    state = nn.Sequential(nn.Linear(2, 3, bias=False), nn.LayerNorm(3)).state_dict()
+    save(dict(sorted(state.items())), names)
+    with pytest.raises(OptionError, match="which tensor has which key"):
+        weights(state_of(state.values()), names_from=names)
 
 
 def test_a_state_of_parameters_passes_over_the_running_statistics(names):

@@ -1,8 +1,12 @@
-"""A file whose releases differ on a call gets a warning, and only such a file."""
+"""A file whose releases differ on a call is refused, and only such a file."""
+
+from dataclasses import replace
 
 import pytest
 
-from tests.script.upgrading import program_of, upgraded
+from modelconv import script
+from modelconv.errors import CodeError
+from tests.script.upgrading import model_of, program_of, upgraded
 
 
 def _code(result):
@@ -18,18 +22,27 @@ def _code(result):
         ("1.6-2.0", "torch.randperm(3)", "default dtype, for 1.6 to 1.8)"),
         ("1.9-1.11", "torch.upsample_bilinear2d(a, [1, 4], False)", "first element, for 1.9)"),
         ("1.9-1.11", "torch.cosine_similarity(a, b)", "norms, for 1.9)"),
+        ("1.3-1.4", "torch.arange(3)", "default dtype, for 1.3)"),
     ],
 )
-def test_the_warning_says_what_differs_and_what_settles_it(releases, call, earlier):
-    (warning,) = program_of(_code(call), releases).warnings
-    assert earlier in warning and "--written-by" in warning
+def test_the_refusal_says_what_differs_and_what_settles_it(releases, call, earlier):
+    with pytest.raises(CodeError, match="--written-by") as caught:
+        program_of(_code(call), releases)
+    assert earlier in caught.value.cause
     for release in releases.split("-"):
         assert not program_of(_code(call), release).warnings
+
+
+def test_the_last_loader_decides_even_against_every_possible_release():
+    model = model_of(_code("torch.cosine_similarity(a, b)"), "1.9-1.11")
+    program = script.upgrade(replace(model, follows_last_loader=True))
+    assert not program.changes and "last loader" in program.warnings[0]
 
 
 @pytest.mark.parametrize(
     ("releases", "call"),
     [
+        ("1.3-1.4", "torch.relu(a)"),
         ("1.9-1.12", "torch.floor_divide(a, b)"),
         ("1.8-1.11", "torch.remainder(a, 2.5)"),
         ("1.6-2.0", "torch.clamp(a, 0.5, None)"),
@@ -38,7 +51,7 @@ def test_the_warning_says_what_differs_and_what_settles_it(releases, call, earli
         ("1.6-2.0", "torch.upsample_bicubic2d(a, None, False, [2., 2.])"),
     ],
 )
-def test_no_warning_where_the_answer_is_the_same(releases, call):
+def test_nothing_is_said_where_the_answer_is_the_same(releases, call):
     assert not program_of(_code(call), releases).warnings
 
 

@@ -149,6 +149,9 @@ def _cell(call: Call, values: Values) -> Expr:
         return today(f"{kind}_cell", x, state, weights[0][0], weights[1][0], *biases)
     hidden = site.bind(today("__getitem__", state, 0)) if kind == "lstm" else state
     operands = zip((x, hidden), weights, biases, strict=True)
+    possible = site.release.possible
+    if len(rest) == 4 and possible.first < (1, 8) <= possible.last:
+        site.leave_open(f"a quantized {kind} cell", possible, "8 bits for its input, up to 1.7")
     steps = _steps(len(rest) == 4 and not site.release.before("1.8"), values)
     gates = [site.bind(_product(*each, steps, values)) for each in operands]
     if kind.startswith("rnn"):
