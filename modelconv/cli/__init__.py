@@ -72,7 +72,7 @@ def _discreet(ctx: click.Context) -> Iterator[None]:
     try:
         yield
     except click.UsageError as error:
-        error.message = redacted(error.message, *ctx.meta[_ARGUMENTS])
+        vars(error)["message"] = redacted(error.message, *ctx.meta[_ARGUMENTS])
         raise
 
 

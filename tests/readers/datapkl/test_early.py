@@ -67,10 +67,16 @@ def test_imports_show_the_release_without_debug_records(release):
 
 def test_keys_that_only_1_3_had_are_not_guessed():
     name = "later/1.3.1/members_mixed"
-    with pytest.raises(ModelConvError, match="--written-by"):
-        modelconv.load_state_dict(without_debug(f"{name}.pt"))
-    state = modelconv.load_state_dict(without_debug(f"{name}.pt"), written_by="1.3")
-    assert list(state) == list(cases.load(name).state)
+    records = without_debug(f"{name}.pt")
+    with opened(records) as model:
+        assert not model.open_keys and not model.warnings
+    for key in [key for key in records if key.endswith(".py")]:
+        records[key] = records[key].replace(b" : Tensor\n", b" : Optional[Tensor]\n")
+    with opened(records) as model:
+        assert "up to 1.3" in model.open_keys
+    with opened(records, written_by=Releases.of("1.3")) as model:
+        assert not model.open_keys
+        assert list(dict(model.root.state())) == list(cases.load(name).state)
 
 
 def test_declarations_are_found_around_any_code():
