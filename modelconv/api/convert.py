@@ -92,6 +92,7 @@ def convert(
     check_code: bool = True,
     example_inputs: object = None,
     inputs: Sequence[str] = (),
+    dynamic: bool = False,
     method: str | None = None,
     records: Location | None = None,
     from_format: str | None = None,
@@ -120,6 +121,7 @@ def convert(
         example_inputs: a tuple of arguments of `forward`, for "export" and "onnx".
         inputs: the same as texts, such as "batch,3,224,224:float32", or as data files.
             Without either, a search finds some.
+        dynamic: keep every axis of the given inputs dynamic that can be.
         method: the method to export in place of `forward`.
         records: the zip or folder that holds the records of a bare descriptor.
         from_format: the source's format, where its content leaves a doubt.
@@ -143,6 +145,7 @@ def convert(
         rename=bool(rename),
         salvage=salvage,
         inputs=bool(inputs),
+        dynamic=dynamic,
         method=as_method(method) is not None,
     )
     device = device_name(map_location)
@@ -195,6 +198,7 @@ def convert(
         options = WriteOptions(
             example_inputs=as_arguments(example_inputs),
             inputs=inputs,
+            dynamic=dynamic,
             method=method,
             progress=_counting(progress, prepared, output),
         )

@@ -38,12 +38,13 @@ class Format:
             f" {self.misread_suffix} for another format; rename it to end in {self.suffix}"
         )
 
-    def check_options(self, *, inputs: bool, method: bool = False, **for_weights: bool) -> None:
+    def check_options(self, **options: bool) -> None:
         """Refuse the options, given by name, that this format would have to ignore."""
-        if (inputs or method) and not self.needs_inputs:
-            cause = f"--{'input' if inputs else 'method'} has no meaning for {self.name}"
-            raise OptionError(cause, "It goes with --to export and --to onnx.")
-        for name, given in for_weights.items():
+        for name, flag in (("inputs", "input"), ("dynamic", "dynamic"), ("method", "method")):
+            if options.pop(name, False) and not self.needs_inputs:
+                cause = f"--{flag} has no meaning for {self.name}"
+                raise OptionError(cause, "It goes with --to export and --to onnx.")
+        for name, given in options.items():
             if given and self.holds_code:
                 cause = f"--{name} has no meaning for {self.name}"
                 raise OptionError(cause, "It goes with --to state-dict and --to safetensors.")

@@ -46,6 +46,7 @@ _SOURCE_FLAGS = {
 @click.argument("source")
 @click.argument("destination")
 @shared.conversion_options
+@click.option("--dynamic", is_flag=True, help="Keep every axis of --input dynamic that can be.")
 @shared.method_option
 @shared.records_option
 @shared.force_option

@@ -25,7 +25,7 @@ _MOST_OUTPUTS_SHOWN = 50
 @click.option(
     "--against",
     metavar="PYTHON",
-    help="Run SOURCE, unchecked, with this interpreter's torch, and judge by the answers alone.",
+    help="Run SOURCE, unchecked, with this interpreter's torch, and compare the answers.",
 )
 @click.option(
     "--tolerance",

@@ -12,11 +12,11 @@ import torch
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.releases import version
-from modelconv.runtime.compare import Comparison, opened, record
+from modelconv.runtime.compare import CALLS, Comparison, compare, opened, record
 from modelconv.runtime.converted import Converted, as_onnx_outputs
 from modelconv.runtime.examples import Example, Question, what_the_code_shows
 from modelconv.runtime.interpreter import Interpreter, gist
-from modelconv.runtime.original import Subject
+from modelconv.runtime.original import Original, Subject
 from modelconv.runtime.running import Arguments, quietly, reason, run
 from modelconv.runtime.values import copied, differences, map_leaves, plain, spell, tensors
 
@@ -50,6 +50,11 @@ def compare_against(
             result.warnings.append("the model draws random numbers, which differ between releases")
         elif result.differences and result.outputs:
             _locate(converted, example, request, old, question.tolerance, result)
+        elif converted.is_graph and not result.differences:
+            # One input shows neither a forgotten state nor a wrong size.
+            own = compare(Original(model, question), converted, question.tolerance)
+            result.differences += own.differences
+            result.warnings += own.warnings
     return result
 
 
@@ -69,19 +74,16 @@ def _compare(
     tolerance: float | None,
     result: Comparison,
 ) -> None:
-    wanted = {"the result": reply["result"]}
-    if any(differences(reply["second"], reply["result"], "")):
-        if converted.is_graph:
-            result.warnings.append("a second call gives other results, and only one was compared")
-        else:
-            wanted["the result of a second call"] = reply["second"]
+    wanted = dict(zip(CALLS, (reply["result"], reply["second"]), strict=False))
     try:
         model = converted.fresh()
         found = [map_leaves(plain, run(model, example.arguments())[0]) for _ in wanted]
     except Exception as error:
         result.differences.append(f"it fails on {example}: {reason(error)}")
         return
-    for (name, want), got in zip(wanted.items(), found, strict=True):
+    if not any(differences([found[1], reply["second"]], [found[0], reply["result"]], "")):
+        del wanted[CALLS[1]]
+    for (name, want), got in zip(wanted.items(), found, strict=False):
         want = as_onnx_outputs(want) if converted.is_onnx else want
         result.differences += record(got, want, name, converted, tolerance, result)
 

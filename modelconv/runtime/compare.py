@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from modelconv.errors import OptionError
 from modelconv.model import Model
+from modelconv.runtime import symbolic
 from modelconv.runtime.converted import Converted, as_onnx_outputs, open_converted
 from modelconv.runtime.examples import Example, Question
-from modelconv.runtime.original import Original, Outcome
-from modelconv.runtime.running import quietly, reason, run
-from modelconv.runtime.values import differences, largest_difference, leaves, spell, tolerance_for
+from modelconv.runtime.members import Writes
+from modelconv.runtime.original import Original, Outcome, has_nan
+from modelconv.runtime.running import WideIntegers, quietly, reason, run
+from modelconv.runtime.symbolic import may_branch_on_a_size
+from modelconv.runtime.values import (
+    differences,
+    largest_difference,
+    leaves,
+    map_leaves,
+    spell,
+    tolerance_for,
+)
 from modelconv.text import printable, some_of
 
+CALLS = (
+    "the result",
+    *(f"the result of a {x} call" for x in ("second", "third", "fourth", "fifth")),
+)
+# The longest axis that is run, and the most paths whose conditions on sizes are followed.
+_LARGEST_SIZE = 2**15
+_MOST_TRACES = 4
 # Another runtime sums in another order, so a quantized model rounds some values the other way.
 _ROUNDING_TOLERANCE = 0.1
 
@@ -78,18 +99,30 @@ def opened(path: Path, format: str, method: str | None) -> Converted | str:
         return f"it cannot be run: {reason(error)}"
 
 
-def compare(original: Original, converted: Converted, tolerance: float | None = None) -> Comparison:
+def compare(
+    original: Original,
+    converted: Converted,
+    tolerance: float | None = None,
+    conditions: Sequence[str] | None = None,
+) -> Comparison:
+    """`conditions` are those on sizes that a graph does not check, if the caller knows them."""
     if tolerance is None and converted.is_onnx and original.program.rounds:
         tolerance = _ROUNDING_TOLERANCE
     outcome = original.outcome
-    result = Comparison(warnings=list(_lost_effects(outcome, converted)), example=outcome.example)
-    found = _differences(outcome, converted, tolerance, result)
+    result = Comparison(example=outcome.example)
+    if outcome.changed_arguments and converted.is_onnx:
+        names = some_of(outcome.changed_arguments)
+        result.warnings.append(f"the source writes to its input {names}, and the output does not")
+    judge = _Judge(original, converted, tolerance, result)
+    found = judge.differences(outcome, result)
     if isinstance(found, Exception):
         found = [f"it fails on {outcome.example}: {reason(found)}"]
-    result.differences += found
+    result.differences += found or judge.wide_integers()
     for name in outcome.example.sizes:
         if not result.differences:
-            _vary(name, original, converted, tolerance, result)
+            judge.vary(name)
+    if converted.is_graph and outcome.example.sizes and not result.differences:
+        result.differences += judge.break_conditions(conditions)
     return result
 
 
@@ -108,43 +141,145 @@ def record(
     return list(differences(got, want, name, tolerance))
 
 
-def _vary(
-    name: str, original: Original, converted: Converted, tolerance: float | None, result: Comparison
-) -> None:
-    """One more finds a size that was taken to be even, and 1 an axis that is squeezed away."""
-    example = original.outcome.example
-    size = example.sizes[name]
-    agreed, refused, failures = result.other_sizes.setdefault(name, []), [], []
-    for other in (size + 1, 2 * size, 1):
-        outcome = original.run(example.resized(name, other))
-        if isinstance(outcome, Exception):
-            failures.append(f"at {other} ({reason(outcome)})")
-        elif isinstance(
-            found := _differences(outcome, converted, tolerance, Comparison()), Exception
-        ):
-            refused.append(f"with {name}={other}, it fails: {reason(found)}")
-            if converted.is_onnx and other > size:
-                # ONNX checks no sizes, so those between may give wrong results without failing.
-                result.differences.append(refused[-1])
+@dataclass(frozen=True)
+class _Judge:
+    original: Original
+    converted: Converted
+    tolerance: float | None
+    result: Comparison
+
+    def differences(self, outcome: Outcome, into: Comparison) -> list[str] | Exception:
+        """Over the calls of the outcome, in order on one model."""
+        calls = [(outcome.example, outcome.result), *outcome.later]
+        try:
+            model = self.converted.fresh()
+            writes = Writes(model) if isinstance(model, torch.nn.Module) else None
+            results = [run(model, example.arguments())[0] for example, _ in calls]
+        except Exception as error:
+            return error
+        lost = self._lost(outcome, writes.so_far() if writes else {})
+        for name, (_, want), got in zip(CALLS, calls, results, strict=False):
+            want = as_onnx_outputs(want) if self.converted.is_onnx else want
+            if found := record(got, want, name, self.converted, self.tolerance, into):
+                if lost and name != CALLS[0]:
+                    return [_forgets(lost)]
+                return [text + _likely_cause(outcome, self.converted) for text in found]
+        return [_forgets(lost)] if lost and (lost := self.original.matter(outcome, lost)) else []
+
+    def _lost(self, outcome: Outcome, written: Mapping[str, object]) -> list[str]:
+        """The state that a graph has not kept. It has names of its own, so values are matched."""
+        return [
+            name
+            for name, want in outcome.states[-1].items()
+            if self.converted.is_graph
+            and all(any(differences(x, want, name, self.tolerance)) for x in written.values())
+        ]
+
+    def wide_integers(self) -> list[str]:
+        """Small integers hide a detour through floats, and a division that rounds the other way."""
+        usual = self.original.outcome
+        for example in usual.example.widened():
+            module = copy.deepcopy(self.original.module)
+            try:
+                with WideIntegers(100 * len(usual.path.functions) + 1000) as integers:
+                    want = run(module, example.arguments())[0]
+            except Exception:
+                continue
+            if has_nan(want):
+                continue
+            try:
+                got = run(self.converted.fresh(), example.arguments())[0]
+            except Exception:  # That is no wrong answer.
+                continue
+            want = as_onnx_outputs(want) if self.converted.is_onnx else want
+            if integers.became_floats:  # Two runtimes may round such extreme values apart.
+                got, want = (map_leaves(_unless_float, x) for x in (got, want))
+            if found := record(got, want, CALLS[0], self.converted, self.tolerance, Comparison()):
+                return [f"with large or negative integers, {found[0]}"]
+        return []
+
+    def vary(self, name: str) -> None:
+        """Try other sizes of one axis: an odd one, a larger one, and those of special cases."""
+        usual, result, converted = self.original.outcome, self.result, self.converted
+        size = usual.example.sizes[name]
+        agreed, refused, failures = result.other_sizes.setdefault(name, []), [], []
+        for other in (size + 1, 2 * size, 1, 0):
+            outcome = self.original.run(usual.example.resized(name, other), usual.example)
+            if isinstance(outcome, Exception):
+                failures.append(f"at {other} ({reason(outcome)})")
+            elif other == 0 and outcome.path.functions == usual.path.functions:
+                break  # Runtimes disagree about empty tensors, so only a branch on 0 is tried.
+            elif isinstance(found := self.differences(outcome, Comparison()), Exception):
+                refused.append(f"with {name}={other}, it fails: {reason(found)}")
+                if converted.is_onnx and other > size:
+                    # ONNX checks no sizes, so those between may give wrong results without failing.
+                    result.differences.append(refused[-1])
+                    return
+            elif found:
+                result.differences += (f"with {name}={other}, {text}" for text in found)
                 return
-        elif found:
-            result.differences += (f"with {name}={other}, {text}" for text in found)
-            return
+            elif other:
+                agreed.append(other)
+                if converted.is_graph and outcome.path.contiguity != usual.path.contiguity:
+                    result.warnings.append(
+                        f"with {name}={other}, another of equal values may win a max or a min than "
+                        "in the source, where that follows the memory layout"
+                    )
+        if not agreed and not refused:
+            raise fixed_axis(name, f"the model runs at size {size}, and not {failures[0]}")
+        if agreed and converted.is_graph:
+            result.warnings += (
+                f"the output takes fewer sizes than the source: {x}" for x in refused[:1]
+            )
         else:
-            agreed.append(other)
-            if converted.is_graph and outcome.contiguity != original.outcome.contiguity:
-                result.warnings.append(
-                    f"with {name}={other}, another of equal values may win a max or a min than "
-                    "in the source, where that follows the memory layout"
-                )
-    if not agreed and not refused:
-        raise fixed_axis(name, f"the model runs at size {size}, and not {failures[0]}")
-    if agreed and converted.is_graph:
-        result.warnings += (
-            f"the output takes fewer sizes than the source: {x}" for x in refused[:1]
-        )
-    else:
-        result.differences += refused[:1]
+            result.differences += refused[:1]
+
+    def break_conditions(self, known: Sequence[str] | None) -> list[str]:
+        """Run the graph at sizes for which the example's path through the code may not hold."""
+        first = self.original.outcome.example
+        branches = may_branch_on_a_size(self.original.program)
+        pending, tried = [first], [first.sizes]
+        # Behind a branch there may be another.
+        for example in itertools.islice(pending, _MOST_TRACES if branches else 1):
+            given = known if example is first else None
+            for name, size in self._breaking(example, given):
+                other = example.resized(name, size)
+                if other.sizes in tried or (size > _LARGEST_SIZE and not branches):
+                    continue
+                tried.append(other.sizes)
+                self.result.other_sizes[name] = self.result.other_sizes.pop(name)
+                sizes = ", ".join(f"{x}={y}" for x, y in other.sizes.items() if y != first.sizes[x])
+                if size > _LARGEST_SIZE:
+                    if self.converted.is_onnx:
+                        return [f"with {sizes}, the source may take a branch that the graph lacks"]
+                elif not isinstance(outcome := self.original.run(other), Exception):
+                    found = self.differences(outcome, Comparison())
+                    if isinstance(found, Exception) and self.converted.is_onnx:
+                        return [f"with {sizes}, it fails: {reason(found)}"]
+                    if isinstance(found, list) and found:
+                        return [f"with {sizes}, {found[0]}"]
+                    pending += [] if found else [other]
+        return []
+
+    def _breaking(self, example: Example, known: Sequence[str] | None) -> list[tuple[str, int]]:
+        if known is None:
+            try:
+                known = symbolic.conditions(symbolic.trace(self.original.module, example))
+            except Exception:  # Another exporter made this graph.
+                known = []
+        return sorted({x for condition in known for x in symbolic.breaking(condition, example)})
+
+
+def _forgets(names: Sequence[str]) -> str:
+    return (
+        f"the source carries {some_of(names)} from one call to the next, and the graph forgets"
+        " that state"
+    )
+
+
+def _unless_float(leaf: object) -> object:
+    is_float = isinstance(leaf, float) or tolerance_for(leaf) > 0
+    return None if is_float else leaf
 
 
 def fixed_axis(name: str, why: str) -> OptionError:
@@ -152,43 +287,9 @@ def fixed_axis(name: str, why: str) -> OptionError:
     return OptionError(f"axis '{name}' cannot be dynamic: {why}", advice)
 
 
-def _differences(
-    outcome: Outcome, converted: Converted, tolerance: float | None, into: Comparison
-) -> list[str] | Exception:
-    wanted = {"the result": outcome.result}
-    if outcome.later_results and not _lost_members(outcome, converted):
-        wanted["the result of a second call"] = outcome.later_results[0]
-    try:
-        model = converted.fresh()
-        results = [run(model, outcome.example.arguments())[0] for _ in wanted]
-    except Exception as error:
-        return error
-    for (name, want), got in zip(wanted.items(), results, strict=True):
-        want = as_onnx_outputs(want) if converted.is_onnx else want
-        if found := record(got, want, name, converted, tolerance, into):
-            return [text + _likely_cause(outcome, converted) for text in found]
-    return []
-
-
 def _likely_cause(outcome: Outcome, converted: Converted) -> str:
     if converted.is_onnx and outcome.is_random:
         return " (the model draws random numbers, as dropout does in training mode)"
-    if converted.is_onnx and any(x.endswith("running_mean") for x in outcome.changed_members):
+    if converted.is_onnx and any(x.endswith("running_mean") for x in outcome.states[0]):
         return " (its batch norm was saved in training mode)"
     return ""
-
-
-def _lost_members(outcome: Outcome, converted: Converted) -> list[str]:
-    members = outcome.changed_members if converted.is_graph else ()
-    return [name for name in members if name not in converted.kept_members]
-
-
-def _lost_effects(outcome: Outcome, converted: Converted) -> Iterator[str]:
-    if lost := _lost_members(outcome, converted):
-        yield (
-            f"the source changes {some_of(lost)} as it runs, and the output starts every call "
-            "from the saved state"
-        )
-    if outcome.changed_arguments and converted.is_onnx:
-        names = some_of(outcome.changed_arguments)
-        yield f"the source writes to its input {names}, and the output does not"

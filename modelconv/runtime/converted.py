@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import types
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,9 +28,8 @@ _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
 class Converted:
     # Each call gives the model in its saved state.
     fresh: Callable[[], Runnable]
-    # A graph has one path through the code, and keeps only these members from call to call.
+    # A graph has one path through the code, and may keep only some of the state.
     is_graph: bool = False
-    kept_members: Container[str] = ()
     # It gives a flat list of new tensors, and draws other random numbers than PyTorch.
     is_onnx: bool = False
     # A fresh module whose submodules take hooks, and its method.
@@ -100,9 +99,7 @@ def _export(path: Path) -> Converted:
             return torch.export.load(file)
 
     unused = [load()]
-    signature = unused[0].graph_signature
-    kept = {*signature.parameters, *signature.buffers, *signature.lifted_tensor_constants}
-    return Converted(lambda: (unused.pop() if unused else load()).module(), True, kept)
+    return Converted(lambda: (unused.pop() if unused else load()).module(), is_graph=True)
 
 
 def _onnx(path: Path) -> Converted:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
 from modelconv.errors import OptionError
+from modelconv.model import DType
 from modelconv.runtime.data_files import Given, with_data
 from modelconv.runtime.running import Arguments, reason
 from modelconv.runtime.specs import Specs, TensorSpec
@@ -24,6 +27,14 @@ from modelconv.text import counted, printable
 # The sizes to try for a named axis. An axis that comes first is taken for a batch.
 _BATCH_SIZES = (2, 3, 4, 8)
 _OTHER_SIZES = (16, 64, 224, 256)
+# float32 holds every integer up to here.
+LARGE = 2**24
+_WIDE_BOUNDS = {
+    "int64": ((-9, 0), (LARGE, 2**31), (-(2**31), -LARGE)),
+    "int32": ((-9, 0), (LARGE, 2**31 - 1), (-(2**31) + 1, -LARGE)),
+    "int16": ((-9, 0), (-(2**15) + 1, 2**15)),
+    "int8": ((-9, 0), (-127, 128)),
+}
 _PYTHON_TYPES: dict[Kind, type | tuple[type, ...]] = {
     Kind.TENSOR: torch.Tensor,
     Kind.INT: int,
@@ -58,13 +69,18 @@ class Example:
     tame: bool = False
     # The code differentiates, so it runs with gradients, which its arguments need too.
     gradients: bool = False
+    # Another one gives other values, also in place of the caller's.
+    seed: int = 0
 
     def arguments(self) -> Arguments:
         """New tensors on every call, with the same values."""
-        generator = torch.Generator().manual_seed(0)
+        generator = torch.Generator().manual_seed(self.seed)
 
         def made(leaf: object) -> object:
             value = self._tensor(leaf, generator) if isinstance(leaf, TensorSpec) else copied(leaf)
+            given = leaf.data if isinstance(leaf, TensorSpec) else leaf
+            if self.seed and isinstance(given, torch.Tensor):
+                value = _varied(value, generator)
             if self.gradients and isinstance(value, torch.Tensor) and value.is_floating_point():
                 value.requires_grad_()
             return value
@@ -76,6 +92,27 @@ class Example:
 
     def resized(self, name: str, size: int) -> Example:
         return replace(self, sizes={**self.sizes, name: size})
+
+    def widened(self) -> Iterator[Example]:
+        """With negative or large values in one tensor of integers, unless it has a range."""
+        for index, (_, leaf) in enumerate(self.named_leaves()):
+            if isinstance(leaf, torch.Tensor):
+                axes, dtype = tuple(leaf.shape), str(leaf.dtype).removeprefix("torch.")
+            elif isinstance(leaf, TensorSpec) and not leaf.bounds:
+                axes, dtype = tuple(self._shape(leaf)), leaf.dtype.name
+            else:
+                continue
+            for bounds in _WIDE_BOUNDS.get(dtype, ()):
+                yield self._with_leaf(index, TensorSpec(axes, DType[dtype], bounds))
+
+    def _with_leaf(self, index: int, new: object) -> Example:
+        indices = itertools.count()
+        specs = map_leaves(lambda leaf: new if next(indices) == index else leaf, self.specs)
+        return replace(self, specs=specs)
+
+    def without_values(self, leaf: object) -> object:
+        is_spec = isinstance(leaf, TensorSpec)
+        return torch.empty(self._shape(leaf), device="meta") if is_spec else leaf  # type: ignore[arg-type]
 
     def named_leaves(self) -> Iterator[tuple[str, object]]:
         for name, spec in zip(self.names, self.specs, strict=True):
@@ -98,6 +135,12 @@ class Example:
 
     def _tensor(self, spec: TensorSpec, generator: torch.Generator) -> torch.Tensor:
         shape, dtype = self._shape(spec), getattr(torch, spec.dtype.name)
+        if spec.data is not None:
+            data: torch.Tensor = copied(spec.data)
+            for axis, size in enumerate(shape):
+                if size != data.size(axis):
+                    data = data.index_select(axis, torch.arange(size) % data.size(axis))
+            return data
         if dtype.is_floating_point or dtype.is_complex:
             tensor = torch.empty(shape, dtype=dtype)
             if spec.bounds or self.tame:
@@ -106,6 +149,16 @@ class Example:
         usual = (0, 2) if dtype in (torch.bool, torch.uint8) else (0, 10)
         low, high = map(math.ceil, spec.bounds or ((1, 2) if self.tame else usual))
         return torch.randint(low, high, shape, dtype=dtype, generator=generator)
+
+
+def _varied(given: Any, generator: torch.Generator) -> torch.Tensor:
+    """Other values that the model is likely to take too."""
+    if given.layout != torch.strided or given.is_quantized or not given.numel():
+        return given  # type: ignore[no-any-return]
+    if given.is_floating_point() or given.is_complex():
+        return torch.empty_like(given).uniform_(0.1, 0.5, generator=generator).add_(given / 2)
+    low, high = min(int(given.min()), 0), max(int(given.max()), 1)
+    return torch.empty_like(given).random_(low, min(high + 1, 2**63 - 1), generator=generator)
 
 
 def examples(

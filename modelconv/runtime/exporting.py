@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 
 from modelconv.errors import ModelConvError, OptionError, UnsupportedError
 from modelconv.model import Model
+from modelconv.runtime import dynamic, symbolic
 from modelconv.runtime.compare import compare, fixed_axis
 from modelconv.runtime.converted import open_converted
 from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.original import Original
 from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
-from modelconv.runtime.values import leaves, map_leaves, spell, tensors
+from modelconv.runtime.values import leaves, spell, tensors
 from modelconv.script import fixed_size_warnings
 from modelconv.script.clues.entry import public_methods
 from modelconv.script.clues.inputs import as_options
@@ -48,35 +49,44 @@ _KNOWN_FAILURES = {
 def export_with(
     write: Callable[[Original, Path], Written], model: Model, path: Path, options: WriteOptions
 ) -> Written:
-    """Write the file. For inputs that the search found, as many axes as can be are dynamic."""
+    """Write the file. With `dynamic` or found inputs, as many axes as can be are dynamic."""
     with quietly():
         original = _prepare(model, options)
-        written = (
-            _write_what_was_found(write, original, path)
-            if original.found
-            else write(original, path)
-        )
+        if original.found:
+            written = _write_first(write, original, path, original.found.choices)
+        elif options.dynamic:
+            choices = dynamic.choices(
+                original.outcome.example, lambda x: not isinstance(original.run(x), Exception)
+            )
+            written = _write_first(write, original, path, choices)
+        else:
+            written = write(original, path)
     options.progress(path.stat().st_size)
     return written
 
 
-def _write_what_was_found(
-    write: Callable[[Original, Path], Written], original: Original, path: Path
+def _write_first(
+    write: Callable[[Original, Path], Written],
+    original: Original,
+    path: Path,
+    choices: Sequence[tuple[str, ...] | Example],
 ) -> Written:
-    assert original.found
-    for texts in original.found.choices:
+    """Each choice of inputs has fewer dynamic axes than the one before."""
+    for choice in choices:
         try:
-            original.use(texts)
+            original.use(choice)
             written = write(original, path)
             break
         except (OptionError, UnsupportedError):
-            if texts == original.found.fixed:
+            if choice is choices[-1]:
                 raise
             path.unlink(missing_ok=True)
     axes = ", ".join(original.outcome.example.sizes)
-    kept = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
-    note = f"no --input was given, so it took {as_options(texts)} and {kept}"
-    return replace(written, notes=(note, *written.notes))
+    note = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
+    took = (
+        isinstance(choice, tuple) and f"no --input was given, so it took {as_options(choice)} and"
+    )
+    return replace(written, notes=(f"{took or 'it'} {note}", *written.notes))
 
 
 def _prepare(model: Model, options: WriteOptions) -> Original:
@@ -124,37 +134,10 @@ def _dtypes(original: Original) -> str:
 
 
 def capture(original: Original) -> ExportedProgram:
-    example = original.outcome.example
-
-    def axes(leaf: object) -> dict[int, object] | None:
-        # A named Dim would refuse every condition on the size, even "at least 3".
-        sizes = leaf.axes if isinstance(leaf, TensorSpec) else ()
-        return {i: Dim.AUTO for i, size in enumerate(sizes) if isinstance(size, str)} or None
-
-    shapes = map_leaves(axes, example.specs) if example.sizes else None
-    with (
-        explaining("it cannot be exported", original),
-        torch.set_grad_enabled(example.gradients),
-        sequences_of_any_length(example),
-    ):
-        program = torch.export.export(
-            original.module, example.arguments(), dynamic_shapes=shapes, strict=False
-        )
-    _check_axes(program, example)
+    with explaining("it cannot be exported", original):
+        program = symbolic.trace(original.module, original.outcome.example)
+    _check_axes(program, original.outcome.example)
     return program
-
-
-@contextmanager
-def sequences_of_any_length(example: Example) -> Iterator[None]:
-    """Keep torch from unrolling an LSTM or a GRU to find its shapes, which fixes the length."""
-    with ExitStack() as stack:
-        if example.sizes:
-            with suppress(ImportError):
-                from torch.export import _patches
-
-                stack.enter_context(_patches.register_lstm_while_loop_decomposition())
-                stack.enter_context(_patches.register_gru_while_loop_decomposition())
-        yield
 
 
 def _check_axes(program: ExportedProgram, example: Example) -> None:
@@ -177,11 +160,11 @@ def _input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
     return [value for value in values if isinstance(value, torch.Tensor)]
 
 
-def checked(original: Original, path: Path, format: str) -> Written:
+def checked(original: Original, path: Path, format: str, conditions: Sequence[str] = ()) -> Written:
     """The report, if the file at `path` computes what the source does."""
     with explaining("the exported model does not load", original):
         converted = open_converted(path, format)
-    comparison = compare(original, converted)
+    comparison = compare(original, converted, conditions=conditions)
     if comparison.differences:
         cause = f"the exported model does not match the source: {comparison.differences[0]}"
         if not comparison.other_sizes:

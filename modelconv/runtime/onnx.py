@@ -13,13 +13,12 @@ import torch
 
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import Model
-from modelconv.runtime import exporting
+from modelconv.runtime import exporting, symbolic
 from modelconv.runtime.converted import as_onnx_outputs, turn_telemetry_off
 from modelconv.runtime.original import Original
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves
-from modelconv.script.ir import tree, walk
-from modelconv.text import byte_size, printable
+from modelconv.text import byte_size
 from modelconv.writers.options import WriteOptions, Written
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 # An ONNX file is one protobuf message.
 MAX_FILE_BYTES = 2**31 - 1
-_LONGEST_CONDITION = 120
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
@@ -47,10 +45,9 @@ def _write(original: Original, path: Path) -> Written:
         program = exporting.capture(original)
     _check_windows(program)
     with exporting.explaining("it cannot be exported to ONNX", original):
-        _save(program, original, outputs, path)
-    written = exporting.checked(original, path, "onnx")
-    warnings = (*written.warnings, *_unchecked_sizes(program, original), *_tie_order(program))
-    return replace(written, warnings=warnings)
+        conditions = _save(program, original, outputs, path)
+    written = exporting.checked(original, path, "onnx", conditions)
+    return replace(written, warnings=(*written.warnings, *_tie_order(program)))
 
 
 def _check_windows(program: torch.export.ExportedProgram) -> None:
@@ -72,34 +69,6 @@ def _tie_order(program: torch.export.ExportedProgram) -> list[str]:
     if any(item.args[1] == 1 and item.users for call in calls for item in call.users):
         return ["aten::topk: ONNX may give other indices for equal values than the source"]
     return []
-
-
-def _unchecked_sizes(program: torch.export.ExportedProgram, original: Original) -> list[str]:
-    """Warn of a branch on a size, whose condition torch.export checks and ONNX drops."""
-    helpers = (helper.function for helper in original.program.helpers.values())
-    functions = [*walk.functions(original.program), *helpers]
-    if not original.outcome.example.sizes or not any(map(_may_branch_on_a_size, functions)):
-        return []
-    guards = getattr(program, "_guards_code", ["the sizes are like the example's"])
-    # The size 1 has been tried.
-    conditions = [re.sub(r"L\['(\w+)'\]", r"\1", x) for x in guards if not x.endswith("!= 1")]
-    if not conditions:
-        return []
-    condition = printable(" and ".join(conditions))
-    if len(condition) > _LONGEST_CONDITION:
-        condition = f"its sizes are like those of {original.outcome.example}: try it with verify"
-    warning = "the code has branches, and the output may give other results than the source unless"
-    return [f"{warning} {condition}"]
-
-
-def _may_branch_on_a_size(function: tree.Function) -> bool:
-    def decides(statement: tree.Statement) -> bool:
-        blocks = walk.blocks(statement)
-        return bool(blocks) and not any(x and isinstance(x[-1], tree.Raise) for x in blocks)
-
-    has_sizes = exporting.operators([function]) & {"aten::size", "aten::numel", "aten::len"}
-    has_ints = any("int" in str(x.variable.type) for x in function.parameters)
-    return bool(has_sizes or has_ints) and any(map(decides, walk.statements(function.body)))
 
 
 def _check_size(nbytes: int) -> None:
@@ -125,10 +94,15 @@ def _plain(name: str) -> str:
 
 def _save(
     program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
-) -> None:
-    with exporting.sequences_of_any_length(original.outcome.example):
-        exported = torch.onnx.export(program, dynamo=True, verbose=False)
-    assert exported is not None
+) -> list[str]:
+    """Write the file, and return the conditions on sizes, which ONNX drops."""
+    from modelconv.runtime.onnx_operators import TRANSLATIONS
+
+    with symbolic.sequences_of_any_length(original.outcome.example):
+        exported = torch.onnx.export(
+            program, dynamo=True, verbose=False, custom_translation_table=TRANSLATIONS
+        )
+    assert exported is not None and exported.exported_program is not None
     graph = exported.model.graph
     leaves = original.outcome.example.named_leaves()
     inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
@@ -139,6 +113,7 @@ def _save(
     _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
     with path.open("xb") as file:
         file.write(exported.model_proto.SerializeToString())
+    return [*symbolic.conditions(program), *symbolic.conditions(exported.exported_program)]
 
 
 def _values(graph: ir.Graph) -> list[ir.Value]:
@@ -150,9 +125,7 @@ def _name_values(graph: ir.Graph, names: list[str]) -> None:
     """Name the inputs after the parameters, and the outputs after their places in the result."""
     ends = [*graph.inputs, *graph.outputs]
     taken = {value.name for value in _values(graph) if value not in ends}
-    for index, (value, name) in enumerate(zip(ends, map(_plain, names), strict=True)):
-        if index >= len(graph.inputs) and value in graph.inputs:
-            continue  # torch 2.6 lets an input be an output too
+    for value, name in zip(ends, map(_plain, names), strict=True):
         while name in taken:
             name += "_"
         taken.add(name)

@@ -6,8 +6,8 @@ import contextlib
 import copy
 import inspect
 import typing
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -26,14 +26,17 @@ from modelconv.runtime.examples import (
     what_the_code_shows,
 )
 from modelconv.runtime.export_names import SafeNames
+from modelconv.runtime.members import Writes, is_same, state
 from modelconv.runtime.memory import instantiate
-from modelconv.runtime.running import Arguments, ContiguityTests, Runnable, reason, run
+from modelconv.runtime.running import Arguments, Path, Runnable, reason, run
 from modelconv.runtime.searching import Found, find_inputs
-from modelconv.runtime.values import differences, map_leaves, tensors
+from modelconv.runtime.values import map_leaves, spell, tensors
 from modelconv.script.clues.entry import entered_by
 from modelconv.writers.options import Written
 
-_MODULE_INTERNALS = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"})
+# The calls after the first: on the same values, and then on others.
+_LATER_SEEDS = (0, 1, 2)
+_FILLINGS = (0.0, 3.0, 2e9, -2e9)
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,12 @@ class Outcome:
     example: Example
     result: object
     is_random: bool
-    # The members and the arguments that it writes to.
-    changed_members: tuple[str, ...]
     changed_arguments: tuple[str, ...]
-    contiguity: tuple[bool, ...]
-    # If it changes a member: what the same call gives next, unless that call fails.
-    later_results: tuple[object, ...] = ()
+    path: Path
+    # If it writes to its state: the next calls with their results, up to one that fails.
+    later: tuple[tuple[Example, object], ...]
+    # The parts of its state that have been written to, after each call.
+    states: tuple[dict[str, object], ...]
 
 
 class Subject:
@@ -95,31 +98,63 @@ class Original(Subject):
         super().__init__(model, question.method)
         self.outcome = self._first_that_runs(self.examples(question))
 
-    def use(self, texts: Sequence[str]) -> None:
-        self.outcome = self._first_that_runs(examples(self.program, texts, None))
+    def use(self, choice: Sequence[str] | Example) -> None:
+        self.outcome = self._first_that_runs(
+            [[choice]] if isinstance(choice, Example) else examples(self.program, choice, None)
+        )
 
-    def run(self, example: Example) -> Outcome | Exception:
+    def run(self, example: Example, then: Example | None = None) -> Outcome | Exception:
+        """`then` is a last call at other sizes, which shows state that follows a size."""
         arguments, module = example.arguments(), copy.deepcopy(self.module)
+        writes = Writes(module)
         try:
-            with ContiguityTests() as tests:
+            with Path() as path:
                 result, is_random = run(module, arguments)
         except Exception as error:
             return error
-        members = _changed(_members(module), _members(self.module))
-        given = [dict(zip(example.names, x, strict=True)) for x in (arguments, example.arguments())]
-        later: list[object] = []
-        if members:
-            with contextlib.suppress(Exception):
-                later.append(run(module, example.arguments())[0])
-        return Outcome(
-            example,
-            result,
-            is_random,
-            members,
-            _changed(*given),
-            tuple(tests.answers),
-            tuple(later),
-        )
+        given = zip(example.names, arguments, example.arguments(), strict=True)
+        changed = tuple(name for name, after, before in given if not is_same(after, before))
+        states, later = [writes.so_far()], []
+        with contextlib.suppress(Exception):
+            for seed in _LATER_SEEDS if states[0] else ():
+                other = replace(example, seed=seed)
+                later.append((other, run(module, other.arguments())[0]))
+                states.append(writes.so_far())
+            if then and later:
+                later.append((then, run(module, then.arguments())[0]))
+        return Outcome(example, result, is_random, changed, path, tuple(later), tuple(states))
+
+    def matter(self, outcome: Outcome, names: Sequence[str]) -> list[str]:
+        """Of these parts of the state, those that may decide the result of a later call.
+
+        A part that has settled is a cache. A tensor may also be a record that nothing reads.
+        """
+        last, earlier = outcome.states[-1], outcome.states[:-1]
+        moving = [x for x in names if not all(is_same(y.get(x), last[x]) for y in earlier)]
+        alike = [x for x in moving if spell(earlier[-1].get(x)) == spell(last[x])]
+        records = [x for x in alike if isinstance(last[x], torch.Tensor)]
+        if records:
+            usual = self._after_filling(outcome.example, (), 0, names)
+            spoiled = (self._after_filling(outcome.example, records, x, names) for x in _FILLINGS)
+            if usual is None or not all(is_same(x, usual) for x in spoiled):
+                records = []
+        return [name for name in moving if name not in records]
+
+    def _after_filling(
+        self, example: Example, filled: Sequence[str], value: float, ignored: Sequence[str]
+    ) -> object:
+        """The result and the state of a call, after one whose tensors have been overwritten."""
+        module = copy.deepcopy(self.module)
+        writes = Writes(module)
+        try:
+            run(module, replace(example, seed=1).arguments())
+            parts = state(module)
+            for tensor in tensors([parts.get(name) for name in filled]):
+                tensor.detach().copy_(torch.tensor(value))
+            result = run(module, example.arguments())[0]
+        except Exception:
+            return None
+        return result, {name: x for name, x in writes.so_far().items() if name not in ignored}
 
     def _first_that_runs(self, candidates: list[list[Example]]) -> Outcome:
         failures: list[tuple[Example, Exception]] = []
@@ -128,7 +163,7 @@ class Original(Subject):
             for example in alike:
                 if isinstance(outcome := self.run(example), Exception):
                     failures.append((example, outcome))
-                elif _has_nan(outcome):  # NaN would agree with NaN, and prove little.
+                elif has_nan(outcome.result):  # NaN would agree with NaN, and prove little.
                     outcomes.append(outcome)
                 else:
                     return outcome
@@ -177,19 +212,6 @@ def _as_declared(value: Any, hint: Any) -> Any:
     return value
 
 
-def _members(root: torch.nn.Module) -> dict[str, object]:
-    members: dict[str, object] = {}
-    for path, module in root.named_modules():
-        plain = {k: x for k, x in vars(module).items() if k not in _MODULE_INTERNALS}
-        own = {**plain, **module._parameters, **module._buffers}
-        members |= {f"{path}.{name}" if path else name: value for name, value in own.items()}
-    return members
-
-
-def _changed(after: Mapping[str, object], before: Mapping[str, object]) -> tuple[str, ...]:
-    return tuple(k for k in after if any(differences(after[k], before.get(k), k, tolerance=0)))
-
-
-def _has_nan(outcome: Outcome) -> bool:
-    floats = (x for x in tensors(outcome.result) if x.is_floating_point() and not x.is_sparse)
+def has_nan(result: object) -> bool:
+    floats = (x for x in tensors(result) if x.is_floating_point() and not x.is_sparse)
     return any(tensor.isnan().any() for tensor in floats)

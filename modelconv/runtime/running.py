@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from modelconv.runtime.values import copied, tensors
 from modelconv.silence import warnings_ignored
@@ -21,6 +22,9 @@ Arguments: TypeAlias = tuple[Any, ...]
 Runnable: TypeAlias = Callable[..., object]
 
 _LONGEST_REASON = 200
+_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
+_LARGEST_COUNT = 1000
+_COUNTING = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 # What `quietly` changes belongs to the whole process, and so does the state of torch.export.
 _LOCK = threading.RLock()
 
@@ -52,18 +56,45 @@ def run(model: Runnable, arguments: Arguments) -> tuple[object, bool]:
         return result, not torch.equal(start, torch.get_rng_state())
 
 
-class ContiguityTests(TorchFunctionMode):
-    """Records the answers of `is_contiguous()`, which a graph keeps as they were in its example."""
+class Path(TorchFunctionMode):
+    """Records the functions that a run calls, and the answers of `is_contiguous()`."""
 
     def __init__(self) -> None:
-        self.answers: list[bool] = []
+        self.functions: list[Runnable] = []
+        # A graph keeps these as they were in its example.
+        self.contiguity: list[bool] = []
 
     def __torch_function__(
         self, function: Runnable, _: object, arguments: Arguments = (), named: Any = None
     ) -> object:
         result = function(*arguments, **(named or {}))
+        self.functions.append(function)
         if function is torch.Tensor.is_contiguous:
-            self.answers.append(bool(result))
+            self.contiguity.append(bool(result))
+        return result
+
+
+class WideIntegers(TorchDispatchMode):
+    """Ends a run that takes a large integer for a size or a count, and notes casts to floats."""
+
+    def __init__(self, most_steps: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._steps_left = most_steps
+        self.became_floats = False
+
+    def __torch_dispatch__(
+        self, function: Any, _: object, arguments: Arguments = (), named: Any = None
+    ) -> object:
+        self._steps_left -= 1
+        integers = [x for x in tensors(arguments) if x.dtype in _INTEGERS and x.numel()]
+        is_large = any(x.to_dense().abs().max() > _LARGEST_COUNT for x in integers)
+        indexes = "index" in str(function) or "gather" in str(function)
+        counts = not indexes and not _COUNTING.isdisjoint(function.tags)
+        if self._steps_left < 0 or (is_large and counts):
+            raise OverflowError("an integer is too large")
+        result = function(*arguments, **(named or {}))
+        if any(x.is_floating_point() for x in tensors(result)) and not indexes:
+            self.became_floats |= is_large or any(x.to_dense().min() < 0 for x in integers)
         return result
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from modelconv import limits
 from modelconv.errors import OptionError
@@ -40,6 +41,8 @@ class TensorSpec:
     dtype: DType
     # The least value, and the first that is too large.
     bounds: tuple[float, float] | None = None
+    # A tensor of the caller's, which is cut or repeated to fit.
+    data: Any = field(default=None, compare=False)
 
 
 class Specs:

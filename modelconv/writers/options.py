@@ -18,6 +18,8 @@ class WriteOptions:
     example_inputs: tuple[object, ...] | None = None
     # ... or their descriptions, such as "batch,3,224,224:float32".
     inputs: tuple[str, ...] = ()
+    # Every axis of theirs that can be is to be dynamic.
+    dynamic: bool = False
     # The method that they run, if it is not `forward`.
     method: str | None = None
     # Called with the number of bytes written since its last call.

@@ -90,6 +90,16 @@ def test_changed_code_fails_and_is_located_on_an_input_that_was_found(folder):
     assert "The first submodule that differs: 2\n" in result.stdout
 
 
+@needs_jit_load
+def test_a_weight_that_changed_under_its_key_fails_though_the_answers_agree(folder):
+    weights = torch.load(folder / "weights.pt")
+    key = next(iter(weights))
+    weights[key].view(torch.int32).view(-1)[0] += 1
+    torch.save(weights, folder / "weights.pt")
+    report = modelconv.verify(TRACE.source, folder, against=sys.executable)
+    assert report.differences == (f"tensor '{key}' has other values",)
+
+
 def test_a_missing_interpreter(folder):
     with pytest.raises(OptionError, match=r"(?s)there is no interpreter.*torch==1\.12\.\*"):
         modelconv.verify(TRACE.source, folder, against=folder / "python")

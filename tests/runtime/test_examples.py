@@ -3,10 +3,11 @@ import torch
 
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.runtime.compare import compare_runs
 from modelconv.runtime.examples import Question, examples
 from modelconv.runtime.original import Original
 from modelconv.runtime.values import map_leaves, spell
-from tests.runtime.models import forward, weights
+from tests.runtime.models import forward, weights, write
 from tests.script.upgrading import model_of
 
 
@@ -114,6 +115,12 @@ def test_a_named_axis_grows_until_the_model_runs():
     assert Original(model, Question(["batch,time"])).outcome.example.sizes["time"] > 100
     with pytest.raises(OptionError, match=r"does not run on float32\[2, 7\]: .*index 100"):
         Original(model, Question(["batch,time=7"]))
+
+
+def test_a_large_integer_is_never_taken_for_a_size(tmp_path):
+    model = forward("x: Tensor", "return torch.zeros([int(x), int(x)])")
+    write(model, tmp_path / "new", "python")
+    assert compare_runs(model, tmp_path / "new", "python", Question([":int64"])).differences == []
 
 
 def test_the_callers_tensors_and_random_state_are_left_alone():

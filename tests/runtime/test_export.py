@@ -9,11 +9,11 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnknownFormatError, UnsupportedError
-from modelconv.model import Attribute, Model, Module, Source
+from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
 from modelconv.runtime import exporting
 from tests import cases
-from tests.runtime.models import forward, layer, recent_torch, weights, write
+from tests.runtime.models import forward, holding, layer, recent_torch, weights, write
 
 
 def loaded(path):
@@ -76,12 +76,28 @@ def test_a_model_that_changes_is_exported_in_its_saved_state(tmp_path):
 
 
 @recent_torch
-def test_state_that_a_graph_cannot_keep_is_reported(tmp_path):
-    lines = ["_0 = torch.append(self.seen, 1)", "return torch.mul(x, torch.len(self.seen))"]
-    model = forward("x: Tensor", *lines, attributes={"seen": Attribute("List[int]", [0])})
-    [warning] = write(model, tmp_path / "new", "export", "2").warnings
-    assert "changes 'seen' as it runs" in warning
-    assert loaded(tmp_path / "new").module()(torch.ones(2)).tolist() == [2, 2]
+def test_state_that_a_graph_cannot_keep_is_refused(tmp_path):
+    lines = "self.m = torch.add(self.m, 1)", "return torch.mul(x, self.m)"
+    with pytest.raises(UnsupportedError, match=r"carries 'm' from .*forgets that state"):
+        write(holding("int", 0, *lines), tmp_path / "new", "export", "2")
+
+
+@recent_torch
+def test_a_tensor_that_is_replaced_is_kept(tmp_path):
+    lines = "self.m = torch.add(self.m, x)", "return torch.neg(self.m)"
+    write(holding("Tensor", torch.zeros(1), *lines), tmp_path / "new", "export", "1")
+    module = loaded(tmp_path / "new").module()
+    assert [module(torch.ones(1)).item() for _ in range(3)] == [-1, -2, -3]
+
+
+@recent_torch
+def test_dynamic_frees_the_axes_that_can_vary(tmp_path):
+    line = "return torch.mm(torch.add(x, y), self.w)"
+    model = forward("x: Tensor, y: Tensor", line, parameters=weights(w=(4, 2)))
+    given = torch.ones(1, 4), torch.ones(1, 4)
+    written = write(model, tmp_path / "new", "export", example_inputs=given, dynamic=True)
+    assert written.notes[0] == "it kept these axes dynamic: batch"
+    assert loaded(tmp_path / "new").module()(torch.ones(7, 4), torch.ones(7, 4)).shape == (7, 2)
 
 
 @pytest.mark.parametrize("name", ["net_double", "script_counter"])

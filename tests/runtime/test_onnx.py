@@ -11,9 +11,11 @@ import torch
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import DType, Storage, Tensor
+from modelconv.runtime.compare import compare_runs
 from modelconv.runtime.converted import turn_telemetry_off
+from modelconv.runtime.examples import Question
 from tests import cases
-from tests.runtime.models import forward, recent_torch, write
+from tests.runtime.models import forward, later, write
 
 pytest.importorskip("onnxscript")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -29,7 +31,6 @@ def signature(values):
     return {value.name: value.shape for value in values}
 
 
-@recent_torch
 def test_named_axes_take_the_recorded_sizes(tmp_path, capfd):
     case = cases.load("models/1.2.0/net_gru")
     modelconv.convert(case.source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])
@@ -59,12 +60,44 @@ def test_containers_are_flattened_and_numbers_become_tensors(tmp_path):
     assert results == [[6, 6, 6], 3, 1e300, [3, 3, 3]]
 
 
-def test_a_model_that_changes_starts_from_its_saved_state_and_says_so(tmp_path):
+def test_a_model_with_state_is_refused(tmp_path):
     case = cases.load("models/1.2.0/script_counter")
-    report = modelconv.convert(case.source, tmp_path / "n.onnx", example_inputs=case.calls[0].args)
-    assert "changes 'seen' as it runs" in report.warnings[0]
-    [result] = run(onnxruntime.InferenceSession(tmp_path / "n.onnx"), *case.calls[0].args)
-    case.check_result(result, case.calls[0].result)
+    with pytest.raises(UnsupportedError, match="carries 'seen' from one call to the next"):
+        modelconv.convert(case.source, tmp_path / "n.onnx", example_inputs=case.calls[0].args)
+
+
+def test_integers_are_divided_exactly(tmp_path):
+    terms = (f'torch.div(x, 3, rounding_mode="{mode}")' for mode in ("trunc", "floor"))
+    write(later(f"return torch.stack([{', '.join(terms)}])"), tmp_path / "new", "onnx", "2:int64")
+    session = onnxruntime.InferenceSession(tmp_path / "new")
+    [result] = run(session, torch.tensor([3 * 10**17 + 5, -(3 * 10**9 + 1)]))
+    assert result.tolist() == [[10**17 + 1, -(10**9)], [10**17 + 1, -(10**9) - 1]]
+
+
+def test_a_division_through_floats_does_not_pass(tmp_path):
+    inexact = later("return torch.to(torch.div(x, 3), 4)")
+    write(inexact, tmp_path / "new", "onnx", "9:int64")
+    source = later('return torch.div(x, 3, rounding_mode="trunc")')
+    [difference] = compare_runs(source, tmp_path / "new", "onnx", Question(["9:int64"])).differences
+    assert difference.startswith("with large or negative integers")
+
+
+def test_a_changed_weight_fails_and_a_folded_one_does_not(tmp_path):
+    import onnx
+
+    case, path = cases.load("models/1.1.0/net_unet"), tmp_path / "new.onnx"
+    inputs = {"example_inputs": case.calls[0].args}
+    modelconv.convert(case.source, path, **inputs)
+    report = modelconv.verify(case.source, path, **inputs)
+    assert report.ok and "in another form" in report.warnings[0]
+    model = onnx.load(path)
+    weight = next(x for x in model.graph.initializer if x.name in case.state and len(x.dims) == 4)
+    values = onnx.numpy_helper.to_array(weight).copy()
+    values.flat[0] *= 1.001
+    weight.CopyFrom(onnx.numpy_helper.from_array(values, weight.name))
+    onnx.save(model, path)
+    differences = modelconv.verify(case.source, path).differences
+    assert differences == (f"tensor '{weight.name}' has other values",)
 
 
 def test_a_traced_convolution_with_a_computed_weight(tmp_path):
@@ -86,10 +119,26 @@ def test_a_difference_at_a_second_size_fails_the_conversion(tmp_path):
         write(branching_above(3), tmp_path / "new", "onnx", "n")
 
 
-@recent_torch
-def test_a_branch_that_no_run_took_is_reported(tmp_path):
-    [warning] = write(branching_above(100), tmp_path / "new", "onnx", "n").warnings
-    assert warning.endswith("unless x.size()[0] <= 100")
+@pytest.mark.parametrize(
+    ("tests", "message"),
+    [
+        (["torch.gt(torch.size(x, 0), 100)"], "with n=101, the result differs"),
+        (["torch.eq(torch.numel(x), 1110)"], "with n=111, the result differs"),
+        (["torch.gt(torch.size(x, 0), 9)", "torch.gt(torch.size(x, 1), 50)"], "n=10, m=51, the"),
+        (["torch.gt(torch.size(x, 0), 1000000)"], "may take a branch that the graph lacks"),
+    ],
+)
+def test_a_branch_on_a_far_size_is_refused(tests, message, tmp_path):
+    lines = [f"{'  ' * depth}if {test}:" for depth, test in enumerate(tests)]
+    model = forward("x: Tensor", *lines, "  " * len(tests) + "x = torch.neg(x)", "return x")
+    with pytest.raises(UnsupportedError, match=message):
+        write(model, tmp_path / "new", "onnx", "n,m=10")
+
+
+def test_verify_finds_the_branch_that_a_graph_lacks(tmp_path):
+    write(forward("x: Tensor", "return torch.sin(x)"), tmp_path / "new", "onnx", "n")
+    found = compare_runs(branching_above(100), tmp_path / "new", "onnx", Question(["n"]))
+    assert found.differences[0].startswith("with n=101, the result differs")
 
 
 def test_the_order_of_equal_values_in_topk_is_reported(tmp_path):
@@ -107,7 +156,6 @@ def test_random_results_cannot_be_checked(tmp_path):
         write(model, tmp_path / "new", "onnx", "9")
 
 
-@recent_torch
 def test_an_operator_that_the_runtime_lacks_is_named(tmp_path, capfd):
     source = cases.load("models/1.2.0/net_double").source
     with pytest.raises(UnsupportedError, match="ONNX Runtime has no Elu for float64") as error:
@@ -130,7 +178,6 @@ def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
         write(forward("x: Tensor", "return x"), tmp_path / "new", "onnx", "1")
 
 
-@recent_torch
 def test_no_path_of_this_machine_is_in_the_output(tmp_path):
     source = cases.load("models/1.2.0/net_gru").source
     modelconv.convert(source, tmp_path / "new.onnx", inputs=["batch=7,time,3"])

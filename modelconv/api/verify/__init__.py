@@ -93,8 +93,8 @@ def verify(
 
     Args:
         against: a Python with the torch that wrote `source`. It runs the source's code
-            unchecked, and `converted` is then judged by its answers alone. Without inputs,
-            a search finds some.
+            unchecked, and the weights of `converted` may then have other keys. Without
+            inputs, a search finds some.
         tolerance: for floats, in place of that of their dtype.
         digests: put the SHA-256 of both files in the report, as `against` does.
 
@@ -144,13 +144,13 @@ def verify(
         states, runs = compare_states(weights.state, found), Comparison()
         if old and file:
             runs = compare_against(model, file, path, output.name, question, old)
-            states.warnings += _not_judged(states.differences)
-            states.differences.clear()
+            states.warnings += _not_judged(states.unmatched)
+            states.unmatched.clear()
         elif run:
             runs = compare_runs(model, path, output.name, question)
             if dequantize:
                 runs.warnings += drift(for_code(saved, False)[0], model, question)
-        elif found.is_optimized and states.warnings:
+        elif found.is_optimized and states.warnings and not states.differences:
             advice = "Add --input, as for convert, to compare the results of a run."
             raise OptionError(states.warnings[0], advice, name)
     warnings = (*model.warnings, *weights.warnings, *found.warnings, *states.warnings)
@@ -160,7 +160,7 @@ def verify(
         format=output.name,
         tensors=states.tensors,
         ran=run,
-        differences=(*states.differences, *runs.differences),
+        differences=(*states.differences, *states.unmatched, *runs.differences),
         warnings=tuple(dict.fromkeys((*warnings, *runs.warnings))),
         source_sha256=sums[0],
         converted_sha256=sums[1],
@@ -194,4 +194,6 @@ def _not_judged(differences: list[str]) -> list[str]:
     if not differences:
         return []
     count = counted(len(differences), "difference")
-    return [f"only the answers were judged, and the weights show {count}: {differences[0]}"]
+    return [
+        f"weights under other keys were judged by the answers alone ({count}): {differences[0]}"
+    ]

@@ -27,6 +27,9 @@ class Found:
     holds_code: bool = False
     # An optimized graph may have renamed, folded or dropped any tensor.
     is_optimized: bool = False
+    # The weights and biases that a batch norm may have been folded into, with the axes that tell
+    # the output channel.
+    foldable: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # Tensors outside the state_dict that differ, such as a trace's constants.
     other_differences: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -36,6 +39,8 @@ class Found:
 class Comparison:
     tensors: int = 0
     differences: list[str] = field(default_factory=list)
+    # The keys that one side lacks, in words.
+    unmatched: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -45,7 +50,7 @@ def compare_states(expected: Mapping[str, Tensor], found: Found) -> Comparison:
     result = Comparison()
     for key, want in _built(expected):
         if key not in found.state:
-            result.differences.append(f"tensor '{printable(key)}' is missing")
+            result.unmatched.append(f"tensor '{printable(key)}' is missing")
             continue
         result.tensors += 1
         if difference := _difference(found.state[key], want):
@@ -53,7 +58,7 @@ def compare_states(expected: Mapping[str, Tensor], found: Found) -> Comparison:
     for key in found.state:
         was_added = found.holds_code and key.rpartition(".")[2] == _ADDED_COUNTER
         if key not in expected and not was_added:
-            result.differences.append(f"'{printable(str(key))}' is not in the source")
+            result.unmatched.append(f"'{printable(str(key))}' is not in the source")
     result.differences = result.differences or list(found.other_differences)
     if _was_dequantized(expected, found):
         result.warnings.append(
@@ -76,18 +81,40 @@ def _compare_unnamed(expected: Mapping[str, Tensor], found: Found) -> Comparison
     for candidate in found.state.values():
         if isinstance(candidate, torch.Tensor):
             by_shape[candidate.shape].append(candidate)
-    absent = [
-        key
-        for key, want in _built(expected)
-        if all(_difference(candidate, want) for candidate in by_shape[want.shape])
-    ]
-    result = Comparison(tensors=len(expected) - len(absent))
+    result, absent, changed = Comparison(), [], []
+    for key, want in _built(expected):
+        own = found.state.get(key)
+        if isinstance(own, torch.Tensor) and own.shape == want.shape and _difference(own, want):
+            is_rescaled = key in found.foldable and _is_rescaled(own, want, found.foldable[key])
+            changed.append((key, _difference(own, want), is_rescaled))
+        elif all(_difference(candidate, want) for candidate in by_shape[want.shape]):
+            absent.append(key)
+        else:
+            result.tensors += 1
+    # Folding uses up the norm's tensors, and keeps the names of the layer's.
+    has_folded = any(len(expected[key].shape) == 1 for key in absent)
+    for key, difference, is_rescaled in changed:
+        if has_folded and is_rescaled:
+            absent.append(key)
+        else:
+            result.differences.append(f"tensor '{printable(key)}' {difference}")
     if absent:
         result.warnings.append(
             f"{counted(len(absent), 'tensor')} cannot be compared, because the graph holds "
             f"them in another form or not at all: {some_of(absent)}"
         )
     return result
+
+
+def _is_rescaled(got: torch.Tensor, want: torch.Tensor, channel_axes: tuple[int, ...]) -> bool:
+    """Whether it can be a bias, or the weight with one factor for each output channel."""
+    if want.dim() < 2 or not want.is_floating_point() or got.dtype != want.dtype:
+        return want.dim() < 2
+    others = [axis for axis in range(want.dim()) if axis not in channel_axes]
+    old, new = want.detach().double(), got.double()
+    factors = (new * old).sum(others, keepdim=True) / old.square().sum(others, keepdim=True)
+    limits = torch.finfo(want.dtype)
+    return torch.allclose(new, old * factors.nan_to_num(), 8 * limits.eps, limits.tiny)
 
 
 def _built(state: Mapping[str, Tensor]) -> Iterator[tuple[str, torch.Tensor]]:

@@ -80,10 +80,11 @@ def read_output(path: Path, name: str, format: str, source: Model, *, trusted: b
             return read(path, reference, trusted)
     with _loading(name):
         found = _READERS[format](path, trusted)
-    if format == "export":
+    if format in ("export", "onnx"):
         # torch.export cannot take every name, so the writer may have changed some.
         keys = source_keys(restore(source))
         found.state = {keys.get(key, key): value for key, value in found.state.items()}
+        found.foldable = {keys.get(key, key): axes for key, axes in found.foldable.items()}
     return found
 
 
@@ -202,7 +203,17 @@ def _onnx(path: Path, trusted: bool) -> Found:
         for name, array in arrays.items()
         if array.dtype.kind in "biuf"
     }
-    return Found(state, holds_code=True, is_optimized=True)
+    foldable: dict[str, tuple[int, ...]] = {}
+    for node in graph.node:
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        axes = {
+            "Conv": (0,),
+            "ConvTranspose": (0, 1) if numbers.get("group", 1) > 1 else (1,),
+            "Gemm": (0,) if numbers.get("transB") else (1,),
+        }
+        if node.op_type in axes:
+            foldable |= dict.fromkeys(node.input[1:], axes[node.op_type])
+    return Found(state, holds_code=True, is_optimized=True, foldable=foldable)
 
 
 _READERS: dict[str, Callable[[Path, bool], Found]] = {
