@@ -54,6 +54,7 @@ class SafeNames:
         self._paths: dict[tuple[str, ...], tuple[str, ...]] = {}
         # By the new path of each module.
         self._names: dict[tuple[str, ...], dict[str, str]] = {}
+        self._renamed: dict[Module, Module] = {}
         self.model = replace(model, root=self._module(model.root, (), ()))
 
     def changes(self) -> Iterator[str]:
@@ -81,7 +82,7 @@ class SafeNames:
             name: self._module(child, (*old, name), (*path, names.get(name, name)))
             for name, child in module.submodules.items()
         }
-        return replace(
+        renamed = replace(
             module,
             parameters=self._keys(module.parameters, path),
             buffers=self._keys(module.buffers, path),
@@ -89,6 +90,7 @@ class SafeNames:
             submodules=self._keys(children, path),
             order=tuple(names.get(name, name) for name in module.order),
         )
+        return self._renamed.setdefault(module, renamed)  # A shared module stays one.
 
     def _keys(self, members: Mapping[str, _Value], path: tuple[str, ...]) -> dict[str, _Value]:
         return {self._names[path].get(name, name): value for name, value in members.items()}
