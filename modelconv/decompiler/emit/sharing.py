@@ -70,7 +70,9 @@ class Sharing:
         if node in self._given_parameters or not self._parameters.isdisjoint(held):
             return True
         # Only the root sees every place of a tensor.
-        return not node.path and any(
+        if node.path or self._given_parameters:
+            return not node.path
+        return any(
             self.is_repeated(x) and x not in self._parameters
             for each in self.nodes
             for x in tensors_in([each.module.buffers, *(y.value for y in each.attributes.values())])
