@@ -25,9 +25,9 @@ def module(code="", **members):
     return Module(code=Source("code/model.py", lambda: text) if code else None, **members)
 
 
-def model(code="", constants=(), name="net", **members):
+def model(code="", constants=(), name="net", release="1.2", **members):
     root = module(code, **members)
-    return Model(root, name, releases=Releases.of("1.2"), constants=dict(enumerate(constants)))
+    return Model(root, name, releases=Releases.of(release), constants=dict(enumerate(constants)))
 
 
 def source_of(found):

@@ -170,7 +170,9 @@ class _Roller:
             return None
         if any(self._assignments[name] != 1 for name in names):
             return None
-        made = [column for column in made if any(var.name != IGNORED for var in column)]
+        # The last round becomes the body, so it must name all that an earlier round handed on.
+        named = [self._named(column) for column in made]
+        made = [column for column in named if column[-1].name != IGNORED]
         counts = [column in counted for column in numbers]
         lists = list(compress((x for step in rounds[0] for x in step.lists), counts))
         is_whole = all(node and len(node.children) == count for node in lists)
@@ -188,8 +190,12 @@ class _Roller:
         before: list[Statement] = [Assign(var, self._successor(x[0])) for x, var in states.items()]
         given = iter([states.get(column) or self._successor(column[-1]) for column in reads])
         varying = iter(counts)
+        results_of_round = (column[-1] for column in named)
         body = [
-            walk.map_expressions(step.statement, lambda x: self._filled(x, given, varying, target))
+            walk.map_expressions(
+                _assigning(step.statement, results_of_round),
+                lambda x: self._filled(x, given, varying, target),
+            )
             for step in rounds[-1]
         ]
         for items, column in stacked:
@@ -208,6 +214,12 @@ class _Roller:
             bounds = (Const(first, types.INT), steps)
             steps = tree.MakeTuple(bounds, types.tuple_of(types.INT, types.INT))
         return (*before, tree.For(target, steps, tuple(body)))
+
+    def _named(self, column: Column) -> Column:
+        used = [var for var in column if var.name != IGNORED]
+        if not used or column[-1].name != IGNORED:
+            return column
+        return (*column[:-1], self._plan.temporary(column[-1].type, used[-1].name))
 
     def _stacked_results(
         self, made: list[Column], reads: list[Column]
@@ -248,6 +260,12 @@ class _Roller:
         assert parent is not None
         operands = (*walk.children(expr)[1:], target)
         return syntax.Element(syntax.module(parent.path), "forward", operands, expr.type)
+
+
+def _assigning(statement: Statement, targets: Iterator[Var]) -> Statement:
+    if isinstance(statement, tree.Unpack):
+        return replace(statement, targets=tuple(islice(targets, len(statement.targets))))
+    return replace(statement, target=next(targets)) if isinstance(statement, Assign) else statement
 
 
 def _columns(rows: Iterable[list[_T]]) -> list[tuple[_T, ...]]:
