@@ -15,7 +15,7 @@ from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import idioms, passes
+from modelconv.decompiler.polish import passes
 from modelconv.decompiler.polish.effects import Effects
 from modelconv.decompiler.recover.passes import recover_architecture
 from modelconv.errors import LimitError, UnsupportedError
@@ -62,7 +62,6 @@ def _plan(model: Model, program: tree.Program) -> Plan:
         for name in _PICKLING:
             if (node.path, name) not in called:
                 node.methods.pop(name, None)
-    plan.change(idioms.keep_copies)
     return plan
 
 

@@ -134,6 +134,21 @@ def only_gives(call: Call, *names: str) -> bool:
     return all(argument.name in names or is_default(argument, given) for argument, given in pairs)
 
 
+def tensor_indices(call: Call) -> list[Expr | None] | None:
+    """The items of `indices`, with None for a whole axis. None unless the code shows each."""
+    indices = call.get("indices")
+    if not isinstance(indices, tree.MakeList):
+        return None
+    found: list[Expr | None] = []
+    for index in indices.items:
+        while isinstance(index, tree.Cast) and index.type.kind is Kind.OPTIONAL:
+            index = index.value
+        if constant(index) is not None and not is_tensor(index):
+            return None
+        found.append(index if is_tensor(index) else None)
+    return found
+
+
 def modules_used(statement: Statement) -> set[ModulePath]:
     paths = map(path_of, walk.all_expressions((statement,)))
     return {path for path in paths if path is not None}

@@ -9,9 +9,8 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.polish.liveness import IGNORED
 from modelconv.model import FLOATING_DTYPES, DType, Tensor
-from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Block, Call, Expr, Function, Statement
+from modelconv.script.ir.tree import Block, Call, Expr, Statement
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators.schemas import today_schemas
 
@@ -72,35 +71,6 @@ def number(plan: Plan, expr: Expr) -> object:
     if tensor.shape or tensor.dtype not in _WRAPPED or tensor.storage.nbytes != 8:
         return syntax.UNKNOWN
     return struct.unpack(_WRAPPED[tensor.dtype], tensor.storage.read())[0]
-
-
-def keep_copies(function: Function) -> Function:
-    """`index` copies, but Python's `x[i]` is a view if `i` is a 0-dim tensor.
-
-    That shows only where one of the two is written to.
-    """
-    if not any(syntax.calls(expr, "index") for expr in walk.all_expressions(function.body)):
-        return function
-    aliases = Aliases(function)
-
-    def visit(block: Block) -> Block:
-        return tuple(walk.map_blocks(copied(each), visit) for each in block)
-
-    def copied(statement: Statement) -> Statement:
-        match statement:
-            case tree.Assign(target, Call() as call) if syntax.calls(call, "index"):
-                if syntax.is_tensor(call) and _may_be_a_view(call, aliases, target):
-                    return tree.Assign(target, syntax.make_call("python::copy", call.type, of=call))
-        return statement
-
-    return replace(function, body=visit(function.body))
-
-
-def _may_be_a_view(call: Call, aliases: Aliases, result: Expr) -> bool:
-    indices = filter(syntax.is_tensor, walk.subexpressions(call["indices"]))
-    if any(index.type.facts.has_dims or index.type.facts.rank for index in indices):
-        return False
-    return aliases.is_written(result) or aliases.is_written(call["self"])
 
 
 def _transposed_matrix(plan: Plan, expr: Expr) -> Expr | None:

@@ -17,6 +17,7 @@ from modelconv.decompiler.polish import (
     placement,
     sizes,
     variables,
+    views,
 )
 from modelconv.decompiler.polish.effects import Effects
 from modelconv.decompiler.polish.inlining import Inliner, propagate
@@ -127,7 +128,7 @@ def polish(
     function = loops.roll(plan, attention.name_sizes(plan, function, effects))
     function = placement.ask_once(plan, function, effects)
     function = Inliner(Liveness(function, effects).function, effects, reads_well).run()
-    function = variables.rename(function, effects, reserved)
+    function = variables.rename(views.keep_copies(function, effects), effects, reserved)
     body = branches.simplify(function.body, effects)
     body = branches.test_in_place(body, walk.reads(body))
     return replace(function, body=branches.return_early(body))

@@ -8,9 +8,7 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code, Level
-from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.types import Kind
 
 _EVERYTHING = source.raw(":")
 _ELLIPSIS = source.raw("...")
@@ -98,19 +96,10 @@ def _inner(tensor: Expr, dim: int, printer: Printer) -> _Subscript:
 
 
 def _by_tensors(call: Call, printer: Printer) -> _Subscript | None:
-    indices = call.get("indices")
-    if not isinstance(indices, tree.MakeList):
+    indices = syntax.tensor_indices(call)
+    if indices is None:
         return None
-    entries = []
-    for index in indices.items:
-        while isinstance(index, tree.Cast) and index.type.kind is Kind.OPTIONAL:
-            index = index.value
-        if syntax.constant(index) is None:
-            entries.append(_EVERYTHING)
-        elif syntax.is_tensor(index):
-            entries.append(printer.expr(index))
-        else:
-            return None
+    entries = [printer.expr(index) if index else _EVERYTHING for index in indices]
     tensor = call["self"]
     while syntax.calls(tensor, "slice") and bounds(tensor, printer) == _EVERYTHING:
         tensor = tensor["self"]
