@@ -8,6 +8,7 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code, Level
+from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 
 _EVERYTHING = source.raw(":")
@@ -45,6 +46,15 @@ def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
         if found and syntax.only_gives(call, "self", "indices", "values"):
             return found.code(printer), printer.expr(call["values"])
     return None
+
+
+def has_only_tensors(call: Call) -> bool:
+    """Whether no index can be None, which methods such as `index_put_` refuse."""
+    indices = call.get("indices")
+    if indices is None or indices.type != types.list_of(types.optional(types.TENSOR)):
+        return True
+    found = syntax.tensor_indices(call)
+    return found is not None and all(found)
 
 
 def bounds(call: Call, printer: Printer) -> Code:

@@ -43,7 +43,7 @@ def spell(call: Call, printer: Printer) -> Code | None:
     if forms == [["-"]]:
         return None
     code = _special(call, printer) or _operator(call, printer) or indexing.spell(call, printer)
-    for callee, *slots in forms:
+    for callee, *slots in forms if indexing.has_only_tensors(call) else ():
         way = _by_name if "..." in slots else _from_template
         code = code or way(call, callee, slots, printer)
     return code
