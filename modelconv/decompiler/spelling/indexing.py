@@ -107,10 +107,17 @@ def _inner(tensor: Expr, dim: int, printer: Printer) -> _Subscript:
 
 def _by_tensors(call: Call, printer: Printer) -> _Subscript | None:
     indices = syntax.tensor_indices(call)
-    if indices is None:
+    if indices is None or _moves_axes(indices):
         return None
     entries = [printer.expr(index) if index else _EVERYTHING for index in indices]
     tensor = call["self"]
     while syntax.calls(tensor, "slice") and bounds(tensor, printer) == _EVERYTHING:
         tensor = tensor["self"]
     return _Subscript(tensor, tuple(entries), None) if entries else None
+
+
+def _moves_axes(indices: list[Expr | None]) -> bool:
+    """Indices that stand apart put their axes first. Python leaves 0-dim ones out of that."""
+    places = [place for place, index in enumerate(indices) if index]
+    are_apart = bool(places) and places[-1] - places[0] >= len(places)
+    return are_apart and not all(index.type.facts.has_dims for index in indices if index)
