@@ -26,8 +26,11 @@ def method(name: str, function: Function, printer: Expressions) -> list[str]:
         elif _can_be_a_default(default, variable):
             parameters.append(source.join(f"{text} = ", printer.expr(default)))
         else:
-            parameters.append(source.raw(f"{text.removesuffix(' | None')} | None = None"))
-            prologue += [f"{INDENT * 2}if {variable.name} is None:"]
+            # None cannot stand in for the default of a parameter that may be None.
+            may_be_none = variable.type.kind in (Kind.OPTIONAL, Kind.ANY)
+            absent, annotated = ("...", text) if may_be_none else ("None", f"{text} | None")
+            parameters.append(source.raw(f"{annotated} = {absent}"))
+            prologue += [f"{INDENT * 2}if {variable.name} is {absent}:"]
             prologue += lines(3, f"{variable.name} = ", printer.expr(default))
     returns = f" -> {printer.names.annotation(function.returns)}:"
     body = function.body
@@ -45,7 +48,6 @@ def _can_be_a_default(default: Expr, variable: Var) -> bool:
     parts = list(walk.subexpressions(default))
     if any(isinstance(part, tree.TensorConstant) for part in parts):
         return False
-    # None cannot stand in for the default of a parameter that may be None.
     if variable.type.kind is Kind.OPTIONAL:
         return True
     return all(part.type.kind not in (Kind.LIST, Kind.DICT, Kind.DEVICE) for part in parts)
