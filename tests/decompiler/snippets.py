@@ -1,10 +1,14 @@
 """Models made of a few lines of old code, and the Python that is generated for them."""
 
 import importlib.util
+import io
 import textwrap
+import warnings
 
+import pytest
 import torch
 
+import modelconv
 from modelconv import script
 from modelconv.decompiler.generate import generate
 from modelconv.model import Model, Module, Source
@@ -48,3 +52,15 @@ def imported(folder):
 def written_and_loaded(found, tmp_path):
     python.write(found, tmp_path / "out", WriteOptions())
     return imported(tmp_path / "out").load()
+
+
+def scripted(module, *example):
+    """`module` as a script, or as a trace of an example, saved and then loaded by modelconv."""
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch cannot write TorchScript")
+    saved = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        compiled = torch.jit.trace(module, example) if example else torch.jit.script(module)
+        torch.jit.save(compiled, saved)
+        return modelconv.jit.load(io.BytesIO(saved.getvalue()))

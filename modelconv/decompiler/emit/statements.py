@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import assert_never
 
 from modelconv.decompiler import syntax
@@ -37,7 +38,7 @@ def method(name: str, function: Function, printer: Expressions) -> list[str]:
     match body[-1:]:
         case [tree.Return(tree.Const(None))] if function.returns.kind is Kind.NONE:
             body = body[:-1]
-    statements = _Statements(printer, function.returns.kind is Kind.NONE)
+    statements = _Statements(printer, function)
     header = lines(1, "def ", source.call(name, *parameters), returns)
     if is_property(function.name) and not function.parameters:
         header.insert(0, f"{INDENT}@property")
@@ -54,9 +55,10 @@ def _can_be_a_default(default: Expr, variable: Var) -> bool:
 
 
 class _Statements:
-    def __init__(self, printer: Expressions, returns_nothing: bool) -> None:
+    def __init__(self, printer: Expressions, function: Function) -> None:
         self._printer = printer
-        self._returns_nothing = returns_nothing
+        self._returns_nothing = function.returns.kind is Kind.NONE
+        self._body = function.body
 
     def block(self, block: Block, depth: int) -> list[str]:
         text: list[str] = []
@@ -83,7 +85,7 @@ class _Statements:
                 Unpack([output, state], syntax.LayerCall() as call),
                 Unpack(parts, Var() as whole),
             ]:
-                if whole == state:
+                if whole == state and _is_only_unpacked(state, self._body):
                     return lines(depth, f"{output.name}, ({_targets(parts)}) = ", expr(call))
         return None
 
@@ -181,6 +183,15 @@ class _Statements:
             case [_, *_]:
                 yield f"{INDENT * depth}else:"
                 yield from self.block(statement.orelse, depth + 1)
+
+
+def _is_only_unpacked(variable: Var, body: Block) -> bool:
+    """Whether each read of it takes apart what the statement before has unpacked."""
+    unpackings = sum(
+        isinstance(second, Unpack) and second.value == variable and variable in walk.targets(first)
+        for first, second in pairwise(walk.statements(body))
+    )
+    return unpackings == walk.reads(body)[variable.name]
 
 
 def _targets(targets: tuple[Var, ...]) -> str:
