@@ -205,7 +205,9 @@ class Expressions:
             return source.call(owner, *arguments)
         if is_property(call.name) and not call.operands:
             return source.attribute(owner, self.names.members[node].methods[call.name])
-        return source.method(owner, self.names.members[node].methods[call.name], *arguments)
+        # A container inherits its `forward`.
+        name = self.names.members[node].methods.get(call.name, "forward")
+        return source.method(owner, name, *arguments)
 
 
 def _constant(const: tree.Const) -> Code:
