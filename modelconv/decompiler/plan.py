@@ -179,6 +179,11 @@ class Plan:
         is_traced = bool(node.torch_class) and not node.finals
         return layer.training is None or (is_traced and not layer.training)
 
+    def must_keep(self, node: Node, forward: Function) -> bool:
+        """Callers may pass the model's input by a name other than that of torch's layers."""
+        names = [parameter.variable.name for parameter in forward.parameters]
+        return self.states_boundaries and not node.path and names != ["input"]
+
     def add(self, node: Node) -> Node:
         self.nodes[node.path] = node
         if node.path:

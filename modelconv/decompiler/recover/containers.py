@@ -73,8 +73,10 @@ def find(plan: Plan) -> None:
             del node.methods[method]
         if name.startswith("Parameter"):
             node.attributes, node.attribute_types = {}, {}
-        elif name != "ModuleDict" and "forward" in node.methods:
+        elif name != "ModuleDict" and (forward := node.methods.get("forward")):
             _inherit_forward(node)
+            if plan.must_keep(node, forward):
+                node.methods["forward"] = forward
 
 
 def _container(plan: Plan, node: Node, inherited: set[str]) -> str:

@@ -189,6 +189,8 @@ def dissolve_methods(plan: Plan) -> None:
             node.methods = {}
         if node.children or node.attributes or not node.methods:
             continue
+        if any(plan.must_keep(node, function) for function in node.methods.values()):
+            continue
         layers = {_is_just(node, function) for function in node.methods.values()}
         layer = layers.pop()
         if layers or layer is None or not plan.may_recover(node, layer):

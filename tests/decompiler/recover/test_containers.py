@@ -22,3 +22,21 @@ def test_the_hooks_of_a_sequential_run_once(is_root):
     inner.register_forward_pre_hook(shift)
     module = inner if is_root else nn.Sequential(inner)
     torch.testing.assert_close(scripted(module)(x), torch.tanh(x + 1) * 10)
+
+
+class Chain(nn.Sequential):
+    def forward(self, signal):
+        for layer in self:
+            signal = layer(signal)
+        return signal
+
+
+class Dense(nn.Linear):
+    def forward(self, signal):
+        return nn.functional.linear(signal, self.weight, self.bias)
+
+
+@pytest.mark.parametrize("module", [Chain(nn.Tanh()), Dense(2, 2)])
+def test_the_input_keeps_its_name(module):
+    x = torch.ones(2)
+    torch.testing.assert_close(scripted(module)(signal=x), module(x))
