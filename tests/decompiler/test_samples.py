@@ -101,8 +101,11 @@ class TestArchitecture:
 
     def test_the_mode_is_the_one_that_was_traced(self, release):
         assert not any(module.training for module in self.load(release, "resnet").modules())
-        norm = self.load(release, "training_trace")[1]
-        assert (norm.training, norm.momentum) == (True, 0.25)
+
+
+def test_a_training_trace_that_counted_its_batches_has_a_real_norm():
+    norm = modelconv.load(cases.load("architectures/1.0.0/training_trace").source)[1]
+    assert (norm.training, norm.momentum) == (True, 0.25)
 
 
 def test_a_batch_norm_traced_in_training_mode_becomes_a_real_one():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.polish import idioms
-from modelconv.decompiler.recover.weighted import COUNTER, Use
+from modelconv.decompiler.recover.weighted import COUNTER, Use, require
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
 
@@ -37,13 +37,18 @@ def find(plan: Plan, use: Use, block: Block, index: int) -> Preamble:
     if use.layer.name != "BatchNorm":
         return Preamble()
     found: list[Statement] = []
+    checked = None
     for statement in reversed(before):
-        if name := _CHECKED_RANKS.get(_allowed_ranks(statement, use.operands[0])):
-            return Preamble((*found, statement), name)
-        if not _is_bookkeeping(plan, use, statement, block[index:]):
+        checked = _CHECKED_RANKS.get(_allowed_ranks(statement, use.operands[0]))
+        if checked or _is_bookkeeping(plan, use, statement, block[index:]):
+            found.append(statement)
+        if checked or statement not in found:
             break
-        found.append(statement)
-    return Preamble(tuple(found))
+    # Today's layer counts each batch that it trains on, so the code must have done so too.
+    members = map(syntax.member_of, walk.all_expressions(tuple(found)))
+    must_count = bool(use.layer["track_running_stats"]) and use.layer.training is not False
+    require(list(members).count((use.owner.path, COUNTER)) == must_count)
+    return Preamble(tuple(found), checked)
 
 
 def _refused_if(statement: Statement) -> Expr | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from modelconv.decompiler import syntax
@@ -107,14 +108,12 @@ def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Si
         for inner in walk.blocks(statement):
             _find(plan, inner, zeros, sites)
         if isinstance(statement, Assign | tree.Unpack) and isinstance(statement.value, Call):
-            try:
+            with suppress(NoMatchError):
                 if syntax.operator(statement.value) in recurrent.OPERATORS:
                     use = recurrent.match(plan, statement.value, zeros)
                 else:
                     use = weighted.match(plan, statement.value)
-            except NoMatchError:
-                continue
-            sites[id(statement)] = _Site(use, preamble.find(plan, use, block, index))
+                sites[id(statement)] = _Site(use, preamble.find(plan, use, block, index))
 
 
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
