@@ -137,8 +137,9 @@ def fix_momentum(block: Block) -> Block:
     for statement in block:
         match statement:
             case Assign(target, Call() as call) if syntax.operator(call) == "batch_norm":
-                found = (_momentum(each, call) for each in reversed(done[-_REACH:]))
-                if momentum := next(filter(None, found), None):
+                names = {variable.name for variable in walk.variables(call["momentum"])}
+                setters = [x for x in done[-_REACH:] if names & walk.assignments((x,)).keys()]
+                if setters and (momentum := _momentum(setters[-1], call)):
                     statement = Assign(target, call.giving(momentum=momentum))
         done.append(walk.map_blocks(statement, fix_momentum))
     return tuple(done)

@@ -25,3 +25,12 @@ def test_it_counts_as_often_as_it_did(times):
     built(torch.ones(3, 1))
     assert built.norm.num_batches_tracked == times
     assert isinstance(built.norm, nn.BatchNorm1d) == (times == 1)
+
+
+def test_the_momentum_is_the_one_that_was_set_last():
+    choice = "if {}:\n    m = {}\n  else:\n    m = {}\n  "
+    body = choice.format("self.norm.training", 0.1, 0.0)
+    body += choice.format("torch.gt(torch.size(x, 0), 2)", 0.5, "m")
+    built = own_norm(body + NORM.format("m"))
+    built(torch.ones(3, 1))
+    assert built.norm.running_mean.item() == 0.5
