@@ -155,7 +155,10 @@ class Plan:
             )
         self.root = self.nodes[()]
         self.rewrite(lambda block: walk.rewrite_block(block, self._spell_out))
-        used = self.members_read() | self.members_set()
+        members_set = self.members_set()
+        # By name alone, since a module may be reached by several paths.
+        self.assigned = {name for _, name in members_set}
+        used = self.members_read() | members_set
         for node in self.nodes.values():
             for name in _BOOKKEEPING & node.attribute_types.keys():
                 if (node.path, name) not in used:

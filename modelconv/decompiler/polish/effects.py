@@ -12,7 +12,6 @@ from modelconv.script.ir.tree import Block, Call, Expr
 class Effects:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.members_set = plan.members_set()
         bodies = [helper.function.body for helper in plan.program.helpers.values()]
         bodies += [function.body for function in plan.functions()]
         self.shapes_change = any(
@@ -42,7 +41,8 @@ class Effects:
                 return Effect.WRITES
             case tree.GetAttr():
                 member = syntax.member_of(expr)
-                return Effect.READS if member is None or member in self.members_set else Effect.NONE
+                is_fixed = member is not None and member[1] not in self.plan.assigned
+                return Effect.NONE if is_fixed else Effect.READS
         return Effect.NONE
 
     def of(self, expr: Expr) -> Effect:

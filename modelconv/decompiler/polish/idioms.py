@@ -24,9 +24,11 @@ def _schema(name: str, overload: str = "") -> tree.Schema:
 
 
 def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
-    """The parameter or buffer that `expr` reads."""
+    """The parameter or buffer that `expr` reads, unless the code may put another in its place."""
     member = syntax.member_of(expr)
-    return plan.nodes[member[0]].tensors.get(member[1]) if member else None
+    if member is None or member[1] in plan.assigned:
+        return None
+    return plan.nodes[member[0]].tensors.get(member[1])
 
 
 def restore(plan: Plan, block: Block) -> Block:

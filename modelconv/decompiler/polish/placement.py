@@ -7,6 +7,7 @@ from dataclasses import replace
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.polish.idioms import weight
 from modelconv.decompiler.syntax import ModulePath
 from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir import tree, types, walk
@@ -66,12 +67,8 @@ def follow_weights(plan: Plan) -> None:
             dtype and required(dtype.type).kind is Kind.DTYPE and syntax.constant(dtype) == code
         )
         # A view under another dtype reads the same bytes.
-        if (
-            is_baked
-            and expr.short_name != "view"
-            and (weight := _first_weight(node, floating=True))
-        ):
-            return expr.giving(dtype=build.today("prim::dtype", weight))
+        if is_baked and expr.short_name != "view" and (first := _first_weight(node, floating=True)):
+            return expr.giving(dtype=build.today("prim::dtype", first))
         return expr
 
     for node in plan.nodes.values():
@@ -94,9 +91,7 @@ def ask_once(plan: Plan, function: Function, effects: Effects) -> Function:
     def is_asked(expr: Expr) -> bool:
         if not syntax.calls(expr, "prim::device", "prim::dtype"):
             return False
-        member = syntax.member_of(walk.children(expr)[0])
-        is_weight = member is not None and member[1] in plan.nodes[member[0]].tensors
-        return is_weight and member not in effects.members_set and not effects.shapes_change
+        return weight(plan, walk.children(expr)[0]) is not None and not effects.shapes_change
 
     asked = dict.fromkeys(filter(is_asked, walk.all_expressions(function.body)))
     names = {x: plan.temporary(x.type, syntax.operator(x).removeprefix("prim::")) for x in asked}
