@@ -36,7 +36,9 @@ def restore(plan: Plan, block: Block) -> Block:
         return restore_call(plan, expr) if isinstance(expr, Call) else without_allowance(expr)
 
     def statements(inner: Block) -> Block:
-        return tuple(walk.map_blocks(_pool(each), statements) for each in _no_grad(plan, inner))
+        return tuple(
+            walk.map_blocks(_pool(each), statements) for each in _no_grad(plan, inner, block)
+        )
 
     return statements(walk.rewrite_block(block, expression))
 
@@ -181,7 +183,7 @@ def _nll_loss(call: Call) -> Call | None:
     return replace(call, schema=replace(call.schema, name="aten::nll_loss"))
 
 
-def _no_grad(plan: Plan, block: Block) -> Block:
+def _no_grad(plan: Plan, block: Block, whole: Block) -> Block:
     """Use torch's own `no_grad` in place of the copy of its class that the file holds."""
     done: list[Statement] = []
     for statement in block:
@@ -189,8 +191,10 @@ def _no_grad(plan: Plan, block: Block) -> Block:
             case [
                 tree.Assign(made, tree.NewObject()),
                 tree.Evaluate(tree.MethodCall(owner, "__init__")),
-            ], tree.With(manager, None) if made == owner == manager and _only_stops_gradients(
-                plan, made.type.name
+            ], tree.With(manager, None) if (
+                made == owner == manager
+                and _only_stops_gradients(plan, made.type.name)
+                and walk.reads(whole)[made.name] == 2
             ):
                 manager = syntax.make_call("python::no_grad", made.type)
                 done[-2:] = [replace(statement, manager=manager)]
