@@ -57,7 +57,8 @@ class _Claims:
             for wanted in (None, layer):
                 if child := next((each for each in named if each.layer == wanted), None):
                     return child
-        if not layer.has_modes:
+        # Dropout that is on and has no layer was meant to stay on after `.eval()`.
+        if not layer.has_modes or layer.training:
             return None
         # Only a layer can be switched on again for fine-tuning.
         node = self._node
