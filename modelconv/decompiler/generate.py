@@ -52,7 +52,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
 
 
 def _plan(model: Model, program: tree.Program) -> Plan:
-    plan = Plan(program, model.releases is not None and model.releases.first >= (1, 5))
+    plan = Plan(program, model.releases)
     called = {
         (syntax.path_of(expr.owner), expr.name)
         for expr in plan.expressions()

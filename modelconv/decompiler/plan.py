@@ -11,6 +11,7 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.syntax import ModulePath
 from modelconv.model import Attribute, Module, Tensor
+from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Var
 from modelconv.script.ir.types import Kind, Type
@@ -129,10 +130,12 @@ class Node:
 
 
 class Plan:
-    def __init__(self, program: Program, states_boundaries: bool = False) -> None:
+    def __init__(self, program: Program, releases: Releases | None = None) -> None:
         self.program = program
         # The file gives each module its class and its own code, as from 1.5 on.
-        self.states_boundaries = states_boundaries
+        self.states_boundaries = releases is not None and releases.first >= (1, 5)
+        # Its arithmetic took operands of different dtypes, as from 1.3 on.
+        self.promotes = releases is None or releases.last >= (1, 3)
         self.nodes: dict[ModulePath, Node] = {}
         # The methods of the script classes, by class.
         self.classes = {name: dict(found.methods) for name, found in program.classes.items()}

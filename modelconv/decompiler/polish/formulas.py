@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,11 +13,11 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.polish import idioms
 from modelconv.decompiler.polish.effects import Effects
-from modelconv.model import FLOATING_DTYPES
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, Function, Statement, Var
 from modelconv.script.operators import build
+from modelconv.script.operators.records import record
 
 _SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 _SYNONYMS = {"unsafe_chunk": "chunk", "true_divide": "div"}
@@ -25,7 +25,13 @@ _SYNONYMS = {"unsafe_chunk": "chunk", "true_divide": "div"}
 _TELLING = frozenset(("erf", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"))
 # How many statements a formula may be spread over.
 _REACH = 40
+# The axis of each operator's weight that gives the last size of its result.
+_WIDTH_AXES = {"embedding": 1, "layer_norm": -1, "linear": 0}
+# Marks among what is bound: a number that the code holds as a tensor, and a gate that is
+# computed in place, as the kernels of torch's cells do it.
+_WRAPPED, _IN_PLACE = "wrapped", "in place"
 Bound = dict[str, Expr]
+_Namer = Callable[[Plan, Bound, Mapping[str, int]], Call | None]
 
 
 @dataclass(frozen=True)
@@ -33,32 +39,39 @@ class _Formula:
     """Its text in Python. A name stands for any value, and `(c := ...)` is a result too."""
 
     text: str
-    call: Callable[[Plan, Bound], Call | None]
+    # The call, unless it would refuse a dtype or a shape that the arithmetic may be given.
+    call: _Namer
 
 
-def _activation(name: str, **options: str) -> Callable[[Plan, Bound], Call | None]:
-    def call(plan: Plan, bound: Bound) -> Call | None:
-        x = bound["x"]
-        is_float = syntax.is_tensor(x) and x.type.facts.dtypes & FLOATING_DTYPES
-        return build.today(name, x, **options) if is_float else None
+def _activation(name: str, **options: str) -> _Namer:
+    def call(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
+        x, facts = bound["x"], bound["x"].type.facts
+        # Between 0-dim tensors, a constant's dtype counts.
+        is_float = facts.floating and (facts.has_dims or _WRAPPED not in bound)
+        is_taken = syntax.is_tensor(x) and (is_float or not plan.promotes)
+        return build.today(name, x, **options) if is_taken else None
 
     return call
 
 
-def _layer_norm(plan: Plan, bound: Bound) -> Call | None:
+def _layer_norm(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
     weight, bias = idioms.weight(plan, bound["w"]), idioms.weight(plan, bound["b"])
-    eps = idioms.number(plan, bound["eps"])
-    if weight is None or bias is None or not isinstance(eps, float):
+    eps, width = idioms.number(plan, bound["eps"]), _width(plan, bound["x"], widths)
+    if weight is None or bias is None or not isinstance(eps, float) or plan.promotes:
         return None
-    if len(weight.shape) != 1 or weight.shape != bias.shape or weight.numel < 2:
+    if not width or not weight.shape == bias.shape == (width,):
         return None
     return build.today("layer_norm", bound["x"], [weight.numel], bound["w"], bound["b"], eps)
 
 
-def _cell(name: str) -> Callable[[Plan, Bound], Call | None]:
-    def call(plan: Plan, bound: Bound) -> Call | None:
-        members = [syntax.member_of(bound[key]) for key in ("wi", "wh")]
-        if [member and member[1] for member in members] != ["weight_ih", "weight_hh"]:
+def _cell(name: str) -> _Namer:
+    def call(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
+        """Only for a trace of torch's own cell. An author's arithmetic may rely on broadcasting."""
+        members = [syntax.member_of(bound[key]) or ((), "") for key in ("wi", "wh")]
+        if [member[1] for member in members] != ["weight_ih", "weight_hh"]:
+            return None
+        is_named = plan.nodes[members[0][0]].torch_class.endswith("Cell")
+        if not (is_named if plan.states_boundaries else _IN_PLACE in bound):
             return None
         state = bound["h"]
         if "c" in bound:
@@ -66,6 +79,26 @@ def _cell(name: str) -> Callable[[Plan, Bound], Call | None]:
         return build.today(name, bound["x"], state, *(bound[k] for k in ("wi", "wh", "bi", "bh")))
 
     return call
+
+
+def _width(plan: Plan, expr: Expr, widths: Mapping[str, int]) -> int:
+    """The last size of a tensor, given those of the variables. 0 if the code does not show it."""
+    if isinstance(expr, Var):
+        return widths.get(expr.name, 0)
+    if tensor := idioms.weight(plan, expr):
+        return tensor.shape[-1] if tensor.shape else 0
+    if not isinstance(expr, Call) or not syntax.is_tensor(expr):
+        return 0
+    name, operands = _operator(expr), walk.children(expr)
+    if name in _WIDTH_AXES and (tensor := idioms.weight(plan, expr.get("weight"))):
+        return tensor.shape[_WIDTH_AXES[name]] if tensor.shape[1:] or name == "layer_norm" else 0
+    if name in ("view", "reshape") and isinstance(shape := operands[1], tree.MakeList):
+        size = syntax.constant(shape.items[-1]) if shape.items else 0
+        return max(size, 0) if isinstance(size, int) else 0
+    if name in ("add", "div", "mul", "sub"):
+        widest = max(_width(plan, operand, widths) for operand in operands)
+        return widest if widest > 1 else 0
+    return _width(plan, operands[0], widths) if record(name).has_rank("shape") else 0
 
 
 def _gelus(share: str, **options: str) -> Iterator[_Formula]:
@@ -148,6 +181,7 @@ class _Finder:
         self._plan, self._effects = plan, effects
         self._uses, self._assignments = walk.reads(function.body), walk.assignments(function.body)
         self._assignments.update(parameter.variable.name for parameter in function.parameters)
+        self._widths: dict[str, int] = {}
         self._done: list[Statement | None] = []
         self._defined: dict[str, int] = {}
 
@@ -158,15 +192,21 @@ class _Finder:
             self._done.append(statement)
             if isinstance(statement, Assign):
                 self._name(statement)
+                self._note_width(statement.target, self._done[-1] or statement)
             for target in walk.targets(statement):
                 self._defined[target.name] = len(self._done) - 1
         return tuple(filter(None, self._done))
+
+    def _note_width(self, target: Var, statement: Statement) -> None:
+        if self._assignments[target.name] == 1 and not self._effects.shapes_change:
+            value = walk.expressions(statement)[0]
+            self._widths[target.name] = _width(self._plan, value, self._widths)
 
     def _name(self, last: Assign) -> None:
         for pattern, formula in _by_operator().get(_operator(last.value), ()):
             for match in self._matches(pattern, last.value, _Match({})):
                 if not self._stands_alone(match, last) or not (
-                    call := formula.call(self._plan, match.bound)
+                    call := formula.call(self._plan, match.bound, self._widths)
                 ):
                     continue
                 for place in {*match.places, len(self._done) - 1}:
@@ -188,7 +228,8 @@ class _Finder:
                     yield replace(match, bound={**match.bound, name: expr})
             case ast.Constant() | ast.List():
                 if _equals(ast.literal_eval(pattern), idioms.number(self._plan, expr)):
-                    yield match
+                    wrapped = {_WRAPPED: expr} if isinstance(expr, tree.TensorConstant) else {}
+                    yield replace(match, bound=match.bound | wrapped)
             case ast.NamedExpr(_, inner):
                 if isinstance(expr, Var):
                     yield from self._matches(inner, expr, replace(match, results=(expr,)))
@@ -198,6 +239,8 @@ class _Finder:
                 name, parts = _parts(pattern)
                 if _operator(expr) != name or len(expr.schema.arguments) < len(parts):
                     return
+                if syntax.calls(expr, "sigmoid_"):
+                    match = replace(match, bound=match.bound | {_IN_PLACE: expr})
                 names = [argument.name for argument in expr.schema.arguments[: len(parts)]]
                 if syntax.only_gives(expr, *names):
                     operands = [syntax.operand(expr, each) for each in names]

@@ -33,8 +33,8 @@ def recover_architecture(plan: Plan) -> None:
     if any(name == "training" for _, name in plan.members_read()):
         plan.rewrite(preamble.fix_momentum)
         prepare(plan)
-    name_formulas(plan)
     copies.call_instead(plan)
+    name_formulas(plan)
     recovery.recover(plan)
     if inline_calls(plan, recovery.only_wraps_an_rnn):
         prepare(plan)
