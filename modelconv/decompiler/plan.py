@@ -175,6 +175,13 @@ class Plan:
         fields = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
         return kind is not None and kind.names == fields
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether nothing shows that the code was scripted."""
+        if self.assigned or any(node.finals for node in self.nodes.values()):
+            return False
+        return not any(walk.blocks(each) for function in self.functions() for each in function.body)
+
     def may_recover(self, node: Node, layer: Layer) -> bool:
         """A mode that a later file has baked in stays so, except in a layer traced in eval mode.
 

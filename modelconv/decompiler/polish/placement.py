@@ -1,4 +1,4 @@
-"""The device and the dtype of the tensors that a method makes, which follow the weights."""
+"""The device of the tensors that a method makes, which follows the weights."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.polish.effects import Effects
 from modelconv.decompiler.polish.idioms import weight
 from modelconv.decompiler.syntax import ModulePath
-from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, Function
-from modelconv.script.ir.types import Kind, required
 from modelconv.script.operators import build
 
 
@@ -21,11 +19,10 @@ def asked_for_device(expr: Expr | None) -> tuple[ModulePath, str] | None:
     return syntax.member_of(walk.children(expr)[0]) if syntax.calls(expr, "prim::device") else None
 
 
-def _first_weight(node: Node, floating: bool = False) -> Expr | None:
+def _first_weight(node: Node) -> Expr | None:
     for inner in node.walk():
-        for name, tensor in inner.tensors.items():
-            if tensor.dtype in FLOATING_DTYPES or not floating:
-                return tree.GetAttr(syntax.module(inner.path), name, types.TENSOR)
+        for name in inner.tensors:
+            return tree.GetAttr(syntax.module(inner.path), name, types.TENSOR)
     return None
 
 
@@ -45,56 +42,30 @@ def moved_into(node: Node, function: Function) -> Function:
     return _rewritten(function, own)
 
 
-def follow_weights(plan: Plan) -> None:
-    """Where a trace names the one floating dtype of all its weights, write the weights' dtype.
-
-    That changes nothing until the model is cast. A script's dtypes are its author's choice.
-    """
+def follow_inputs(plan: Plan) -> None:
+    """`zeros_like` and its kin need no device in a model that was all on the CPU."""
     tensors = [tensor for node in plan.nodes.values() for tensor in node.tensors.values()]
-    dtypes = {tensor.dtype for tensor in tensors} & FLOATING_DTYPES
-    if len(dtypes) != 1 or not _is_traced(plan):
+    if not plan.is_traced or any((x.saved_device or x.device) != "cpu" for x in tensors):
         return
-    code = dtypes.pop().code
-    on_cpu = all((tensor.saved_device or tensor.device) == "cpu" for tensor in tensors)
 
     def follow(expr: Expr) -> Expr:
-        if not isinstance(expr, Call):
-            return expr
-        if on_cpu and expr.short_name.endswith("_like") and asked_for_device(expr.get("device")):
-            expr = expr.giving(device=None)
-        dtype = expr.get("dtype")
-        is_baked = (
-            dtype and required(dtype.type).kind is Kind.DTYPE and syntax.constant(dtype) == code
-        )
-        # A view under another dtype reads the same bytes.
-        if is_baked and expr.short_name != "view" and (first := _first_weight(node, floating=True)):
-            return expr.giving(dtype=build.today("prim::dtype", first))
+        if isinstance(expr, Call) and asked_for_device(expr.get("device")):
+            return expr.giving(device=None) if expr.short_name.endswith("_like") else expr
         return expr
 
-    for node in plan.nodes.values():
-        for name, function in node.methods.items():
-            found = walk.all_expressions(function.body)
-            if any(isinstance(expr, Call) and expr.get("dtype") for expr in found):
-                node.methods[name] = _rewritten(function, follow)
-    plan.forget()
-
-
-def _is_traced(plan: Plan) -> bool:
-    if any(node.finals for node in plan.nodes.values()) or plan.members_set():
-        return False
-    return not any(walk.blocks(each) for function in plan.functions() for each in function.body)
+    plan.rewrite(lambda block: walk.rewrite_block(block, follow))
 
 
 def ask_once(plan: Plan, function: Function, effects: Effects) -> Function:
-    """Give a variable to a weight's device or dtype that is asked for."""
+    """Give a variable to a weight's device that is asked for."""
 
     def is_asked(expr: Expr) -> bool:
-        if not syntax.calls(expr, "prim::device", "prim::dtype"):
+        if not syntax.calls(expr, "prim::device"):
             return False
         return weight(plan, walk.children(expr)[0]) is not None and not effects.shapes_change
 
     asked = dict.fromkeys(filter(is_asked, walk.all_expressions(function.body)))
-    names = {x: plan.temporary(x.type, syntax.operator(x).removeprefix("prim::")) for x in asked}
+    names = {x: plan.temporary(x.type, "device") for x in asked}
     if not names:
         return function
     function = _rewritten(function, lambda x: names.get(x, x) if is_asked(x) else x)

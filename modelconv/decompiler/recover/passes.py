@@ -9,6 +9,7 @@ from modelconv.decompiler.polish.methods import inline_calls
 from modelconv.decompiler.polish.passes import prepare
 from modelconv.decompiler.recover import (
     blocks,
+    casts,
     claims,
     containers,
     copies,
@@ -46,5 +47,6 @@ def recover_architecture(plan: Plan) -> None:
     blocks.outline(plan)
     claims.claim(plan)
     ranks.resolve(plan)
+    casts.reconcile(plan)
+    placement.follow_inputs(plan)
     containers.find(plan)
-    placement.follow_weights(plan)
