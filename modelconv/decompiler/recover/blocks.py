@@ -19,8 +19,13 @@ from modelconv.script.operators import build
 
 
 def outline(plan: Plan) -> None:
+    # One `forward` cannot stand for what a module did at several places.
+    shared = {
+        place for node in plan.nodes.values() if node.original for place in (node, node.original)
+    }
+
     def is_open(node: Node) -> bool:
-        return not (plan.states_boundaries and node.module.class_name)
+        return not (plan.states_boundaries and node.module.class_name) and node not in shared
 
     if not any(map(is_open, plan.nodes.values())):
         return
