@@ -20,6 +20,7 @@ from modelconv.decompiler.emit.loader import WEIGHTS
 from modelconv.decompiler.generate import Generated, compiled
 from modelconv.errors import CodeError
 from modelconv.model import Tensor
+from modelconv.runtime.arguments import convert_arguments
 from modelconv.runtime.tensors import TensorBuilder
 
 Files: TypeAlias = Mapping[str, Mapping[str, object]]
@@ -104,6 +105,7 @@ def define(name: str, source: str, files: Files) -> Definition:
                     copyreg.pickle(kind, _reduce)
             _DEFINITIONS[name] = Definition(name, source, files)
             sys.modules[name] = module
+            convert_arguments(module)
         return _DEFINITIONS[name]
 
 

@@ -69,6 +69,39 @@ TRACED = {
     ),
 }
 SCRIPTED = {
+    "fused_attention": (
+        "1.12",
+        "torch._native_multi_head_attention(cube, cube, cube, 4, 2, w[:12], w[:12, 0], w[12:], row,"
+        " x[:2, :3] > 0.5)",
+    ),
+    "from_numbers": (
+        "1.12",
+        "none = torch.jit.annotate(List[int], []); torch.tensor(none), torch.as_tensor([none]),"
+        " torch.tensor([float(half) / 3], dtype=torch.float64) * 1e9 % 1,"
+        " torch.tensor([x.size(0) * 100], dtype=torch.uint8), half.expand([3], implicit=True)",
+    ),
+    "deprecated": (
+        "2.13",
+        "lu, pivots, _ = torch._lu_with_info(square); index = torch.zeros_like(x).long();"
+        " lu, torch.lu_solve(x, lu, pivots), torch.chain_matmul([x]), torch.chain_matmul([x, tall]),"
+        " torch.triangular_solve(cube, square, transpose=True), torch.nuclear_norm(x, True),"
+        " torch.range(1, 0, -0.3), torch._aminmax(x, 1), torch.ger(row, row), cube.T, row[mask],"
+        " x.scatter(0, index, y, reduce='add'), x.scatter(0, index, y, reduce='multiply'),"
+        " torch.cross(x, y), torch.where(mask, x, y),"
+        " torch.stft(w.view(-1), 8, 2, return_complex=False)",
+    ),
+    "compressed": (
+        "2.13",
+        "index = torch.arange(4); starts = torch._convert_indices_from_coo_to_csr(index, 4);"
+        " torch.sparse_csr_tensor(starts, index, row, [4, 4]).to_dense(),"
+        " torch.sparse_csc_tensor(starts, index.flip(0), row).to_dense(),"
+        " torch._convert_indices_from_csr_to_coo(starts, index), x.to_sparse_csc().layout",
+    ),
+    "generators": (
+        "2.13",
+        "seeded = torch.Generator(); seeded.manual_seed(3);"
+        " x.uniform_(generator=seeded), torch.rand([2], generator=torch.Generator())",
+    ),
     "backward_slices": ("1.8", "z = [0, 1, 2, 3]; z[::-1], z[2::-1], z[3:0:-2], z[:1:-1]"),
     "default_dtypes": (
         "1.5 1.8",

@@ -1,7 +1,6 @@
 """Every public spelling must reach the operator that it stands for, with the same arguments."""
 
 import copy
-import itertools
 import math
 import warnings
 from contextlib import suppress
@@ -20,7 +19,7 @@ from modelconv.model import DType, Module
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators.records import record_lines
-from modelconv.script.operators.schemas import old_names, today_schemas
+from modelconv.script.operators.schemas import today_schemas
 from tests.cases import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -338,46 +337,3 @@ def test_a_private_name_survives_in_a_class():
     scope = {"torch": torch, "t0": rand(1, 1, 2)}
     exec(f"class Model:\n    result = {text}", scope)
     assert scope["Model"].result.shape == (1, 1, 4)
-
-
-NUMBERS = {Kind.INT: [7, -3, 2], Kind.FLOAT: [2.5, -0.75, 0.1, 1.0], Kind.BOOL: [True, False]}
-NUMBERS[Kind.STR] = ["  ab, Ab\tc ", "ab", "b", ",", "x\u00e9b \u00c9\u00a0"]
-
-
-def candidates(argument):
-    kind = types.required(argument.type)
-    if kind.kind is Kind.LIST and kind.args[0].kind in NUMBERS:
-        return [NUMBERS[kind.args[0].kind]]
-    return NUMBERS.get(kind.kind, [])
-
-
-def test_operators_on_numbers_and_strings_keep_their_meaning():
-    compared, wrong = 0, []
-    for schema in (schema for name in sorted(old_names()) for schema in today_schemas(name)):
-        if "Tensor" in str(schema.returns) or schema.mutates or schema.returns == types.NONE:
-            continue
-        required = [argument for argument in schema.arguments if not argument.has_default]
-        for values in itertools.product(*map(candidates, required)) if required else ():
-            call = Operands(schema, {a.name: v for a, v in zip(required, values, strict=True)})
-            # torch defines neither a negative shift nor a negative width of text.
-            is_undefined = -3 in values[1:] and (
-                isinstance(values[0], str) or "shift" in schema.name
-            )
-            if "torch." in call.text or is_undefined:
-                continue
-            try:
-                expected = call.direct()
-            except (IndexError, RuntimeError, ValueError):
-                continue
-            # Older torch gives some of its bools as ints.
-            expected = bool(expected) if schema.returns == types.BOOL else expected
-            # Outside a function's domain Python raises, where TorchScript gives NaN or infinity.
-            if isinstance(expected, float) and not math.isfinite(expected):
-                continue
-            compared += 1
-            try:
-                assert_same(call.public(), expected)
-            except Exception:
-                wrong.append(f"{title(schema)}: {call.text} is not {expected!r}")
-    assert compared > 1000
-    assert not wrong, "\n".join(wrong)

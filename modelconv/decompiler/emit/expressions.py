@@ -29,6 +29,7 @@ class Expressions:
         self.names = names
         self.node = node
         self.data = data
+        self.varying: set[str] = set()
         # A spelling may ask for an operand and then give way to another, which asks again.
         self._printed: dict[int, tuple[Expr, Code]] = {}
 

@@ -19,7 +19,7 @@ from modelconv.decompiler.plan import PACKED_SEQUENCE, Node, Plan, is_numbered
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import Code
-from modelconv.script.ir.types import Kind, Type, required
+from modelconv.script.ir.types import ANY_LIST, ANY_TUPLE, Kind, Type, required
 from modelconv.text import printable
 
 # The special methods that a script class could define, none of which Python calls unasked.
@@ -178,6 +178,8 @@ class Names:
     def annotation(self, kind: Type) -> str:
         if kind.name in self.classes:
             return self.classes[kind.name]
+        if kind in (ANY_LIST, ANY_TUPLE):
+            return kind.name
         if kind.kind is Kind.OPTIONAL:
             return f"{self.annotation(required(kind))} | None"
         if kind.kind is Kind.UNION:
@@ -194,6 +196,7 @@ _ANNOTATIONS: dict[Kind, str] = {
     Kind.NONE: "None",
     Kind.NUMBER: "Number",
     Kind.DEVICE: "torch.device",
+    Kind.GENERATOR: "torch.Generator",
     Kind.DTYPE: "torch.dtype",
     Kind.LAYOUT: "torch.layout",
     Kind.MEMORY_FORMAT: "torch.memory_format",

@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import assert_never
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.emit.arguments import conversions
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.emit.names import is_property
-from modelconv.decompiler.spelling import indexing, source, values
+from modelconv.decompiler.spelling import indexing, numbers, source, values
 from modelconv.decompiler.spelling.literals import string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
 from modelconv.script.ir import tree, walk
@@ -33,6 +34,10 @@ def method(name: str, function: Function, printer: Expressions) -> list[str]:
             parameters.append(source.raw(f"{annotated} = {absent}"))
             prologue += [f"{INDENT * 2}if {variable.name} is {absent}:"]
             prologue += lines(3, f"{variable.name} = ", printer.expr(default))
+    prologue += conversions(function, printer)
+    printer.varying = numbers.varying(
+        function, printer.node.methods.values() if printer.node else ()
+    )
     returns = f" -> {printer.names.annotation(function.returns)}:"
     body = function.body
     match body[-1:]:

@@ -64,7 +64,11 @@ def assign_weights(module: nn.Module, weights: dict[str, Tensor], prefix: str = 
 def as_text(value) -> str:
     """`str`, with floats, tensors and containers as TorchScript wrote them."""
     if isinstance(value, float):
-        return f"{value:.0f}." if abs(value) < 1e10 and value % 1 == 0 else f"{value:.17g}"
+        return f"{int(value)}." if abs(value) < 2**63 and value % 1 == 0 else f"{value:.17g}"
+    if isinstance(value, complex):
+        return f"{as_text(value.real)}{'+' if value.imag >= 0 else '-'}{as_text(abs(value.imag))}j"
+    if isinstance(value, Enum):
+        return f"Enum<{type(value).__name__}.{value.name}>"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_text(k)}: {as_text(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
@@ -74,6 +78,18 @@ def as_text(value) -> str:
     if isinstance(value, Tensor):  # only the script interpreter reaches libtorch's printer
         return torch._C.CompilationUnit("def text(x):\\n  return str(x)\\n").text(value)
     return str(value)
+''',
+    "extreme": '''
+def extreme(choose, a: Number, b: Number) -> Number:
+    """`min` or `max`, which gave `b` beside a NaN, and a float if either was one."""
+    result = choose(b, a)
+    return torch.sym_float(result) if isinstance(a, float) or isinstance(b, float) else result
+''',
+    "filled_in": '''
+def filled_in(template: str, *fields) -> str:
+    """`format`, in which only `{}` had a meaning."""
+    first, *texts = template.split("{}", len(fields))
+    return first + "".join(f"{field}{text}" for field, text in zip(fields, texts))
 ''',
     "has_type": '''
 def has_type(value, kind) -> bool:
@@ -108,6 +124,7 @@ def map_tensors(function, value):
         map_tensors(function, vars(value))
     return value
 ''',
+<<<<<<< HEAD
     "Stateful": '''
 class Stateful(nn.Module):
     """A module with tensors in its attributes, which may be held in other places too."""
@@ -135,6 +152,24 @@ class Stateful(nn.Module):
         super()._apply(move, recurse)
         self._buffers.update(borrowed)
         return self
+=======
+    "or_nan": '''
+def or_nan(function, *numbers: Number) -> float:
+    """A function of `math`, which gave NaN or infinity where Python raises."""
+    try:
+        return function(*numbers)
+    except (ArithmeticError, ValueError):
+        original = getattr(torch.ops.aten, function.__name__)
+        return (original.Scalar_Scalar if function is math.pow else original)(*numbers)
+''',
+    "quotient": '''
+def quotient(a: Number, b: Number) -> float:
+    """`a / b`, which was infinite or NaN where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return a * math.copysign(math.inf, b)
+>>>>>>> 2dad8c3 (wip)
 ''',
     "pop_first": '''
 def pop_first(mapping: dict) -> tuple:

@@ -9,6 +9,9 @@ from modelconv.script.ir.tree import Expr
 
 
 class Printer(Protocol):
+    # What `numbers.varying` found in the method that is being printed.
+    varying: set[str]
+
     def expr(self, expr: Expr) -> Code:
         """The value with its exact type."""
 

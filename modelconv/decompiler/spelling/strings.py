@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.spelling import indexing, source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import walk
-from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.tree import Argument, Call, Expr
 from modelconv.script.ir.types import Kind
 
 # Methods of `bytes`, which know only ASCII as C++ does, and count bytes.
 _METHODS = words("""
-    capitalize center count endswith expandtabs find index isalnum isalpha isdigit islower isspace
-    istitle isupper ljust lower rfind rindex rjust startswith swapcase title upper zfill
+    capitalize center find index isalnum isalpha isdigit islower isspace
+    istitle isupper ljust lower rfind rindex rjust swapcase title upper
 """)
-_ONLY_WITH_POSITIONS = ("count", "endswith", "startswith")
 _DIGITS = ("isdecimal", "isnumeric")
 
 
@@ -47,13 +48,22 @@ def spell(call: Call, printer: Printer) -> Code | None:
         return source.method(data, "isdigit")
     arguments = call.schema.arguments[1:]
     given = [a for a in arguments if not syntax.is_default(a, call.get(a.name))]
-    # An `end` of -1 is the end in TorchScript, and one before it in Python.
-    if name not in _METHODS or given != list(arguments[: len(given)]):
-        return None
-    if any(a.name == "end" for a in given) or (name in _ONLY_WITH_POSITIONS and len(given) < 2):
+    if name not in _METHODS or not are_pythons(given, arguments):
         return None
     result = source.method(data, name, *(encoded(call[a.name]) for a in given))
     return source.method(result, "decode") if call.type.kind is Kind.STR else result
+
+
+def are_pythons(given: Sequence[Argument], arguments: Sequence[Argument]) -> bool:
+    """Whether a method of Python's can take these of its arguments. Positions meant otherwise."""
+    has_gap = list(given) != list(arguments[: len(given)])
+    return not has_gap and all(argument.name not in ("start", "end") for argument in given)
+
+
+def is_separator(value: Expr) -> bool:
+    """Whether it is known to be neither None nor empty, which TorchScript read in its own way."""
+    text = syntax.constant(value)
+    return isinstance(text, str) and text != ""
 
 
 def _is_ascii(value: Expr) -> bool:

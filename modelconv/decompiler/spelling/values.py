@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.spelling import indexing, source, strings
+from modelconv.decompiler.spelling import indexing, numbers, source, strings
 from modelconv.decompiler.spelling.literals import escaped, string
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.types import ENUMS, INT, Kind, Type
+from modelconv.script.ir.types import DEVICE, ENUMS, GENERATOR, INT, Kind, Type
+from modelconv.script.operators import build
 
-_NUMBERS = (Kind.INT, Kind.FLOAT, Kind.NUMBER)
 _SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
 _OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
-_ARITHMETIC = ("add", "sub", "mul", "div")
+_OWN_TEXT = (Kind.FLOAT, Kind.COMPLEX, Kind.NUMBER, Kind.TENSOR, Kind.ANY, Kind.ENUM)
 _SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
 
 
@@ -34,7 +34,7 @@ def spell(call: Call, printer: Printer) -> Code | None:
         return code
     if any(syntax.is_tensor(expr) for expr in (call, *operands)):
         return None
-    return _number(name, call, operands, printer)
+    return numbers.spell(name, call, operands, printer)
 
 
 def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
@@ -46,6 +46,8 @@ def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
 
 
 def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
+    if name == "list" and operands[0].type.kind is Kind.STR:
+        return None  # its items are bytes
     if builtin := syntax.form(call, "conversion"):
         return _conversion(builtin, operands, printer)
     if name in ("python::pack_padded_sequence", "python::pad_packed_sequence"):
@@ -53,7 +55,12 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         named = (x if a.type.kind in _SEQUENCES else source.keyword(a.name, x) for a, x in given)
         return source.call(name.removeprefix("python::"), *named)
     match name, operands:
-        case "__not__", [Call() as inner] if syntax.operator(inner) in _OPPOSITES:
+        case "__is__" | "__isnot__", _ if _are_numbers(operands):
+            left, right = map(printer.expr, operands)
+            return source.binary(left, "==" if name == "__is__" else "!=", right)
+        case "__not__", [Call() as inner] if syntax.operator(inner) in _OPPOSITES and not (
+            syntax.calls(inner, "__is__", "__isnot__") and _are_numbers(walk.children(inner))
+        ):
             left, right = map(printer.expr, walk.children(inner))
             return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
         case "__not__", [condition]:
@@ -75,15 +82,27 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.call("warnings.warn", printer.expr(message), source.raw("stacklevel=2"))
         case "format", [tree.Const(str() as template), *fields]:
             return _format(template, fields, printer)
+        case "format", [template, *fields]:
+            texts = (_field(field, printer) for field in fields)
+            return source.call("filled_in", printer.expr(template), *texts)
         case "percentFormat", [template, values]:
             return _percent_format(template, values, printer)
+        case "percentFormat", [template, *fields]:
+            return _percent_format(template, build.make_tuple(*fields), printer)
+        case "has_torch_function", _:
+            return source.raw("False")
         case "str", [item]:
             code = _field(item, printer)
             return code if _is_written_otherwise(item) else source.call("str", code)
         case "python::no_grad", []:
             return source.call("torch.no_grad")
-        case "device", [text]:
-            return source.call("torch.device", printer.expr(text))
+        case "device", _:
+            return source.call("torch.device", *map(printer.expr, operands))
+        case "Generator", _ if [x.type for x in operands] == [DEVICE, INT]:
+            made = source.call("torch.Generator", printer.operand(operands[0]))
+            return source.method(made, "manual_seed", printer.expr(operands[1]))
+        case "manual_seed" | "seed" | "initial_seed", [owner, *rest] if owner.type == GENERATOR:
+            return source.method(printer.expr(owner), name, *map(printer.expr, rest))
         case "dict", []:
             return source.dict_of(())
         case "dict", [pairs]:
@@ -95,6 +114,10 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         case "manual_seed", [seed]:
             return source.call("torch.manual_seed", printer.expr(seed))
     return None
+
+
+def _are_numbers(operands: tuple[Expr, ...]) -> bool:
+    return {operand.type.kind for operand in operands} in ({Kind.INT}, {Kind.FLOAT})
 
 
 def tested(condition: Expr) -> Expr:
@@ -120,11 +143,14 @@ def _is_written_otherwise(value: Expr) -> bool:
     """Whether TorchScript's text of it may differ from Python's, as `2.` does from `2.0`."""
 
     def differs(kind: Type, is_inside: bool) -> bool:
-        own = kind.kind in (Kind.FLOAT, Kind.NUMBER, Kind.TENSOR, Kind.ANY) or (
-            is_inside and kind.kind is Kind.STR
-        )
-        return own or any(
-            differs(inner, is_inside or kind.kind is not Kind.OPTIONAL) for inner in kind.args
+        is_quoted = is_inside and kind.kind in (Kind.STR, Kind.DEVICE)
+        return (
+            kind.kind in _OWN_TEXT
+            or is_quoted
+            or bool(kind.names)
+            or any(
+                differs(inner, is_inside or kind.kind is not Kind.OPTIONAL) for inner in kind.args
+            )
         )
 
     return differs(value.type, False)
@@ -179,7 +205,7 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
         return source.call("pop_first", printer.expr(owner))
     if name in ("keys", "values", "items"):
         return source.call("list", source.method(printer.expr(owner), name))
-    if name in ("sort", "splitlines"):
+    if name == "sort":
         flags = [(a.name, x) for a, x in _given(call)[1:]]
         flagged = (source.keyword(flag, printer.expr(x)) for flag, x in flags)
         return source.method(printer.expr(owner), name, *flagged)
@@ -187,14 +213,15 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
         return source.method(printer.expr(owner), name, printer.expr(rest[0]))
     if name in ("split", "rsplit"):
         separator = syntax.operand(call, "separator")
+        if not strings.is_separator(separator):
+            return None
         limit = [printer.expr(x) for argument, x in _given(call) if argument.name == "max"]
         return source.method(printer.expr(owner), name, printer.expr(separator), *limit)
+    if name.endswith("partition") and not strings.is_separator(rest[0]):
+        return None
     if syntax.form(call, "container"):
         given = _given(call)
-        # An `end` of -1 is the end in TorchScript, and one before it in Python.
-        if [argument for argument, _ in given] != list(call.schema.arguments[: len(given)]):
-            return None
-        if any(argument.name == "end" for argument, _ in given):
+        if not strings.are_pythons([argument for argument, _ in given], call.schema.arguments):
             return None
         return source.method(printer.expr(owner), name, *(printer.expr(x) for _, x in given[1:]))
     if name in ("add_", "mul_"):
@@ -207,65 +234,3 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
 def _given(call: Call) -> list[tuple[tree.Argument, Expr]]:
     pairs = zip(call.schema.arguments, call.operands, strict=False)
     return [(a, x) for a, x in pairs if x is not None and not syntax.is_default(a, x)]
-
-
-def _number(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
-    if name in _ARITHMETIC and len(operands) == 2:
-        operands = _without_float(*operands)
-    codes = [printer.expr(operand) for operand in operands]
-    kinds = {operand.type.kind for operand in operands}
-    is_float = call.type.kind is Kind.FLOAT
-    if name == "divmod" and kinds == {Kind.INT}:
-        return source.call(name, *codes)
-    if name == "neg":
-        return source.unary("-", codes[0])
-    if name == "pow":
-        return source.call("math.pow", *codes) if is_float else None
-    if name == "floordiv" and kinds != {Kind.INT}:
-        # TorchScript rounds the quotient before it takes the floor: 1 // 0.1 is 10 there.
-        floor = source.call("math.floor", source.binary(codes[0], "/", codes[1]))
-        return source.call("float", floor) if is_float else None
-    if name in ("__and__", "__or__") and kinds == {Kind.BOOL} and _is_plain(operands[1]):
-        return source.binary(codes[0], name.strip("_"), codes[1])
-    if (sign := syntax.form(call, "sign")) and len(codes) == 2:
-        return source.binary(codes[0], sign, codes[1])
-    if name == "round" and kinds == {Kind.FLOAT}:
-        return source.call("round", codes[0], source.raw("0"))
-    if (function := syntax.form(call, "number")).startswith("math."):
-        is_plain = kinds <= set(_NUMBERS) and call.type.kind is not Kind.NUMBER
-        return source.call(function, *codes) if is_plain else None
-    if function:
-        result = source.call(function, *codes)
-        return source.call("float", result) if is_float and Kind.INT in kinds else result
-    if name == "prim::rangelist":
-        return source.call("list", source.call("range", *codes))
-    if name in ("prim::type", "prim::index"):
-        return source.attribute(codes[0], name.removeprefix("prim::"))
-    if name == "__range_length":
-        return source.call("len", source.call("range", *codes))
-    if name == "__derive_index":
-        index, start, step = codes
-        offset = index if syntax.constant(operands[2]) == 1 else source.binary(index, "*", step)
-        return offset if syntax.constant(operands[1]) == 0 else source.binary(start, "+", offset)
-    return None
-
-
-def _is_plain(expr: Expr) -> bool:
-    """Whether skipping it, as `and` may, loses nothing."""
-    return not any(
-        isinstance(found, tree.MethodCall | tree.HelperCall)
-        or (isinstance(found, Call) and (found.schema.mutates or syntax.is_tensor(found)))
-        for found in walk.subexpressions(expr)
-    )
-
-
-def _without_float(left: Expr, right: Expr) -> tuple[Expr, Expr]:
-    """Both operands, without a conversion that Python makes by itself beside a float."""
-
-    def bare(expr: Expr) -> Expr:
-        inner = walk.children(expr)[0] if syntax.calls(expr, "Float") else expr
-        return inner if inner.type.kind is Kind.INT else expr
-
-    if right.type.kind is Kind.FLOAT:
-        left = bare(left)
-    return left, bare(right) if left.type.kind is Kind.FLOAT else right

@@ -16,6 +16,7 @@ _MUTABLE = (
     Kind.LIST,
     Kind.DICT,
     Kind.CLASS,
+    Kind.GENERATOR,
     Kind.TUPLE,
     Kind.OPTIONAL,
     Kind.UNION,

@@ -25,8 +25,7 @@ _SIGNS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
 _GLOBALS = frozenset(
     "annotate uninitialized unchecked_cast getattr fork range print int float bool str len min max"
     " abs inf nan Tensor List Tuple Dict Optional Future Device number Scalar NoneType"
-    " Any Union Final Await complex isinstance list tuple sorted"
-    " awaitable".split()
+    " Any Union Final Await Generator complex isinstance list tuple sorted awaitable".split()
 )
 _BASES: tuple[list[str], ...] = (
     [],

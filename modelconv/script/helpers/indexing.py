@@ -24,6 +24,29 @@ def checked_indices(indices: Tensor, values: Tensor, size: list[int]) -> Tensor:
     return indices
 
 
+def checked_compressed(x: Tensor) -> Tensor:
+    """torch builds a compressed sparse tensor without a look at its indices."""
+    if x.layout == torch.sparse_csr or x.layout == torch.sparse_bsr:
+        starts, others = x.crow_indices(), x.col_indices()
+    else:
+        starts, others = x.ccol_indices(), x.row_indices()
+    torch._validate_sparse_compressed_tensor_args(starts, others, x.values(), x.size(), x.layout)
+    return x
+
+
+def checked_below(indices: Tensor, end: int) -> Tensor:
+    if bool(torch.logical_or(indices < 0, indices >= end).any()):
+        raise RuntimeError("an index of a sparse tensor is out of range")
+    return indices
+
+
+def reversed_dims(x: Tensor) -> Tensor:
+    dims: list[int] = []
+    for dim in range(x.dim()):
+        dims.insert(0, dim)
+    return x.permute(dims)
+
+
 def old_flatten(x: Tensor, start_dim: int, end_dim: int) -> Tensor:
     """A 0-dim tensor stayed 0-dim."""
     if x.dim() == 0:

@@ -29,6 +29,23 @@ def old_lu_solve(b: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
     return torch.linalg.lu_solve(factors, pivots, b)
 
 
+def old_triangular_solve(
+    b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool
+) -> tuple[Tensor, Tensor]:
+    """The solution, and a copy of `a` for each of its batches."""
+    matrix = a.transpose(-2, -1) if transpose else a
+    x = torch.linalg.solve_triangular(matrix, b, upper=upper != transpose, unitriangular=unit)
+    batches = list(x.size())
+    batches[-1] = -1
+    return x, a.expand(batches).clone()
+
+
+def chain_product(matrices: list[Tensor]) -> Tensor:
+    if len(matrices) == 1:
+        return matrices[0].clone()
+    return torch.linalg.multi_dot(matrices)
+
+
 def old_lstsq(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     """The solution with the residuals below it, and the QR or LQ factors of `a`."""
     b = as_columns(b)

@@ -18,6 +18,7 @@ class Kind(Enum):
     STR = "str"
     NONE = "None"
     DEVICE = "Device"
+    GENERATOR = "Generator"
     # Ints in TorchScript, and objects such as `torch.float32` in Python.
     DTYPE = "ScalarType"
     LAYOUT = "Layout"
@@ -112,17 +113,23 @@ NUMBER = Type(Kind.NUMBER)
 STR = Type(Kind.STR)
 NONE = Type(Kind.NONE)
 DEVICE = Type(Kind.DEVICE)
+GENERATOR = Type(Kind.GENERATOR)
 DTYPE = Type(Kind.DTYPE)
 LAYOUT = Type(Kind.LAYOUT)
 MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
 ANY = Type(Kind.ANY)
 # What an annotation says. The module that is given has a class of its own.
 ANY_MODULE = Type(Kind.MODULE, name="Module")
+# The `list` and `tuple` of `isinstance`, whatever their items.
+ANY_LIST = Type(Kind.LIST, (ANY,), "list")
+ANY_TUPLE = Type(Kind.TUPLE, name="tuple")
 
 # What the codes of today's TorchScript stand for in Python.
 ENUMS = {
     Kind.DTYPE: {code: dtype.name for code, dtype in DTYPE_OF_CODE.items()},
-    Kind.LAYOUT: {0: "strided", 1: "sparse_coo", 2: "sparse_csr", 3: "_mkldnn"},
+    Kind.LAYOUT: dict(
+        enumerate("strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc".split())
+    ),
     Kind.MEMORY_FORMAT: {
         0: "contiguous_format",
         1: "preserve_format",

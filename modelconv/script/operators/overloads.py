@@ -180,14 +180,14 @@ def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
             return None if cost is None else cost + _SUBTYPE
         case Kind.ANY:
             return _SUBTYPE
-        case Kind.UNION:
+        case Kind.UNION if have.kind is not Kind.OPTIONAL:
             is_inside = all(_is_in_union(each, wanted) for each in types.alternatives(have))
             return _SUBTYPE if is_inside else None
         case Kind.NUMBER if have.kind in _NUMBERS:
             return _SUBTYPE
         case Kind.FLOAT if have.kind is Kind.INT:
             return _CONVERTED
-        case Kind.TENSOR | Kind.OPAQUE if have.kind is Kind.NONE:
+        case Kind.TENSOR | Kind.GENERATOR if have.kind is Kind.NONE:
             return _LENIENT  # 1.0 had undefined tensors and generators in place of Optional
     if have.kind is Kind.OPTIONAL:
         return None if _cost(have.args[0], wanted, bindings) is None else _LENIENT
@@ -204,7 +204,8 @@ def _cost(have: Type, wanted: Type, bindings: Bindings) -> int | None:
 
 
 def _is_in_union(have: Type, union: Type) -> bool:
-    return any(_cost(have, each, {}) in (_EXACT, _SUBTYPE) for each in union.args)
+    costs = (_cost(have, each, {}) for each in union.args)
+    return any(cost is not None and cost < _CONVERTED for cost in costs)
 
 
 def _substitute(kind: Type, bindings: Bindings) -> Type:

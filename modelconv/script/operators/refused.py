@@ -30,9 +30,9 @@ _INTERNALS = (
     r"|_?(thnn_)?rrelu_with_noise_?|batch_norm_(elemt|gather_stats\w*|stats)"
 )
 _UNCHECKED = (
-    r"_index_put_impl_|_sparse_coo_tensor_(unsafe|with_dims_and_tensors)|_coalesced_"
+    r"_index_put_impl_|_sparse_coo_tensor_(unsafe|with_dims_and_tensors)"
     r"|_empty_\w+_quantized|_empty_affine_quantized|copy_sparse_to_sparse_|sparse_resize\w*"
-    r"|copy_sparse_to_sparse|sparse_(bs[cr]|cs[cr]|compressed)_tensor|resize_as_sparse_?"
+    r"|copy_sparse_to_sparse|resize_as_sparse_?"
     r"|set|set_data|shallow_copy_data_|set_quantizer_|empty_quantized|slice_inverse"
 )
 

@@ -37,6 +37,7 @@ _TYPES = {
     "str": types.STR,
     "NoneType": types.NONE,
     "Device": types.DEVICE,
+    "Generator": types.GENERATOR,
     "ScalarType": types.DTYPE,
     "Layout": types.LAYOUT,
     "MemoryFormat": types.MEMORY_FORMAT,

@@ -6,4 +6,4 @@ from modelconv.script.rules import renames, cautions, arithmetic, division, fact
 from modelconv.script.rules import dtypes, masks, extremes, shapes, pooling, resampling  # noqa: F401
 from modelconv.script.rules import layers  # noqa: F401
 from modelconv.script.rules import losses, linear_algebra, spectra, numbers, dicts, quantized  # noqa: F401
-from modelconv.script.rules import kernels  # noqa: F401
+from modelconv.script.rules import kernels, sparse, deprecated  # noqa: F401

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+
 from modelconv.model import DType
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Const, Expr
@@ -10,13 +12,20 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_optional
+from modelconv.script.rules.common import is_optional, items_of, may_be, number_of
 from modelconv.script.rules.rule import rule
 
 _OLD_MKLDNN_LAYOUT = 2
 _DEFAULT_STEPS = 100
 # The first release in which each gave integers for integers, and for no dtype.
 _INTEGERS_FROM = {"arange": "1.4", "full": "1.6", "randperm": "1.9", "randint": "1.13"}
+# The dtype in which a tensor is first made from such numbers.
+_DTYPES = {
+    types.BOOL: DType.bool,
+    types.INT: DType.int64,
+    types.FLOAT: DType.float32,
+    types.COMPLEX: DType.complex64,
+}
 _FLOAT_FACTORIES = (
     "zeros ones empty empty_strided rand randn normal eye linspace logspace range scalar_tensor"
     " bartlett_window blackman_window hamming_window hann_window"
@@ -87,6 +96,46 @@ def host_defaults(call: Call, site: Site) -> Expr | None:
     return None if result is call else result
 
 
+@rule("", "tensor as_tensor", "1.0-")
+def empty_list_dtype(call: Call, site: Site) -> Expr | None:
+    """Write out the dtype of a list that may be empty, which Python takes to hold floats."""
+    data, dtype = children(call)[0], _DTYPES.get(_element(call))
+    if dtype not in (DType.int64, DType.bool) or _has_numbers(data):
+        return None
+    return _with_default_dtype(call, dtype, site)
+
+
+def _has_numbers(data: Expr) -> bool:
+    return data.type.kind is not Kind.LIST or any(map(_has_numbers, items_of(data) or ()))
+
+
+@rule("numbers still cast from their own dtype", "tensor as_tensor", "1.6-")
+def cast_after_making(call: Call, site: Site) -> Expr | None:
+    """Floats were rounded to float32 whatever the dtype, and ints wrapped round in a small one."""
+    own, wanted = _DTYPES.get(_element(call)), call["dtype"]
+    if own is None or build.is_none(wanted) or not _cast_shows(children(call)[0], own, wanted):
+        return None
+    flag = call.get("requires_grad")
+    made = call.giving(dtype=build.expression(own))
+    made = made.giving(requires_grad=build.expression(False)) if flag else made
+    cast = today(
+        "to", made, site.helper("dtype_or", wanted, own) if is_optional(wanted) else wanted
+    )
+    return today("requires_grad_", cast, flag) if flag and may_be(flag, True) else cast
+
+
+def _cast_shows(data: Expr, own: DType, wanted: Expr) -> bool:
+    if (items := items_of(data)) is not None:
+        return any(_cast_shows(item, own, wanted) for item in items)
+    code, number = build.literal(wanted), number_of(data)
+    if own is DType.bool or code == own.code:
+        return False
+    if own is DType.int64:
+        is_small = code in (DType.uint8.code, DType.int8.code, DType.int16.code)
+        return is_small and (number is None or not 0 <= number < 128)
+    return number is None or ctypes.c_float(number).value != number
+
+
 @rule(
     "default of 100 steps written out",
     "linspace logspace",
@@ -109,12 +158,3 @@ def mkldnn_layout(call: Call, site: Site) -> Expr | None:
     if build.literal(call.get("layout")) == _OLD_MKLDNN_LAYOUT:
         raise build.Unexpressible("MKL-DNN's own layout is not handled")
     return None
-
-
-@rule("indices of a sparse tensor still checked", "sparse_coo_tensor", "1.0-1.13", restates=True)
-def sparse_indices(call: Call, site: Site) -> Expr | None:
-    """Check the indices. Today one beyond the size is trusted, and reads outside the tensor."""
-    if not (call.get("indices") and call.get("size")):
-        return None
-    checked = site.helper("checked_indices", call["indices"], call["values"], call["size"])
-    return call.giving(indices=checked)

@@ -41,3 +41,16 @@ def first_linalg(call: Call, site: Site) -> Expr | None:
     if build.literal(call.get("compute_uv")) is True:
         return build.today(name, call["self"], call["full_matrices"])
     return None
+
+
+@rule(
+    "mask of a fused attention kept one of padding",
+    "_native_multi_head_attention _transformer_encoder_layer_fwd",
+    "1.12",
+    restates=True,
+)
+def padding_mask(call: Call, site: Site) -> Expr | None:
+    """1.12 took any mask of two dims for one of padding. Today the call must say so."""
+    if not build.is_none(call.get("mask_type")) or build.is_none(call["mask"]):
+        return None
+    return build.as_today(call).giving(mask_type=build.expression(1))

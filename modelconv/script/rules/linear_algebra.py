@@ -59,7 +59,9 @@ def vector_right_side(call: Call, site: Site) -> Expr | None:
         return site.helper("old_lu_solve", right, *others)
     if right.type.facts.rank in (None, 1):
         right = site.helper("as_columns", right)
-    return today("triangular_solve" if name == "trtrs" else "cholesky_solve", right, *others)
+    if name == "trtrs":
+        return site.helper("old_triangular_solve", right, *others)
+    return today("cholesky_solve", right, *others)
 
 
 @rule(

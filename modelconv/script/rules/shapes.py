@@ -23,7 +23,7 @@ def flatten_zero_dim(call: Call, site: Site) -> Expr | None:
 def nuclear_norm_rank(call: Call, site: Site) -> Expr | None:
     if not may_be(call["keepdim"], True):
         return None
-    norm = build.as_today(call.giving(keepdim=build.expression(False)))
+    norm = call.giving(keepdim=build.expression(False))
     return site.helper("with_last_dim", norm, call["keepdim"])
 
 

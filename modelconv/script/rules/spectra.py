@@ -14,7 +14,7 @@ def fourier(call: Call, site: Site) -> Expr | None:
     return site.helper(f"old_{call.short_name}", *children(call))
 
 
-@rule("stft kept as pairs of real numbers", "stft", "1.0-1.13", restates=True)
+@rule("stft kept as pairs of real numbers", "stft", "1.0-", restates=True)
 def real_stft(call: Call, site: Site) -> Expr | None:
     wanted = call.get("return_complex")
     if wanted is None:

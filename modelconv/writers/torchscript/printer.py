@@ -36,6 +36,8 @@ def class_name(name: str) -> str:
 
 
 def type_text(kind: Type) -> str:
+    if kind in (types.ANY_LIST, types.ANY_TUPLE):
+        return kind.name
     if kind.name:
         return class_name(kind.name)
     if kind.kind in ENUM_KINDS:

@@ -47,3 +47,14 @@ def test_every_rule_has_a_recorded_case():
 @pytest.mark.parametrize("name", helper_names())
 def test_helper_is_in_the_language_of_both_outputs(name):
     assert helper(name).function.name == name
+
+
+def test_no_call_is_deprecated(recwarn):
+    case = cases.load("operators/2.13.0/deprecated")
+    module, was_always = modelconv.load(case.source), torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        case.check_calls(module)
+    finally:
+        torch.set_warn_always(was_always)
+    assert [x for x in recwarn if "deprecated" in str(x.message)] == []

@@ -27,6 +27,9 @@ _SIMPLE_TYPES = {
     "Scalar": types.NUMBER,
     "NoneType": types.NONE,
     "Device": types.DEVICE,
+    "Generator": types.GENERATOR,
+    "list": types.ANY_LIST,
+    "tuple": types.ANY_TUPLE,
     "torch.device": types.DEVICE,
     "torch.dtype": types.DTYPE,
 }

@@ -201,10 +201,10 @@ class Expressions:
 
     def _tested_types(self, node: ast.expr, given: types.Type) -> list[types.Type]:
         """`list` and `tuple` stand for those of any items."""
-        kind = {"list": Kind.LIST, "tuple": Kind.TUPLE}.get(getattr(node, "id", ""))
-        if kind is None or given == types.ANY:
-            return [self.context.annotation(node)]
-        return [x for x in types.alternatives(given) if x.kind is kind] or [types.Type(kind)]
+        tested = self.context.annotation(node)
+        if tested not in (types.ANY_LIST, types.ANY_TUPLE):
+            return [tested]
+        return [x for x in types.alternatives(given) if x.kind is tested.kind] or [tested]
 
     def _call(self, node: ast.Call) -> Expr:
         scope, parts = self.scope, self._global(node.func)

@@ -24,6 +24,10 @@ _VALUES: dict[str, Expr] = {f"torch.{dtype.name}": build.expression(dtype) for d
     "math.nan": build.expression(math.nan),
     "math.pi": build.expression(math.pi),
     "torch.contiguous_format": Const(0, types.MEMORY_FORMAT),
+    **{
+        f"torch.{x}": Const(code, types.LAYOUT)
+        for code, x in types.ENUMS[types.Kind.LAYOUT].items()
+    },
 }
 
 

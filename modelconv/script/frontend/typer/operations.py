@@ -46,7 +46,7 @@ SIGNS: dict[type[ast.AST], str] = {
 _REFLECTED = {"add": "add", "mul": "mul", "sub": "rsub", "eq": "eq", "ne": "ne"}
 _REFLECTED |= {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _TENSOR_PROPERTIES = {"shape": "aten::size", "ndim": "aten::dim"} | {
-    name: f"prim::{name}" for name in ("dtype", "device", "is_cuda", "requires_grad")
+    name: f"prim::{name}" for name in ("dtype", "device", "layout", "is_cuda", "requires_grad")
 }
 _IMPLICIT = {Kind.INT: "IntImplicit", Kind.FLOAT: "FloatImplicit", Kind.NUMBER: "ScalarImplicit"}
 _UNWRAPS = ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional")
@@ -89,6 +89,10 @@ def operate(
             return value
         case "prim::unchecked_unwrap_optional", [value]:
             return tree.Cast(value, value.type.args[0])
+        case "aten::Generator", _ if keywords and "device" in keywords:
+            if keywords["device"].type == types.STR:  # as the printer spelled it
+                device_of = scope.atom(operate(scope, "device", keywords["device"]))
+                keywords = {**keywords, "device": device_of}
         case "prim::shape", [_]:
             name = "aten::size"
         case "aten::select", [sequence, _] if sequence.type.kind is Kind.LIST:
@@ -98,6 +102,11 @@ def operate(
     for written in call.written:
         if written.type.kind is not Kind.TENSOR:
             scope.list_is_written(written)
+    if name == "aten::expand" and build.literal(call.get("implicit")):
+        return call["self"]  # a trace's note of a broadcast, which TorchScript dropped unrun
+    if name in ("aten::append", "aten::_set_item") and call.type.kind is Kind.LIST:
+        scope.emit(tree.Evaluate(call, scope.line))
+        return call.written[0]
     return fold(call)
 
 
@@ -132,14 +141,17 @@ def choose_module(scope: Scope, container: Expr, key: Expr) -> Choice:
 def type_test(value: Expr, tested: types.Type) -> Expr:
     """`isinstance`, decided here if the value's type leaves no doubt."""
     wanted = types.alternatives(tested)
-    results = {kind in wanted or tested == types.ANY for kind in types.alternatives(value.type)}
-    if value.type != types.ANY and len(results) == 1:
+    given = types.NONE if build.is_none(value) else value.type
+    results = {kind in wanted or tested == types.ANY for kind in types.alternatives(given)}
+    if given != types.ANY and len(results) == 1:
         return build.expression(results.pop())
     return tree.TypeTest(value, tested, types.BOOL)
 
 
 def narrowed(scope: Scope, value: Expr, wanted: types.Type) -> Expr:
     """`value` as a `wanted`, which a test has shown it to be."""
+    if build.is_none(value) and types.NONE not in types.alternatives(wanted):
+        return tree.Uninitialized(wanted)  # the test has failed, so nothing comes here
     is_open = types.required(value.type).kind in (Kind.ANY, Kind.UNION, Kind.NUMBER)
     if (
         is_open

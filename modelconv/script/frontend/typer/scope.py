@@ -169,7 +169,7 @@ class Scope:
         """False for what may be None, where `wanted` does not take that."""
         if value.type.kind not in (Kind.OPTIONAL, Kind.NONE) or value in self.presence.known:
             return True
-        if wanted.kind in (Kind.OPTIONAL, Kind.NONE, Kind.VARIABLE, Kind.OPAQUE, Kind.ANY):
+        if wanted.kind in (Kind.OPTIONAL, Kind.NONE, Kind.VARIABLE, Kind.ANY):
             return True
         return self.context.has_undefined_tensors() and value not in self.parameters
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from modelconv.script.frontend.parser import spelled, unparse
-from modelconv.script.frontend.typer import loops, operations
+from modelconv.script.frontend.typer import awaits, loops, operations
 from modelconv.script.frontend.typer.context import Context, Untypable
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
 from modelconv.script.frontend.typer.operations import operate
@@ -54,6 +54,7 @@ class _Typer:
         self.expressions = Expressions(scope, self._inline)
         # None where a `return` may not stand: in a loop, or early in an inlined function.
         self._returns: Type | None = None
+        self._drops_result = False
 
     def function(self, definition: ast.FunctionDef, last: Expr | None) -> Function:
         scope, declared = self.scope, list(definition.args.args)
@@ -79,6 +80,9 @@ class _Typer:
         returns = self.context.annotation(definition.returns) if definition.returns else types.NONE
         if returns == types.tuple_of() and not _returns_a_value(definition):
             returns = types.NONE  # how 1.0 spelled it
+        # TorchScript ignored its result, which in Python would swallow an exception.
+        self._drops_result = definition.name == "__exit__"
+        returns = types.NONE if self._drops_result else returns
         self._returns = returns
         self.block(definition.body)
         if not always_returns(scope.statements):
@@ -91,7 +95,7 @@ class _Typer:
         return self.context.annotation(argument.annotation) if argument.annotation else types.TENSOR
 
     def block(self, nodes: Sequence[ast.stmt]) -> None:
-        for node in nodes:
+        for node in awaits.delayed(nodes, self.context):
             if always_returns(self.scope.statements):
                 return
             if not self.scope.inlining:
@@ -144,6 +148,7 @@ class _Typer:
                 scope.emit(tree.Raise(expressions.atom(message)))
             case ast.Return(value) if self._returns:
                 result = expressions.atom(value) if value else build.expression(None)
+                result = build.expression(None) if self._drops_result else result
                 scope.emit(tree.Return(scope.fit(result, self._returns, "the result")))
             case _:
                 raise Untypable(unparse(node).split("\n")[0][:80], "saved code has no such form")
@@ -224,13 +229,8 @@ class _Typer:
         if manager.type.kind is not Kind.CLASS:
             raise Untypable("with", f"{manager.type} cannot be entered")
         enter, leave = (self.context.method(manager.type, x) for x in ("__enter__", "__exit__"))
-        # Python would take a true result for the wish to swallow an exception.
-        if (
-            not isinstance(enter, Function)
-            or not isinstance(leave, Function)
-            or not _is_never_true(leave)
-        ):
-            raise Untypable("with", "its __exit__ gives a result")
+        if not isinstance(enter, Function) or not isinstance(leave, Function):
+            raise Untypable("with", "its methods take or give a module")
         if manager.type.name.endswith("autocast_mode.autocast") and _may_autocast(scope, manager):
             self.context.warn("autocast: its block may run in the precision of its operands")
         target = scope.variable(enter.returns) if item.optional_vars else None
@@ -301,7 +301,7 @@ class _Typer:
         outer = scope.bindings, self._returns
         scope.bindings, self._returns = bindings, None
         self.scope.inlining.append(definition)
-        *body, last = definition.body
+        *body, last = awaits.delayed(definition.body, self.context)
         result: Expr = Const(None, types.NONE)
         if isinstance(last, ast.Return):
             self.block(body)
@@ -311,11 +311,6 @@ class _Typer:
         self.scope.inlining.pop()
         scope.bindings, self._returns = outer
         return result
-
-
-def _is_never_true(function: Function) -> bool:
-    results = (x.value for x in walk.statements(function.body) if isinstance(x, tree.Return))
-    return all(isinstance(value, Const) and not value.value for value in results)
 
 
 def _may_autocast(scope: Scope, manager: Expr) -> bool:
