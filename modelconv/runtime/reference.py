@@ -1,0 +1,201 @@
+"""The evaluator on real tensors: what a model's answers are held against.
+
+It calls each operator's overload directly, on the reader's objects, and shares nothing with the
+decompiler.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from modelconv import model
+from modelconv.errors import CodeError
+from modelconv.runtime.tensors import TensorBuilder
+from modelconv.script.evaluate import plain
+from modelconv.script.evaluate.machine import Machine, Object, RaisedError
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Call, Program
+from modelconv.script.ir.types import ENUMS, Kind, Type
+
+_CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
+_NUMBERS: dict[Kind, type] = {Kind.FLOAT: float, Kind.COMPLEX: complex, Kind.BOOL: bool}
+_DTYPES = {Kind.INT: torch.int64, Kind.BOOL: torch.bool}
+# They change no answer, and their text is the file's.
+_SILENCED = ("aten::warn", "prim::Print", "aten::_print")
+
+
+class Reference(Machine):
+    """A model that runs, from its saved state on. It is made while the model's reader is open.
+
+    A call raises `RaisedError` where the code raises, and torch's own errors otherwise.
+    """
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._builder = TensorBuilder()
+        with torch.no_grad():  # for `__setstate__`; children come first, as in torch's loader
+            self.modules = {path: self.module(path) for path in reversed(program.modules)}
+        for module in self.modules.values():
+            for name in module.saved:
+                self.member(module, name)
+        for constant in program.constants.values():
+            self.loaded(constant)
+
+    def __call__(self, *arguments: object) -> Any:
+        """`forward` between the root's hooks."""
+        code, root = self.program.modules[()], self.modules[()]
+        given = self._arguments(code.methods["forward"], arguments)
+        for name in code.pre_hooks:
+            if (changed := self.call_method(root, name, [given])) is not None:
+                given = changed if isinstance(changed, tuple) else (changed,)
+        result, kind = self.call_method(root, "forward", given), code.methods["forward"].returns
+        for name in code.hooks:
+            if (changed := self.call_method(root, name, [given, result])) is not None:
+                result, kind = changed, code.methods[name].returns
+        return _for_python(result, kind)
+
+    def run(self, method: str, *arguments: object, path: tuple[str, ...] = ()) -> Any:
+        """A method of the root, or of the module at `path`."""
+        function = self.program.modules[path].methods[method]
+        result = self.call(self.modules[path], function, self._arguments(function, arguments))
+        return _for_python(result, function.returns)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The parameters and buffers themselves, so that gradients reach them."""
+        return {key: value for key, value, is_state in self._members() if is_state}
+
+    def attributes(self) -> dict[str, Any]:
+        """Every other member but modules and modes, by a key like those of the state_dict."""
+        return {key: value for key, value, is_state in self._members() if not is_state}
+
+    def train(self, mode: bool = True) -> None:
+        for module in self.modules.values():
+            module.members["training"] = mode
+
+    def _members(self) -> Iterator[tuple[str, Any, bool]]:
+        for path, code in self.program.modules.items():
+            saved, built = code.module, code.module.saved_state
+            state = [*(saved.order or (*saved.parameters, *saved.buffers))]
+            state += [*built.parameters, *built.buffers] if built else []
+            members = self.modules[path].members
+            for name in dict.fromkeys([*state, *code.attribute_types]):
+                if name in members:
+                    yield ".".join((*path, name)), members[name], name in state
+
+    def _arguments(self, function: tree.Function, given: tuple[object, ...]) -> tuple[Any, ...]:
+        pairs = zip(given, function.parameters[: len(given)], strict=True)
+        return tuple(self._as_declared(value, x.variable.type) for value, x in pairs)
+
+    def _as_declared(self, value: Any, kind: Type) -> Any:
+        """An argument as TorchScript took it: converted, with its containers copied."""
+        kind = types.required(kind)
+        match value:
+            case None:
+                return None
+            case Enum():
+                return model.EnumValue(kind.name, value.value)
+            case torch.dtype() | torch.layout() | torch.memory_format():
+                return _CODES[value]
+            case list() | tuple() if kind.kind is Kind.LIST:
+                return [self._as_declared(item, kind.args[0]) for item in value]
+            case list() | tuple() if kind.kind is Kind.TUPLE:
+                return tuple(self._as_declared(*x) for x in zip(value, kind.args, strict=True))
+            case Mapping() if kind.kind is Kind.DICT:
+                return dict(self._as_declared(x, types.tuple_of(*kind.args)) for x in value.items())
+            case _ if kind.kind is Kind.DEVICE:
+                return torch.device(value)
+            case _ if kind.kind is Kind.INT:
+                return int(value)
+        return _NUMBERS[kind.kind](value) if kind.kind in _NUMBERS else value
+
+    def tensor(self, saved: model.Tensor) -> torch.Tensor:
+        return self._builder.tensor(saved)
+
+    def device(self, name: str) -> torch.device:
+        return torch.device(name)
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def operator(self, call: Call, operands: list[Any]) -> Any:
+        schema = call.schema
+        if schema.name in _SILENCED:
+            return None
+        if schema.name in ("aten::tensor", "aten::as_tensor") and "data" in schema.positions:
+            return self._from_list(call, *operands)
+        if schema.name == "aten::sort" and schema.overload == "any":
+            return operands[0].sort(key=partial(_Ordered, self), reverse=operands[1])
+        if schema.mutates and plain.find(schema):  # torch would change a copy
+            raise RaisedError(f"{call.short_name} finds no such item")
+        count = sum(not argument.keyword_only for argument in schema.arguments)
+        if schema.variadic:
+            count = len(operands)
+        names = (argument.name for argument in schema.arguments[count:])
+        named = dict(zip(names, operands[count:], strict=True))
+        return _overload(schema.name, schema.overload)(*operands[:count], **named)
+
+    def _from_list(self, call: Call, data: Any, dtype: Any, device: Any, grad: bool = False) -> Any:
+        """torch.ops cannot take a list whose type the schema leaves open."""
+        kind = call["data"].type
+        if kind.kind is not Kind.LIST:
+            return _overload("aten::as_tensor", "")(data, dtype=dtype, device=device)
+        while kind.kind is Kind.LIST:
+            kind = kind.args[0]
+        wanted = _DTYPES.get(kind.kind)
+        made = torch.tensor(data, dtype=wanted, device=device)
+        if dtype is not None:
+            made = made.to(getattr(torch, ENUMS[Kind.DTYPE][dtype]))
+        return made.requires_grad_(grad)
+
+
+class _Ordered:
+    """Sorts objects by their own `__lt__`."""
+
+    def __init__(self, machine: Machine, value: Any) -> None:
+        self._machine, self.value = machine, value
+
+    def __lt__(self, other: _Ordered) -> bool:
+        if isinstance(self.value, Object):
+            return bool(self._machine.call_method(self.value, "__lt__", [other.value]))
+        return bool(self.value < other.value)
+
+
+@cache
+def _overload(name: str, overload: str) -> Callable[..., Any]:
+    namespace, _, name = name.partition("::")
+    if namespace == "torchvision":
+        try:
+            importlib.import_module("torchvision")  # which registers its operators
+        except ModuleNotFoundError:
+            cause = "its code calls operators of torchvision, which is not installed"
+            raise CodeError(cause, "Install the torchvision that goes with your torch.") from None
+    found: Callable[..., Any] = getattr(
+        getattr(getattr(torch.ops, namespace), name), overload or "default"
+    )
+    return found
+
+
+def _for_python(value: Any, kind: Type) -> Any:
+    """A result as a caller gets it: a named tuple has its names, and a container is a copy."""
+    kind = types.required(kind)
+    match value:
+        case list() if kind.kind is Kind.LIST:
+            return [_for_python(item, kind.args[0]) for item in value]
+        case dict() if kind.kind is Kind.DICT:
+            return {key: _for_python(item, kind.args[1]) for key, item in value.items()}
+        case tuple() if kind.kind is Kind.TUPLE:
+            items = tuple(map(_for_python, value, kind.args))
+            return _named_tuple(kind.names)(*items) if kind.name else items
+    return value
+
+
+@cache
+def _named_tuple(fields: tuple[str, ...]) -> Callable[..., tuple[Any, ...]]:
+    return namedtuple("Result", fields, rename=True)
