@@ -65,7 +65,7 @@ class Summary:
     # The rules that would fire on the code, and what it shows of the inputs of `forward`.
     changes: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
-    # Texts for `--input` whose shapes fit the code, if any were found, and how sure that is.
+    # Texts for `--input` whose shapes fit all of the code, or else how far the search came.
     working_inputs: tuple[str, ...] | None = None
     input_search: str = ""
     # The release for `verify --against`, as "1.2".
@@ -183,8 +183,8 @@ def _tensor(key: str, kind: str, tensor: Tensor, owners: dict[Storage, str]) -> 
 
 
 def _with_upgrade(summary: Summary, model: Model, method: str | None) -> Summary:
-    from modelconv.script.clues.description import describe, search_result
-    from modelconv.script.clues.entry import entered_by
+    from modelconv.script.inputs.description import Description
+    from modelconv.script.inputs.entry import entered_by
 
     summary = replace(summary, release_to_ask=release_to_ask(model))
     try:
@@ -194,12 +194,12 @@ def _with_upgrade(summary: Summary, model: Model, method: str | None) -> Summary
         return replace(summary, warnings=(*summary.warnings, refusal))
     if method or "forward" in program.modules[()].methods:
         program = entered_by(program, method)
-        texts, remark = search_result(program)
-        summary = replace(summary, working_inputs=texts, input_search=remark)
+        found = Description(program)
+        summary = replace(summary, inputs=tuple(found.lines()), input_search=found.remark())
+        summary = replace(summary, working_inputs=found.working_inputs())
     warnings = (*summary.warnings, *program.warnings, *script.fixed_size_warnings(program))
     return replace(
         summary,
         changes=tuple(map(str, program.changes)),
-        inputs=tuple(describe(program)),
         warnings=tuple(dict.fromkeys(warnings)),
     )

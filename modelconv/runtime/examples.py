@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,9 +17,10 @@ from modelconv.runtime.data_files import Given, with_data
 from modelconv.runtime.running import Arguments, reason
 from modelconv.runtime.specs import Specs, TensorSpec
 from modelconv.runtime.values import copied, leaves, map_leaves, spell
-from modelconv.script.clues import find_clues
-from modelconv.script.clues.description import describe, suggest
-from modelconv.script.clues.inputs import usual_dtype
+from modelconv.script.evaluate.shapes.dry_run import DryRun
+from modelconv.script.evaluate.shapes.values import Shaped
+from modelconv.script.inputs.description import Description
+from modelconv.script.inputs.signature import usual_dtype
 from modelconv.script.ir import types, walk
 from modelconv.script.ir.tree import Call, Function, Program
 from modelconv.script.ir.types import Kind, Type
@@ -99,7 +101,7 @@ class Example:
             if isinstance(leaf, torch.Tensor):
                 axes, dtype = tuple(leaf.shape), str(leaf.dtype).removeprefix("torch.")
             elif isinstance(leaf, TensorSpec) and not leaf.bounds:
-                axes, dtype = tuple(self._shape(leaf)), leaf.dtype.name
+                axes, dtype = tuple(self.shape(leaf)), leaf.dtype.name
             else:
                 continue
             for bounds in _WIDE_BOUNDS.get(dtype, ()):
@@ -112,7 +114,7 @@ class Example:
 
     def without_values(self, leaf: object) -> object:
         is_spec = isinstance(leaf, TensorSpec)
-        return torch.empty(self._shape(leaf), device="meta") if is_spec else leaf  # type: ignore[arg-type]
+        return torch.empty(self.shape(leaf), device="meta") if is_spec else leaf  # type: ignore[arg-type]
 
     def named_leaves(self) -> Iterator[tuple[str, object]]:
         for name, spec in zip(self.names, self.specs, strict=True):
@@ -127,14 +129,14 @@ class Example:
 
     def _spelled(self, leaf: object) -> str:
         return (
-            f"{leaf.dtype.name}{self._shape(leaf)}" if isinstance(leaf, TensorSpec) else spell(leaf)
+            f"{leaf.dtype.name}{self.shape(leaf)}" if isinstance(leaf, TensorSpec) else spell(leaf)
         )
 
-    def _shape(self, spec: TensorSpec) -> list[int]:
+    def shape(self, spec: TensorSpec) -> list[int]:
         return [self.sizes[axis] if isinstance(axis, str) else axis for axis in spec.axes]
 
     def _tensor(self, spec: TensorSpec, generator: torch.Generator) -> torch.Tensor:
-        shape, dtype = self._shape(spec), getattr(torch, spec.dtype.name)
+        shape, dtype = self.shape(spec), getattr(torch, spec.dtype.name)
         if spec.data is not None:
             data: torch.Tensor = copied(spec.data)
             for axis, size in enumerate(shape):
@@ -174,8 +176,7 @@ def examples(
     variables = [parameter.variable for parameter in forward.parameters[:count]]
     names = tuple(variable.name for variable in variables)
     gradients = takes_gradients(program)
-    known = find_clues(program, forward).known if texts else {}
-    specs = Specs(known, usual_dtype(program))
+    specs = Specs(usual_dtype(program))
     arguments = tuple(
         _checked(x.value, y.type, y.name) if isinstance(x, Given) else specs.argument(x, y)
         for x, y in zip(items, variables, strict=True)
@@ -186,8 +187,29 @@ def examples(
     for batch, other in zip(_BATCH_SIZES, _OTHER_SIZES, strict=True):
         sizes = {x: size or (other if x in inner else batch) for x, size in specs.axes.items()}
         candidates += [] if sizes in candidates else [sizes]
+    arguments = _as_asked(program, arguments, candidates) if made_up else arguments
     kinds = (False, True) if made_up else (False,)
     return [[Example(names, arguments, x, tame, gradients) for tame in kinds] for x in candidates]
+
+
+def _as_asked(program: Program, specs: Arguments, candidates: list[dict[str, int]]) -> Arguments:
+    """The specs with the dtypes and the ranges of indices that the code asks for."""
+
+    def shaped(sizes: dict[str, int], leaf: Any) -> object:
+        if isinstance(leaf, TensorSpec):
+            return Shaped(tuple(Example((), (), sizes).shape(leaf)), demands=leaf.demands)
+        return Shaped(tuple(leaf.shape)) if isinstance(leaf, torch.Tensor) else leaf
+
+    def typed(leaf: object) -> object:
+        if not isinstance(leaf, TensorSpec) or not (asked := leaf.demands):
+            return leaf
+        bounds = leaf.bounds or ((0, asked.rows) if asked.rows else None)
+        return replace(leaf, dtype=asked.dtype or leaf.dtype, bounds=bounds)
+
+    for sizes in candidates:
+        if not DryRun(program, map_leaves(partial(shaped, sizes), specs), {}).misfit:
+            break
+    return tuple(map_leaves(typed, specs))
 
 
 def needs_arguments(program: Program) -> bool:
@@ -200,12 +222,12 @@ def takes_gradients(program: Program) -> bool:
 
 
 def what_the_code_shows(program: Program) -> str:
-    return "\n".join(["The code shows:", *(f"  {line}" for line in describe(program))])
+    return "\n".join(["The code shows:", *(f"  {line}" for line in Description(program).lines())])
 
 
 def how_to_give_inputs(program: Program) -> str:
     return (
-        f"Give one --input for each, in order, and fill in what is unknown: {suggest(program)}\n"
+        f"Give one --input for each parameter, in order.\n"
         "A name in place of a size, as in batch,3,224,224:float32, makes that axis dynamic.\n"
         f"{what_the_code_shows(program)}"
     )

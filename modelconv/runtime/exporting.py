@@ -22,8 +22,8 @@ from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, spell, tensors
 from modelconv.script import fixed_size_warnings
-from modelconv.script.clues.entry import public_methods
-from modelconv.script.clues.inputs import as_options
+from modelconv.script.inputs.entry import public_methods
+from modelconv.script.inputs.signature import as_options
 from modelconv.script.ir import tree, walk
 from modelconv.text import printable, some_of
 from modelconv.writers.options import WriteOptions, Written

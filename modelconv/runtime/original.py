@@ -31,7 +31,7 @@ from modelconv.runtime.memory import instantiate
 from modelconv.runtime.running import Arguments, Path, Runnable, reason, run
 from modelconv.runtime.searching import Found, find_inputs
 from modelconv.runtime.values import map_leaves, spell, tensors
-from modelconv.script.clues.entry import entered_by
+from modelconv.script.inputs.entry import entered_by
 from modelconv.writers.options import Written
 
 # The calls after the first: on the same values, and then on others.

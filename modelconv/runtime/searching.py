@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 from modelconv.errors import OptionError
 from modelconv.runtime.examples import examples, how_to_give_inputs
 from modelconv.runtime.running import Arguments, Runnable, reason, run
-from modelconv.script.clues.inputs import Inputs, as_options
-from modelconv.script.clues.search import OutOfTime, Search, Trial, axis_names
+from modelconv.script.inputs.search import OutOfTime, Search, Trial, axis_names
+from modelconv.script.inputs.signature import Inputs, as_options
 from modelconv.script.ir.tree import Program
 from modelconv.text import counted, printable, some_of
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from modelconv import limits
 from modelconv.errors import OptionError
 from modelconv.model import QUANTIZED_DTYPES, DType
-from modelconv.script.clues import Knowledge, item_name
+from modelconv.script.evaluate.shapes.values import Demands
+from modelconv.script.inputs.signature import item_name
 from modelconv.script.ir.tree import Var
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import counted, printable
@@ -43,15 +43,17 @@ class TensorSpec:
     bounds: tuple[float, float] | None = None
     # A tensor of the caller's, which is cut or repeated to fit.
     data: Any = field(default=None, compare=False)
+    # What the code asks of it, which a dry run fills in.
+    demands: Demands | None = field(default=None, compare=False)
 
 
 class Specs:
     """Reads arguments, with a TensorSpec for each tensor, and collects the dynamic axes."""
 
-    def __init__(self, known: Mapping[str, Knowledge], default_dtype: DType) -> None:
+    def __init__(self, default_dtype: DType) -> None:
         # Each name, with the size that the user wants for the example.
         self.axes: dict[str, int | None] = {}
-        self._known, self._default_dtype = known, default_dtype
+        self._default_dtype = default_dtype
 
     def argument(self, text: str, parameter: Var) -> object:
         try:
@@ -102,15 +104,12 @@ class Specs:
             )
         if shape in _DTYPES:
             raise OptionError("it has no sizes", f"A tensor without axes is :{shape}.")
-        any_item = re.sub(r"\[[^\[]*\]$", "[i]", name)
-        known = self._known.get(name) or self._known.get(any_item) or Knowledge()
         axes = tuple(map(self._axis, shape.split(","))) if shape else ()
         if len(axes) > limits.MAX_RANK:
             raise OptionError(f"it has {counted(len(axes), 'size')}", _TENSOR_FORM)
-        spec = TensorSpec(axes, _DTYPES.get(dtype_name) or known.dtype or self._default_dtype)
-        if bounds:
-            return replace(spec, bounds=_bounds(bounds))
-        return replace(spec, bounds=(0, known.rows)) if known.rows else spec
+        demands = Demands(self._default_dtype, _DTYPES.get(dtype_name))
+        dtype = demands.dtype or demands.usual
+        return TensorSpec(axes, dtype, _bounds(bounds) if bounds else None, demands=demands)
 
     def _axis(self, text: str) -> int | str:
         match = _AXIS.fullmatch(text.strip())

@@ -31,7 +31,7 @@ def upgrade(model: Model) -> Program:
 
 def fixed_size_warnings(program: Program) -> tuple[str, ...]:
     """One for each size of its example that a trace has written into the code."""
-    from modelconv.script.clues import fixed_sizes
+    from modelconv.script.inputs import fixed_sizes
 
     return fixed_sizes.warnings_for(program)
 

@@ -63,6 +63,15 @@ def _on_ints(compute: Compute) -> Compute:
     return lambda left, right: compute(operator.index(left), operator.index(right))
 
 
+def _on_ascii(compute: Compute) -> Compute:
+    """C++ counts bytes, where Python counts characters."""
+    return lambda text, *rest: compute(text.encode("ascii").decode(), *rest)
+
+
+def _slice(items: Any, start: int | None, end: int | None, step: int) -> object:
+    return items[start:end:step]
+
+
 def _extreme(is_better: Compute) -> Compute:
     """With a NaN, the order of the comparison decides the result."""
 
@@ -97,12 +106,13 @@ _ANY: Table = {
 }
 _NUMBERS: Table = {
     **_named(operator, "lt le gt ge add sub mul neg abs __and__ __or__ __xor__"),
-    **_named(math, "floor ceil sqrt pow log"),
+    **_named(math, "floor ceil sqrt pow log log10 exp sin cos tan gcd"),
     "div": lambda left, right: float(left) / right,
     "floordiv": _on_ints(operator.floordiv),
     "remainder": _on_ints(operator.mod),
     "min": _extreme(operator.lt),
     "max": _extreme(operator.gt),
+    "round": lambda number: round(number, 0),
     "Bool": bool,
     "Float": float,
     "Int": int,
@@ -111,8 +121,15 @@ _NUMBERS: Table = {
     "__derive_index": lambda index, start, step: start + index * step,
     "rangelist": lambda count: list(range(count)),
 }
-# The others count bytes, where Python counts characters.
-_STRINGS: Table = {"add": operator.add, "format": _format, "percentFormat": _percent_format}
+_STRINGS: Table = {
+    "add": operator.add,
+    "format": _format,
+    "percentFormat": _percent_format,
+    "len": _on_ascii(len),
+    "slice": _on_ascii(_slice),
+    "lower": _on_ascii(str.lower),
+    "isnumeric": _on_ascii(str.isdigit),
+}
 _CONTAINERS: Table = {
     "len": len,
     "__contains__": operator.contains,
@@ -129,7 +146,7 @@ _LISTS: Table = {
     "mul_": operator.imul,
     "append": _changing(list.append),
     "select": operator.getitem,
-    "slice": lambda items, start, end, step: items[start:end:step],
+    "slice": _slice,
     "sort": lambda items, reverse: items.sort(reverse=reverse),
     "min": _extreme(operator.lt),
     "max": _extreme(operator.gt),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from modelconv.model import FLOATING_DTYPES, DType
-from modelconv.script.clues.dry_run.values import Demands
-from modelconv.script.clues.knowledge import Knowledge
-from modelconv.script.clues.tracing import find_clues, item_name
+from modelconv.script.evaluate.shapes.values import Demands, Shaped
+from modelconv.script.ir import types
 from modelconv.script.ir.tree import Program
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import printable
@@ -27,6 +27,7 @@ _USUAL_SHAPES = (
     (),
 )
 _USUAL_VALUES = {Kind.INT: 1, Kind.FLOAT: 0.5, Kind.NUMBER: 1, Kind.BOOL: False}
+_SAMPLING_RATE = re.compile(r"sr|sampl(e|ing)_rate")
 _MOST_TENSORS = 16
 
 
@@ -61,70 +62,78 @@ def usual_dtype(program: Program) -> DType:
     return max(counts, key=counts.__getitem__, default=DType.float32)
 
 
-class Signature:
-    """The parameters of `forward` that need a value, with a number for each tensor in them."""
+def item_name(container: str, key: object) -> str:
+    return f"{container}[{key!r}]"
 
-    def __init__(self, program: Program) -> None:
-        forward = program.modules[()].methods["forward"]
-        self._known = find_clues(program, forward).known
+
+class _List(list[Any]):
+    """A list or a dict among the arguments has a name, so that a run can tell what it lacks."""
+
+    argument = ""
+
+
+class _Dict(dict[Any, Any]):
+    argument = ""
+
+
+class Signature:
+    """The parameters of `forward` that need a value, with a number for each tensor in them.
+
+    `keys` has, by the name of a list or a dict, the items that the code was seen to read.
+    """
+
+    def __init__(self, program: Program, keys: Mapping[str, tuple[object, ...]]) -> None:
+        self.keys = keys
         self._dtype = usual_dtype(program)
         # The tensors, and the parameters for which no value can be made up.
         self.names: list[str] = []
         self.beyond: list[str] = []
-        variables = (x.variable for x in forward.parameters if x.default is None)
+        parameters = program.modules[()].methods["forward"].parameters
+        variables = (x.variable for x in parameters if x.default is None)
         self._builders = [self._builder(x.name, x.type) for x in variables]
         if len(self.names) > _MOST_TENSORS:
             self.beyond.append(self.names[_MOST_TENSORS])
 
     def _builder(self, name: str, kind: Type) -> Callable[[Sequence[Any]], Any]:
         """A function that makes this argument of the list of tensors."""
-        if kind.kind is Kind.TENSOR:
+        if kind.kind in (Kind.TENSOR, Kind.UNION) and types.TENSOR in types.alternatives(kind):
             self.names.append(name)
             index = len(self.names) - 1
             return lambda tensors: tensors[index]
-        keys = [x[len(name) + 2 : -2] for x in self._known if x.startswith(f"{name}['")]
-        if kind.kind is Kind.DICT and keys and all(key.isidentifier() for key in keys):
-            entries = {key: self._builder(item_name(name, key), kind.args[1]) for key in keys}
-            return lambda tensors: {key: build(tensors) for key, build in entries.items()}
-        if kind.kind in (Kind.TUPLE, Kind.LIST):
-            is_list, kinds = kind.kind is Kind.LIST, list(kind.args)
-            while is_list and item_name(name, len(kinds)) in self._known:
-                kinds.append(kind.args[0])
-            items = [self._builder(item_name(name, i), item) for i, item in enumerate(kinds)]
-            return lambda tensors: (list if is_list else tuple)(build(tensors) for build in items)
-        if kind.kind not in (*_USUAL_VALUES, Kind.OPTIONAL):
-            self.beyond.append(name)
-        return lambda _: _USUAL_VALUES.get(kind.kind)
+        if kind.kind is Kind.TUPLE:
+            items = [self._builder(item_name(name, i), item) for i, item in enumerate(kind.args)]
+            return lambda tensors: tuple(build(tensors) for build in items)
+        keys = self.keys.get(name, ())
+        if kind.kind is Kind.LIST:
+            keys = tuple(range(min(len(keys), _MOST_TENSORS) + 1))
+        elif kind.kind is not Kind.DICT or not all(str(key).isidentifier() for key in keys):
+            if kind.kind not in (*_USUAL_VALUES, Kind.OPTIONAL):
+                self.beyond.append(name)
+            is_rate = kind == types.INT and _SAMPLING_RATE.fullmatch(name)
+            return lambda _: 16000 if is_rate else _USUAL_VALUES.get(kind.kind)
+        entries = {key: self._builder(item_name(name, key), kind.args[-1]) for key in keys}
+
+        def container(tensors: Sequence[Any]) -> Any:
+            values = {key: build(tensors) for key, build in entries.items()}
+            made = _List(values.values()) if kind.kind is Kind.LIST else _Dict(values)
+            made.argument = name
+            return made
+
+        return container
 
     def arguments(self, tensors: Sequence[object]) -> list[object]:
         return [build(tensors) for build in self._builders]
 
-    def _knowledge(self, index: int) -> Knowledge:
-        name = self.names[index]
-        any_item = f"{name.rpartition('[')[0]}[i]"
-        return self._known.get(name) or self._known.get(any_item) or Knowledge()
-
-    def _shapes(self, index: int) -> list[tuple[int, ...]]:
-        """The usual shapes that agree with the clues, with the sizes that those give."""
-        known = self._knowledge(index).shapes
-        return [
-            tuple(size or other for size, other in zip(known[len(usual)], usual, strict=True))
-            for usual in _USUAL_SHAPES
-            if len(usual) in known
-        ]
+    def shaped(self, inputs: Inputs) -> list[Shaped]:
+        return [Shaped(x.shape, demands=Demands(self._dtype, x.dtype)) for x in inputs]
 
     def starts(self) -> Iterator[Inputs]:
-        if self.beyond:
-            return
-        options = [self._shapes(index) or [_USUAL_SHAPES[0]] for index in range(len(self.names))]
-        for turn in range(max(map(len, options), default=1)):
-            yield tuple(Guess(shapes[min(turn, len(shapes) - 1)]) for shapes in options)
-        # The clues can be wrong, where the code has branches.
-        yield from ((Guess(shape),) * len(self.names) for shape in _USUAL_SHAPES)
+        if not self.beyond:
+            yield from dict.fromkeys((Guess(shape),) * len(self.names) for shape in _USUAL_SHAPES)
 
     def other_ranks(self, inputs: Inputs) -> Iterator[Inputs]:
         for index, guess in enumerate(inputs):
-            shapes = (*(x.shape for x in inputs), guess.shape[:1], *self._shapes(index))
+            shapes = (*(x.shape for x in inputs), guess.shape[:1], *_USUAL_SHAPES)
             for shape in (shape for shape in shapes if len(shape) != len(guess.shape)):
                 yield (*inputs[:index], replace(guess, shape=shape), *inputs[index + 1 :])
 
@@ -143,15 +152,13 @@ class Signature:
         every_side = [tuple(axis for pair in sides for axis in pair)] if sides else []
         return list(dict.fromkeys([*every_side, *sides, *together, *alone]))
 
-    def typed(self, inputs: Inputs, demands: Iterable[Demands]) -> Inputs:
-        """The inputs, each with a dtype, and with bounds if it holds indices."""
-        found = []
-        for index, (guess, asked) in enumerate(zip(inputs, demands, strict=True)):
-            known = self._knowledge(index)
-            dtype, rows = guess.dtype or asked.dtype or known.dtype, asked.rows or known.rows
-            # `--input` knows the rows that the clues show.
-            bounds = (0, rows) if rows and rows != known.rows and dtype is DType.int64 else None
-            found.append(Guess(guess.shape, dtype, bounds))
+    def typed(self, shaped: Iterable[Shaped]) -> Inputs:
+        """The inputs of a run, each with a dtype, and with bounds if it holds indices."""
+        found = [
+            Guess(x.shape, asked.dtype, (0, asked.rows) if asked.rows else None)
+            for x in shaped
+            if (asked := x.demands)
+        ]
         tokens = {guess.shape for guess in found if guess.dtype is DType.int64}
         # What comes with tokens, in their shape, is a mask or the like.
         return tuple(

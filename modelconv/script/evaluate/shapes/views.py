@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from modelconv.model import DType
-from modelconv.script.clues.dry_run.values import (
+from modelconv.script.evaluate.shapes.values import (
     Inferred,
     Literal,
     Misfit,
+    Operands,
     Shaped,
     Written,
     broadcast,
@@ -19,27 +19,28 @@ from modelconv.script.clues.dry_run.values import (
     same,
 )
 
-Operands: TypeAlias = Mapping[str, Any]
-
 _MOST_PIECES = 4096
 _CUTS = (("start", 1), ("end", -1))
 _NEW = Shaped(())
 
 
 @gives(
-    "alias copy cumsum argsort fill zero scatter scatter_add index_put index_add index_fill"
+    "alias cumsum argsort fill zero index_put index_add index_fill"
     " index_copy masked_scatter logical_not bitwise_not reciprocal normal uniform bernoulli data"
-    " dequantize quantize_per_tensor"
+    " dequantize quantize_per_tensor real imag angle conj isfinite _weight_norm"
 )
 def unchanged(x: Shaped, o: Operands) -> object:
-    is_cast = o["op"].startswith(("_cast", "type_as")) or o.get("dtype") is not None
+    is_cast = o["op"].startswith(("_cast", "type_as")) or "other" in o
     return Shaped(x.shape) if is_cast else x.sized(x.shape)
 
 
-@gives("remainder fmod __and__ __or__ __xor__ atan2 addcmul addcdiv lerp")
+@gives(
+    "remainder fmod __and__ __or__ __xor__ atan2 addcmul addcdiv lerp logaddexp polar complex"
+    " _add_relu"
+)
 def elementwise(x: Shaped, o: Operands) -> object:
     operands = [o[name] for name in o if name not in ("op", "alpha", "rounding_mode")]
-    if not all(isinstance(value, Shaped | int | float) for value in operands):
+    if not all(isinstance(value, Shaped | int | float | None) for value in operands):
         raise TypeError(operands)
     tensors = [value for value in operands if isinstance(value, Shaped)]
     if o["op"] == "where" and len(operands) == 1:
@@ -50,7 +51,7 @@ def elementwise(x: Shaped, o: Operands) -> object:
     return keeps.sized(broadcast(*(tensor.shape for tensor in tensors)))
 
 
-@gives("argmax argmin any all logsumexp linalg_vector_norm frobenius_norm median")
+@gives("argmax argmin any all logsumexp linalg_vector_norm linalg_norm frobenius_norm median")
 def reduced(x: Shaped, o: Operands) -> object:
     if "other" in o:
         return elementwise(x, o)
@@ -62,6 +63,24 @@ def reduced(x: Shaped, o: Operands) -> object:
     sizes = [1 if axis in dims else size for axis, size in enumerate(x.shape)]
     kept = (size for axis, size in enumerate(sizes) if o.get("keepdim") or axis not in dims)
     return _NEW.sized(kept)
+
+
+@gives("copy")
+def _copy(x: Shaped, o: Operands) -> object:
+    source = o["src"].shape
+    return x.sized(broadcast(x.shape, source if math.prod(source) > 1 else ()))
+
+
+@gives("requires_grad")
+def _differentiable(x: Shaped, o: Operands) -> object:
+    x.demand(x.demands.usual if x.demands and o["requires_grad"] else None)
+    return x
+
+
+@gives("mse_loss l1_loss smooth_l1_loss")
+def _loss(x: Shaped, o: Operands) -> object:
+    shape = broadcast(x.shape, o["target"].shape)
+    return Shaped(() if o["reduction"] else shape)
 
 
 @gives("sort topk")
@@ -148,24 +167,25 @@ def _expand(x: Shaped, o: Operands) -> object:
     return x.sized(sizes)
 
 
-@gives("repeat")
+@gives("repeat tile")
 def _repeat(x: Shaped, o: Operands) -> object:
-    require(len(o["repeats"]) >= len(x.shape))
-    own = (*[1] * (len(o["repeats"]) - len(x.shape)), *x.shape)
-    return x.sized(b if a == 1 else a * b for a, b in zip(own, o["repeats"], strict=True))
+    counts = o["repeats"] if "repeats" in o else [1] * (len(x.shape) - len(o["dims"])) + o["dims"]
+    require(len(counts) >= len(x.shape))
+    own = (*[1] * (len(counts) - len(x.shape)), *x.shape)
+    return x.sized(b if a == 1 else a * b for a, b in zip(own, counts, strict=True))
 
 
-@gives("t transpose permute")
+@gives("t transpose permute numpy_T mT mH")
 def _permute(x: Shaped, o: Operands) -> object:
     order = list(range(len(x.shape)))
     if "dims" in o:
         require(len(o["dims"]) == len(order))
         order = [x.axis(dim) for dim in o["dims"]]
-    elif "dim0" in o:
-        a, b = x.axis(o["dim0"]), x.axis(o["dim1"])
+    elif o["op"] in ("transpose", "mT", "mH"):
+        a, b = x.axis(o.get("dim0", -2)), x.axis(o.get("dim1", -1))
         order[a], order[b] = b, a
     else:
-        require(len(order) <= 2)
+        require(len(order) <= 2 or o["op"] == "numpy_T")
         order.reverse()
     return x.sized(x.shape[axis] for axis in order)
 
@@ -208,17 +228,21 @@ def _narrow(x: Shaped, o: Operands) -> object:
     return x.resized(o["dim"], o["length"])
 
 
-@gives("index_select")
-def _index_select(x: Shaped, o: Operands) -> object:
-    o["index"].demand(DType.int64, x.shape[x.axis(o["dim"])])
-    return x.resized(o["dim"], math.prod(o["index"].shape))
+@gives("glu diff repeat_interleave")
+def _along_one_axis(x: Shaped, o: Operands) -> object:
+    size = x.shape[x.axis(o["dim"])]
+    if o["op"] == "glu":
+        require(size % 2 == 0)
+        return x.resized(o["dim"], size // 2)
+    if o["op"] == "diff":
+        added = sum(o[end].shape[o["dim"]] for end in ("prepend", "append") if o[end] is not None)
+        return x.resized(o["dim"], max(size + added - o["n"], 0))
+    return x.resized(o["dim"], size * o["repeats"])
 
 
-@gives("gather")
-def _gather(x: Shaped, o: Operands) -> object:
-    require(len(o["index"].shape) == len(x.shape))
-    o["index"].demand(DType.int64, x.shape[x.axis(o["dim"])])
-    return x.sized(o["index"].shape)
+@gives("atleast_1d atleast_2d")
+def _at_least(x: Shaped, o: Operands) -> object:
+    return x.sized((*[1] * (int(o["op"][-2]) - len(x.shape)), *x.shape))
 
 
 @gives("cat concat")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
-from modelconv.model import DType
+from modelconv.model import FLOATING_DTYPES, DType, Tensor
 from modelconv.script.operators import per_rank
 
 # A size in the code, by its value, its operator and its place in a list of sizes.
@@ -48,23 +48,35 @@ class Inferred(int):
 class Demands:
     """What the code asks of the elements of one input."""
 
+    # What it is taken to be until something is asked.
+    usual: DType
     dtype: DType | None = None
+    # Its values are indices into so many rows.
     rows: int | None = None
+    # The layers that it goes into: the weight of each, and what that is in words.
+    layers: dict[tuple[Tensor | None, str], None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Shaped:
     shape: tuple[int, ...]
-    # That of a saved tensor.
     dtype: DType | None = None
     # Those of the input whose dtype it has.
     demands: Demands | None = field(default=None, compare=False)
+    # The weight that it is, or is a view of.
+    saved: Tensor | None = field(default=None, compare=False)
+    # Its value, if it has no axes and that is known.
+    number: float | None = field(default=None, compare=False)
+
+    @property
+    def assumed_dtype(self) -> DType | None:
+        return (self.demands.dtype or self.demands.usual) if self.demands else self.dtype
 
     def sized(self, shape: Iterable[int]) -> Shaped:
         sizes = tuple(shape)
         if not all(isinstance(size, int) and size >= 0 for size in sizes):
             raise TypeError(sizes)
-        return Shaped(sizes, self.dtype, self.demands)
+        return Shaped(sizes, self.dtype, self.demands, self.saved)
 
     def axis(self, dim: int, extra: int = 0) -> int:
         """`dim` counted from the front."""
@@ -82,27 +94,39 @@ class Shaped:
         if self.demands:
             self.demands.dtype = self.demands.dtype or dtype
             self.demands.rows = min(filter(None, (self.demands.rows, rows)), default=None)
+        has = self.assumed_dtype
+        if dtype and has and (has in FLOATING_DTYPES) != (dtype in FLOATING_DTYPES):
+            raise Misfit(blames_dtype=True)
+
+    def enters(self, weight: Shaped, layer: str) -> None:
+        """It must have the dtype of this weight."""
+        if self.demands and weight.saved:
+            self.demands.layers[weight.saved, layer] = None
+        self.demand(weight.dtype if weight.dtype in FLOATING_DTYPES else None)
 
 
+@dataclass(eq=False)
 class Misfit(Exception):
-    """The real run would fail here. If two numbers had to be equal, they are `got` and `want`."""
+    """The real run would fail here."""
 
-    def __init__(
-        self, got: int = 0, want: int = 0, cures: Sequence[tuple[Literal, int]] = ()
-    ) -> None:
-        self.got, self.want = got, want
-        # Literals, each with a value that would fit.
-        self.cures = cures
-        # How many sizes did fit in the same call.
-        self.passed = 0
+    # Two numbers that had to be equal, if there are any.
+    got: int = 0
+    want: int = 0
+    # Literals, each with a value that would fit.
+    cures: Sequence[tuple[Literal, int]] = ()
+    # How many sizes did fit in the same call.
+    passed: int = 0
+    blames_dtype: bool = False
+    # The code raises by itself.
+    is_raise: bool = False
+    # The name of an argument that is a list or a dict, and a key that it needs.
+    lacks: tuple[str, object] | None = None
 
 
 def same(*pairs: tuple[int, int]) -> None:
     for passed, (got, want) in enumerate(pairs):
         if got - want:
-            misfit = Misfit(got, want, [*_cures(got, want), *_cures(want, got)])
-            misfit.passed = passed + 1
-            raise misfit
+            raise Misfit(got, want, [*_cures(got, want), *_cures(want, got)], passed + 1)
 
 
 def _cures(size: int, wanted: int) -> list[tuple[Literal, int]]:
@@ -127,7 +151,8 @@ def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 
 # It takes the first operand, and all of them by name, with the operator's name as "op".
-Rule: TypeAlias = Callable[[Any, Mapping[str, Any]], object]
+Operands: TypeAlias = Mapping[str, Any]
+Rule: TypeAlias = Callable[[Any, Operands], object]
 RULES: dict[str, Rule] = {}
 
 

@@ -1,6 +1,6 @@
 """Looks for inputs on which a model runs.
 
-It starts from usual shapes that agree with the clues. Where a run fails, it changes the sizes of
+It starts from usual shapes. Where a run fails, it changes the sizes of
 one group of axes at a time, and goes on from whichever gets further. Who tells how far a run gets
 is up to the caller: a dry run by default, or torch.
 """
@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from modelconv.model import DType
-from modelconv.script.clues.dry_run import DryRun, Repairs, Shaped
-from modelconv.script.clues.dry_run.values import Demands
-from modelconv.script.clues.inputs import Group, Guess, Inputs, Signature, resized
+from modelconv.script.evaluate.shapes.dry_run import DryRun
+from modelconv.script.evaluate.shapes.values import Repairs, Shaped
+from modelconv.script.inputs.signature import Group, Guess, Inputs, Signature, resized
 from modelconv.script.ir.tree import Program
 
 # The steps of dry runs after which a search ends: the same on every machine, and about 2 seconds.
@@ -39,8 +39,10 @@ class Trial:
     want: int = 0
     numbers: tuple[int, ...] = ()
     blames_dtype: bool = False
-    # It rests on no guess and on no unknown shape.
-    is_sure: bool = True
+    # It rests on a guess at a branch.
+    guessed: bool = False
+    # What could not be followed on the way, if anything.
+    obstacle: str = ""
 
 
 Judge: TypeAlias = Callable[[Inputs], Trial]
@@ -50,36 +52,56 @@ class OutOfTime(Exception):
     pass
 
 
+class _LacksItem(Exception):
+    """An argument has been given another item, so the search starts again."""
+
+
 class Search:
     def __init__(self, program: Program, steps: int = MOST_STEPS, seconds: float = math.inf):
         self.program = program
-        self.signature = Signature(program)
+        self.signature = Signature(program, {})
         self.tried: dict[Inputs, Trial] = {}
         self.judge: Judge = self.dry_trial
         self.deadline = time.monotonic() + seconds
         self._steps_left = steps
+        self._is_finding = False
 
-    def dry_run(self, inputs: Inputs, repairs: Repairs | None = None) -> DryRun:
+    def dry_run(
+        self, inputs: Inputs, repairs: Repairs | None = None, guess: bool = False
+    ) -> DryRun:
         if self._steps_left < 0:
             raise OutOfTime
-        shaped = [Shaped(x.shape, demands=Demands()) for x in inputs]
-        run = DryRun(self.program, self.signature.arguments(shaped), repairs or {})
-        self._steps_left -= run.work + 10
+        arguments = self.signature.arguments(self.signature.shaped(inputs))
+        run = DryRun(self.program, arguments, repairs or {}, guess)
+        self._steps_left -= run.spent + 10
         return run
 
-    def typed(self, inputs: Inputs) -> Inputs:
-        """The inputs with the dtypes and the ranges that the code asks of them."""
-        demands = [Demands() for _ in inputs]
-        shaped = [Shaped(x.shape, demands=y) for x, y in zip(inputs, demands, strict=True)]
+    def asked(self, inputs: Inputs) -> list[Shaped]:
+        """The inputs after a run, with what it has asked of them."""
+        shaped = self.signature.shaped(inputs)
         DryRun(self.program, self.signature.arguments(shaped), {})
-        return self.signature.typed(inputs, demands)
+        return shaped
+
+    def typed(self, inputs: Inputs) -> Inputs:
+        return self.signature.typed(self.asked(inputs))
 
     def dry_trial(self, inputs: Inputs) -> Trial:
-        run = self.dry_run(inputs)
+        """Where values decide the way, both sides must fit, though one of them may raise."""
+        runs = [self.dry_run(inputs)]
+        if runs[0].guessed:
+            runs.append(self.dry_run(inputs, guess=True))
+        runs = [x for x in runs if not (x.misfit and x.misfit.is_raise)] or runs
+        run = next((x for x in runs if x.misfit), max(runs, key=lambda x: x.obstacle))
         if (misfit := run.misfit) is None:
-            return Trial(True, is_sure=run.complete and not run.guessed)
-        progress = (0, run.steps, misfit.passed)
-        return Trial(False, progress, int(misfit.got), int(misfit.want), is_sure=not run.guessed)
+            return Trial(True, guessed=run.guessed, obstacle=run.obstacle)
+        if misfit.lacks and self._is_finding:
+            name, key = misfit.lacks
+            keys = self.signature.keys
+            self.signature = Signature(self.program, {**keys, name: (*keys.get(name, ()), key)})
+            raise _LacksItem
+        sizes = int(misfit.got), int(misfit.want)
+        trial = Trial(False, (0, run.steps, misfit.passed), *sizes, (), misfit.blames_dtype)
+        return replace(trial, guessed=run.guessed)
 
     def attempt(self, inputs: Inputs) -> Trial:
         sizes = [size for guess in inputs for size in guess.shape]
@@ -91,13 +113,22 @@ class Search:
             self.tried[inputs] = self.judge(inputs)
         return self.tried[inputs]
 
-    def find(self) -> Inputs | None:
-        """The first inputs that fit, unless there are none or the time is up."""
+    def find(self, wants_whole: bool = False) -> Inputs | None:
+        """The first inputs that fit. `wants_whole` prefers those that are followed to the end."""
+        found, self._is_finding = None, True
         try:
-            found = (self._improved(start, set()) for start in self.signature.starts())
-            return next((inputs for inputs in found if inputs is not None), None)
+            for start in self.signature.starts():
+                inputs = self._improved(start, set())
+                if inputs is not None and not (wants_whole and self.tried[inputs].obstacle):
+                    return inputs
+                found = inputs if found is None else found
+        except _LacksItem:
+            self.tried.clear()
+            return self.find(wants_whole)
         except OutOfTime:
-            return None
+            pass
+        self._is_finding = False
+        return found
 
     def free_axes(self, inputs: Inputs) -> list[Group]:
         """The groups of axes that also take other sizes."""

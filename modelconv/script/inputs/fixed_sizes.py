@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from modelconv.script.clues.dry_run import Literal
-from modelconv.script.clues.dry_run.machine import SIZE_ARGUMENTS
-from modelconv.script.clues.dry_run.values import Key
-from modelconv.script.clues.inputs import Group, Inputs
-from modelconv.script.clues.search import OutOfTime, Search, others, size_of
+from modelconv.script.evaluate.shapes.dry_run import SIZE_ARGUMENTS
+from modelconv.script.evaluate.shapes.values import Key, Literal
 from modelconv.script.frontend.refusals import module_title
+from modelconv.script.inputs.search import OutOfTime, Search, others, size_of
+from modelconv.script.inputs.signature import Group, Inputs
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Program
 from modelconv.text import printable
@@ -43,7 +42,11 @@ def warnings_for(program: Program) -> tuple[str, ...]:
 
 
 def _may_fix_sizes(program: Program) -> bool:
-    nodes = (x for function in walk.functions(program) for x in walk.all_expressions(function.body))
+    """Whether a module that can be a trace gives sizes to an operator."""
+    traces = (code for path, code in program.modules.items() if _is_straight(program, path))
+    nodes = (
+        x for code in traces for y in code.methods.values() for x in walk.all_expressions(y.body)
+    )
     calls = (x for x in nodes if isinstance(x, tree.Call) and "pool" not in x.short_name)
     return any(x.name in SIZE_ARGUMENTS for call in calls for x in call.schema.arguments)
 
@@ -60,7 +63,7 @@ def _suspects(search: Search, inputs: Inputs) -> list[Group]:
     fixed = []
     for group in search.signature.groups(inputs, squares=False):
         trials = map(search.attempt, others(inputs, group))
-        if not seen.issuperset(group) and all(x.is_sure and not x.fits for x in trials):
+        if not seen.issuperset(group) and all(not (x.fits or x.guessed) for x in trials):
             fixed.append(group)
         seen.update(group)
     return fixed

@@ -7,8 +7,9 @@ import torch
 
 import modelconv
 from modelconv import script
-from modelconv.script.clues.dry_run import DryRun, Shaped
-from modelconv.script.clues.search import Search
+from modelconv.script.evaluate.shapes.dry_run import DryRun
+from modelconv.script.evaluate.shapes.values import Shaped
+from modelconv.script.inputs.search import Search
 from tests import cases
 from tests.runtime.models import forward, layer, weights
 
@@ -51,7 +52,7 @@ def test_the_model_runs_on_what_inspect_offers(case):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("image_size_from_width", "1,3,48,48:float32"), ("fixed_length", "1,7:int64")],
+    [("image_size_from_width", "1,3,48,48:float32"), ("fixed_length", "1,7:int64:0..20")],
 )
 def test_the_size_of_the_recording_is_found(name, text):
     source = cases.load(f"fixed-sizes/1.2.0/{name}").source
@@ -90,7 +91,7 @@ def test_each_argument_gets_its_own_shape_and_kind():
 def test_an_endless_loop_ends_the_dry_run():
     model = forward("x: Tensor", "for i in range(9000000000):", "  x = torch.relu(x)", "return x")
     run = DryRun(script.upgrade(model), [Shaped((1,))], {})
-    assert run.misfit is None and not run.complete
+    assert run.misfit is None and run.obstacle
 
 
 @pytest.mark.parametrize("to", ["python", "torchscript"])

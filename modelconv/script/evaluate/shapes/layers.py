@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from modelconv.model import DType
-from modelconv.script.clues.dry_run.values import Misfit, Shaped, broadcast, gives, require, same
-from modelconv.script.clues.dry_run.views import Operands
+from modelconv.script.evaluate.shapes.values import (
+    Misfit,
+    Operands,
+    Shaped,
+    broadcast,
+    gives,
+    require,
+    same,
+)
+from modelconv.text import counted
 
 
 def _each(value: Any, count: int) -> list[int]:
@@ -28,7 +37,7 @@ def _slid(size: int, kernel: int, stride: int, pad: int, dilation: int, ceil: bo
 
 @gives("linear")
 def _linear(x: Shaped, o: Operands) -> object:
-    x.demand(o["weight"].dtype)
+    x.enters(o["weight"], f"a linear layer of width {o['weight'].shape[-1]}")
     same((x.shape[x.axis(-1)], o["weight"].shape[-1]))
     return Shaped((*x.shape[:-1], *o["weight"].shape[:-1]))
 
@@ -40,8 +49,8 @@ def _product(x: Shaped, o: Operands) -> object:
     a, b = left.shape, right.shape
     rank = {"matmul": 0, "bmm": 3, "baddbmm": 3}.get(o["op"], 2)
     require(len(a) == len(b) == rank if rank else bool(a and b))
-    left.demand(right.dtype)
-    right.demand(left.dtype)
+    left.enters(right, f"a linear layer of width {b[-2:][0]}")
+    right.enters(left, f"a product of width {a[-1]}")
     same((a[-1], b[-2:][0]), *([(a[0], b[0])] if rank == 3 else []))
     shape = (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
     return Shaped(shape if left is x else broadcast(shape, x.shape))
@@ -59,10 +68,11 @@ def _matrix_times_vector(x: Shaped, o: Operands) -> object:
 def _convolution(x: Shaped, o: Operands) -> object:
     weight, groups = o["weight"].shape, o["groups"]
     count, is_transposed = len(weight) - 2, o.get("transposed") or "transpose" in o["op"]
+    channels = weight[0] if is_transposed else weight[1] * groups
+    x.enters(o["weight"], f"a {count}-D convolution of {counted(channels, 'channel')}")
     # torch takes one without a batch too, but later layers seldom mean it.
     require(len(x.shape) == count + 2)
-    x.demand(o["weight"].dtype)
-    same((x.shape[1], weight[0] if is_transposed else weight[1] * groups))
+    same((x.shape[1], channels))
     if o["padding"] == "same":
         return Shaped((x.shape[0], weight[0], *x.shape[2:]))
     padding = 0 if o["padding"] == "valid" else o["padding"]
@@ -131,7 +141,7 @@ def _pixel_shuffle(x: Shaped, o: Operands) -> object:
 @gives("batch_norm instance_norm group_norm")
 def _channel_norm(x: Shaped, o: Operands) -> object:
     if weight := o["weight"] or o.get("running_mean"):
-        x.demand(weight.dtype)
+        x.enters(weight, f"a norm of {counted(weight.shape[0], 'channel')}")
         same((x.shape[x.axis(1)], weight.shape[0]))
     if o.get("training") and math.prod(x.resized(1).shape) == 1:
         raise Misfit(1, 2)
@@ -148,6 +158,7 @@ def _layer_norm(x: Shaped, o: Operands) -> object:
 
 @gives("embedding")
 def _embedding(table: Shaped, o: Operands) -> object:
+    o["indices"].enters(replace(table, dtype=None), f"a table of {counted(table.shape[0], 'row')}")
     o["indices"].demand(DType.int64, table.shape[0])
     return Shaped((*o["indices"].shape, *table.shape[1:]))
 
@@ -170,8 +181,9 @@ def _fused_attention(x: Shaped, o: Operands) -> object:
 def _recurrent(x: Shaped, o: Operands) -> object:
     states = o["hx"] if isinstance(o["hx"], list) else [o["hx"]]
     is_batch_first, (weight, recurrent, *_) = o["batch_first"], o["params"]
+    order = "batch first" if is_batch_first else "time first"
+    x.enters(weight, f"a recurrent layer of width {weight.shape[1]}, {order}")
     require(all(len(tensor.shape) == 3 for tensor in (x, *states)))
-    x.demand(weight.dtype)
     directions, width = 2 if o["bidirectional"] else 1, recurrent.shape[1]
     front = (o["num_layers"] * directions, x.shape[0 if is_batch_first else 1])
     pairs = (pair for state in states for pair in zip(state.shape, front, strict=False))
@@ -182,8 +194,8 @@ def _recurrent(x: Shaped, o: Operands) -> object:
 @gives("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 def _cell(x: Shaped, o: Operands) -> object:
     states = o["hx"] if isinstance(o["hx"], list) else [o["hx"]]
+    x.enters(o["w_ih"], f"a recurrent cell of width {o['w_ih'].shape[1]}")
     require(all(len(tensor.shape) == 2 for tensor in (x, *states)))
-    x.demand(o["w_ih"].dtype)
     shape = (x.shape[0], o["w_hh"].shape[1])
     pairs = (pair for state in states for pair in zip(state.shape, shape, strict=True))
     same((x.shape[1], o["w_ih"].shape[1]), *pairs)
