@@ -28,6 +28,7 @@ _USUAL_SHAPES = (
 )
 _USUAL_VALUES = {Kind.INT: 1, Kind.FLOAT: 0.5, Kind.NUMBER: 1, Kind.BOOL: False}
 _SAMPLING_RATE = re.compile(r"sr|sampl(e|ing)_rate")
+_MASK = re.compile(r"mask|^(argument|input)_?\d*$")
 _MOST_TENSORS = 16
 
 
@@ -160,12 +161,12 @@ class Signature:
             if (asked := x.demands)
         ]
         tokens = {guess.shape for guess in found if guess.dtype is DType.int64}
-        # What comes with tokens, in their shape, is a mask or the like.
+        # What comes with tokens, in their shape, is their mask, unless its name says otherwise.
         return tuple(
             Guess(x.shape, DType.int64, (1, 2))
-            if x.dtype is None and x.shape in tokens
+            if x.dtype is None and x.shape in tokens and _MASK.search(name)
             else replace(x, dtype=x.dtype or self._dtype)
-            for x in found
+            for x, name in zip(found, self.names, strict=True)
         )
 
     def texts(self, inputs: Inputs, names: Mapping[Group, str] | None = None) -> tuple[str, ...]:

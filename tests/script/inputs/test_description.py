@@ -80,9 +80,10 @@ def test_calls_of_submodules_are_followed():
 
 def test_containers_and_plain_parameters():
     signature = "pair: Tuple[Tensor, int], table: Dict[str, Tensor], scale: float=2."
+    image = CONV.format("table['a']")
     lines = described(
         "x, n = pair",
-        f"return torch.mul(torch.sum({LINEAR.format('x')}), {CONV.format('table[' + repr('a') + ']')})",
+        f"return torch.mul(torch.sum({LINEAR.format('x')}), {image})",
         signature=signature,
     )
     assert [line for line in lines if not line.startswith("    ")] == [

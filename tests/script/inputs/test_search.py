@@ -52,7 +52,7 @@ def test_the_model_runs_on_what_inspect_offers(case):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("image_size_from_width", "1,3,48,48:float32"), ("fixed_length", "1,7:int64:0..20")],
+    [("image_size_from_width", "1,3,48,48:float32"), ("fixed_length", "1,7:int64:0..32")],
 )
 def test_the_size_of_the_recording_is_found(name, text):
     source = cases.load(f"fixed-sizes/1.2.0/{name}").source
@@ -85,7 +85,7 @@ def test_each_argument_gets_its_own_shape_and_kind():
         submodules={"table": layer(weight=(5, 4)), "out": layer(weight=(11, 2))},
     )
     pair, scale = texts_for(model)
-    assert re.fullmatch(r"\[1,\d+:int64; 1,7:float32\]", pair) and scale == "0.5"
+    assert re.fullmatch(r"\[1,\d+:int64:0\.\.5; 1,7:float32\]", pair) and scale == "0.5"
 
 
 def test_an_endless_loop_ends_the_dry_run():
