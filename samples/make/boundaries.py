@@ -83,7 +83,8 @@ SCRIPTED = {
     "deprecated": (
         "2.13",
         "lu, pivots, _ = torch._lu_with_info(square); index = torch.zeros_like(x).long();"
-        " lu, torch.lu_solve(x, lu, pivots), torch.chain_matmul([x]), torch.chain_matmul([x, tall]),"
+        " lu, torch.lu_solve(x, lu, pivots), torch.chain_matmul([x]),"
+        " torch.chain_matmul([x, tall]),"
         " torch.triangular_solve(cube, square, transpose=True), torch.nuclear_norm(x, True),"
         " torch.range(1, 0, -0.3), torch._aminmax(x, 1), torch.ger(row, row), cube.T, row[mask],"
         " x.scatter(0, index, y, reduce='add'), x.scatter(0, index, y, reduce='multiply'),"

@@ -124,7 +124,6 @@ def map_tensors(function, value):
         map_tensors(function, vars(value))
     return value
 ''',
-<<<<<<< HEAD
     "Stateful": '''
 class Stateful(nn.Module):
     """A module with tensors in its attributes, which may be held in other places too."""
@@ -152,7 +151,7 @@ class Stateful(nn.Module):
         super()._apply(move, recurse)
         self._buffers.update(borrowed)
         return self
-=======
+''',
     "or_nan": '''
 def or_nan(function, *numbers: Number) -> float:
     """A function of `math`, which gave NaN or infinity where Python raises."""
@@ -169,7 +168,6 @@ def quotient(a: Number, b: Number) -> float:
         return a / b
     except ZeroDivisionError:
         return a * math.copysign(math.inf, b)
->>>>>>> 2dad8c3 (wip)
 ''',
     "pop_first": '''
 def pop_first(mapping: dict) -> tuple:
