@@ -13,7 +13,7 @@ from pathlib import Path
 import modelconv
 from modelconv.api.prepare import open_prepared
 from modelconv.runtime.examples import Question
-from modelconv.runtime.original import Original
+from modelconv.verification.original import Original
 from modelconv.runtime.running import quietly
 
 

@@ -61,9 +61,9 @@ class Format:
             case "python":
                 from modelconv.runtime.build import write_python as write
             case "export":
-                from modelconv.runtime.export import write
+                from modelconv.graphs.export import write
             case _:
-                from modelconv.runtime.onnx import write
+                from modelconv.graphs.onnx import write
         return write(model, destination, options)
 
 

@@ -1,1 +1,1 @@
-"""All that needs torch: tensors, building and running a module, examples, comparing, exporting."""
+"""Real tensors: building a module, the evaluator on them, and example inputs."""

@@ -3,9 +3,9 @@ import torch
 
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.runtime.compare import compare_runs
+from modelconv.verification.compare import compare_runs
 from modelconv.runtime.examples import Question, examples
-from modelconv.runtime.original import Original
+from modelconv.verification.original import Original
 from modelconv.runtime.values import map_leaves, spell
 from tests.runtime.models import forward, weights, write
 from tests.script.upgrading import model_of

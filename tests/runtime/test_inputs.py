@@ -8,7 +8,7 @@ import modelconv
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.runtime.examples import Question, examples
-from modelconv.runtime.original import Original
+from modelconv.verification.original import Original
 from tests import cases
 from tests.runtime.models import forward, recent_torch, write
 from tests.script.upgrading import model_of

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import modelconv
-from modelconv.runtime.compare import compare, compare_runs
-from modelconv.runtime.converted import Converted
+from modelconv.verification.compare import compare, compare_runs
+from modelconv.verification.converted import Converted
 from modelconv.runtime.examples import Question
-from modelconv.runtime.original import Original
+from modelconv.verification.original import Original
 from modelconv.runtime.values import differences
 from tests import cases
 from tests.runtime.models import forward, holding, write

@@ -25,8 +25,8 @@ from modelconv.runtime.examples import (
     needs_arguments,
     what_the_code_shows,
 )
-from modelconv.runtime.export_names import SafeNames
-from modelconv.runtime.members import Writes, is_same, state
+from modelconv.graphs.names import SafeNames
+from modelconv.verification.state import Writes, is_same, state
 from modelconv.runtime.memory import instantiate
 from modelconv.runtime.running import Arguments, Path, Runnable, reason, run
 from modelconv.runtime.searching import Found, find_inputs

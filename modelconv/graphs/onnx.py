@@ -13,9 +13,9 @@ import torch
 
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import Model
-from modelconv.runtime import exporting, symbolic
-from modelconv.runtime.converted import as_onnx_outputs, turn_telemetry_off
-from modelconv.runtime.original import Original
+from modelconv.graphs import exporting, symbolic
+from modelconv.verification.converted import as_onnx_outputs, turn_telemetry_off
+from modelconv.verification.original import Original
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves
 from modelconv.text import byte_size
@@ -96,7 +96,7 @@ def _save(
     program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
 ) -> list[str]:
     """Write the file, and return the conditions on sizes, which ONNX drops."""
-    from modelconv.runtime.onnx_operators import TRANSLATIONS
+    from modelconv.graphs.onnx_operators import TRANSLATIONS
 
     with symbolic.sequences_of_any_length(original.outcome.example):
         exported = torch.onnx.export(

@@ -14,10 +14,10 @@ import torch
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime import symbolic
-from modelconv.runtime.converted import Converted, as_onnx_outputs, open_converted
+from modelconv.verification.converted import Converted, as_onnx_outputs, open_converted
 from modelconv.runtime.examples import Example, Question
-from modelconv.runtime.members import Writes
-from modelconv.runtime.original import Original, Outcome, has_nan
+from modelconv.verification.state import Writes
+from modelconv.verification.original import Original, Outcome, has_nan
 from modelconv.runtime.running import WideIntegers, quietly, reason, run
 from modelconv.runtime.symbolic import may_branch_on_a_size
 from modelconv.runtime.values import (

@@ -16,16 +16,16 @@ from modelconv.api.dequantize import for_code
 from modelconv.api.formats import FORMATS
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
-from modelconv.api.verify.differences import compare_states
-from modelconv.api.verify.digests import digest
-from modelconv.api.verify.outputs import format_of, read_output
+from modelconv.verification.weights import compare_states
+from modelconv.verification.digests import digest
+from modelconv.verification.outputs import format_of, read_output
 from modelconv.api.weights import Renames, collect_weights
 from modelconv.errors import OptionError
 from modelconv.model import Model
-from modelconv.runtime.against import compare_against
-from modelconv.runtime.compare import Comparison, OutputComparison, compare_runs, drift
+from modelconv.verification.against import compare_against
+from modelconv.verification.compare import Comparison, OutputComparison, compare_runs, drift
 from modelconv.runtime.examples import Question
-from modelconv.runtime.interpreter import Interpreter
+from modelconv.verification.interpreter import Interpreter
 from modelconv.text import counted
 from modelconv.writers.plain import as_plain_tensors
 

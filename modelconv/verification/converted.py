@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from modelconv.decompiler.identifiers import MODULE_MEMBERS
-from modelconv.runtime.original import as_declared
+from modelconv.verification.original import as_declared
 from modelconv.runtime.running import Runnable
 from modelconv.runtime.values import leaves, tensors
 

@@ -11,7 +11,7 @@ import modelconv
 from modelconv.errors import OptionError, UnknownFormatError, UnsupportedError
 from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
-from modelconv.runtime import exporting
+from modelconv.graphs import exporting
 from tests import cases
 from tests.runtime.models import forward, holding, layer, recent_torch, weights, write
 

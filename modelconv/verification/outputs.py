@@ -18,8 +18,8 @@ import torch
 from modelconv.api.formats import FORMATS
 from modelconv.api.ownership import CODE, Folder
 from modelconv.api.prepare import naming, open_prepared
-from modelconv.api.verify.archives import changed_storages, exported_weights, same_code
-from modelconv.api.verify.differences import Found
+from modelconv.verification.archives import changed_storages, exported_weights, same_code
+from modelconv.verification.weights import Found
 from modelconv.api.weights import collect_weights
 from modelconv.errors import (
     CodeError,
@@ -31,8 +31,8 @@ from modelconv.errors import (
 )
 from modelconv.model import Model
 from modelconv.runtime.build import restore
-from modelconv.runtime.converted import load_python
-from modelconv.runtime.export_names import source_keys
+from modelconv.verification.converted import load_python
+from modelconv.graphs.names import source_keys
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.silence import warnings_ignored
 from modelconv.text import printable

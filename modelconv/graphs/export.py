@@ -14,8 +14,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from modelconv.model import Model
-from modelconv.runtime import exporting
-from modelconv.runtime.original import Original
+from modelconv.graphs import exporting
+from modelconv.verification.original import Original
 from modelconv.writers.options import WriteOptions, Written
 
 _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {

@@ -12,11 +12,11 @@ import torch
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.releases import version
-from modelconv.runtime.compare import CALLS, Comparison, compare, opened, record
-from modelconv.runtime.converted import Converted, as_onnx_outputs
+from modelconv.verification.compare import CALLS, Comparison, compare, opened, record
+from modelconv.verification.converted import Converted, as_onnx_outputs
 from modelconv.runtime.examples import Example, Question, what_the_code_shows
-from modelconv.runtime.interpreter import Interpreter, gist
-from modelconv.runtime.original import Original, Subject
+from modelconv.verification.interpreter import Interpreter, gist
+from modelconv.verification.original import Original, Subject
 from modelconv.runtime.running import Arguments, quietly, reason, run
 from modelconv.runtime.values import copied, differences, map_leaves, plain, spell, tensors
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.runtime import other_side
+from modelconv.verification import other_side
 from modelconv.text import printable
 
 # These describe this interpreter, and would mislead the other.

@@ -11,8 +11,8 @@ import torch
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.model import DType, Storage, Tensor
-from modelconv.runtime.compare import compare_runs
-from modelconv.runtime.converted import turn_telemetry_off
+from modelconv.verification.compare import compare_runs
+from modelconv.verification.converted import turn_telemetry_off
 from modelconv.runtime.examples import Question
 from tests import cases
 from tests.runtime.models import forward, later, write

@@ -13,11 +13,11 @@ from torch.export import ExportedProgram
 
 from modelconv.errors import ModelConvError, OptionError, UnsupportedError
 from modelconv.model import Model
-from modelconv.runtime import dynamic, symbolic
-from modelconv.runtime.compare import compare, fixed_axis
-from modelconv.runtime.converted import open_converted
+from modelconv.graphs import dynamic, symbolic
+from modelconv.verification.compare import compare, fixed_axis
+from modelconv.verification.converted import open_converted
 from modelconv.runtime.examples import Example, Question
-from modelconv.runtime.original import Original
+from modelconv.verification.original import Original
 from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, spell, tensors
