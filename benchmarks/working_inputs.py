@@ -13,8 +13,8 @@ from pathlib import Path
 import modelconv
 from modelconv.api.prepare import open_prepared
 from modelconv.runtime.examples import Question
-from modelconv.verification.original import Original
 from modelconv.runtime.running import quietly
+from modelconv.verification.original import Original
 
 
 def sources(folders):

@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from modelconv import script
 from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
 from modelconv.api.dequantize import for_code
 from modelconv.api.formats import FORMATS
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
-from modelconv.verification.weights import compare_states
-from modelconv.verification.digests import digest
-from modelconv.verification.outputs import format_of, read_output
 from modelconv.api.weights import Renames, collect_weights
-from modelconv.errors import OptionError
+from modelconv.errors import CodeError, ModelConvError, OptionError
+from modelconv.graphs.check import GraphJudge
+from modelconv.graphs.names import source_keys
 from modelconv.model import Model
-from modelconv.verification.against import compare_against
-from modelconv.verification.compare import Comparison, OutputComparison, compare_runs, drift
+from modelconv.runtime.build import restore
 from modelconv.runtime.examples import Question
-from modelconv.verification.interpreter import Interpreter
+from modelconv.runtime.tensors import TensorBuilder
+from modelconv.script.inputs.entry import public_methods
 from modelconv.text import counted
+from modelconv.verification.against import compare_against
+from modelconv.verification.compare import Comparison, Judge, OutputComparison, compare_runs, drift
+from modelconv.verification.digests import digest
+from modelconv.verification.interpreter import Interpreter
+from modelconv.verification.outputs import ADD_RUN, format_of, read_output
+from modelconv.verification.weights import Found, compare_states
+from modelconv.writers.options import WriteOptions
 from modelconv.writers.plain import as_plain_tensors
 
 
@@ -74,6 +82,7 @@ def verify(
     constants: bool = False,
     dequantize: bool = False,
     rename: Renames = (),
+    run: bool = False,
     example_inputs: object = None,
     inputs: Sequence[str] = (),
     method: str | None = None,
@@ -87,11 +96,14 @@ def verify(
 ) -> VerificationReport:
     """Compare every tensor of `converted` with that of `source`, bit for bit.
 
-    With `inputs` or `example_inputs`, both models are also run and their results compared,
-    which runs whatever code `converted` holds. Without them or `against`, no code runs but the
-    source's own, after it has been checked. The other options are those of `convert`.
+    With `run`, `inputs` or `example_inputs`, both models are also run, the source by an evaluator
+    that shares nothing with the generated code. That runs whatever code `converted` holds. Without
+    them or `against`, no code runs but the source's own, after it has been checked. The other
+    options are those of `convert`.
 
     Args:
+        run: compare several calls, the state after them, the arguments that they write to, and
+            gradients. Without inputs, a search finds some.
         against: a Python with the torch that wrote `source`. It runs the source's code
             unchecked, and the weights of `converted` may then have other keys. Without
             inputs, a search finds some.
@@ -99,15 +111,15 @@ def verify(
         digests: put the SHA-256 of both files in the report, as `against` does.
 
     Raises:
-        ModelConvError: one of the two cannot be read.
+        ModelConvError: one of the two cannot be read, or no input is found for a run.
     """
     question = Question(
         as_texts(inputs), as_arguments(example_inputs), as_method(method), _as_tolerance(tolerance)
     )
     rename, name = as_renames(rename), name_of(converted)
-    run = bool(question.texts) or question.example_inputs is not None or against is not None
+    run = run or question.has_inputs or against is not None
     if not run and (method or tolerance is not None):
-        raise OptionError("--method and --tolerance go with a run", "Add --input or --against.")
+        raise OptionError("--method and --tolerance go with a run", "Add --run or --against.")
     with ExitStack() as stack:
         model = stack.enter_context(
             open_prepared(
@@ -127,7 +139,7 @@ def verify(
             output = FORMATS[format_of(path)]
             output.check_options(inputs=False, constants=constants, rename=bool(rename))
             if run and not output.holds_code:
-                advice = f"Leave out {'--against' if old else '--input'}."
+                advice = f"Leave out {'--against' if old else '--run and --input'}."
                 raise OptionError("it holds weights only, and cannot run", advice)
         sums = [digest(x) if x and digests else None for x in (file, path)]
         saved = model
@@ -140,18 +152,33 @@ def verify(
             weights.state = as_plain_tensors(weights.state)
         if output.misreads(name):
             weights.warnings.append(output.misreading(name))
-        found = read_output(path, name, output.name, model, trusted=run)
+        found = _read(path, name, output.name, model, trusted=run)
         states, runs = compare_states(weights.state, found), Comparison()
+        judge = GraphJudge if output.needs_inputs else Judge
+        methods = [] if not run else [method or "forward"]
+        if run and not (method or question.has_inputs or old or output.needs_inputs):
+            methods = public_methods(script.upgrade(model))
+            methods = ["forward"] if "forward" in methods else methods
         if old and file:
             runs = compare_against(model, file, path, output.name, question, old)
             states.warnings += _not_judged(states.unmatched)
             states.unmatched.clear()
+            if output.needs_inputs and not runs.differences:
+                # One input shows neither a forgotten state nor a wrong size.
+                own = compare_runs(model, path, output.name, question, judge)
+                runs.differences += own.differences
+                runs.warnings += own.warnings
         elif run:
-            runs = compare_runs(model, path, output.name, question)
-            if dequantize:
-                runs.warnings += drift(for_code(saved, False)[0], model, question)
+            for each in methods:
+                asked = replace(question, method=each)
+                runs = compare_runs(model, path, output.name, asked, judge)
+                if dequantize:
+                    runs.warnings += drift(for_code(saved, False)[0], model, asked)
+                if runs.differences:
+                    methods = [each]
+                    break
         elif found.is_optimized and states.warnings and not states.differences:
-            advice = "Add --input, as for convert, to compare the results of a run."
+            advice = "Add --run, or --input as for convert, to compare the results of a run."
             raise OptionError(states.warnings[0], advice, name)
     warnings = (*model.warnings, *weights.warnings, *found.warnings, *states.warnings)
     return VerificationReport(
@@ -159,20 +186,58 @@ def verify(
         converted=name,
         format=output.name,
         tensors=states.tensors,
-        ran=run,
+        ran=bool(methods),
         differences=(*states.differences, *states.unmatched, *runs.differences),
         warnings=tuple(dict.fromkeys((*warnings, *runs.warnings))),
         source_sha256=sums[0],
         converted_sha256=sums[1],
         torch_version=str(torch.__version__),
         against_torch_version=runs.other_torch,
-        method=(method or "forward") if run else None,
+        method=", ".join(methods) or None,
         inputs=tuple(question.texts),
         arguments=runs.example.spelled() if runs.example else (),
         tolerance=max((output.tolerance for output in runs.outputs), default=None),
         outputs=tuple(runs.outputs),
         first_differing_module=runs.first_differing_module,
     )
+
+
+def _read(path: Path, name: str, format: str, source: Model, trusted: bool) -> Found:
+    """The tensors of the converted file, under the source's keys."""
+    with _converted_again(source, format) as reference, naming(name):
+        found = read_output(path, format, reference, trusted=trusted) or _read_as_data(path)
+    if FORMATS[format].needs_inputs:  # torch's exporters cannot take every name
+        keys = source_keys(restore(source))
+        found.state = {keys.get(key, key): value for key, value in found.state.items()}
+        found.foldable = {keys.get(key, key): axes for key, axes in found.foldable.items()}
+    return found
+
+
+def _read_as_data(torchscript: Path) -> Found:
+    with open_prepared(torchscript) as model:
+        builder, state = TensorBuilder(), collect_weights(model, "cpu").state
+        tensors = {key: builder.tensor(tensor, key) for key, tensor in state.items()}
+    warning = (
+        "its code is not what the source converts to, so it was not loaded with torch, and only "
+        f"its state_dict was compared. {ADD_RUN}"
+    )
+    return Found(tensors, holds_code=True, warnings=[warning])
+
+
+@contextmanager
+def _converted_again(source: Model, format: str) -> Iterator[Path | None]:
+    """What the source converts to, where that tells whose code a file holds."""
+    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
+        reference = Path(scratch, "reference")
+        try:
+            if format in ("python", "torchscript"):
+                FORMATS[format].write(source, reference, WriteOptions())
+        except CodeError:
+            reference = Path(scratch, "absent")
+        except OSError as error:
+            cause = f"cannot write a temporary copy to compare with: {error.strerror}"
+            raise ModelConvError(cause, "Set TMPDIR to a folder with more space.") from error
+        yield reference if reference.exists() else None
 
 
 def _as_tolerance(value: object) -> float | None:

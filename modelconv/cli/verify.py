@@ -20,6 +20,7 @@ _MOST_OUTPUTS_SHOWN = 50
 @click.command()
 @click.argument("source")
 @click.argument("converted")
+@click.option("--run", is_flag=True, help="Run both models too. Without --input, inputs are found.")
 @shared.input_option
 @shared.method_option
 @click.option(
@@ -40,9 +41,10 @@ _MOST_OUTPUTS_SHOWN = 50
 def verify(source: str, converted: str, as_json: bool, **options: Any) -> None:
     """Compare a converted file with its source, bit for bit.
 
-    Give the options for weights that convert was given. With --input, both models are also
-    run and their results compared. That runs whatever code CONVERTED holds. --against also runs
-    the code of SOURCE, unchecked, in the other interpreter. Use them only on files that you trust.
+    Give the options for weights that convert was given. With --run or --input, both models are
+    also run, and their results, state and gradients compared. That runs whatever code CONVERTED
+    holds. --against also runs the code of SOURCE, unchecked, in the other interpreter. Use them
+    only on files that you trust.
     """
     if options["against"]:
         note = f"this runs the source's code unchecked in {options['against']}"
@@ -60,8 +62,10 @@ def verify(source: str, converted: str, as_json: bool, **options: Any) -> None:
 
 def _lines(report: modelconv.VerificationReport) -> Iterator[str]:
     source, converted, old = report.source, report.converted, report.against_torch_version
+    arguments = ", ".join(report.arguments) or "no arguments"
+    if report.outputs and not old:
+        yield printable(f"Ran {report.method} on {arguments}")
     if old:
-        arguments = ", ".join(report.arguments) or "no arguments"
         yield f"Ran {report.method} with torch {old} and {report.torch_version} on {arguments}"
         for output in report.outputs[:_MOST_OUTPUTS_SHOWN]:
             gap = output.largest_difference

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch.export import ExportedProgram
 
 from modelconv.errors import ModelConvError, OptionError, UnsupportedError
-from modelconv.model import Model
 from modelconv.graphs import dynamic, symbolic
-from modelconv.verification.compare import compare, fixed_axis
-from modelconv.verification.converted import open_converted
+from modelconv.graphs.check import GraphJudge
+from modelconv.graphs.names import Decompiled
+from modelconv.model import Model
 from modelconv.runtime.examples import Example, Question
-from modelconv.verification.original import Original
 from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, spell, tensors
@@ -26,6 +26,9 @@ from modelconv.script.inputs.entry import public_methods
 from modelconv.script.inputs.signature import as_options
 from modelconv.script.ir import tree, walk
 from modelconv.text import printable, some_of
+from modelconv.verification.compare import fixed_axis
+from modelconv.verification.converted import open_converted, user_inputs
+from modelconv.verification.original import Original
 from modelconv.writers.options import WriteOptions, Written
 
 USE_PYTHON = "Use --to python, which keeps the whole model as code."
@@ -46,14 +49,22 @@ _KNOWN_FAILURES = {
 }
 
 
+class Job(Original):
+    """The source, and the generated module that is captured in its place."""
+
+    @cached_property
+    def decompiled(self) -> Decompiled:
+        return Decompiled(self)
+
+
 def export_with(
-    write: Callable[[Original, Path], Written], model: Model, path: Path, options: WriteOptions
+    write: Callable[[Job, Path], Written], model: Model, path: Path, options: WriteOptions
 ) -> Written:
     """Write the file. With `dynamic` or found inputs, as many axes as can be are dynamic."""
     with quietly():
         original = _prepare(model, options)
         if original.found:
-            written = _write_first(write, original, path, original.found.choices)
+            written = _write_first(write, original, path, original.found)
         elif options.dynamic:
             choices = dynamic.choices(
                 original.outcome.example, lambda x: not isinstance(original.run(x), Exception)
@@ -66,8 +77,8 @@ def export_with(
 
 
 def _write_first(
-    write: Callable[[Original, Path], Written],
-    original: Original,
+    write: Callable[[Job, Path], Written],
+    original: Job,
     path: Path,
     choices: Sequence[tuple[str, ...] | Example],
 ) -> Written:
@@ -89,12 +100,12 @@ def _write_first(
     return replace(written, notes=(f"{took or 'it'} {note}", *written.notes))
 
 
-def _prepare(model: Model, options: WriteOptions) -> Original:
+def _prepare(model: Model, options: WriteOptions) -> Job:
     saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
     if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
         cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
         raise OptionError(cause, "Leave out --map-location, and move the model where you load it.")
-    original = Original(model, Question(options.inputs, options.example_inputs, options.method))
+    original = Job(model, Question(options.inputs, options.example_inputs, options.method))
     for name, leaf in leaves(original.outcome.result, "result"):
         if not isinstance(leaf, torch.Tensor | int | float | None):
             cause = (
@@ -105,7 +116,7 @@ def _prepare(model: Model, options: WriteOptions) -> Original:
 
 
 @contextmanager
-def explaining(failure: str, original: Original) -> Iterator[None]:
+def explaining(failure: str, original: Job) -> Iterator[None]:
     """Turn an exporter's error, which can be of any class and run to pages, into a line."""
     try:
         yield
@@ -115,8 +126,8 @@ def explaining(failure: str, original: Original) -> Iterator[None]:
         raise UnsupportedError(f"{failure}: {_explained(error, original)}", USE_PYTHON) from error
 
 
-def _explained(error: Exception, original: Original) -> str:
-    if "aten::_pack_padded_sequence" in operators(walk.functions(original.program)):
+def _explained(error: Exception, original: Job) -> str:
+    if "_pack_padded_sequence" in original.outcome.operators:
         return "it packs sequences, whose sizes depend on the values in a tensor"
     if original.outcome.example.gradients:
         return "it takes gradients as it runs, which a graph cannot hold"
@@ -127,15 +138,16 @@ def _explained(error: Exception, original: Original) -> str:
     return reason(error)
 
 
-def _dtypes(original: Original) -> str:
+def _dtypes(original: Job) -> str:
     """Name the unusual dtypes in use, since ONNX Runtime does not say which one it lacks."""
     found = {str(x.dtype).removeprefix("torch.") for x in tensors(original.outcome.result)}
     return "float64 tensors" if found == {"float64"} else "the dtype that the model gives it"
 
 
-def capture(original: Original) -> ExportedProgram:
+def capture(original: Job) -> ExportedProgram:
+    module = original.decompiled.module
     with explaining("it cannot be exported", original):
-        program = symbolic.trace(original.module, original.outcome.example)
+        program = symbolic.trace(module, original.outcome.example)
     _check_axes(program, original.outcome.example)
     return program
 
@@ -144,7 +156,7 @@ def _check_axes(program: ExportedProgram, example: Example) -> None:
     specs = [
         leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec | torch.Tensor)
     ]
-    for spec, tensor in zip(specs, _input_tensors(program), strict=False):
+    for spec, tensor in zip(specs, tensors(user_inputs(program)), strict=False):
         for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
             if isinstance(axis, str) and str(size).isdigit():
                 raise fixed_axis(
@@ -152,19 +164,13 @@ def _check_axes(program: ExportedProgram, example: Example) -> None:
                 )
 
 
-def _input_tensors(program: ExportedProgram) -> list[torch.Tensor]:
-    """Stand-ins for the tensors among the arguments, whose dynamic sizes are symbols."""
-    nodes = {node.name: node for node in program.graph.nodes}
-    specs = program.graph_signature.input_specs
-    values = [nodes[x.arg.name].meta.get("val") for x in specs if x.kind.name == "USER_INPUT"]
-    return [value for value in values if isinstance(value, torch.Tensor)]
-
-
-def checked(original: Original, path: Path, format: str, conditions: Sequence[str] = ()) -> Written:
+def checked(original: Job, path: Path, format: str, conditions: Sequence[str] = ()) -> Written:
     """The report, if the file at `path` computes what the source does."""
     with explaining("the exported model does not load", original):
         converted = open_converted(path, format)
-    comparison = compare(original, converted, conditions=conditions)
+    judge = GraphJudge(original, converted, None)
+    judge.conditions, judge.decompiled = conditions, original.decompiled
+    comparison = judge.compare()
     if comparison.differences:
         cause = f"the exported model does not match the source: {comparison.differences[0]}"
         if not comparison.other_sizes:
@@ -185,22 +191,15 @@ def checked(original: Original, path: Path, format: str, conditions: Sequence[st
         notes.append(
             f"the output holds only {printable(original.method)}, and not {some_of(methods)}"
         )
-    written = original.written
+    written = original.decompiled.written
     warnings = (*written.warnings, *fixed_size_warnings(original.program), *comparison.warnings)
     return replace(written, warnings=warnings, notes=tuple(notes))
 
 
-def operators(functions: Iterable[tree.Function]) -> set[str]:
-    return {node.schema.name for node in _nodes(functions) if isinstance(node, tree.Call)}
-
-
-def _other_methods(original: Original) -> list[str]:
+def _other_methods(original: Job) -> list[str]:
     """The root's methods that the exported one does not stand for."""
-    nodes = _nodes(walk.functions(original.whole_program))
+    functions = walk.functions(original.whole_program)
+    nodes = (node for function in functions for node in walk.all_expressions(function.body))
     covered = {original.method, *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
     covered -= {"forward"} - {original.method}
     return [name for name in public_methods(original.whole_program) if name not in covered]
-
-
-def _nodes(functions: Iterable[tree.Function]) -> Iterator[tree.Expr]:
-    return (node for function in functions for node in walk.all_expressions(function.body))

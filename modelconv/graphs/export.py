@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from modelconv.graphs import capture
+from modelconv.graphs.capture import Job
 from modelconv.model import Model
-from modelconv.graphs import exporting
-from modelconv.verification.original import Original
 from modelconv.writers.options import WriteOptions, Written
 
 _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
@@ -25,22 +25,22 @@ _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
-    return exporting.export_with(_write, model, destination, options)
+    return capture.export_with(_write, model, destination, options)
 
 
-def _write(original: Original, path: Path) -> Written:
-    program = exporting.capture(original)
+def _write(original: Job, path: Path) -> Written:
+    program = capture.capture(original)
     if not _runs_with_gradients(original):
-        with exporting.explaining("it cannot be exported", original):
+        with capture.explaining("it cannot be exported", original):
             program = program.run_decompositions({})
     _save(program, original, path)
-    return exporting.checked(original, path, "export")
+    return capture.checked(original, path, "export")
 
 
-def _save(program: torch.export.ExportedProgram, original: Original, path: Path) -> None:
+def _save(program: torch.export.ExportedProgram, original: Job, path: Path) -> None:
     # Writing by itself, torch records the temporary name, and takes a full disk for its own bug.
     archive = io.BytesIO()
-    with exporting.explaining("its graph cannot be saved", original):
+    with capture.explaining("its graph cannot be saved", original):
         _round_by_division(program)
         _leave_out_what_is_private(program)
         torch.export.save(program, archive)
@@ -75,11 +75,11 @@ def _round_by_division(program: torch.export.ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
-def _runs_with_gradients(original: Original) -> bool:
+def _runs_with_gradients(original: Job) -> bool:
     """Whether autograd accepts the model. It refuses some writes in place that it once took."""
     try:
         with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-            copy.deepcopy(original.module)(*original.outcome.example.arguments())
+            copy.deepcopy(original.decompiled.module)(*original.outcome.example.arguments())
     except RuntimeError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Renames the members whose names torch's exporters cannot take.
+"""The generated module in the form that torch's exporters take, above all in its names.
 
 They paste every name into Python source, unescaped: `class` is a syntax error there, and a name
 with a quote in it would become code.
@@ -11,14 +11,24 @@ import keyword
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+from modelconv import script
+from modelconv.decompiler.generate import generate
 from modelconv.decompiler.identifiers import MODULE_MEMBERS, is_identifier, unused, words
 from modelconv.model import Model, Module
+from modelconv.runtime.build import restore
+from modelconv.runtime.memory import instantiate
+from modelconv.runtime.values import map_leaves
+from modelconv.script.inputs.entry import entered_by
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement
 from modelconv.script.ir.types import Kind, Type
 from modelconv.text import printable
+from modelconv.verification.converted import as_declared
+from modelconv.verification.original import Subject
+from modelconv.writers.options import Written
 
 _Value = TypeVar("_Value")
 _Typed = TypeVar("_Typed", bound=Expr)
@@ -121,6 +131,23 @@ class SafeNames:
         if expr.type.kind is not Kind.MODULE:
             return expr
         return replace(expr, type=replace(expr.type, names=self._paths[expr.type.names]))
+
+
+class Decompiled:
+    """`module` is never run, so it keeps the saved state."""
+
+    def __init__(self, source: Subject) -> None:
+        model, program = restore(source.model), source.program
+        if model is not source.model:
+            program = entered_by(script.upgrade(model), source.method)
+        names = SafeNames(model)
+        generated = generate(names.model, names.program(program))
+        self.written = Written((*generated.changes, *names.changes()), generated.warnings)
+        self.module = module = instantiate(generated)
+        # Named tuples belong to the generated code, which an exported model has to do without.
+        named = partial(as_declared, module.forward)
+        module.register_forward_pre_hook(lambda _, arguments: named(arguments), prepend=True)
+        module.register_forward_hook(lambda _, __, result: map_leaves(lambda leaf: leaf, result))
 
 
 def _without_clashing_parameters(function: Function) -> Function:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.graphs import capture, symbolic
+from modelconv.graphs.capture import Job
 from modelconv.model import Model
-from modelconv.graphs import exporting, symbolic
-from modelconv.verification.converted import as_onnx_outputs, turn_telemetry_off
-from modelconv.verification.original import Original
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves
 from modelconv.text import byte_size
+from modelconv.verification.converted import as_onnx_outputs, turn_telemetry_off
 from modelconv.writers.options import WriteOptions, Written
 
 if TYPE_CHECKING:
@@ -35,18 +35,20 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         raise OptionError("--to onnx needs packages that are not installed", advice)
     _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
     turn_telemetry_off()  # The exporter may import ONNX Runtime too.
-    return exporting.export_with(_write, model, destination, options)
+    return capture.export_with(_write, model, destination, options)
 
 
-def _write(original: Original, path: Path) -> Written:
+def _write(original: Job, path: Path) -> Written:
     outputs = _output_names(original.outcome.result)
     # The hook comes off again, since the source is run once more for each other size.
-    with original.module.register_forward_hook(lambda _, __, x: tuple(as_onnx_outputs(x))):
-        program = exporting.capture(original)
+    with original.decompiled.module.register_forward_hook(
+        lambda _, __, x: tuple(as_onnx_outputs(x))
+    ):
+        program = capture.capture(original)
     _check_windows(program)
-    with exporting.explaining("it cannot be exported to ONNX", original):
+    with capture.explaining("it cannot be exported to ONNX", original):
         conditions = _save(program, original, outputs, path)
-    written = exporting.checked(original, path, "onnx", conditions)
+    written = capture.checked(original, path, "onnx", conditions)
     return replace(written, warnings=(*written.warnings, *_tie_order(program)))
 
 
@@ -83,7 +85,7 @@ def _check_size(nbytes: int) -> None:
 def _output_names(result: object) -> list[str]:
     names = [name for name, leaf in leaves(result, "output") if leaf is not None]
     if not names:
-        raise UnsupportedError("the model returns no tensor or number", exporting.USE_PYTHON)
+        raise UnsupportedError("the model returns no tensor or number", capture.USE_PYTHON)
     return names
 
 
@@ -93,7 +95,7 @@ def _plain(name: str) -> str:
 
 
 def _save(
-    program: torch.export.ExportedProgram, original: Original, outputs: list[str], path: Path
+    program: torch.export.ExportedProgram, original: Job, outputs: list[str], path: Path
 ) -> list[str]:
     """Write the file, and return the conditions on sizes, which ONNX drops."""
     from modelconv.graphs.onnx_operators import TRANSLATIONS

@@ -6,7 +6,7 @@ import copy
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import torch
@@ -61,7 +61,12 @@ def breaking(condition: str, example: Example) -> Iterator[tuple[str, int]]:
     sizes = sorted({*_SIZES, *(x + step for x, step in itertools.product(numbers, (0, 1)))})
 
     def holds(other: Example) -> bool:
-        shapes: Sequence[object] = map_leaves(other.without_values, other.specs)
+        def shaped(leaf: object) -> object:
+            if isinstance(leaf, TensorSpec):
+                return torch.empty(other.shape(leaf), device="meta")
+            return leaf
+
+        shapes = map_leaves(shaped, other.specs)
         names = {**SYMPY_INTERP, "math": math, "inf": math.inf}
         try:
             return bool(eval(code, {**names, "L": dict(zip(other.names, shapes, strict=True))}))

@@ -30,10 +30,10 @@ from modelconv.text import counted, printable
 _BATCH_SIZES = (2, 3, 4, 8)
 _OTHER_SIZES = (16, 64, 224, 256)
 # float32 holds every integer up to here.
-LARGE = 2**24
+_LARGE = 2**24
 _WIDE_BOUNDS = {
-    "int64": ((-9, 0), (LARGE, 2**31), (-(2**31), -LARGE)),
-    "int32": ((-9, 0), (LARGE, 2**31 - 1), (-(2**31) + 1, -LARGE)),
+    "int64": ((-9, 0), (_LARGE, 2**31), (-(2**31), -_LARGE)),
+    "int32": ((-9, 0), (_LARGE, 2**31 - 1), (-(2**31) + 1, -_LARGE)),
     "int16": ((-9, 0), (-(2**15) + 1, 2**15)),
     "int8": ((-9, 0), (-127, 128)),
 }
@@ -59,6 +59,10 @@ class Question:
     method: str | None = None
     # For floats, in place of that of their dtype.
     tolerance: float | None = None
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.texts) or self.example_inputs is not None
 
 
 @dataclass(frozen=True)
@@ -112,11 +116,7 @@ class Example:
         specs = map_leaves(lambda leaf: new if next(indices) == index else leaf, self.specs)
         return replace(self, specs=specs)
 
-    def without_values(self, leaf: object) -> object:
-        is_spec = isinstance(leaf, TensorSpec)
-        return torch.empty(self.shape(leaf), device="meta") if is_spec else leaf  # type: ignore[arg-type]
-
-    def named_leaves(self) -> Iterator[tuple[str, object]]:
+    def named_leaves(self) -> Iterator[tuple[str, Any]]:
         for name, spec in zip(self.names, self.specs, strict=True):
             yield from leaves(spec, name)
 

@@ -24,7 +24,7 @@ from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Call, Program
 from modelconv.script.ir.types import ENUMS, Kind, Type
 
-_CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
+CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
 _NUMBERS: dict[Kind, type] = {Kind.FLOAT: float, Kind.COMPLEX: complex, Kind.BOOL: bool}
 _DTYPES = {Kind.INT: torch.int64, Kind.BOOL: torch.bool}
 # They change no answer, and their text is the file's.
@@ -102,7 +102,7 @@ class Reference(Machine):
             case Enum():
                 return model.EnumValue(kind.name, value.value)
             case torch.dtype() | torch.layout() | torch.memory_format():
-                return _CODES[value]
+                return CODES[value]
             case list() | tuple() if kind.kind is Kind.LIST:
                 return [self._as_declared(item, kind.args[0]) for item in value]
             case list() | tuple() if kind.kind is Kind.TUPLE:

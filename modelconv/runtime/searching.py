@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import time
-from dataclasses import dataclass, replace
-from typing import Any
-
-import torch
-from torch.overrides import TorchFunctionMode
+from dataclasses import replace
 
 from modelconv.errors import OptionError
 from modelconv.runtime.examples import examples, how_to_give_inputs
-from modelconv.runtime.running import Arguments, Runnable, reason, run
+from modelconv.runtime.running import reason, run
+from modelconv.runtime.watched import Watched
 from modelconv.script.inputs.search import OutOfTime, Search, Trial, axis_names
 from modelconv.script.inputs.signature import Inputs, as_options
 from modelconv.script.ir.tree import Program
@@ -24,21 +20,10 @@ _MOST_STEPS = 3_000_000
 _ABOUT_DTYPES = re.compile(r"dtype|scalar type|\b(Long|Float|Double|Bool|Byte)(Tensor)?\b")
 
 
-@dataclass(frozen=True)
-class Found:
+def find_inputs(program: Program) -> tuple[tuple[str, ...], ...]:
     """Texts for `--input`: with every free axis dynamic, with the batch alone, and with none."""
-
-    choices: tuple[tuple[str, ...], ...]
-
-    @property
-    def fixed(self) -> tuple[str, ...]:
-        return self.choices[-1]
-
-
-def find_inputs(program: Program, module: torch.nn.Module) -> Found:
-    """Inputs on which `module`, which `program` is the code of, runs."""
     search = Search(program, _MOST_STEPS, SECONDS)
-    judge = _Judge(search, module)
+    judge = _Judge(search)
     search.judge = judge.after_dry_run
     if (inputs := search.find()) is None:  # The dry runs may be mistaken.
         search.tried.clear()
@@ -51,27 +36,12 @@ def find_inputs(program: Program, module: torch.nn.Module) -> Found:
     names = axis_names(inputs, search.free_axes(inputs))
     batch = {group: name for group, name in names.items() if name == "batch"}
     texts = (search.signature.texts(typed, chosen) for chosen in (names, batch, {}))
-    return Found(tuple(dict.fromkeys(texts)))
-
-
-class _Steps(TorchFunctionMode):
-    """Counts the operators that have run, and ends a run at the deadline."""
-
-    def __init__(self, deadline: float) -> None:
-        self.count, self._deadline = 0, deadline
-
-    def __torch_function__(
-        self, function: Runnable, _: object, arguments: Arguments = (), named: Any = None
-    ) -> object:
-        if time.monotonic() > self._deadline:
-            raise OutOfTime
-        self.count += 1
-        return function(*arguments, **(named or {}))
+    return tuple(dict.fromkeys(texts))
 
 
 class _Judge:
-    def __init__(self, search: Search, module: torch.nn.Module) -> None:
-        self._search, self._module = search, module
+    def __init__(self, search: Search) -> None:
+        self._search = search
         self._trials: dict[Inputs, Trial] = {}
         # How far the best run came, its inputs, and why it failed.
         self.furthest: tuple[int, tuple[str, ...], str] | None = None
@@ -90,16 +60,15 @@ class _Judge:
     def _run(self, texts: tuple[str, ...]) -> Trial:
         failures = []
         for example in examples(self._search.program, texts, None)[0]:
-            arguments, module = example.arguments(), copy.deepcopy(self._module)
-            steps = _Steps(self._search.deadline)
+            arguments = example.arguments()
+            source = Watched(self._search.program, self._search.deadline)
             try:
-                with steps:
-                    run(module, arguments)
+                run(source, arguments)
                 return Trial(True)
             except OutOfTime:
                 raise
             except Exception as error:
-                failures.append((steps.count, texts, reason(error)))
+                failures.append((len(source.operators), texts, reason(error)))
         count, _, why = failure = max(failures)
         if self.furthest is None or count > self.furthest[0]:
             self.furthest = failure

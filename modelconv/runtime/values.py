@@ -9,8 +9,13 @@ from typing import Any
 
 import torch
 
+from modelconv.model import EnumValue
+from modelconv.runtime.reference import CODES
+from modelconv.script.evaluate.machine import Object
+from modelconv.script.ir.types import Kind
 from modelconv.text import printable
 
+_OPAQUE = torch.Tensor, torch.nn.Module, torch.ScriptObject, Object
 # Two correct runtimes sum in different orders.
 _TOLERANCES = {
     torch.float16: 1e-2,
@@ -61,17 +66,32 @@ def spell(value: object) -> str:
     return printable(repr(value)[:80])
 
 
-def plain(leaf: object) -> object:
-    """The leaf as it is after it has come from another interpreter."""
-    if isinstance(leaf, torch.Tensor):
-        return leaf.dequantize() if leaf.is_quantized else leaf
-    return (
-        leaf.value
-        if isinstance(leaf, Enum)
-        else str(leaf)
-        if isinstance(leaf, torch.device)
-        else leaf
-    )
+def plain(value: object) -> Any:
+    """`value` in the one form that every kind of model can give: objects are dicts of fields."""
+
+    def converted(leaf: Any) -> object:
+        match leaf:
+            case Enum() | EnumValue():
+                return leaf.value
+            case Object() if leaf.type.kind is Kind.CLASS:
+                return plain(leaf.members)
+            case torch.device():
+                return str(leaf)
+            case torch.dtype() | torch.layout() | torch.memory_format():
+                return CODES[leaf]
+        is_object = hasattr(leaf, "__dict__") and not isinstance(leaf, _OPAQUE)
+        return plain(vars(leaf)) if is_object else leaf
+
+    return map_leaves(converted, value)
+
+
+def has_nan(value: object) -> bool:
+    floats = (x for x in tensors(value) if x.is_floating_point() and not x.is_sparse)
+    return any(tensor.isnan().any() for tensor in floats)
+
+
+def is_same(left: object, right: object) -> bool:
+    return not any(differences(left, right, "", tolerance=0))
 
 
 def tolerance_for(want: object, given: float | None = None) -> float:
@@ -80,10 +100,15 @@ def tolerance_for(want: object, given: float | None = None) -> float:
     return 0 if dtype not in _TOLERANCES else _TOLERANCES[dtype] if given is None else given
 
 
-def differences(got: Any, want: Any, name: str, tolerance: float | None = None) -> Iterator[str]:
-    """Where `got` is not `want`, by structure, dtype, shape and value."""
+def differences(
+    got: Any, want: Any, name: str, tolerance: float | None = None, scale: float = 1.0
+) -> Iterator[str]:
+    """Where `got` is not `want`, by structure, dtype, shape and value.
+
+    Values of a tensor are taken to be at least as large as `scale`.
+    """
     if isinstance(want, torch.Tensor) and spell(got) == spell(want):
-        if problem := _other_values(got, want, tolerance_for(want, tolerance)):
+        if problem := _other_values(got, want, tolerance_for(want, tolerance), scale):
             yield f"{name} {problem}"
     elif isinstance(want, Mapping) and isinstance(got, Mapping):
         if got.keys() != want.keys():
@@ -94,15 +119,6 @@ def differences(got: Any, want: Any, name: str, tolerance: float | None = None) 
     elif isinstance(want, list | tuple) and spell(got) == spell(want):
         for index, item in enumerate(want):
             yield from differences(got[index], item, f"{name}[{index}]", tolerance)
-    elif isinstance(want, Enum):
-        if not isinstance(got, Enum) or (got.name, got.value) != (want.name, want.value):
-            yield f"{name} is {spell(got)}, not {spell(want)}"
-    elif (
-        hasattr(want, "__dict__")
-        and type(got).__name__ == type(want).__name__
-        and not tensors(want)
-    ):
-        yield from differences(vars(got), vars(want), name, tolerance)
     elif not _same_plain(got, want, tolerance_for(want, tolerance)):
         yield f"{name} is {spell(got)}, not {spell(want)}"
 
@@ -116,13 +132,15 @@ def largest_difference(got: object, want: object) -> float | None:
     if got.shape != want.shape:
         return None
     wide = torch.complex128 if got.is_complex() or want.is_complex() else torch.float64
-    left, right = (_dense(x).to(wide) for x in (got, want))
+    left, right = (dense(x).to(wide) for x in (got, want))
     gaps = (left - right).abs()[(left != right) & ~(left.isnan() & right.isnan())]
     largest = float(gaps.max()) if gaps.numel() else 0.0
     return largest if math.isfinite(largest) else None
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
+def dense(tensor: Any) -> Any:
+    if not isinstance(tensor, torch.Tensor):
+        return tensor
     return tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
 
 
@@ -134,14 +152,14 @@ def _same_plain(got: object, want: object, tolerance: float) -> bool:
     return is_plain and type(got) is type(want) and got == want
 
 
-def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float) -> str:
-    got, want = _dense(got), _dense(want)
+def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float, scale: float) -> str:
+    got, want = dense(got), dense(want)
     if torch.equal(got, want):
         return ""
     if want.is_floating_point() or want.is_complex():
         # Rounding errors grow with the values. The median ignores a few huge ones, as in a mask.
         finite = want[want.isfinite()].abs() if tolerance else want.new_empty(0)
-        scale = max(float(finite.median()), 1.0) if finite.numel() else 1.0
+        scale = max(float(finite.median()), scale) if finite.numel() else scale
         wrong = ~torch.isclose(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
     else:
         wrong = got != want

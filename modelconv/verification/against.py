@@ -12,13 +12,13 @@ import torch
 from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.releases import version
-from modelconv.verification.compare import CALLS, Comparison, compare, opened, record
-from modelconv.verification.converted import Converted, as_onnx_outputs
 from modelconv.runtime.examples import Example, Question, what_the_code_shows
-from modelconv.verification.interpreter import Interpreter, gist
-from modelconv.verification.original import Original, Subject
 from modelconv.runtime.running import Arguments, quietly, reason, run
-from modelconv.runtime.values import copied, differences, map_leaves, plain, spell, tensors
+from modelconv.runtime.values import copied, dense, differences, map_leaves, spell, tensors
+from modelconv.verification.compare import CALLS, Comparison, record
+from modelconv.verification.converted import Converted, opened
+from modelconv.verification.interpreter import Interpreter, gist
+from modelconv.verification.original import Subject
 
 # Of the arguments and results of submodules, which are held to find the first that differs.
 _MOST_RECORDED_BYTES = 1 << 30
@@ -50,11 +50,6 @@ def compare_against(
             result.warnings.append("the model draws random numbers, which differ between releases")
         elif result.differences and result.outputs:
             _locate(converted, example, request, old, question.tolerance, result)
-        elif converted.is_graph and not result.differences:
-            # One input shows neither a forgotten state nor a wrong size.
-            own = compare(Original(model, question), converted, question.tolerance)
-            result.differences += own.differences
-            result.warnings += own.warnings
     return result
 
 
@@ -76,16 +71,15 @@ def _compare(
 ) -> None:
     wanted = dict(zip(CALLS, (reply["result"], reply["second"]), strict=False))
     try:
-        model = converted.fresh()
-        found = [map_leaves(plain, run(model, example.arguments())[0]) for _ in wanted]
+        call = converted.fresh()[1]
+        found = [map_leaves(dense, run(call, example.arguments()).result) for _ in wanted]
     except Exception as error:
         result.differences.append(f"it fails on {example}: {reason(error)}")
         return
     if not any(differences([found[1], reply["second"]], [found[0], reply["result"]], "")):
         del wanted[CALLS[1]]
     for (name, want), got in zip(wanted.items(), found, strict=False):
-        want = as_onnx_outputs(want) if converted.is_onnx else want
-        result.differences += record(got, want, name, converted, tolerance, result)
+        result.differences += record(got, want, name, converted, tolerance, result.outputs)
 
 
 def _locate(
@@ -137,9 +131,9 @@ def _calls_of_submodules(
         if path in started and path not in calls:
             calls[path] = started[path], tensors(copied(returned))
 
-    if converted.hookable is None:
+    if converted.format != "python":
         return calls
-    module, entry = converted.hookable()
+    module, entry = converted.fresh()
     for path, submodule in module.named_modules():
         if path:
             submodule.register_forward_pre_hook(partial(before, path), with_kwargs=True)

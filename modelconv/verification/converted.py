@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
 import types
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +16,8 @@ from typing import Any
 import torch
 
 from modelconv.decompiler.identifiers import MODULE_MEMBERS
-from modelconv.verification.original import as_declared
-from modelconv.runtime.running import Runnable
+from modelconv.errors import OptionError
+from modelconv.runtime.running import Arguments, Runnable, reason
 from modelconv.runtime.values import leaves, tensors
 
 _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
@@ -26,26 +29,40 @@ _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
 
 @dataclass(frozen=True)
 class Converted:
-    # Each call gives the model in its saved state.
-    fresh: Callable[[], Runnable]
-    # A graph has one path through the code, and may keep only some of the state.
-    is_graph: bool = False
-    # It gives a flat list of new tensors, and draws other random numbers than PyTorch.
-    is_onnx: bool = False
-    # A fresh module whose submodules take hooks, and its method.
-    hookable: Callable[[], tuple[torch.nn.Module, Runnable]] | None = None
+    format: str
+    # Each call gives the model in its saved state: the module if there is one, and what to call.
+    fresh: Callable[[], tuple[Any, Runnable]]
+    # The texts for `--input` that a graph says it takes.
+    inputs: tuple[str, ...] = ()
+
+    @property
+    def is_graph(self) -> bool:
+        """It has one path through the code, and may keep only some of the state."""
+        return self.format in ("export", "onnx")
+
+    @property
+    def is_onnx(self) -> bool:
+        """It gives a flat list of new tensors, and draws other random numbers than PyTorch."""
+        return self.format == "onnx"
 
 
 def open_converted(path: Path, format: str, method: str | None = None) -> Converted:
     """Open a converted file with its stock loader, which runs whatever code it holds."""
-    if format == "export":
-        return _export(path)
-    if format == "onnx":
-        return _onnx(path)
-    if format == "python":
-        hookable = partial(_python, path, method or "forward")
-        return Converted(lambda: hookable()[1], hookable=hookable)
-    return Converted(partial(_torchscript, path, method or "forward"))
+    if format in ("export", "onnx"):
+        return _export(path) if format == "export" else _onnx(path)
+    load = _python if format == "python" else _torchscript
+    return Converted(format, partial(load, path, method or "forward"))
+
+
+def opened(path: Path, format: str, method: str | None) -> Converted | str:
+    """The converted model, or why it cannot be run."""
+    try:
+        return open_converted(path, format, method)
+    except ImportError as error:
+        advice = "Install modelconv with its extra `onnx`."
+        raise OptionError(f"running it needs a package: {error}", advice) from error
+    except Exception as error:
+        return f"it cannot be run: {reason(error)}"
 
 
 def load_python(path: Path, code: bytes) -> torch.nn.Module:
@@ -85,21 +102,71 @@ def _python(path: Path, name: str) -> tuple[torch.nn.Module, Runnable]:
     return module, lambda *arguments: called(*as_declared(method, arguments))
 
 
-def _torchscript(path: Path, name: str) -> Runnable:
+def as_declared(method: Runnable, arguments: Arguments) -> Arguments:
+    """The arguments, with named tuples where the method's signature has them."""
+    hints = typing.get_type_hints(method)
+    names = list(inspect.signature(method).parameters)
+    declared = (_as_declared(x, hints.get(name)) for x, name in zip(arguments, names, strict=False))
+    return (*declared, *arguments[len(names) :])
+
+
+def _as_declared(value: Any, hint: Any) -> Any:
+    inner = [item for item in typing.get_args(hint) if item is not type(None)]
+    if isinstance(value, tuple) and hasattr(hint, "_fields"):
+        return hint(*map(_as_declared, value, typing.get_type_hints(hint).values()))
+    if type(None) in typing.get_args(hint) and typing.get_origin(hint) not in (tuple, list, dict):
+        return _as_declared(value, inner[0])
+    if isinstance(value, tuple) and len(inner) == len(value):
+        return tuple(map(_as_declared, value, inner))
+    if isinstance(value, list) and inner:
+        value[:] = [_as_declared(item, inner[0]) for item in value]
+    elif isinstance(value, dict) and inner:
+        value.update({key: _as_declared(item, inner[-1]) for key, item in value.items()})
+    return value
+
+
+def load_torchscript(path: Path) -> Any:
     from torch.jit._serialization import load  # torch 2.16 has no torch.jit.load
 
-    module = load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
-    method: Runnable = module if name == "forward" else module._c._get_method(name)
-    return method
+    return load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
+
+
+def load_export(path: Path) -> torch.export.ExportedProgram:
+    with path.open("rb") as file:
+        return torch.export.load(file)
+
+
+def user_inputs(program: torch.export.ExportedProgram) -> list[Any]:
+    """Stand-ins for the arguments, whose dynamic sizes are symbols."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    specs = program.graph_signature.input_specs
+    return [nodes[x.arg.name].meta.get("val") for x in specs if x.kind.name == "USER_INPUT"]
+
+
+def _torchscript(path: Path, name: str) -> tuple[Any, Runnable]:
+    module = load_torchscript(path)
+    return module, module if name == "forward" else module._c._get_method(name)
 
 
 def _export(path: Path) -> Converted:
-    def load() -> torch.export.ExportedProgram:
-        with path.open("rb") as file:
-            return torch.export.load(file)
+    unused = [load_export(path)]
 
-    unused = [load()]
-    return Converted(lambda: (unused.pop() if unused else load()).module(), is_graph=True)
+    def fresh() -> tuple[Any, Runnable]:
+        module = (unused.pop() if unused else load_export(path)).module()
+        return module, module
+
+    texts = [
+        _as_text(x.shape, str(x.dtype).removeprefix("torch.")) if torch.is_tensor(x) else str(x)
+        for x in user_inputs(unused[0])
+    ]
+    return Converted("export", fresh, tuple(texts))
+
+
+def _as_text(shape: Iterable[Any], dtype: str) -> str:
+    """As `--input` takes it. torch's symbols remember the size of their example."""
+    hints = ((x, isinstance(x, torch.SymInt) and x.node.hint) for x in shape)
+    axes = (re.sub(r"\W", "_", str(x)) + (f"={hint}" if hint else "") for x, hint in hints)
+    return f"{','.join(axes)}:{dtype}"
 
 
 def _onnx(path: Path) -> Converted:
@@ -118,4 +185,5 @@ def _onnx(path: Path) -> Converted:
         arrays = session.run(None, {spec.name: tensor.numpy() for spec, tensor in pairs})
         return [torch.tensor(array) for array in arrays]
 
-    return Converted(lambda: call, is_graph=True, is_onnx=True)
+    texts = (_as_text(x.shape, x.type.removeprefix("tensor(")[:-1]) for x in session.get_inputs())
+    return Converted("onnx", lambda: (None, call), tuple(texts))

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.verification import other_side
 from modelconv.text import printable
+from modelconv.verification import other_side
 
 # These describe this interpreter, and would mislead the other.
 _OWN_SETTINGS = ("PYTHONHOME", "PYTHONPATH", "__PYVENV_LAUNCHER__")

@@ -7,38 +7,30 @@ first two are loaded only if their code is what the source converts to, and the 
 
 from __future__ import annotations
 
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from modelconv.api.formats import FORMATS
 from modelconv.api.ownership import CODE, Folder
-from modelconv.api.prepare import naming, open_prepared
-from modelconv.verification.archives import changed_storages, exported_weights, same_code
-from modelconv.verification.weights import Found
-from modelconv.api.weights import collect_weights
 from modelconv.errors import (
-    CodeError,
     DamagedError,
     ModelConvError,
     OptionError,
     UnknownFormatError,
     UnsafeError,
 )
-from modelconv.model import Model
-from modelconv.runtime.build import restore
-from modelconv.verification.converted import load_python
-from modelconv.graphs.names import source_keys
-from modelconv.runtime.tensors import TensorBuilder
 from modelconv.silence import warnings_ignored
 from modelconv.text import printable
-from modelconv.writers.options import WriteOptions
+from modelconv.verification.archives import changed_storages, exported_weights, same_code
+from modelconv.verification.converted import load_export, load_python, load_torchscript
+from modelconv.verification.weights import Found
 
-_ADD_INPUT = "If you trust it, add --input: verify then runs both models and compares the results."
+ADD_RUN = (
+    "If you trust it, add --run or --input: verify then runs both models and compares the results."
+)
 _CONVERT_AGAIN = "Convert it again."
 _MEND_CODE = "If you have edited model.py, mend the edit. Otherwise convert it again."
 
@@ -49,7 +41,7 @@ def format_of(path: Path) -> str:
         if (path / "model.py").is_file():
             return "python"
         raise UnknownFormatError("this folder has no model.py")
-    with _loading(""):
+    with _loading():
         with path.open("rb") as file:
             start = file.read(9)
         if start.startswith(b"PK\3\4"):
@@ -71,27 +63,30 @@ def format_of(path: Path) -> str:
     raise UnknownFormatError("this is none of the formats that modelconv writes", advice)
 
 
-def read_output(path: Path, name: str, format: str, source: Model, *, trusted: bool) -> Found:
-    """The tensors of the converted file at `path`, which errors call `name`."""
-    if format in ("torchscript", "python"):
-        read = _torchscript if format == "torchscript" else _python
-        advice = _MEND_CODE if format == "python" else _CONVERT_AGAIN
-        with _converted_again(source, format) as reference, _loading(name, advice):
-            return read(path, reference, trusted)
-    with _loading(name):
-        found = _READERS[format](path, trusted)
-    if format in ("export", "onnx"):
-        # torch.export cannot take every name, so the writer may have changed some.
-        keys = source_keys(restore(source))
-        found.state = {keys.get(key, key): value for key, value in found.state.items()}
-        found.foldable = {keys.get(key, key): axes for key, axes in found.foldable.items()}
-    return found
+def read_output(path: Path, format: str, reference: Path | None, *, trusted: bool) -> Found | None:
+    """The tensors of a converted file, or None for TorchScript that torch must not load.
+
+    `reference` is what the source converts to as `python` or `torchscript`.
+    """
+    with _loading(_MEND_CODE if format == "python" else _CONVERT_AGAIN):
+        match format:
+            case "state-dict":
+                return _state_dict(path)
+            case "safetensors":
+                from safetensors.torch import load_file
+
+                return Found(load_file(path))
+            case "torchscript":
+                return _torchscript(path, reference, trusted)
+            case "python":
+                return _python(path, reference, trusted)
+        return _export(path, trusted) if format == "export" else _onnx(path)
 
 
 @contextmanager
-def _loading(name: str, if_damaged: str = _CONVERT_AGAIN) -> Iterator[None]:
+def _loading(if_damaged: str = _CONVERT_AGAIN) -> Iterator[None]:
     """The stock loaders raise errors of every kind for a bad file."""
-    with naming(name), warnings_ignored():
+    with warnings_ignored():
         try:
             yield
         except ModelConvError:
@@ -106,23 +101,8 @@ def _loading(name: str, if_damaged: str = _CONVERT_AGAIN) -> Iterator[None]:
             raise DamagedError(f"it does not open: {reason}", if_damaged) from error
 
 
-@contextmanager
-def _converted_again(source: Model, format: str) -> Iterator[Path | None]:
-    """What the source converts to, or None if its code is refused."""
-    with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-        reference = Path(scratch, "reference")
-        try:
-            FORMATS[format].write(source, reference, WriteOptions())
-        except CodeError:
-            reference = Path(scratch, "absent")
-        except OSError as error:
-            cause = f"cannot write a temporary copy to compare with: {error.strerror}"
-            raise ModelConvError(cause, "Set TMPDIR to a folder with more space.") from error
-        yield reference if reference.exists() else None
-
-
-def _state_dict(path: Path, trusted: bool) -> Found:
-    if FORMATS["state-dict"].misreads(path):
+def _state_dict(path: Path) -> Found:
+    if path.suffix == ".safetensors":  # torch would go by the name
         with path.open("rb") as file:
             state = torch.load(file, map_location="cpu", weights_only=True)
     else:
@@ -132,29 +112,12 @@ def _state_dict(path: Path, trusted: bool) -> Found:
     return Found(state)
 
 
-def _safetensors(path: Path, trusted: bool) -> Found:
-    from safetensors.torch import load_file
-
-    return Found(load_file(path))
-
-
-def _torchscript(path: Path, reference: Path | None, trusted: bool) -> Found:
+def _torchscript(path: Path, reference: Path | None, trusted: bool) -> Found | None:
     is_ours = reference is not None and same_code(path, reference)
-    if is_ours or trusted:
-        from torch.jit._serialization import load  # torch 2.16 has no torch.jit.load
-
-        module = load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
-        changed = changed_storages(path, reference) if reference and is_ours else []
-        return Found(module.state_dict(), holds_code=True, other_differences=changed)
-    with open_prepared(path) as model:
-        builder = TensorBuilder()
-        state = collect_weights(model, "cpu").state
-        tensors = {key: builder.tensor(tensor, key) for key, tensor in state.items()}
-    warning = (
-        "its code is not what the source converts to, so it was not loaded with torch, and only "
-        f"its state_dict was compared. {_ADD_INPUT}"
-    )
-    return Found(tensors, holds_code=True, warnings=[warning])
+    if not (is_ours or trusted):
+        return None
+    changed = changed_storages(path, reference) if reference and is_ours else []
+    return Found(load_torchscript(path).state_dict(), holds_code=True, other_differences=changed)
 
 
 def _python(path: Path, reference: Path | None, trusted: bool) -> Found:
@@ -174,26 +137,25 @@ def _python_as_data(path: Path) -> Found:
     folder = Folder(path)
     if CODE not in folder.ours or (folder.manifest and not folder.matches(CODE, folder.manifest)):
         cause = "model.py is not what the source converts to, and importing it would run it"
-        raise UnsafeError(cause, _ADD_INPUT)
+        raise UnsafeError(cause, ADD_RUN)
     warning = (
         "model.py is not what this release converts the source to, so it was not imported. Only "
-        f"weights.pt was compared, and not the code or its constants. {_ADD_INPUT}"
+        f"weights.pt was compared, and not the code or its constants. {ADD_RUN}"
     )
-    state = _state_dict(path / "weights.pt", trusted=False).state
+    state = _state_dict(path / "weights.pt").state
     return Found(state, holds_code=True, warnings=[warning])
 
 
 def _export(path: Path, trusted: bool) -> Found:
     if trusted:
-        with path.open("rb") as file:
-            return Found(torch.export.load(file).state_dict, holds_code=True)
+        return Found(load_export(path).state_dict, holds_code=True)
     state = exported_weights(path)
     if state is None:
-        raise UnsafeError("its weights are pickled, and loading them could run code", _ADD_INPUT)
+        raise UnsafeError("its weights are pickled, and loading them could run code", ADD_RUN)
     return Found(state, holds_code=True)
 
 
-def _onnx(path: Path, trusted: bool) -> Found:
+def _onnx(path: Path) -> Found:
     import onnx
 
     graph = onnx.load(path, format="protobuf").graph
@@ -214,11 +176,3 @@ def _onnx(path: Path, trusted: bool) -> Found:
         if node.op_type in axes:
             foldable |= dict.fromkeys(node.input[1:], axes[node.op_type])
     return Found(state, holds_code=True, is_optimized=True, foldable=foldable)
-
-
-_READERS: dict[str, Callable[[Path, bool], Found]] = {
-    "state-dict": _state_dict,
-    "safetensors": _safetensors,
-    "export": _export,
-    "onnx": _onnx,
-}

@@ -1,47 +1,49 @@
-"""The state of a running module: what its calls write to, and whether that matters later."""
+"""The state of a running model, and what its calls write to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from enum import Enum
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import torch
 
-from modelconv.runtime.values import copied, differences, leaves
+from modelconv.runtime.reference import Reference
+from modelconv.runtime.values import copied, is_same, leaves, plain
 
-_MODULE_INTERNALS = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"})
+
+def members_of(source: Reference) -> dict[str, Any]:
+    return {**source.state_dict(), **source.attributes()}
 
 
-def state(root: torch.nn.Module) -> dict[str, Any]:
-    """Every tensor and plain value in the members, by names such as `cell.history[0]`."""
-    found: dict[str, Any] = {}
-    for path, module in root.named_modules():
-        plain = {k: x for k, x in vars(module).items() if k not in _MODULE_INTERNALS}
-        for name, value in {**plain, **module._parameters, **module._buffers}.items():
-            found.update(_parts(value, f"{path}.{name}" if path else name))
+def members_named(module: object, keys: Iterable[str]) -> dict[str, Any]:
+    """Those that the module has under these keys, which an edit or a renaming may have changed."""
+    found = {}
+    for key in keys:
+        # TorchScript raises a RuntimeError for a value of a class that Python does not know.
+        with suppress(AttributeError, RuntimeError):
+            value = reduce(getattr, key.split("."), module)
+            if not callable(value) and not isinstance(value, torch.ScriptObject):
+                found[key] = value
     return found
 
 
-def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
-    for place, leaf in leaves(value, name):
-        if type(leaf).__module__.startswith("modelconv_model") and not isinstance(leaf, Enum):
-            for field, item in vars(leaf).items():
-                yield from _parts(item, f"{place}.{field}")
-        else:
-            yield place, leaf
+def parts(members: Mapping[str, object]) -> dict[str, Any]:
+    """Every tensor and plain value in the members, by names such as `cell.history[0]`."""
+    return {name: x for key, value in members.items() for name, x in leaves(plain(value), key)}
 
 
 class Writes:
-    """Watches a module. A write counts even if the value stays, as it may for an input of zeros."""
+    """Watches members. A write counts even if the value stays, as it may for an input of zeros."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module
-        self._before = {name: (x, _version(x)) for name, x in state(module).items()}
+    def __init__(self, members: Callable[[], Mapping[str, object]]) -> None:
+        self._members = members
+        self._before = {name: (x, _version(x)) for name, x in parts(members()).items()}
 
     def so_far(self) -> dict[str, Any]:
         """A copy of each part that has been written to. One that is gone is None."""
-        now = dict.fromkeys(self._before) | state(self._module)
+        now = dict.fromkeys(self._before) | parts(self._members())
         return {name: copied(x) for name, x in now.items() if not self._is_untouched(name, x)}
 
     def _is_untouched(self, name: str, value: object) -> bool:
@@ -51,10 +53,6 @@ class Writes:
         if isinstance(value, torch.Tensor):
             return value is before and _version(value) == version
         return value is before or is_same(value, before)
-
-
-def is_same(left: object, right: object) -> bool:
-    return not any(differences(left, right, "", tolerance=0))
 
 
 def _version(value: object) -> int | None:

@@ -9,9 +9,9 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnknownFormatError, UnsupportedError
+from modelconv.graphs import capture
 from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
-from modelconv.graphs import exporting
 from tests import cases
 from tests.runtime.models import forward, holding, layer, recent_torch, weights, write
 
@@ -190,7 +190,7 @@ def test_names_never_become_code(tmp_path):
     [
         ("script_branches", ["3"], "depend on the values in a tensor"),
         ("script_strings", ["3", "a"], r"tensors and numbers only.*result\[1\] is 'mode: a'"),
-        ("net_tagger", ["5,2", "2"], "packs sequences"),
+        ("net_tagger", ["5,2", "2:int64"], "packs sequences"),
     ],
 )
 def test_what_cannot_be_exported_is_explained(name, inputs, why, tmp_path):
@@ -230,7 +230,7 @@ def test_a_wrong_export_fails_the_conversion(tmp_path, monkeypatch):
     def faulty(original):
         return torch.export.export(torch.nn.ReLU(), original.outcome.example.arguments())
 
-    monkeypatch.setattr(exporting, "capture", faulty)
+    monkeypatch.setattr(capture, "capture", faulty)
     model = forward("x: Tensor", "return torch.mul(x, self.w)", parameters=weights(w=(3,)))
     with pytest.raises(UnsupportedError, match="does not match the source: the result differs"):
         write(model, tmp_path / "new", "export", "3")

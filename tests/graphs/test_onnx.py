@@ -10,10 +10,11 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.graphs.check import GraphJudge
 from modelconv.model import DType, Storage, Tensor
+from modelconv.runtime.examples import Question
 from modelconv.verification.compare import compare_runs
 from modelconv.verification.converted import turn_telemetry_off
-from modelconv.runtime.examples import Question
 from tests import cases
 from tests.runtime.models import forward, later, write
 
@@ -137,7 +138,9 @@ def test_a_branch_on_a_far_size_is_refused(tests, message, tmp_path):
 
 def test_verify_finds_the_branch_that_a_graph_lacks(tmp_path):
     write(forward("x: Tensor", "return torch.sin(x)"), tmp_path / "new", "onnx", "n")
-    found = compare_runs(branching_above(100), tmp_path / "new", "onnx", Question(["n"]))
+    found = compare_runs(
+        branching_above(100), tmp_path / "new", "onnx", Question(["n"]), GraphJudge
+    )
     assert found.differences[0].startswith("with n=101, the result differs")
 
 

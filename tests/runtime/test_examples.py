@@ -3,10 +3,10 @@ import torch
 
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.verification.compare import compare_runs
 from modelconv.runtime.examples import Question, examples
-from modelconv.verification.original import Original
 from modelconv.runtime.values import map_leaves, spell
+from modelconv.verification.compare import compare_runs
+from modelconv.verification.original import Original
 from tests.runtime.models import forward, weights, write
 from tests.script.upgrading import model_of
 
@@ -127,5 +127,5 @@ def test_the_callers_tensors_and_random_state_are_left_alone():
     model = forward("x: Tensor", "return torch.add_(x, torch.rand_like(x))")
     given, state = torch.zeros(3), torch.get_rng_state()
     outcome = Original(model, Question((), (given,))).outcome
-    assert (outcome.is_random, outcome.changed_arguments) == (True, ("x",))
+    assert (outcome.runs[0].is_random, outcome.changed_arguments) == (True, ("x",))
     assert not given.any() and torch.equal(torch.get_rng_state(), state)

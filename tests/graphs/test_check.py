@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from modelconv.graphs.check import GraphJudge
+from modelconv.runtime.examples import Question
+from modelconv.runtime.reference import Reference
+from modelconv.verification.converted import Converted
+from modelconv.verification.original import Original
+from tests.runtime.models import holding
+
+FORGOTTEN = {
+    "list": ("List[int]", [0], "_0 = torch.append(self.m, 1)", "return torch.neg(x)"),
+    "counter that matters late": (
+        *("int", 0, "self.m = torch.add(self.m, 1)"),
+        "return torch.mul(x, torch.floordiv(self.m, 1000))",
+    ),
+    "last input": ("Tensor", torch.zeros(2), "y = torch.add(x, self.m)", "self.m = x", "return y"),
+    "long delay": (
+        *("Tensor", torch.zeros(50), "self.m = torch.cat([torch.slice(self.m, 0, 2), x])"),
+        "return torch.add(x, torch.slice(self.m, 0, 0, 2))",
+    ),
+    "slow average": (
+        *("Tensor", torch.ones(2), "self.m = torch.add(self.m, x, alpha=1e-6)"),
+        "return torch.add(x, self.m)",
+    ),
+}
+
+
+def against_a_graph_without_memory(model, question):
+    original = Original(model, question)
+    graph = Converted("export", lambda: (None, lambda x: Reference(original.program)(x)))
+    judge = GraphJudge(original, graph, None)
+    judge.conditions = ()
+    return judge.compare().differences
+
+
+@pytest.mark.parametrize("name", FORGOTTEN)
+def test_forgotten_state_is_found_even_on_zeros(name):
+    question = Question((), (torch.zeros(2),))
+    [difference] = against_a_graph_without_memory(holding(*FORGOTTEN[name]), question)
+    assert difference.startswith("the source carries 'm")
+
+
+def test_forgotten_state_that_follows_a_size_is_found():
+    lines = "self.m = ops.prim.max(self.m, torch.size(x, 0))", "return torch.mul(x, self.m)"
+    [difference] = against_a_graph_without_memory(holding("int", 0, *lines), Question(["n"]))
+    assert "forgets that state" in difference
+
+
+@pytest.mark.parametrize("stored", ["torch.neg(x)", "torch.ones([2])"])
+def test_a_record_or_a_cache_is_no_state(stored):
+    model = holding("Tensor", torch.zeros(2), f"self.m = {stored}", "return torch.mul(x, self.m)")
+    assert against_a_graph_without_memory(model, Question(["2"])) == []
