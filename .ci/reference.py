@@ -14,9 +14,9 @@ import torch
 
 import modelconv
 from modelconv import script
-from modelconv.api.dequantize import for_code
 from modelconv.api.prepare import open_prepared
 from modelconv.runtime.reference import Reference
+from modelconv.script.quantization.forms import for_code
 
 spec = importlib.util.spec_from_file_location("check", sys.argv.pop(1))
 judge = importlib.util.module_from_spec(spec)

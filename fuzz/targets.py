@@ -22,6 +22,7 @@ from modelconv.model import DType, Model, Source, Storage, Tensor
 from modelconv.readers import identify, open_model
 from modelconv.readers.modeldef.attributes import parse_table
 from modelconv.runtime.build import write_python
+from modelconv.script.quantization.unpack import unpacked
 from modelconv.writers import torchscript
 from modelconv.writers.options import WriteOptions
 
@@ -117,7 +118,8 @@ def names_file(data: bytes) -> None:
 
 def read_all(data: bytes) -> None:
     for salvage in (False, True):
-        with suppress(ModelConvError), open_model(io.BytesIO(data), salvage=salvage) as model:
+        with suppress(ModelConvError), open_model(io.BytesIO(data), salvage=salvage) as saved:
+            model = unpacked(saved, salvage)
             tensors = (*model.constants.values(), *dict(model.root.state()).values())
             for storage in (*(tensor.storage for tensor in tensors), *model.extra_files.values()):
                 with suppress(ModelConvError):

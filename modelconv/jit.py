@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from modelconv.api.dequantize import for_code
 from modelconv.api.devices import KEEP, device_name, on_device
 from modelconv.api.load import warn_caller
 from modelconv.api.prepare import Source, convertible, name_of, open_source
@@ -17,6 +16,7 @@ from modelconv.errors import ModelConvError, OptionError, UnknownFormatError
 from modelconv.garbage import collector_paused
 from modelconv.model import Model
 from modelconv.runtime.build import build
+from modelconv.script.quantization.forms import for_code
 
 if TYPE_CHECKING:
     import torch

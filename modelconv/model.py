@@ -231,13 +231,44 @@ class Source:
     restated: ast.Module | None = None
 
 
+@dataclass(frozen=True)
+class Convolution:
+    """The settings that are packed with its weight, in the order that packing takes them."""
+
+    stride: list[int]
+    padding: list[int]
+    # Only a transposed one has this.
+    output_padding: list[int] | None
+    dilation: list[int]
+    groups: int
+
+    @property
+    def operands(self) -> list[list[int] | int]:
+        return [value for value in vars(self).values() if value is not None]
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What a packed object holds beside its tensors."""
+
+    # Its weights are used as float16 ...
+    half: bool = False
+    # ... but their members keep all their digits, since the code may read them too.
+    unrounded: bool = False
+    # A recurrent cell quantizes its input to 7 bits.
+    reduce_range: bool = False
+    convolution: Convolution | None = None
+    # Only XNNPACK's have these: the bounds to which the result is clamped.
+    limits: tuple[float | None, float | None] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Handle:
     """Stands for a packed object, whose tensors have become members of its layer."""
 
     # The name of each member by its role, such as "weight" or "bias_ih".
-    members: Mapping[str, str]
-    settings: Mapping[str, Value] = field(default_factory=dict)
+    members: Mapping[str, str] = field(default_factory=dict)
+    packing: Packing = Packing()
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,9 +306,8 @@ class Module:
     left_out: Mapping[str, str] = field(default_factory=dict)
     # Its packed objects, by the names on the way to each.
     handles: Mapping[tuple[str, ...], Handle] = field(default_factory=dict)
-    # The attributes of a quantized layer that say how it was built, and never change. Those
-    # of a module that held its packed weights are named `HOLDER/NAME`.
-    settings: Mapping[str, Value] = field(default_factory=dict)
+    # The attributes of a quantized layer that never change, by the names on the way to each.
+    settings: Mapping[tuple[str, ...], Value] = field(default_factory=dict)
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
         """This module and all below it, depth first, each with its path of names."""

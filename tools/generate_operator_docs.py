@@ -25,8 +25,8 @@ from modelconv.script.operators.schemas import (
     old_names,
     old_schemas,
 )
-from modelconv.script.passes.quantized import is_taken
 from modelconv.script.passes.site import Site, Upgrade
+from modelconv.script.quantization.lowering import is_taken
 from modelconv.script.rules.cautions import TEXTS
 from modelconv.script.rules.engine import apply_rules
 from modelconv.script.rules.renames import RENAMES

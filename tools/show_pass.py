@@ -6,14 +6,14 @@ usage: show_pass.py FILE [PASS]
 import sys
 from pathlib import Path
 
-from modelconv.readers import open_model
+from modelconv.api.prepare import open_prepared
 from modelconv.script.ir import walk
 from modelconv.script.pipeline import stages
 from modelconv.writers.torchscript.printer import Printer
 
 
 def show(path: Path, wanted: str | None = None) -> None:
-    with open_model(path) as model:
+    with open_prepared(path) as model:
         for name, program in stages(model):
             for owner, method in walk.methods(program) if wanted in (None, name) else ():
                 print(f"# {owner!a} after {name}")

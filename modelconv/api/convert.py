@@ -21,7 +21,6 @@ from modelconv.api.arguments import (
     as_texts,
     check_callback,
 )
-from modelconv.api.dequantize import for_code
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.formats import Format, choose_format
 from modelconv.api.ownership import write_manifest
@@ -41,6 +40,7 @@ from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.redaction import shown
+from modelconv.script.quantization.forms import for_code
 from modelconv.writers.options import Progress, WriteOptions, ignore_progress
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"

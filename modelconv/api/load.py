@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
-from modelconv.api.dequantize import for_code
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
 from modelconv.api.written_by import LATER
 from modelconv.garbage import collector_paused
 from modelconv.memory_log import Target
 from modelconv.model import Model
 from modelconv.runtime.build import build
+from modelconv.script.quantization.forms import for_code
 
 if TYPE_CHECKING:
     import torch

@@ -19,6 +19,7 @@ from modelconv.model import Model
 from modelconv.readers import open_model
 from modelconv.redaction import shown
 from modelconv.releases import Releases
+from modelconv.script.quantization.unpack import unpacked
 
 if TYPE_CHECKING:
     import torch
@@ -103,7 +104,8 @@ def open_source(
             written_by=Releases.of(release) if release else None,
             salvage=salvage,
         )
-        yield Opened(as_written_by(stack.enter_context(reader), release), logged)
+        model = unpacked(stack.enter_context(reader), salvage)
+        yield Opened(as_written_by(model, release), logged)
 
 
 @contextmanager

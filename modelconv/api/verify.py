@@ -14,7 +14,6 @@ import torch
 
 from modelconv import script
 from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
-from modelconv.api.dequantize import for_code
 from modelconv.api.formats import FORMATS
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
@@ -27,6 +26,8 @@ from modelconv.runtime.build import restore
 from modelconv.runtime.examples import Question
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.script.inputs.entry import public_methods
+from modelconv.script.quantization.forms import for_code
+from modelconv.tensors.plain import as_plain_tensors
 from modelconv.text import counted
 from modelconv.verification.against import compare_against
 from modelconv.verification.compare import Comparison, Judge, OutputComparison, compare_runs, drift
@@ -35,7 +36,6 @@ from modelconv.verification.interpreter import Interpreter
 from modelconv.verification.outputs import ADD_RUN, format_of, read_output
 from modelconv.verification.weights import Found, compare_states
 from modelconv.writers.options import WriteOptions
-from modelconv.writers.plain import as_plain_tensors
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 from modelconv import script
 from modelconv.api.arguments import as_renames
-from modelconv.api.dequantize import dequantized
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, OptionError, UnsupportedError
 from modelconv.model import Model, Module, Storage, Tensor, tensors_in
 from modelconv.readers.edits import shows_a_slip
+from modelconv.script.quantization.forms import dequantized
 from modelconv.text import counted, printable, some_of
 
 Renames: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]

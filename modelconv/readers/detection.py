@@ -22,7 +22,6 @@ from modelconv.readers import edits, layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.damage import FETCH_AGAIN, indispensable
 from modelconv.readers.folder_records import FolderRecords
-from modelconv.readers.packed import unpacked
 from modelconv.readers.pysyft import kinds
 from modelconv.readers.records import Records
 from modelconv.readers.zip_records import ZipRecords
@@ -58,7 +57,6 @@ def open_model(
         model = _Opener(stack, records_path, names_path, from_format, written_by, salvage).open(
             file
         )
-        model = unpacked(model, salvage)
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]

@@ -16,10 +16,11 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, instances, quantized, repeats, sizes, strides
+from modelconv.script.passes import devices, instances, repeats, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
+from modelconv.script.quantization import lowering
 from modelconv.script.rules.engine import apply_rules
 
 Run = Callable[[Program, Upgrade], Program]
@@ -65,7 +66,7 @@ PASSES = (
     Pass("writes", "1.0-1.8", _find_writes),
     Pass("strides", "1.0-2.0", strides.keep_strides),
     Pass("devices", "1.0-", devices.follow_module),
-    Pass("quantized", "1.0-", quantized.lower),
+    Pass("quantized", "1.0-", lowering.lower),
     Pass("rules", "1.0-", _each(apply_rules)),
     Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("instances", "1.0-", instances.instantiate),
@@ -80,7 +81,7 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     if check.offences:
         raise refuse(check.offences)
     # Each quantized layer has scales of its own, which the code of the others depends on.
-    is_quantized = quantized.has_quantized(check.operators)
+    is_quantized = lowering.has_quantized(check.operators)
     classes = exemplars(archive, check.members, shared=not is_quantized)
     upgrade = Upgrade(model, release, classes, check.assigned_members, is_quantized=is_quantized)
     context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)

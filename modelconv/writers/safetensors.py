@@ -10,11 +10,11 @@ from pathlib import Path
 
 from modelconv.errors import UnsupportedError
 from modelconv.model import DType, Model, Tensor
+from modelconv.tensors.packing import check_expansion, pack
+from modelconv.tensors.plain import as_plain_tensors
 from modelconv.text import counted, printable
 from modelconv.writers.options import WriteOptions, Written
 from modelconv.writers.output_file import output_file
-from modelconv.writers.packing import check_expansion, pack
-from modelconv.writers.plain import as_plain_tensors
 
 _DTYPES = {
     DType.bool: "BOOL",

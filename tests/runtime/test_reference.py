@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from modelconv import script
-from modelconv.api.dequantize import for_code
 from modelconv.api.prepare import open_prepared
 from modelconv.runtime.reference import Reference
+from modelconv.script.quantization.forms import for_code
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -13,8 +13,8 @@ from modelconv.errors import ModelConvError, UnsupportedError
 from modelconv.model import SETSTATE, Device, EnumValue, Instance, Storage, Tensor, parts
 from modelconv.readers.damage import damaged, indispensable
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
+from modelconv.readers.datapkl.packed import described
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
-from modelconv.readers.packed.objects import described
 from modelconv.readers.records import Records, read_code
 from modelconv.readers.unpickler import Global, unpickle
 

@@ -5,7 +5,7 @@ import torch
 from torch.jit._serialization import load
 
 import modelconv
-from modelconv.readers import open_model
+from modelconv.api.prepare import open_prepared
 from modelconv.script.frontend.typer.helper_library import helper, helper_names
 from modelconv.script.rules.engine import all_rules
 from tests import cases
@@ -39,7 +39,7 @@ def test_gpu_operator_gives_what_its_cpu_twin_gave(case):
 def test_every_rule_has_a_recorded_case():
     fired = set()
     for case in cases.find("operators", "torchvision", "quantized"):
-        with open_model(case.source) as model:
+        with open_prepared(case.source) as model:
             fired |= rules_fired(model)
     assert {rule.name for rule in all_rules()} - fired == _ONLY_REFUSES
 

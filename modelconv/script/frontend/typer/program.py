@@ -46,6 +46,7 @@ class ArchiveContext(NamedTypes):
         self._assigned_members = assigned
         self._modules = dict(archive.model.root.walk())
         self._attribute_types: dict[Path, dict[str, Type]] = {}
+        self._holders: dict[Type, tuple[Path, Path]] = {}
         # None while a method is being typed.
         self._methods: dict[tuple[Type, str], Function | None] = {}
         self._inlined_methods: dict[Type, set[str]] = {}
@@ -166,16 +167,24 @@ class ArchiveContext(NamedTypes):
             raise Untypable(f"attribute {name}", "its type cannot be read")
         return self.annotation(node)
 
+    def _way(self, owner: Type, name: str) -> tuple[Path, Path]:
+        """The module that has this member, and the names that lead from there to it."""
+        path, way = self._holders.get(owner, (owner.names, ()))
+        return path, (*way, name)
+
     def _packed_type(self, owner: Type, name: str) -> Type | None:
-        """A packed object passes for a tensor, and what holds one is only a step on the way."""
-        if owner.kind not in (Kind.MODULE, Kind.OPAQUE):
+        """A packed object is typed as a tensor. A module that only held one is opaque."""
+        if owner.kind is not Kind.MODULE and owner not in self._holders:
             return None
-        handles = self._modules[owner.names].handles
-        way = (*owner.name.split("/")[1:], name)
+        path, way = self._way(owner, name)
+        handles = self._modules[path].handles
         if way in handles or (*way, "0") in handles:
             return types.TENSOR if way in handles else types.list_of(types.TENSOR)
-        is_holder = any(path[: len(way)] == way for path in handles)
-        return Type(Kind.OPAQUE, (), "/".join(("packed", *way)), owner.names) if is_holder else None
+        if not any(place[: len(way)] == way for place in handles):
+            return None
+        holder = Type(Kind.OPAQUE, (), "packed weights", (*path, *way))
+        self._holders[holder] = path, way
+        return holder
 
     def member_type(self, owner: Type, name: str) -> Type:
         if packed := self._packed_type(owner, name):
@@ -200,11 +209,11 @@ class ArchiveContext(NamedTypes):
         return super().member_type(owner, name)
 
     def known_member(self, owner: Type, name: str) -> Expr | None:
-        if owner.kind not in (Kind.MODULE, Kind.OPAQUE):
+        if owner.kind is not Kind.MODULE and owner not in self._holders:
             return None
-        module = self._modules[owner.names]
-        if (key := "/".join((*owner.name.split("/")[1:], name))) in module.settings:
-            return self._constants.expression(module.settings[key])
+        path, way = self._way(owner, name)
+        if way in (module := self._modules[path]).settings:
+            return self._constants.expression(module.settings[way])
         if owner.kind is Kind.OPAQUE:
             return None
         # A layer of torch's own keeps an absent weight as an Optional, which nothing fills in.

@@ -17,11 +17,11 @@ from modelconv.script.ir.tree import Call, Expr, Function, Program, Statement, V
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Unexpressible
-from modelconv.script.passes.quantized import activations, layers
-from modelconv.script.passes.quantized.grids import UNCHANGED, State, is_rounded, join, merged
-from modelconv.script.passes.quantized.values import Values
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
+from modelconv.script.quantization.lowering import activations, layers
+from modelconv.script.quantization.lowering.grids import UNCHANGED, State, is_rounded, join, merged
+from modelconv.script.quantization.lowering.values import Values
 
 Path = tuple[str, ...]
 # A float that is added to a quantized tensor, or multiplies it, decides the grid too.
@@ -132,7 +132,7 @@ class _Method:
         self.result: State = None
         self._whole, self._path, self._saved, self._is_entry = whole, path, saved, is_entry
         own = whole.program.modules[path].module.handles.get(("_packed_params",))
-        self._is_convolution = own is not None and "stride" in own.settings
+        self._is_convolution = bool(own and own.packing.convolution)
         names = (parameter.variable.name for parameter in saved.parameters)
         given = dict(zip(names, states, strict=True)).items()
         self._variables = {name: x for name, x in given if not isinstance(x, float)}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from modelconv.model import Instance
-from modelconv.readers.packed.saved_code import Method, expression, number, operator
+from modelconv.script.quantization.unpack.saved_code import Method, expression, number, operator
+from modelconv.tensors.prepacked import Packed
 
 # The operator, and the order in which it takes what its packing took after the weight and bias.
 _PLAIN = {
@@ -14,17 +14,14 @@ _PLAIN = {
     "conv2d": ("conv2d", (0, 1, 2, 3)),
     "conv2d_transpose": ("conv_transpose2d", (0, 1, 2, 4, 3)),
 }
-_SETTINGS = ("stride", "padding", "output_padding", "dilation", "groups")
 
 
-def restate(call: ast.Call, layer: str, packed: Instance) -> None:
+def restate(call: ast.Call, layer: str, packed: Packed) -> None:
     """Change `call` in place. `layer` is the code for the module that has the tensors now."""
-    fields = packed.fields
-    bias = f"{layer}.bias" if "bias" in fields else "None"
-    settings = (repr(fields[name]) for name in _SETTINGS if name in fields)
-    limits = fields["limits"]
-    assert isinstance(limits, tuple)
-    _restate(call, list(map(expression, (f"{layer}.weight", bias, *settings, *map(repr, limits)))))
+    bias = f"{layer}.bias" if "bias" in packed.fields else "None"
+    convolution, limits = packed.packing.convolution, packed.packing.limits or ()
+    settings = map(repr, (*(convolution.operands if convolution else ()), *limits))
+    _restate(call, list(map(expression, (f"{layer}.weight", bias, *settings))))
 
 
 def restate_unfolded(call: ast.Call, method: Method) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from modelconv import memory_log
 from modelconv.model import DType, Quantization, Storage, Tensor, contiguous_strides
-from modelconv.writers.packing import pack, whole_elements
-from modelconv.writers.plain import INTEGERS, plain_parts
+from modelconv.tensors.packing import pack, whole_elements
+from modelconv.tensors.plain import INTEGERS, plain_parts
 
 _PIECE_ELEMENTS = 1 << 18
 _LARGEST_HALF = 65504

@@ -30,12 +30,12 @@ from modelconv.model import (
     tensors_in,
     type_of,
 )
-from modelconv.readers.packed import mobile, objects
-from modelconv.readers.packed.layers import CELLS, PACKED, cell_suffix, holding
-from modelconv.readers.packed.objects import is_packed
-from modelconv.readers.packed.saved_code import Method, expression, member, operator
 from modelconv.script.frontend.archive import Archive
 from modelconv.script.frontend.parser import dotted
+from modelconv.script.quantization.unpack import mobile
+from modelconv.script.quantization.unpack.layers import CELLS, PACKED, cell_suffix, holding
+from modelconv.script.quantization.unpack.saved_code import Method, expression, member, operator
+from modelconv.tensors.prepacked import Packed, is_packed
 from modelconv.text import printable
 
 # An operator, the name of its layer, and the member that each operand is; `-` is none.
@@ -97,7 +97,7 @@ class _Thaw:
         self._counts: Counter[str] = Counter()
         self._known: dict[Hashable, str] = {}
         # The code that reads each tensor or packed object from now on.
-        self.homes: dict[Tensor | Instance, str] = {}
+        self.homes: dict[Tensor | Packed, str] = {}
         self._restated: dict[ast.AST, ast.expr] = {}
         self._house_objects()
 
@@ -134,7 +134,7 @@ class _Thaw:
             for value in filter(is_packed, values):
                 self._packed(_one_dimensional(value) if "1d" in name else value, hint, value)
             if name.startswith("prepacked::") and name.endswith("_run") and len(values) == 2:
-                if is_packed(values[1]) and "limits" in values[1].fields:
+                if is_packed(values[1]) and values[1].packing.limits:
                     mobile.restate(call, self.homes[values[1]], values[1])
                 else:
                     mobile.restate_unfolded(call, method)
@@ -172,7 +172,7 @@ class _Thaw:
         if cells := list(filter(is_packed, items)):
             if cells[0] not in self.homes:
                 name = self._name(hint, kind)
-                found: dict[tuple[str, ...], Instance]
+                found: dict[tuple[str, ...], Packed]
                 found = {(f"{CELLS}{index}",): cell for index, cell in enumerate(cells)}
                 self._layers[name] = holding(Module(), found, both is True)
                 self.homes.update((cell, f"self.{name}.{x}") for (x,), cell in found.items())
@@ -189,15 +189,13 @@ class _Thaw:
         listed = ", ".join(f"self.{name}.{role}" for role in names)
         self._restated[call.args[at]] = expression(f"[{listed}]")
 
-    def _packed(self, packed: Instance, hint: str, saved: Instance) -> None:
+    def _packed(self, packed: Packed, hint: str, saved: Packed) -> None:
         if saved in self.homes:
             return
-        kind = packed.class_name.rpartition(" ")[2]
-        if "limits" in packed.fields:
-            tensors = {role: x for role, x in packed.fields.items() if isinstance(x, Tensor)}
-            self.homes[saved] = f"self.{self._layer(saved, hint, kind, tensors)}"
+        if packed.packing.limits:
+            self.homes[saved] = f"self.{self._layer(saved, hint, packed.class_name, packed.fields)}"
         else:
-            name = self._name(hint, kind)
+            name = self._name(hint, packed.class_name)
             self._layers[name] = holding(Module(), {(PACKED,): packed})
             self.homes[saved] = f"self.{name}.{PACKED}"
 
@@ -274,7 +272,7 @@ class _Thaw:
 
     def _home(self, value: Value) -> str | None:
         if not isinstance(value, list | tuple) or not value:
-            return self.homes.get(value) if isinstance(value, Tensor | Instance) else None
+            return self.homes.get(value) if isinstance(value, Tensor | Packed) else None
         homes = list(map(self._home, value))
         brackets = "[{}]" if isinstance(value, list) else "({})"
         return None if None in homes else brackets.format("".join(f"{x}, " for x in homes))
@@ -328,15 +326,15 @@ def _is_weight(value: Value) -> bool:
 def _is_weight_list(value: Value) -> bool:
     if not isinstance(value, list) or not value:
         return False
-    if all(is_packed(x) and x.class_name == objects.CELL for x in value):
+    if all(is_packed(x) and x.class_name == "cell" for x in value):
         return True
     return all(map(_is_weight, value)) and len(next(tensors_in(value)).shape) == 2
 
 
-def _one_dimensional(packed: Instance) -> Instance:
+def _one_dimensional(packed: Packed) -> Packed:
     """A convolution in one dimension is packed as one in two."""
     weight = packed.fields.get("weight")
-    if not isinstance(weight, Tensor) or weight.shape[2:-1] != (1,):
+    if not weight or weight.shape[2:-1] != (1,):
         return packed
     shape, strides = ((*sizes[:2], sizes[3]) for sizes in (weight.shape, weight.strides))
     flat = replace(weight, shape=shape, strides=strides)

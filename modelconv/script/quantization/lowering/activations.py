@@ -11,8 +11,8 @@ from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
-from modelconv.script.passes.quantized.grids import RANGES, UNCHANGED, Grid, is_rounded, merged
-from modelconv.script.passes.quantized.values import Values, given
+from modelconv.script.quantization.lowering.grids import RANGES, UNCHANGED, Grid, is_rounded, merged
+from modelconv.script.quantization.lowering.values import Values, given
 
 # These only move or choose values, which so stay on their grid.
 _MOVES = re.compile(

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from modelconv.model import SCALE, ZERO_POINT, DType, Handle, Module, Tensor
+from modelconv.model import SCALE, ZERO_POINT, DType, Handle, Module, Packing, Tensor
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, GetAttr, Program, Var
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
-from modelconv.script.passes.quantized.grids import RANGES, Grid, State, is_rounded
 from modelconv.script.passes.site import Site
+from modelconv.script.quantization.lowering.grids import RANGES, Grid, State, is_rounded
 
 _CONVERSIONS = re.compile(r"aten::(Float|Int|Scalar)(Implicit)?|aten::(item|detach|to)")
 _PACKING = re.compile(r"(fbgemm_)?(linear|conv(_transpose)?([123]d)?)_prepack|fbgemm_pack_\w+")
@@ -26,7 +26,9 @@ class Packed:
     """A packed object: the code for its saved tensors by role, and its settings."""
 
     tensors: Mapping[str, Expr]
-    settings: Mapping[str, object]
+    packing: Packing
+    # As `Convolution.operands`.
+    convolution: Sequence[Operand] = ()
 
 
 class Values:
@@ -117,7 +119,9 @@ class Values:
         if found := self.handle(value):
             owner, handle = found
             members = handle.members.items()
-            return Packed({x: GetAttr(owner, y, types.TENSOR) for x, y in members}, handle.settings)
+            tensors: dict[str, Expr] = {x: GetAttr(owner, y, types.TENSOR) for x, y in members}
+            convolution = handle.packing.convolution
+            return Packed(tensors, handle.packing, convolution.operands if convolution else ())
         call = self.source(value)
         if not isinstance(call, Call) or not _PACKING.fullmatch(call.short_name):
             raise Unexpressible("which packed weights it is given is known only at run time")
@@ -125,9 +129,7 @@ class Values:
         tensors, name = {"weight": weight}, call.short_name
         if not name.startswith("fbgemm"):
             tensors["bias"] = rest.pop(0)
-        names = "stride padding " + "output_padding " * ("transpose" in name) + "dilation groups"
-        settings: dict[str, object] = dict(zip(names.split(), rest, strict=False))
-        return Packed(tensors, settings | {"half": name.endswith("fp16"), "unrounded": True})
+        return Packed(tensors, Packing(half=name.endswith("fp16")), rest)
 
     def packed_list(self, value: Expr) -> list[Packed]:
         listed = self.source(value)
@@ -167,7 +169,7 @@ class Values:
             parts = [today("embedding", part, rows) for part in parts]
         if len(parts) == 3:
             return self.site.bind(self.site.helper("weight_values", *parts), "weight")
-        if self.rounds and packed.settings.get("half"):
+        if self.rounds and packed.packing.half:
             is_half = isinstance(saved, Tensor) and saved.dtype is DType.float16
             half = parts[0] if is_half else today("to", parts[0], DType.float16)
             return self.site.bind(today("to", half, DType.float32), "weight")

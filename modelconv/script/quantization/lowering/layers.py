@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from modelconv.model import DType, Tensor
-from modelconv.script.ir import tree, types
+from modelconv.model import DType, Packing, Tensor
+from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
-from modelconv.script.passes.quantized.activations import finished
-from modelconv.script.passes.quantized.grids import RANGES, Grid
-from modelconv.script.passes.quantized.values import Packed, Values, given
+from modelconv.script.quantization.lowering.activations import finished
+from modelconv.script.quantization.lowering.grids import RANGES, Grid
+from modelconv.script.quantization.lowering.values import Packed, Values, given
 
 Lowering = Callable[[Call, Values], Expr]
 _OVERFLOW = (
@@ -45,7 +45,9 @@ def _exactly(
 def _linear(call: Call, values: Values) -> Expr:
     name, operands = call.short_name, given(call)
     packed = (
-        Packed({"weight": operands[1]}, {}) if "qnnpack" in name else values.packed(operands[1])
+        Packed({"weight": operands[1]}, Packing())
+        if "qnnpack" in name
+        else values.packed(operands[1])
     )
     if exact := _exactly(call, values, packed, "linear", []):
         return exact
@@ -63,18 +65,12 @@ def _convolution(call: Call, values: Values) -> Expr:
     found = re.search(r"conv(_transpose)?([123])d", name)
     assert found
     packed = values.packed(operands[2 if "_add" in name else 1])
-    order = "stride padding " + (
-        "output_padding groups dilation" if found[1] else "dilation groups"
-    )
-    settings: list[Operand] = []
-    for key in order.split():
-        match packed.settings.get(key):
-            case list() as sizes:  # those of one dimension are the last of two
-                settings.append(sizes[-int(found[2]) :])
-            case int() | tree.Const() | tree.MakeList() | tree.Var() as value:
-                settings.append(value)
-            case _:
-                raise Unexpressible("its packed weights are those of another kind of layer")
+    if len(packed.convolution) != (5 if found[1] else 4):
+        raise Unexpressible("its packed weights are those of another kind of layer")
+    # The sizes of one dimension are the last of two.
+    settings = [x[-int(found[2]) :] if isinstance(x, list) else x for x in packed.convolution]
+    if found[1]:  # a transposed convolution takes its groups before its dilation
+        settings[3], settings[4] = settings[4], settings[3]
     saved = values.saved(packed.tensors["weight"])
     is_flat = found[2] == "1" and isinstance(saved, Tensor) and len(saved.shape) == 4
     if not is_flat and (exact := _exactly(call, values, packed, found[0], settings)):
@@ -169,7 +165,7 @@ def _recurrent(call: Call, values: Values) -> Expr:
     sizes = call.get("batch_sizes")
     if not packs or both is None or (time_is_second is None and not sizes):
         raise Unexpressible("its layers are known only at run time")
-    is_plain = not values.rounds or bool(packs[0].settings.get("half"))
+    is_plain = not values.rounds or packs[0].packing.half
     has_biases, weights = "bias_ih" in packs[0].tensors, list[Expr]()
     for packed in packs:
         tensors = packed.tensors
@@ -187,7 +183,7 @@ def _recurrent(call: Call, values: Values) -> Expr:
     x = site.bind(today("transpose", x, 0, 1)) if time_is_second else x
     state = site.bind(today("stack", call["hx"] if kind == "lstm" else [call["hx"]]))
     steps, modes = (
-        _steps(packs[0].settings.get("reduce_range"), values),
+        _steps(packs[0].packing.reduce_range, values),
         (call["dropout"], call["train"]),
     )
     both_ways = site.helper("dynamic_rnn", x, sizes, state, weights, steps, 1 + int(both), *modes)
@@ -200,7 +196,7 @@ def _recurrent(call: Call, values: Values) -> Expr:
 def _as_cell(from_input: Packed, from_hidden: Packed) -> Packed:
     sides = ("ih", from_input), ("hh", from_hidden)
     tensors = {f"{role}_{side}": x for side, each in sides for role, x in each.tensors.items()}
-    return Packed(tensors, from_input.settings)
+    return Packed(tensors, from_input.packing)
 
 
 def _embedding(call: Call, values: Values) -> Expr:

@@ -11,7 +11,7 @@ from torch import nn
 import modelconv
 from modelconv.runtime.values import tensors
 from tests import cases
-from tests.api.test_hidden_weights import loss_falls
+from tests.script.quantization.test_frozen import loss_falls
 
 STATIC = "quantized/2.15.0/static_per_channel_trace"
 pytestmark = pytest.mark.filterwarnings("ignore:with --dequantize", "ignore:its dynamic quant")

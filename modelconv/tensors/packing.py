@@ -94,7 +94,7 @@ def _end(tensor: Tensor) -> int:
 def _packer(tensor: Tensor) -> _Packer:
     if tensor.is_contiguous:
         return _Slice(_start(tensor), _end(tensor))
-    from modelconv.writers.gather import Gather  # which imports numpy
+    from modelconv.tensors.gather import Gather  # which imports numpy
 
     return Gather(tensor, _end(tensor))
 

@@ -13,15 +13,16 @@ from modelconv.model import (
     DType,
     Handle,
     Module,
+    Packing,
     Tensor,
     Value,
     parts,
     tensors_in,
 )
-from modelconv.readers.packed.layers import EARLY_CELLS
-from modelconv.readers.packed.objects import described, is_packed
-from modelconv.readers.packed.saved_code import Method, member, number, operator
 from modelconv.script.frontend.archive import Archive
+from modelconv.script.quantization.unpack.layers import EARLY_CELLS
+from modelconv.script.quantization.unpack.saved_code import Method, member, number, operator
+from modelconv.tensors.prepacked import early_cell, is_packed
 
 
 def without_addresses(module: Module, archive: Archive) -> Module:
@@ -40,8 +41,8 @@ def without_addresses(module: Module, archive: Archive) -> Module:
                 if isinstance(packing, ast.Call) and packing.args and address in tensors:
                     weight, name = member(method.value(packing.args[0])), operator(packing)
                     if name.startswith("fbgemm_pack_") and weight in tensors:
-                        settings = {"half": name.endswith("fp16"), "unrounded": True}
-                        handles[address,] = Handle({"weight": weight}, settings)
+                        packed = Packing(half=name.endswith("fp16"), unrounded=True)
+                        handles[address,] = Handle({"weight": weight}, packed)
             for weight, scale, zero_point in _scales(operator(call), operands):
                 if (
                     weight
@@ -56,7 +57,7 @@ def without_addresses(module: Module, archive: Archive) -> Module:
         return module
     # The others are those of a recurrent layer, and the `weight` of a float16 layer.
     stale = (name for name, x in tensors.items() if x.dtype is DType.uint8)
-    handles = {(x,): Handle({}) for x in stale if x == "weight" or "packed" in x} | handles
+    handles = {(x,): Handle() for x in stale if x == "weight" or "packed" in x} | handles
     buffers = {name: x for name, x in module.buffers.items() if (name,) not in handles}
     return replace(
         module,
@@ -79,8 +80,7 @@ def _with_cells(module: Module) -> Module:
         numbers = [x for tensor in own[8:] if tensor.numel == 1 for x in tensor.numbers() or ()]
         if len(numbers) != 4 or any(x.dtype is not DType.int8 for x in own[:2]):
             return module
-        state: object = "quantized", [*own[:4], None, None], numbers[:2], numbers[2:], []
-        cells.append(described("rnn.CellParamsBase", state))
+        cells.append(early_cell(own, numbers[:2], numbers[2:]))
     if not cells:
         return module
     # Its other lists of tensors served the packing.

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from modelconv.api.devices import with_changed_tensors
 from modelconv.model import (
     SCALE,
     ZERO_POINT,
@@ -15,11 +14,12 @@ from modelconv.model import (
     Handle,
     Model,
     Module,
-    Quantization,
     Tensor,
 )
+from modelconv.tensors.changing import with_changed_tensors
+from modelconv.tensors.plain import as_plain_tensors, plain_parts
+from modelconv.tensors.prepacked import as_qint8
 from modelconv.text import counted
-from modelconv.writers.plain import as_plain_tensors, plain_parts
 
 Handles = dict[tuple[str, ...], Handle]
 _QUANTIZED_CLASS = re.compile(r"__torch__\.torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.")
@@ -38,7 +38,7 @@ def dequantized(model: Model) -> tuple[Model, list[str]]:
     """The float model, whose layers have parameters that train."""
     if model.is_dequantized:
         return model, []
-    from modelconv.writers.floats import Dequantizer  # which imports numpy
+    from modelconv.tensors.floats import Dequantizer  # which imports numpy
 
     convert, count = Dequantizer(), 0
 
@@ -68,13 +68,13 @@ def _without_grid(module: Module) -> Module:
     if not _QUANTIZED_CLASS.match(module.class_name or ""):
         return module
     numbers = {x: y.value for x, y in module.attributes.items() if x in _GRID_MEMBERS}
-    inert: Handles = {(name,): Handle({}) for name in module.buffers if name in _GRID_MEMBERS}
+    inert: Handles = {(name,): Handle() for name in module.buffers if name in _GRID_MEMBERS}
     return replace(
         module,
         attributes={x: y for x, y in module.attributes.items() if x not in numbers},
         buffers={x: y for x, y in module.buffers.items() if x not in _GRID_MEMBERS},
         handles={**module.handles, **inert},
-        settings={**module.settings, **numbers},
+        settings={**module.settings, **{(name,): x for name, x in numbers.items()}},
     )
 
 
@@ -86,9 +86,9 @@ def _with_integers(module: Module) -> Module:
     buffers = dict(module.buffers)
     for handle in module.handles.values():
         for role, name in handle.members.items():
-            is_half = handle.settings.get("half") and not handle.settings.get("unrounded")
+            is_half = handle.packing.half and not handle.packing.unrounded
             if is_half and role.startswith("weight") and buffers[name].dtype is DType.float32:
-                from modelconv.writers.floats import as_half  # which imports numpy
+                from modelconv.tensors.floats import as_half  # which imports numpy
 
                 buffers[name] = as_half(buffers[name])
     packed = {name: buffers[name] for name in _packed_names(module) if name in buffers}
@@ -109,8 +109,7 @@ def _with_scales_attached(module: Module) -> Module:
         parts = (tensors.get(name + suffix) for suffix in (SCALE, ZERO_POINT))
         numbers = [x for part in parts if part and part.numel == 1 for x in part.numbers() or ()]
         if tensors[name].dtype is DType.int8 and len(numbers) == 2:
-            quantization = Quantization(numbers[0], int(numbers[1]))
-            changed[name] = replace(tensors[name], dtype=DType.qint8, quantization=quantization)
+            changed[name] = as_qint8(tensors[name], *numbers)
             sums = name.replace("weight", "col_offsets")
             changed |= dict.fromkeys({name + SCALE, name + ZERO_POINT, sums} - {name})
     parameters, buffers = (
@@ -118,7 +117,7 @@ def _with_scales_attached(module: Module) -> Module:
         for members in (module.parameters, module.buffers)
     )
     # The code still names the column sums, which only the old kernel read.
-    inert: Handles = {(name,): Handle({}) for name, tensor in changed.items() if tensor is None}
+    inert: Handles = {(name,): Handle() for name, tensor in changed.items() if tensor is None}
     return replace(
         module, parameters=parameters, buffers=buffers, handles={**module.handles, **inert}
     )

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from modelconv.runtime.tensors import TensorBuilder, from_torch
-from modelconv.writers.floats import Dequantizer
+from modelconv.tensors.floats import Dequantizer
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32])

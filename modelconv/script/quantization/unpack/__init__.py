@@ -16,8 +16,8 @@ def unpacked(model: Model, salvage: bool) -> Model:
     if not may_be_frozen and not any(_may_hide_weights(x) for _, x in model.root.walk()):
         return model
     # These bring the parser of the code, which other models need not wait for.
-    from modelconv.readers.packed import early, frozen, layers
     from modelconv.script.frontend.archive import Archive
+    from modelconv.script.quantization.unpack import early, frozen, layers
 
     def each(root: Module, change: Callable[[Module], Module]) -> Module:
         def attempt(module: Module) -> Module:

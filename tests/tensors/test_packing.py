@@ -6,7 +6,7 @@ import pytest
 from modelconv import limits
 from modelconv.errors import DamagedError, LimitError
 from modelconv.model import DType, Storage, Tensor
-from modelconv.writers.packing import check_expansion, pack
+from modelconv.tensors.packing import check_expansion, pack
 
 DTYPES = [DType.uint8, DType.float16, DType.int32, DType.float64, DType.complex128]
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from modelconv.errors import UnsupportedError
-from modelconv.model import Attribute, Handle, Instance, Module, Tensor, parts
-from modelconv.readers.packed import objects
-from modelconv.readers.packed.objects import is_packed
-from modelconv.readers.packed.setstate import members_built
+from modelconv.model import Attribute, Handle, Module, Tensor, Value, parts
 from modelconv.script.frontend.archive import Archive
+from modelconv.script.quantization.unpack.setstate import members_built
+from modelconv.tensors.prepacked import Packed, is_packed
 from modelconv.text import printable
 
 Path = tuple[str, ...]
@@ -28,7 +27,7 @@ def restored(module: Module, archive: Archive) -> Module:
     saved = module.saved_state
     if saved is None or saved.members.keys().isdisjoint(_PACKING_MEMBERS):
         return module
-    built = members_built(archive.methods(module), saved.value)
+    built = members_built(module, saved.value, archive)
     if built is None or not any(is_packed(part) for part, _ in parts(built)):
         return module
     training = built.pop("training", None)
@@ -49,29 +48,29 @@ def with_own_weights(module: Module) -> Module:
     if not found:
         return module
     gone = {path[0] for path in found}
-    if EARLY_CELLS in gone:  # which are also members, one by one
+    if EARLY_CELLS in gone:  # the other packed members repeat this list
         found = {path: packed for path, packed in found.items() if path[0] == EARLY_CELLS}
-    attributes = {name: x for name, x in module.attributes.items() if name not in gone}
-    settings = {}
-    if all(map(_OWN_MEMBER.fullmatch, (path[0] for path in found))):
-        settings = {name: x.value for name, x in attributes.items() if _is_setting(x.value)}
+    plain = {name: x.value for name, x in module.attributes.items() if name not in gone}
+    is_torchs_own = all(_OWN_MEMBER.fullmatch(path[0]) for path in found)
+    plain = {name: x for name, x in plain.items() if is_torchs_own and _is_setting(x)}
+    settings: dict[Path, Value] = {(name,): x for name, x in plain.items()}
     for holder in gone & module.submodules.keys():
         held = module.submodules[holder].attributes.items()
-        settings |= {f"{holder}/{name}": x.value for name, x in held if _is_setting(x.value)}
+        settings |= {(holder, name): x.value for name, x in held if _is_setting(x.value)}
     # A cell keeps its biases twice.
-    gone |= {*settings, *(f"bias{x[-3:]}" for x in gone if x.endswith(("_ih", "_hh")))}
+    gone |= {*plain, *(f"bias{x[-3:]}" for x in gone if x.endswith(("_ih", "_hh")))}
     bare = replace(
         module,
-        attributes={name: x for name, x in attributes.items() if name not in gone},
+        attributes={name: x for name, x in module.attributes.items() if name not in gone},
         submodules={name: x for name, x in module.submodules.items() if name not in gone},
         settings=settings,
     )
     names = (*module.attributes, *module.buffers)
-    both_ways = bool(settings.get("bidirectional")) or any(x.endswith("_reverse") for x in names)
+    both_ways = bool(plain.get("bidirectional")) or any(x.endswith("_reverse") for x in names)
     return holding(bare, found, both_ways)
 
 
-def holding(module: Module, found: Mapping[Path, Instance], bidirectional: bool = False) -> Module:
+def holding(module: Module, found: Mapping[Path, Packed], bidirectional: bool = False) -> Module:
     """The module with the tensors of these objects, and a handle in the place of each."""
     buffers, handles = dict(module.buffers), dict(module.handles)
     taken = {*module.parameters, *module.attributes, *module.submodules}
@@ -79,14 +78,12 @@ def holding(module: Module, found: Mapping[Path, Instance], bidirectional: bool 
         suffix = _suffix(path[0], packed, position, bidirectional)
         members = {}
         for role, tensor in packed.fields.items():
-            if isinstance(tensor, Tensor):
-                name = role + suffix
-                while name in buffers or name in taken:
-                    name += "_packed"
-                members[role] = name
-                buffers[name] = replace(tensor, requires_grad=False)
-        settings = {name: x for name, x in packed.fields.items() if name not in members}
-        handles[path] = Handle(members, settings)
+            name = role + suffix
+            while name in buffers or name in taken:
+                name += "_packed"
+            members[role] = name
+            buffers[name] = replace(tensor, requires_grad=False)
+        handles[path] = Handle(members, packed.packing)
     return replace(module, buffers=buffers, handles=handles)
 
 
@@ -110,16 +107,16 @@ def without_strays(module: Module) -> Module:
     return module
 
 
-def _suffix(member: str, packed: Instance, position: int, bidirectional: bool) -> str:
+def _suffix(member: str, packed: Packed, position: int, bidirectional: bool) -> str:
     if member.startswith((CELLS, EARLY_CELLS)):
-        if packed.class_name == objects.CELL:
+        if packed.class_name == "cell":
             return cell_suffix(position, bidirectional)
         return ("_ih", "_hh")[position % 2] + cell_suffix(position // 2, bidirectional)
     rest = re.sub(rf"^({PACKED}|_packed_weight)", "", member)
     return rest and "_" + re.sub(r"\W", "_", rest).strip("_")
 
 
-def _packed_in(module: Module, is_holder: bool = False) -> Iterator[tuple[Path, Instance]]:
+def _packed_in(module: Module, is_holder: bool = False) -> Iterator[tuple[Path, Packed]]:
     for name, attribute in module.attributes.items():
         if is_packed(value := attribute.value):
             yield (name,), value
