@@ -6,8 +6,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+from modelconv.decompiler import passes
 from modelconv.script import pipeline
 from modelconv.script.ir.verifier import verify
+from tests.decompiler.verifier import verified_after
 
 pytest.register_assert_rewrite("tests.cases")
 
@@ -32,4 +34,11 @@ def verified_passes():
             yield name, program
 
     with mock.patch.object(pipeline, "stages", verified):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_decompiler():
+    """So is every plan, after each pass of the decompiler."""
+    with mock.patch.object(passes, "PASSES", tuple(map(verified_after, passes.PASSES))):
         yield

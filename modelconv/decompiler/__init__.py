@@ -1,4 +1,5 @@
 """From the typed tree to Python for people.
 
-plan.py holds the module tree; recover/ and polish/ rewrite it; spelling/ and emit/ write it out.
+plan.py holds the module tree, and passes.py lists the rewrites of simplify/, recover/ and polish/.
+emit/ then writes the plan out, with spelling/ for the operators.
 """

@@ -8,20 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import CodeType
 
-from modelconv.decompiler import syntax
+from modelconv.decompiler import passes, syntax
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.emit.classes import UNNAMED, Classes
 from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import passes
-from modelconv.decompiler.polish.effects import Effects
-from modelconv.decompiler.recover.passes import recover_architecture
 from modelconv.errors import LimitError, UnsupportedError
 from modelconv.model import Model, Tensor, tensors_in
 from modelconv.script.ir import tree
-from modelconv.script.ir.tree import Function
 from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
@@ -44,11 +40,15 @@ class Generated:
 def generate(model: Model, program: tree.Program) -> Generated:
     """`model` has no saved state left to restore."""
     plan = _plan(model, program)
-    recover_architecture(plan)
+    names, root = _rewrite(model, plan, recovers=True)
     if not plan.places_agree():
         plan = _plan(model, program)
-        passes.prepare(plan)
-    return print_plan(model, plan)
+        names, root = _rewrite(model, plan, recovers=False)
+    return _print(model, plan, names, root)
+
+
+def print_plan(model: Model, plan: Plan) -> Generated:
+    return _print(model, plan, *_rewrite(model, plan, recovers=False))
 
 
 def _plan(model: Model, program: tree.Program) -> Plan:
@@ -65,19 +65,21 @@ def _plan(model: Model, program: tree.Program) -> Plan:
     return plan
 
 
-def print_plan(model: Model, plan: Plan) -> Generated:
-    names = Names(plan)
-    data = Data(plan, names)
-    effects = Effects(plan)
-    saved = (model.root.class_name or "").rpartition(".")[2]
+def _rewrite(model: Model, plan: Plan, recovers: bool) -> tuple[Names, str]:
+    """Run the passes. Gives the file's names, and that of the root's class."""
+    names, saved = Names(plan), plan.root.saved_class
     root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
     # A class that is named later is used only in an `__init__`, where no variable can hide it.
-    reserved = frozenset(names.globals)
+    plan.reserved = frozenset(names.globals)
+    for step in passes.PASSES:
+        if recovers or step.is_essential:
+            step.run(plan)
+    return names, root
 
-    def polish(function: Function) -> Function:
-        return passes.polish(plan, function, effects, reserved)
 
-    classes, loader = Classes(plan, names, data, polish), Loader(plan, names, data)
+def _print(model: Model, plan: Plan, names: Names, root: str) -> Generated:
+    data = Data(plan, names)
+    classes, loader = Classes(plan, names, data), Loader(plan, names, data)
     records = dict(classes.records())
     modules = list(classes.modules(root, loader.ties()))
     read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ

@@ -44,6 +44,8 @@ GLOBALS = (
 """)
     | EXCEPTIONS
 )
+# The names that torch's own layers and functions left in the code.
+_MEANINGLESS = words("argument input other output result ret self tensor x")
 
 
 def is_identifier(name: str) -> bool:
@@ -81,3 +83,9 @@ def unused(name: str, *taken: Container[str]) -> str:
         number += 1
         candidate = f"{name}_{number}" if name[-1].isdigit() else f"{name}{number}"
     return candidate
+
+
+def stem(name: str) -> str:
+    """The name that the author chose, without the compiler's number; empty if there is none."""
+    found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)
+    return "" if found in _MEANINGLESS else found

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.syntax import ModulePath
-from modelconv.model import Attribute, Module, Tensor
+from modelconv.model import Attribute, DType, Module, Tensor
 from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Var
@@ -23,6 +24,7 @@ _BOOKKEEPING = words("""
 """)
 _TORCH_CLASS = re.compile(r"__torch__\.torch\.nn\.modules\.\w+\.(?:___torch_mangle_\d+\.)?(\w+)")
 PACKED_SEQUENCE = "__torch__.torch.nn.utils.rnn.PackedSequence"
+_WRAPPED = {DType.int64: "<q", DType.float64: "<d"}
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Node:
     container: str = ""
     # The first place of a module that stands in several. Only that one is written.
     original: Node | None = None
+    # Its code assigns a tensor that may be a Parameter to a member that is none.
+    may_be_given_parameters: bool = False
 
     @property
     def name(self) -> str:
@@ -139,9 +143,10 @@ class Plan:
         self.nodes: dict[ModulePath, Node] = {}
         # The methods of the script classes, by class.
         self.classes = {name: dict(found.methods) for name, found in program.classes.items()}
-        self._members_read: set[tuple[ModulePath, str]] | None = None
-        # By id, the methods that `prepare` gave, which it need not look at again.
-        self.prepared: dict[int, Function] = {}
+        # The globals of the generated file, which no variable may hide.
+        self.reserved: frozenset[str] = frozenset()
+        # By id, the methods that `settle` gave, which it need not look at again.
+        self.settled: dict[int, Function] = {}
         self._temporaries = itertools.count()
         first: dict[Module, Node] = {}
         for path, code in program.modules.items():
@@ -157,7 +162,7 @@ class Plan:
                 *(("register_forward_hook", name) for name in code.hooks),
             )
         self.root = self.nodes[()]
-        self.rewrite(lambda block: walk.rewrite_block(block, self._spell_out))
+        self.rewrite_expressions(self._spell_out)
         members_set = self.members_set()
         # By name alone, since a module may be reached by several paths.
         self.assigned = {name for _, name in members_set}
@@ -197,6 +202,25 @@ class Plan:
         names = [parameter.variable.name for parameter in forward.parameters]
         return self.states_boundaries and not node.path and names != ["input"]
 
+    def weight(self, expr: Expr | None) -> Tensor | None:
+        """The parameter or buffer that `expr` reads, unless the code may assign another to it."""
+        member = syntax.member_of(expr)
+        if member is None or member[1] in self.assigned:
+            return None
+        return self.nodes[member[0]].tensors.get(member[1])
+
+    def number(self, expr: Expr) -> object:
+        """The value of a literal, or of a number that a trace wrapped in a tensor; else UNKNOWN."""
+        if not isinstance(expr, tree.TensorConstant):
+            return syntax.constant(expr)
+        tensor = self.program.constants[expr.index]
+        if tensor.shape or tensor.dtype not in _WRAPPED or tensor.storage.nbytes != 8:
+            return syntax.UNKNOWN
+        return struct.unpack(_WRAPPED[tensor.dtype], tensor.storage.read())[0]
+
+    def adds_one(self, call: tree.Call) -> bool:
+        return syntax.only_gives(call, "self", "other") and self.number(call["other"]) == 1
+
     def add(self, node: Node) -> Node:
         self.nodes[node.path] = node
         if node.path:
@@ -221,11 +245,6 @@ class Plan:
     def change(self, change: Callable[[Function], Function]) -> None:
         for methods in self.method_tables():
             methods.update({name: change(function) for name, function in methods.items()})
-        self.forget()
-
-    def forget(self) -> None:
-        """Drop what is remembered about the code, which has changed."""
-        self._members_read = None
 
     def rewrite(self, change: Callable[[Block], Block]) -> None:
         def rewritten(function: Function) -> Function:
@@ -234,11 +253,11 @@ class Plan:
 
         self.change(rewritten)
 
+    def rewrite_expressions(self, change: walk.Rewrite) -> None:
+        self.rewrite(lambda block: walk.rewrite_block(block, change))
+
     def members_read(self) -> set[tuple[ModulePath, str]]:
-        if self._members_read is None:
-            read = filter(None, map(syntax.member_of, self.expressions()))
-            self._members_read = self._at_every_place(set(read))
-        return self._members_read
+        return self._at_every_place(set(filter(None, map(syntax.member_of, self.expressions()))))
 
     def members_set(self) -> set[tuple[ModulePath, str]]:
         assigned = {

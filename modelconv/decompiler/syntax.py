@@ -12,6 +12,9 @@ from modelconv.script.operators.records import record
 
 ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)
+INDEXING = ("slice", "select")
+# The name of a target that is never read.
+IGNORED = "_"
 
 
 class _Unknown:

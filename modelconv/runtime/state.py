@@ -14,7 +14,6 @@ from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.generate import print_plan
 from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Node, Plan
-from modelconv.decompiler.polish.passes import prepare
 from modelconv.errors import CodeError
 from modelconv.model import (
     Attribute,
@@ -50,7 +49,6 @@ def restore(model: Model) -> Model:
             )
             node.attributes[name] = Attribute("", saved.value)
             node.attribute_types[name] = method.parameters[0].variable.type
-    prepare(plan)
     generated = print_plan(model, plan)
     restorer = _Restorer(generated.names, holders)
     live = instantiate(generated)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from modelconv.decompiler import syntax
@@ -44,13 +44,10 @@ class _Draft:
 
 
 class Classes:
-    def __init__(
-        self, plan: Plan, names: Names, data: Data, polish: Callable[[Function], Function]
-    ) -> None:
+    def __init__(self, plan: Plan, names: Names, data: Data) -> None:
         self._plan = plan
         self._names = names
         self._data = data
-        self._polish = polish
         self._constructions: dict[Node, Construction] = {}
 
     def records(self) -> Iterator[tuple[str, str]]:
@@ -100,7 +97,7 @@ class Classes:
     ) -> list[str]:
         printer = Expressions(self._plan, self._names, self._data, node)
         return [
-            "\n".join(statements.method(names[name], self._polish(function), printer))
+            "\n".join(statements.method(names[name], function, printer))
             for name, function in methods.items()
         ]
 
@@ -234,8 +231,8 @@ def _wishes(drafts: list[_Draft]) -> Iterator[str]:
     if node.children:
         yield "Block"
     elif "forward" in node.methods:
-        body = node.methods["forward"].body
-        calls = [syntax.operator(e) for statement in body for e in walk.expressions(statement)]
+        found = walk.all_expressions(node.methods["forward"].body)
+        calls = [syntax.operator(expr) for expr in found if "Tensor" in str(expr.type)]
         # A module that does one thing is named for it.
         if len(operators := set(calls) - {"", "contiguous"}) == 1:
             yield operators.pop().rpartition(":")[2]

@@ -96,13 +96,14 @@ class Loader:
                 yield from self._frozen(child)
 
     def _modes(self) -> Iterator[str]:
-        """A mode that changes no answer follows the others, so that few need to be set."""
+        """Set each mode that an answer depends on, with as few calls as will do."""
         needed: dict[Node, bool] = {}
+        read = self._plan.members_read()
         for node in self._plan.nodes.values():
             recorded = node.module.training is not False
             if node.layer is not None and node.layer.training is not None:
                 needed[node] = node.layer.training
-            elif (node.path, "training") in self._plan.members_read() or _follows_mode(node):
+            elif (node.path, "training") in read or _follows_mode(node):
                 needed[node] = recorded
 
         def visit(node: Node, inherited: bool) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable
+from functools import cached_property
 
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.identifiers import (
@@ -141,7 +142,6 @@ class Names:
         self._plan = plan
         program = plan.program
         self.globals = {*GLOBALS, *support.NAMES, *program.helpers}
-        self.members = {node: Members(node) for node in plan.nodes.values()}
         self.classes = {
             name: self.new_class(name.rpartition(".")[2], "Record")
             for name in (*program.enums, *program.named_tuples, *program.classes)
@@ -162,6 +162,11 @@ class Names:
             )
             if clash := _OPERATORS & found.fields.keys():
                 self.fields[name] |= _renamed(sorted(clash), (), self.fields[name].values())
+
+    @cached_property
+    def members(self) -> dict[Node, Members]:
+        """Named on first use, since the passes decide which members are left."""
+        return {node: Members(node) for node in self._plan.nodes.values()}
 
     def new_class(self, *wishes: str) -> str:
         name = unused(next(filter(None, map(class_name, wishes))), self.globals)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.model import Instance, Tensor, Value, parts, tensors_in
@@ -27,7 +27,7 @@ class Sharing:
         for index, tensor in plan.program.constants.items():
             self._users[memory_of(tensor)].add(index)
         self._parameters = {x for node in self.nodes for x in node.module.parameters.values()}
-        self._given_parameters = set(self._assigned_old_tensors())
+        self._given_parameters = {node for node in self.nodes if node.may_be_given_parameters}
 
     def _count(self, value: Value, user: Hashable) -> None:
         if isinstance(value, Tensor | Instance | list | dict):
@@ -78,15 +78,16 @@ class Sharing:
             for x in tensors_in([each.module.buffers, *(y.value for y in each.attributes.values())])
         )
 
-    def _assigned_old_tensors(self) -> Iterator[Node]:
-        """The modules with a member that is given a tensor which may be a Parameter."""
-        for function in self._plan.functions():
-            for statement in walk.statements(function.body):
-                if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:
-                    node = self._plan.nodes[statement.owner.type.names]
-                    is_parameter = statement.name in node.module.parameters
-                    if not is_parameter and _may_be_old_tensor(statement.value, function):
-                        yield node.original or node
+
+def mark_assigned_tensors(plan: Plan) -> None:
+    """A pass, since a value's origin shows only while each variable has one definition."""
+    for function in plan.functions():
+        for statement in walk.statements(function.body):
+            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:
+                node = plan.nodes[statement.owner.type.names]
+                is_parameter = statement.name in node.module.parameters
+                if not is_parameter and _may_be_old_tensor(statement.value, function):
+                    (node.original or node).may_be_given_parameters = True
 
 
 def _may_be_old_tensor(value: tree.Expr, function: tree.Function) -> bool:

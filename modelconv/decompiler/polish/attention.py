@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.effects import Effects
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Call, Expr, Function, Var
@@ -14,8 +13,9 @@ from modelconv.script.ir.tree import Assign, Call, Expr, Function, Var
 _NAMES = ("batch", "length", "heads", "head_size")
 
 
-def name_sizes(plan: Plan, function: Function, effects: Effects) -> Function:
+def name_sizes(function: Function, effects: Effects) -> Function:
     """For `q.view(q.size(0), q.size(1), 12, 64)`, where `q` and its kin are projections of `x`."""
+    plan = effects.plan
     projections: dict[Expr, tuple[Var, object]] = {}
     groups: dict[tuple[Expr, ...], list[int]] = {}
     for index, statement in enumerate(function.body):

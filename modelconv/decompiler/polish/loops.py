@@ -9,8 +9,9 @@ from itertools import compress, islice
 from typing import TypeVar, cast
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Node, Plan, is_numbered
-from modelconv.decompiler.polish.liveness import IGNORED
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind, Type
@@ -81,8 +82,8 @@ def _step(plan: Plan, statement: Statement) -> _Step:
     return step
 
 
-def roll(plan: Plan, function: Function) -> Function:
-    values = walk.all_expressions(function.body)
+def roll(function: Function, effects: Effects) -> Function:
+    plan, values = effects.plan, walk.all_expressions(function.body)
     if sum(bool(_list_of(plan, x) or _is_index(x)) for x in values) < 2:
         return function
     return replace(function, body=_Roller(plan, function).body())

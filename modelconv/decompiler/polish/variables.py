@@ -8,15 +8,14 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.identifiers import identifier, unused, words
-from modelconv.decompiler.polish.effects import Effects
-from modelconv.decompiler.polish.liveness import IGNORED, Liveness
+from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.identifiers import identifier, stem, unused
+from modelconv.decompiler.simplify.liveness import Liveness
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
 from modelconv.script.ir.types import Kind, required
 
-# The names that torch's own layers and functions left in the code.
-_MEANINGLESS = words("argument input other output result ret self tensor x")
 # What a trace calls a parameter that it has no name for.
 _INVENTED = re.compile(r"argument_\d+")
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
@@ -34,16 +33,10 @@ _BY_KIND = {
 }
 
 
-def stem(name: str) -> str:
-    """The name that the author chose, without the compiler's number; empty if there is none."""
-    found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)
-    return "" if found in _MEANINGLESS else found
-
-
-def rename(function: Function, effects: Effects, reserved: Container[str]) -> Function:
+def rename(function: Function, effects: Effects) -> Function:
     liveness = Liveness(function, effects)
     function = liveness.function
-    names = _Names(liveness, reserved)
+    names = _Names(liveness, effects.plan.reserved)
     statements = list(walk.statements(function.body))
     for parameter in function.parameters:
         names.keep(parameter.variable.name)

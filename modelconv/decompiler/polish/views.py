@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.effects import Effects
 from modelconv.model import DType
 from modelconv.script.analysis.aliases import shared_operands
 from modelconv.script.analysis.effects import Effect, is_mutable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
@@ -60,13 +61,13 @@ def _all_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
 
 
 def find(plan: Plan) -> None:
-    called = _all_called(plan)
+    called, read = _all_called(plan), plan.members_read()
     for node in plan.root.bottom_up():
         if node.is_empty and node.torch_class == "Identity":
             node.layer = IDENTITY
         inherited = {name for name in node.methods if _is_inherited(node, name)}
         inherited = {name for name in inherited if (node.path, name) not in called}
-        if node.layer is not None or not (name := _container(plan, node, inherited)):
+        if node.layer is not None or not (name := _container(plan, node, inherited, read)):
             continue
         node.container = name
         for method in inherited:
@@ -79,10 +80,10 @@ def find(plan: Plan) -> None:
                 node.methods["forward"] = forward
 
 
-def _container(plan: Plan, node: Node, inherited: set[str]) -> str:
+def _container(plan: Plan, node: Node, inherited: set[str], read: Container[object]) -> str:
     name = node.torch_class if node.torch_class in NAMES else ""
     if name.startswith("Parameter"):
-        used = any((node.path, key) in plan.members_read() for key in node.attributes)
+        used = any((node.path, key) in read for key in node.attributes)
         if used or node.children or node.module.buffers or node.attributes.keys() - _BOOKKEEPING:
             return ""
     elif not name and "__contains__" in inherited:

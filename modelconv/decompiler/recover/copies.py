@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
-from modelconv.decompiler.polish.liveness import IGNORED
 from modelconv.decompiler.recover import stateless
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Statement, Var
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish.liveness import IGNORED
+from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Call, Expr, Function, Statement, Var
 
@@ -21,7 +21,7 @@ def _part(packed: Expr, name: str) -> Expr:
     return tree.GetAttr(packed, name, types.TENSOR)
 
 
-def rejoin(plan: Plan, function: Function) -> Function:
+def rejoin(function: Function, effects: Effects) -> Function:
     """Rejoin the packed sequences at the top level of a method, which is all that a trace has."""
     found_calls = map(syntax.operator, walk.all_expressions(function.body))
     if not any(name.endswith(("_padded_sequence", "_packed_sequence")) for name in found_calls):
@@ -54,7 +54,7 @@ def rejoin(plan: Plan, function: Function) -> Function:
             continue
         match statement:
             case tree.Unpack([data, sizes], call) if syntax.calls(call, "_pack_padded_sequence"):
-                packed = plan.temporary(_PACKED, "packed")
+                packed = effects.plan.temporary(_PACKED, "packed")
                 parts[data.name] = _part(packed, "data")
                 parts[sizes.name] = sizes_of[packed] = _part(packed, "batch_sizes")
                 statement = Assign(packed, _pack(call))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import idioms
 from modelconv.decompiler.recover.weighted import COUNTER, Use, require
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
@@ -116,7 +115,7 @@ def _counts(plan: Plan, use: Use, block: Block) -> bool:
             return False
     if not syntax.calls(step, "add", "add_"):
         return False
-    return syntax.member_of(step.get("self")) == counter and idioms.adds_one(plan, step)
+    return syntax.member_of(step.get("self")) == counter and plan.adds_one(step)
 
 
 def _checks_size(block: Block, tensor: Expr) -> bool:
@@ -136,7 +135,7 @@ def fix_momentum(block: Block) -> Block:
     done: list[Statement] = []
     for statement in block:
         match statement:
-            case Assign(target, Call() as call) if syntax.operator(call) == "batch_norm":
+            case Assign(target, Call() as call) if syntax.calls(call, "batch_norm"):
                 names = {variable.name for variable in walk.variables(call["momentum"])}
                 setters = [x for x in done[-_REACH:] if names & walk.assignments((x,)).keys()]
                 if setters and (momentum := _momentum(setters[-1], call)):

@@ -14,7 +14,6 @@ import numpy as np
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import idioms
 from modelconv.decompiler.recover.weighted import NoMatchError, require
 from modelconv.decompiler.syntax import ModulePath
 from modelconv.model import DType
@@ -212,7 +211,7 @@ class Probe:
             case tree.Var(name):
                 return self._values[name]
             case tree.Const() | tree.TensorConstant():
-                require((number := idioms.number(self._plan, expr)) is not syntax.UNKNOWN)
+                require((number := self._plan.number(expr)) is not syntax.UNKNOWN)
                 return number
             case tree.GetAttr() if member := syntax.member_of(expr):
                 return self._members[member]

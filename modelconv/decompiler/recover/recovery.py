@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import Layer, Node, Plan
-from modelconv.decompiler.polish.effects import Effects
-from modelconv.decompiler.polish.liveness import Liveness
 from modelconv.decompiler.recover import preamble, recurrent, stateless, weighted
 from modelconv.decompiler.recover.preamble import Preamble
 from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, Use
@@ -60,18 +58,16 @@ def only_wraps_an_rnn(node: Node, method: str) -> bool:
 
 
 def recover(plan: Plan) -> None:
-    """Turn modules into layers, leaving aside the methods copied from torch's own classes."""
+    """Turn modules into layers. Uncalled copies of torch's own methods count as no use."""
     called, internals = _methods_called(plan), {}
     for node in plan.nodes.values():
         names = [name for name in node.methods if is_internal(node, name)]
         if not any((node.path, name) in called for name in names):
             internals[node] = {name: node.methods.pop(name) for name in names}
-    plan.forget()
     _recover(plan)
     for node, methods in internals.items():
         if node.layer is None:
             node.methods.update(methods)
-    plan.forget()
 
 
 def _recover(plan: Plan) -> None:
@@ -99,8 +95,6 @@ def _recover(plan: Plan) -> None:
     for site in accepted.values():
         if site.preamble.checked_class:
             site.use.owner.layer = replace(site.use.layer, name=site.preamble.checked_class)
-    effects = Effects(plan)
-    plan.change(lambda function: Liveness(function, effects).function)
 
 
 def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Site]) -> None:
@@ -128,13 +122,14 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
                 map(syntax.member_of, walk.all_expressions(site.preamble.statements))
             )
     changed = {path for path, name in plan.members_set() if name != COUNTER}
+    read = plan.members_read()
     for node, layer in first.items():
-        reads = {name for name in node.attributes if (node.path, name) in plan.members_read()}
+        reads = {name for name in node.attributes if (node.path, name) in read}
         if node.children or reads or node.attributes.keys() - _INTERNAL_ATTRIBUTES:
             continue
         if node.path in changed or counter_uses[node.path, COUNTER] > 0:
             continue
-        if layer.training is not None and (node.path, "training") in plan.members_read():
+        if layer.training is not None and (node.path, "training") in read:
             continue
         if all(map(_TRACED_CALL.fullmatch, node.methods)) and plan.may_recover(node, layer):
             node.layer, node.attributes, node.attribute_types = layer, {}, {}
@@ -203,4 +198,4 @@ def dissolve_methods(plan: Plan) -> None:
             return LayerCall(expr.owner, "forward", expr.operands, expr.type)
         return expr
 
-    plan.change(lambda f: replace(f, body=walk.rewrite_block(f.body, redirect)))
+    plan.rewrite_expressions(redirect)

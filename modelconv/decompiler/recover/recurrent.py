@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan, Setting
-from modelconv.decompiler.polish.liveness import IGNORED
 from modelconv.decompiler.recover import packing, weighted
 from modelconv.decompiler.recover.weighted import NoMatchError, Use, known, require
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Call, Expr, Unpack, Var
 

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.identifiers import stem
 from modelconv.decompiler.plan import Node
-from modelconv.decompiler.polish import placement
-from modelconv.decompiler.polish.liveness import IGNORED
-from modelconv.decompiler.polish.variables import stem
-from modelconv.decompiler.syntax import ModulePath
+from modelconv.decompiler.recover import placement
+from modelconv.decompiler.syntax import IGNORED, ModulePath
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
 

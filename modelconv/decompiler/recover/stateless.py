@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Layer, Node, Setting
-from modelconv.decompiler.polish.sizes import FITTED_KERNEL
 from modelconv.decompiler.recover.weighted import NoMatchError, known, mode, require
+from modelconv.decompiler.simplify.sizes import FITTED_KERNEL
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Assign, Call, Expr, HelperCall, Statement
 from modelconv.script.operators.records import record

@@ -55,7 +55,7 @@ def recognize(plan: Plan) -> None:
         operands = expr.operands[:1] if _gives_only_input(expr) else expr.operands
         return LayerCall(expr.owner, "forward", operands, expr.type)
 
-    plan.rewrite(lambda block: walk.rewrite_block(block, redirect))
+    plan.rewrite_expressions(redirect)
 
 
 def _is_candidate(node: Node) -> bool:

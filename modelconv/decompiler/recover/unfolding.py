@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
-from modelconv.decompiler.polish import idioms
-from modelconv.decompiler.polish.folding import uncast
 from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, require
+from modelconv.decompiler.simplify import idioms
+from modelconv.decompiler.simplify.folding import uncast
 from modelconv.script.analysis.effects import Effect, of_call
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Call, Const, Expr, Function, MakeList, Var
@@ -230,7 +230,7 @@ class _Run:
                     frame.update({key: new for key, value in frame.items() if value is old})
                 return new
             case _, [first, *_] if syntax.member_of(first) == (self._node.path, COUNTER):
-                is_step = name in ("add", "add_") and idioms.adds_one(self._plan, call)
+                is_step = name in ("add", "add_") and self._plan.adds_one(call)
                 require(is_step or name == "Float")
                 self.way.counting.append(name)
                 return call

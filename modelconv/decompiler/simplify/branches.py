@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from modelconv.decompiler import syntax
-from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.effects import Effects
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Expr, If, Statement, Var
 
@@ -41,7 +39,7 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
     if isinstance(condition, tree.Const):
         return body if condition.value else orelse
     shared: Block = ()
-    while body and orelse and _identical(body[-1], orelse[-1]):
+    while body and orelse and are_identical(body[-1], orelse[-1]):
         shared, body, orelse = (body[-1], *shared), body[:-1], orelse[:-1]
     if not body and not orelse:
         return (tree.Evaluate(condition), *shared) if effects.writes(condition) else shared
@@ -51,7 +49,7 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
         case [If(inner, inner_body, [])], []:
             return (If(_logical("and", condition, inner), tuple(inner_body), ()), *shared)
         case [*_], [If(second, same, rest)] if len(body) == len(same) and all(
-            map(_identical, body, same)
+            map(are_identical, body, same)
         ):
             return (If(_logical("or", condition, second), body, rest), *shared)
         case [Assign(target, yes)], [Assign(other, no)] if target == other:
@@ -60,7 +58,7 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
     return (If(condition, body, orelse), *shared)
 
 
-def _identical(left: Statement, right: Statement) -> bool:
+def are_identical(left: Statement, right: Statement) -> bool:
     # Equality alone takes 0.0 for -0.0.
     def literals(statement: Statement) -> list[str]:
         found = walk.all_expressions((statement,))
@@ -119,36 +117,3 @@ def _last_value(block: Block, variable: Var, at_start: object) -> object:
         if variable.name in walk.assignments((statement,)):
             return syntax.UNKNOWN
     return at_start
-
-
-def return_early(block: Block) -> Block:
-    """Return from the branches of a last `if`, where they only set what is returned."""
-    match block[-2:]:
-        case [If(condition, body, orelse), tree.Return(Var() as result) as last] if all(
-            branch and result.name in walk.assignments(branch[-1:]) for branch in (body, orelse)
-        ):
-            body, orelse = (return_early((*branch, last)) for branch in (body, orelse))
-            return (*block[:-2], If(condition, body, ()), *orelse)
-        case [Assign(target, value), tree.Return(Var() as result)] if target.name == result.name:
-            return (*block[:-2], tree.Return(value))
-        case [
-            tree.Unpack(targets, tree.MethodCall() as call),
-            tree.Return(tree.MakeTuple(items) as whole),
-        ]:
-            if items == targets and call.type == whole.type:
-                return (*block[:-2], tree.Return(call))
-    return block
-
-
-def test_in_place(block: Block, uses: Counter[str]) -> Block:
-    """`while condition`, for a flag that is set to it before the loop and after each round."""
-    done: list[Statement] = []
-    for statement in block:
-        statement = walk.map_blocks(statement, lambda inner: test_in_place(inner, uses))
-        match done[-1:], statement:
-            case [Assign(flag, condition) as start], tree.While(Var() as tested, [*body, last]):
-                if flag == tested and _identical(start, last) and uses[flag.name] == 1:
-                    done[-1] = tree.While(condition, tuple(body))
-                    continue
-        done.append(statement)
-    return tuple(done)

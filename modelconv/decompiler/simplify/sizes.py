@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish.effects import Effects
-from modelconv.decompiler.polish.idioms import weight
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
 from modelconv.script.operators.records import record
@@ -80,7 +79,7 @@ def _result(plan: Plan, call: Call, given: Sizes) -> Sizes:
 def _after_windows(plan: Plan, call: Call, given: Sizes, count: int) -> Sizes:
     names = {argument.name for argument in call.schema.arguments}
     if "weight" in names:
-        tensor = weight(plan, call["weight"])
+        tensor = plan.weight(call["weight"])
         kernel = _per_axis(tensor and tensor.shape[2:], count)
     else:
         kernel = _per_axis(syntax.value(call, "kernel_size"), count)

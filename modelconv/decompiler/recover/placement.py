@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
-from modelconv.decompiler.polish.effects import Effects
-from modelconv.decompiler.polish.idioms import weight
 from modelconv.decompiler.syntax import ModulePath
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, Function
@@ -26,10 +24,6 @@ def _first_weight(node: Node) -> Expr | None:
     return None
 
 
-def _rewritten(function: Function, change: walk.Rewrite) -> Function:
-    return replace(function, body=walk.rewrite_block(function.body, change))
-
-
 def moved_into(node: Node, function: Function) -> Function:
     """Code that is cut out of a trace asks its new module for the device, or else its input."""
 
@@ -39,7 +33,7 @@ def moved_into(node: Node, function: Function) -> Function:
             return expr
         return build.today("prim::device", _first_weight(node) or function.parameters[0].variable)
 
-    return _rewritten(function, own)
+    return replace(function, body=walk.rewrite_block(function.body, own))
 
 
 def follow_inputs(plan: Plan) -> None:
@@ -53,21 +47,4 @@ def follow_inputs(plan: Plan) -> None:
             return expr.giving(device=None) if expr.short_name.endswith("_like") else expr
         return expr
 
-    plan.rewrite(lambda block: walk.rewrite_block(block, follow))
-
-
-def ask_once(plan: Plan, function: Function, effects: Effects) -> Function:
-    """Give a variable to a weight's device that is asked for."""
-
-    def is_asked(expr: Expr) -> bool:
-        if not syntax.calls(expr, "prim::device"):
-            return False
-        return weight(plan, walk.children(expr)[0]) is not None and not effects.shapes_change
-
-    asked = dict.fromkeys(filter(is_asked, walk.all_expressions(function.body)))
-    names = {x: plan.temporary(x.type, "device") for x in asked}
-    if not names:
-        return function
-    function = _rewritten(function, lambda x: names.get(x, x) if is_asked(x) else x)
-    asking = (tree.Assign(variable, expr) for expr, variable in names.items())
-    return replace(function, body=(*asking, *function.body))
+    plan.rewrite_expressions(follow)

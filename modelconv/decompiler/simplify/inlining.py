@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.effects import Effects
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, Var

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish.effects import Effects
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var

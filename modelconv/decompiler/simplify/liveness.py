@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from modelconv.decompiler.polish.effects import Effects
+from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
 
-IGNORED = "_"
 Live = set[str]
 # Beside more live variables than this, one gets a name of its own, as listing all is quadratic.
 _CROWD = 64
@@ -121,3 +121,7 @@ class Liveness:
         target = loop.target if loop.target.name in in_body else Var(IGNORED, loop.target.type)
         live |= in_body - {loop.target.name}
         return tree.For(target, loop.count, body)
+
+
+def drop_dead_code(function: Function, effects: Effects) -> Function:
+    return Liveness(function, effects).function

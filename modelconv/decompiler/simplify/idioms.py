@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish.liveness import IGNORED
-from modelconv.model import FLOATING_DTYPES, DType, Tensor
+from modelconv.decompiler.syntax import IGNORED
+from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Call, Expr, Statement
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators.schemas import today_schemas
 
-_WRAPPED = {DType.int64: "<q", DType.float64: "<d"}
 _POOLS = tuple(f"max_pool{dims}d_with_indices" for dims in (1, 2, 3))
 
 
 def _schema(name: str, overload: str = "") -> tree.Schema:
     schemas = today_schemas(f"aten::{name}")
     return next((schema for schema in schemas if schema.overload == overload), schemas[0])
-
-
-def weight(plan: Plan, expr: Expr | None) -> Tensor | None:
-    """The parameter or buffer that `expr` reads, unless the code may put another in its place."""
-    member = syntax.member_of(expr)
-    if member is None or member[1] in plan.assigned:
-        return None
-    return plan.nodes[member[0]].tensors.get(member[1])
 
 
 def restore(plan: Plan, block: Block) -> Block:
@@ -63,30 +53,16 @@ def without_allowance(expr: Expr) -> Expr:
     return tensor
 
 
-def adds_one(plan: Plan, call: Call) -> bool:
-    return syntax.only_gives(call, "self", "other") and number(plan, call["other"]) == 1
-
-
-def number(plan: Plan, expr: Expr) -> object:
-    """The value of a literal, or of a number that a trace wrapped in a tensor; or else UNKNOWN."""
-    if not isinstance(expr, tree.TensorConstant):
-        return syntax.constant(expr)
-    tensor = plan.program.constants[expr.index]
-    if tensor.shape or tensor.dtype not in _WRAPPED or tensor.storage.nbytes != 8:
-        return syntax.UNKNOWN
-    return struct.unpack(_WRAPPED[tensor.dtype], tensor.storage.read())[0]
-
-
 def _transposed_matrix(plan: Plan, expr: Expr) -> Expr | None:
     if syntax.calls(expr, "t"):
-        found = weight(plan, expr["self"])
+        found = plan.weight(expr["self"])
         if found is not None and len(found.shape) == 2 and found.dtype in FLOATING_DTYPES:
             return expr["self"]
     return None
 
 
 def _is_bias(plan: Plan, bias: Expr, matrix: Expr) -> bool:
-    vector, rows = weight(plan, bias), weight(plan, matrix)
+    vector, rows = plan.weight(bias), plan.weight(matrix)
     if vector is None or rows is None:
         return False
     return (vector.shape, vector.dtype) == (rows.shape[:1], rows.dtype)

@@ -14,8 +14,8 @@ from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, V
 _MAX_COPIED_STATEMENTS = 20_000
 
 
-def inline_calls(plan: Plan, wanted: Callable[[Node, str], bool]) -> bool:
-    """Inline each `wanted` method that returns only at its end. True if there was one."""
+def inline_calls(plan: Plan, wanted: Callable[[Node, str], bool]) -> None:
+    """Inline each `wanted` method that returns only at its end."""
     copied = 0
 
     def expand(block: Block) -> Block:
@@ -33,7 +33,6 @@ def inline_calls(plan: Plan, wanted: Callable[[Node, str], bool]) -> bool:
         return tuple(done)
 
     plan.rewrite(expand)
-    return copied > 0
 
 
 def _callee(plan: Plan, call: Expr, wanted: Callable[[Node, str], bool]) -> Function | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
 from modelconv.script.analysis.effects import Effect, changes_shape, is_mutable, of_call
@@ -12,15 +14,19 @@ from modelconv.script.ir.tree import Block, Call, Expr
 class Effects:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        bodies = [helper.function.body for helper in plan.program.helpers.values()]
-        bodies += [function.body for function in plan.functions()]
-        self.shapes_change = any(
-            changes_shape(expr) for body in bodies for expr in walk.all_expressions(body)
-        )
         self._helpers: dict[str, Effect] = {}
-        for name, helper in plan.program.helpers.items():
-            body = helper.function.body
+
+    @cached_property
+    def shapes_change(self) -> bool:
+        helpers = (helper.function for helper in self.plan.program.helpers.values())
+        bodies = (function.body for function in (*helpers, *self.plan.functions()))
+        return any(any(map(changes_shape, walk.all_expressions(body))) for body in bodies)
+
+    def _of_helper(self, name: str) -> Effect:
+        if name not in self._helpers:
+            body = self.plan.program.helpers[name].function.body
             self._helpers[name] = max(Effect.READS, self.of_block(body))
+        return self._helpers[name]
 
     def of_node(self, expr: Expr) -> Effect:
         """The effect of `expr` itself, without that of its operands."""
@@ -30,7 +36,7 @@ class Effects:
             case Call():
                 return of_call(expr, self.shapes_change)
             case tree.HelperCall():
-                return self._helpers.get(expr.name, Effect.WRITES)
+                return self._of_helper(expr.name)
             case syntax.LayerCall():
                 layer = self.plan.nodes[expr.owner.type.names].layer
                 plain = layer is not None and not (layer.has_modes or layer.in_place)

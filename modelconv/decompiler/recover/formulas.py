@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import idioms
-from modelconv.decompiler.polish.effects import Effects
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, Function, Statement, Var
@@ -55,8 +54,8 @@ def _activation(name: str, **options: str) -> _Namer:
 
 
 def _layer_norm(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
-    weight, bias = idioms.weight(plan, bound["w"]), idioms.weight(plan, bound["b"])
-    eps, width = idioms.number(plan, bound["eps"]), _width(plan, bound["x"], widths)
+    weight, bias = plan.weight(bound["w"]), plan.weight(bound["b"])
+    eps, width = plan.number(bound["eps"]), _width(plan, bound["x"], widths)
     if weight is None or bias is None or not isinstance(eps, float) or plan.promotes:
         return None
     if not width or not weight.shape == bias.shape == (width,):
@@ -85,12 +84,12 @@ def _width(plan: Plan, expr: Expr, widths: Mapping[str, int]) -> int:
     """The last size of a tensor, given those of the variables. 0 if the code does not show it."""
     if isinstance(expr, Var):
         return widths.get(expr.name, 0)
-    if tensor := idioms.weight(plan, expr):
+    if tensor := plan.weight(expr):
         return tensor.shape[-1] if tensor.shape else 0
     if not isinstance(expr, Call) or not syntax.is_tensor(expr):
         return 0
     name, operands = _operator(expr), walk.children(expr)
-    if name in _WIDTH_AXES and (tensor := idioms.weight(plan, expr.get("weight"))):
+    if name in _WIDTH_AXES and (tensor := plan.weight(expr.get("weight"))):
         return tensor.shape[_WIDTH_AXES[name]] if tensor.shape[1:] or name == "layer_norm" else 0
     if name in ("view", "reshape") and isinstance(shape := operands[1], tree.MakeList):
         size = syntax.constant(shape.items[-1]) if shape.items else 0
@@ -150,17 +149,12 @@ def _operator(expr: Expr) -> str:
     return _SYNONYMS.get(name, name)
 
 
-def name_formulas(plan: Plan) -> None:
-    effects = cache(lambda: Effects(plan))
-
-    def named(function: Function) -> Function:
-        values = (walk.expressions(each)[0] for each in walk.statements(function.body))
-        telling = _TELLING.intersection(map(_operator, values))
-        if not telling - {"relu"} and not (telling and _has_cells(function)):
-            return function
-        return replace(function, body=_Finder(plan, function, effects()).block(function.body))
-
-    plan.change(named)
+def name_formulas(function: Function, effects: Effects) -> Function:
+    values = (walk.expressions(each)[0] for each in walk.statements(function.body))
+    telling = _TELLING.intersection(map(_operator, values))
+    if not telling - {"relu"} and not (telling and _has_cells(function)):
+        return function
+    return replace(function, body=_Finder(effects.plan, function, effects).block(function.body))
 
 
 def _has_cells(function: Function) -> bool:
@@ -227,7 +221,7 @@ class _Finder:
                 if is_atom and match.bound.get(name, expr) == expr:
                     yield replace(match, bound={**match.bound, name: expr})
             case ast.Constant() | ast.List():
-                if _equals(ast.literal_eval(pattern), idioms.number(self._plan, expr)):
+                if _equals(ast.literal_eval(pattern), self._plan.number(expr)):
                     wrapped = {_WRAPPED: expr} if isinstance(expr, tree.TensorConstant) else {}
                     yield replace(match, bound=match.bound | wrapped)
             case ast.NamedExpr(_, inner):

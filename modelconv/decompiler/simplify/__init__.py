@@ -1,0 +1,1 @@
+"""Brings methods into the plain form that the other passes look for."""

@@ -1,0 +1,71 @@
+"""Leaves one statement for each operation on tensors, with its arguments written in it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from modelconv.decompiler import syntax
+from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.identifiers import stem
+from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.simplify import branches, checks, folding, idioms, sizes
+from modelconv.decompiler.simplify.inlining import Inliner, propagate
+from modelconv.decompiler.simplify.liveness import drop_dead_code
+from modelconv.script.ir import tree, walk
+from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
+from modelconv.script.ir.types import Kind
+
+_MAX_ROUNDS = 8
+
+
+def settle(plan: Plan) -> None:
+    """Simplify each method that has changed since the last time, until it changes no more."""
+    if any(id(function) not in plan.settled for function in plan.functions()):
+        effects = Effects(plan)
+        plan.change(lambda x: x if id(x) in plan.settled else _settled(plan, x, effects))
+        plan.settled = {id(function): function for function in plan.functions()}
+
+
+def _settled(plan: Plan, function: Function, effects: Effects) -> Function:
+    for _ in range(_MAX_ROUNDS):
+        before = function
+        function = propagate(folding.scatter_tuples(plan, function), effects)
+        function = Inliner(drop_dead_code(function, effects), effects, _is_an_argument).run()
+        body = folding.fold(idioms.restore(plan, function.body), effects)
+        function = replace(function, body=branches.simplify(checks.drop_torchs_own(body), effects))
+        if function == before:
+            break
+    return _name_result(plan, sizes.drop_needless_fitting(plan, function, effects))
+
+
+def _is_an_argument(definition: Assign, user: Statement, merged: Statement) -> bool:
+    value = definition.value
+    match user:
+        case Assign(_, Var()) | tree.Unpack(_, Var()) | tree.If() | tree.For():
+            return True
+    if isinstance(value, tree.MethodCall):
+        return False
+    if syntax.member_of(value):
+        return True
+    if not syntax.is_tensor(value):
+        return not any(map(_is_heavy, walk.subexpressions(value)))
+    taker = walk.expressions(user)[0]
+    if syntax.calls(value, *syntax.INDEXING):
+        chained = syntax.calls(taker, *syntax.INDEXING, "index", "index_put_", "copy_")
+        return chained and not stem(definition.target.name)
+    if syntax.calls(value, "linear") and syntax.value(value, "bias") is None:
+        return syntax.calls(taker, "add", "add_") and bool(syntax.member_of(taker.get("other")))
+    return syntax.calls(value, "t") and syntax.member_of(value["self"]) is not None
+
+
+def _is_heavy(expr: Expr) -> bool:
+    return isinstance(expr, tree.MethodCall) or expr.type.kind is Kind.CLASS
+
+
+def _name_result(plan: Plan, function: Function) -> Function:
+    """Give a returned call a statement of its own, like every other."""
+    match function.body:
+        case [*start, tree.Return(tree.Call() | tree.MethodCall() | tree.HelperCall() as value)]:
+            result = plan.temporary(value.type)
+            return replace(function, body=(*start, Assign(result, value), tree.Return(result)))
+    return function
