@@ -21,6 +21,9 @@ class ModelConvError(Exception):
 class UnknownFormatError(ModelConvError):
     """The input is no model file that modelconv reads."""
 
+    # What it is instead, as "an ONNX model", where that is known.
+    kind = ""
+
 
 class DamagedError(ModelConvError):
     """The input is cut short, corrupt or contradicts itself."""

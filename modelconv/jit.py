@@ -85,7 +85,7 @@ def install() -> None:
 
 
 def _check_is_torchscript(model: Model) -> None:
-    if model.format.startswith("PySyft"):
+    if model.is_message:
         cause = f"this is a {model.format}, and no TorchScript archive"
         raise UnknownFormatError(cause, "Open it with modelconv.load or modelconv.load_state_dict.")
 

@@ -361,6 +361,11 @@ class Model:
     warnings: tuple[str, ...] = ()
     # Why there is no whole model here, for a file that can only be inspected.
     nothing_to_convert: str = ""
+    # It is a message of PySyft, whose keys may be mere numbers.
+    is_message: bool = False
+    has_numbered_keys: bool = False
+    # Some of its parts belong to nothing, as after a slip in editing the archive.
+    shows_a_slip: bool = False
     # Why its `releases` do not settle the keys of its state_dict. No output is written then.
     open_keys: str = ""
     # Where its `releases` leave a meaning open, it gets that of torch's last loader.

@@ -8,7 +8,7 @@ from modelconv.releases import Release
 
 def release_to_ask(model: Model) -> str | None:
     """The release whose meanings the code is given, as "1.2". PySyft's files have none."""
-    if model.releases is None or model.format.startswith("PySyft"):
+    if model.releases is None or model.is_message:
         return None
     return "{}.{}".format(*Release(model.releases).assumed)
 

@@ -11,7 +11,6 @@ from modelconv.api.arguments import as_renames
 from modelconv.api.devices import KEEP, on_device
 from modelconv.errors import DamagedError, OptionError, UnsupportedError
 from modelconv.model import Model, Module, Storage, Tensor, tensors_in
-from modelconv.readers.edits import shows_a_slip
 from modelconv.script.quantization.forms import dequantized
 from modelconv.text import counted, printable, some_of
 
@@ -57,7 +56,7 @@ def collect_weights(
 
 def check_not_emptied(model: Model, weights: Weights) -> None:
     """Refuse an output without tensors, if that is because they have lost their owners."""
-    if weights.state or not shows_a_slip(model):
+    if weights.state or not model.shows_a_slip:
         return
     values = [x.value for _, module in model.root.walk() for x in module.attributes.values()]
     if model.constants or any(tensors_in(values)):
@@ -100,7 +99,7 @@ def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, 
             f"the code holds {counted(len(constants), 'trace constant')} outside the state_dict; "
             "--constants writes those too"
         )
-    if shows_a_slip(model) and not any(model.root.state()):
+    if model.shows_a_slip and not any(model.root.state()):
         constants = dict(model.constants)  # the weights are among them, without their names
     numbered = sorted(constants.items()) if wanted else []
     return [(f"CONSTANTS.c{number}", tensor) for number, tensor in numbered]

@@ -14,11 +14,9 @@ from modelconv.text import counted, printable
 if TYPE_CHECKING:
     from modelconv.migration import FileReport
 
-# What differs between files of one cause: places in the code, names, and numbers.
+# What differs between files of one cause: places in brackets, quoted or dotted names, and numbers.
 _PARTICULARS = re.compile(
-    r" \((?:the root module|module )[^\n]*\)"
-    r"|'[^'\s]*'|\b(?:attribute|module|record|tensor) \S+|\bin an input like .*"
-    r"|(?<![\w.])\d[\d,]*\b|\b[0-9a-f]{8}\b"
+    r"\([^()\n]*\)|\[[^]\n]*]|'[^'\s]*'|\w[\w.]*[./]\w+|\b[0-9a-f]{8}\b|\b\d[\d,]*"
 )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from modelconv import script
@@ -12,7 +13,6 @@ from modelconv.model import Model
 from modelconv.readers.records import Records, plain_spelling
 from modelconv.text import some_of
 
-LOOK_FOR_A_SLIP = "if the archive was edited, look for a misspelt or missing entry"
 # A module keeps its own state under these names, so torch cannot load one with such a member.
 _RESERVED = re.compile("training|forward|_modules|_parameters|_buffers|_initializing")
 # Real models have a tensor named `_c`, and load.
@@ -22,13 +22,8 @@ _RESERVED_FOR_SUBMODULES = re.compile(
 
 
 def ownerless(what: str, names: Sequence[str]) -> list[str]:
-    """A warning, if there are any such parts."""
-    cause = f"{what} that belong to nothing are left out: {some_of(names)}"
-    return [f"{cause}; {LOOK_FOR_A_SLIP}"] if names else []
-
-
-def shows_a_slip(model: Model) -> bool:
-    return any(LOOK_FOR_A_SLIP in warning for warning in model.warnings)
+    """A slip in words, if there are any such parts."""
+    return [f"{what} that belong to nothing are left out: {some_of(names)}"] if names else []
 
 
 def ownerless_records(records: Records, used: Iterable[str], *folders: str) -> list[str]:
@@ -38,21 +33,20 @@ def ownerless_records(records: Records, used: Iterable[str], *folders: str) -> l
     return ownerless("records", [key for key in names if re.fullmatch(r"\w+/\d+|code/.*\.py", key)])
 
 
-def code_warnings(model: Model, constants: Iterable[int], prefix: str) -> list[str]:
-    """Warnings of records without code, and of those of `constants` that no code names."""
-    try:
+def with_slips(model: Model, slips: list[str], constants: Iterable[int], prefix: str) -> Model:
+    """Warn of `slips`, of those of `constants` that no code names, and of records without code."""
+    warnings = []
+    with suppress(ModelConvError):  # this is told where the code is needed
         texts = script.sources(model)
-    except ModelConvError:
-        return []  # This is told where the code is needed.
-    arenas = {module.code.name for _, module in model.root.walk() if module.code}
-    empty = [name for name, text in texts.items() if name in arenas and "def " not in text]
-    unnamed = set(constants)
-    if unnamed:
-        unnamed -= script.trace_constants(model).keys()
-    warnings = ownerless("tensors", [f"{prefix}{index}" for index in sorted(unnamed)])
-    if empty:
-        warnings.append(f"methods are missing, as there is no code in {some_of(empty)}")
-    return warnings
+        if unnamed := set(constants):
+            unnamed -= script.trace_constants(model).keys()
+        slips = [*ownerless("tensors", [f"{prefix}{index}" for index in sorted(unnamed)]), *slips]
+        arenas = {module.code.name for _, module in model.root.walk() if module.code}
+        if empty := [name for name, text in texts.items() if name in arenas and "def " not in text]:
+            warnings.append(f"methods are missing, as there is no code in {some_of(empty)}")
+    advice = "if the archive was edited, look for a misspelt or missing entry"
+    warnings += (f"{slip}; {advice}" for slip in slips)
+    return replace(model, warnings=(*model.warnings, *warnings), shows_a_slip=bool(slips))
 
 
 def with_checked_names(model: Model) -> Model:

@@ -87,11 +87,11 @@ def refuse_known_file(blob: Blob, head: bytes) -> None:
     for table, start in ((_BY_HEAD, head), (_BY_TEXT, sniffing.leading_text(head))):
         for pattern, kind, advice in table:
             if re.match(pattern, start, re.DOTALL):
-                raise _refusal(kind, advice)
+                raise refusal(kind, advice)
     if sniffing.looks_like_onnx(blob):
-        raise _refusal("an ONNX model", "Open it with ONNX Runtime. " + _WHAT_IS_READ)
+        raise refusal("an ONNX model", "Open it with ONNX Runtime. " + _WHAT_IS_READ)
     if re.match(_GRAPH_DEF, head, re.DOTALL):
-        raise _refusal("a TensorFlow GraphDef", _TENSORFLOW)
+        raise refusal("a TensorFlow GraphDef", _TENSORFLOW)
 
 
 def unknown_file(head: bytes) -> UnknownFormatError:
@@ -101,23 +101,23 @@ def unknown_file(head: bytes) -> UnknownFormatError:
 
 
 def torch_save_file() -> UnknownFormatError:
-    return _refusal(*_TORCH_SAVE)
+    return refusal(*_TORCH_SAVE)
 
 
 def unknown_archive(names: list[str], container: str) -> UnknownFormatError:
     """The refusal of a zip or folder with no descriptor, by the `names` at its top."""
     if "archive_format" in names or "serialized_exported_program.json" in names:
-        return _refusal("a torch.export archive", "Open it with torch.export.load(path).")
+        return refusal("a torch.export archive", "Open it with torch.export.load(path).")
     if "saved_model.pb" in names:
-        return _refusal("a TensorFlow SavedModel", _TENSORFLOW)
+        return refusal("a TensorFlow SavedModel", _TENSORFLOW)
     if "model.weights.h5" in names:
-        return _refusal("a Keras model", "Open it with keras.saving.load_model(path).")
+        return refusal("a Keras model", "Open it with keras.saving.load_model(path).")
     if "model.py" in names and "weights.pt" in names:
-        return _refusal("a model as Python code", "It needs no conversion: import its model.py.")
+        return refusal("a model as Python code", "It needs no conversion: import its model.py.")
     if ".data/" in names:
-        return _refusal("a torch.package archive", "Open it with torch.package.PackageImporter.")
+        return refusal("a torch.package archive", "Open it with torch.package.PackageImporter.")
     if names and all(name.endswith(".npy") for name in names):
-        return _refusal(f"a {container} of NumPy arrays", "Open them with numpy.load.")
+        return refusal(f"a {container} of NumPy arrays", "Open them with numpy.load.")
     if "tensors/" in names:
         return UnknownFormatError(
             f"this {container} holds the records of a ModelDef archive, but no model.json",
@@ -133,5 +133,7 @@ def unknown_archive(names: list[str], container: str) -> UnknownFormatError:
     )
 
 
-def _refusal(kind: str, advice: str) -> UnknownFormatError:
-    return UnknownFormatError(f"this is {kind}", advice)
+def refusal(kind: str, advice: str) -> UnknownFormatError:
+    error = UnknownFormatError(f"this is {kind}", advice)
+    error.kind = kind
+    return error

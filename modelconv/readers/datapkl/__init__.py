@@ -56,15 +56,13 @@ def read_archive(
     tree = TreeReader(release, views, salvage)
     root = tree.read(pickled)
     _check_keys(root)
-    warnings = list(tree.warnings)
     no_constants: dict[int, object] = {}
     table = dispensable(lambda: _constants(pickles, views, later), no_constants)
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
     # The bytecode of a mobile file has constants of its own.
     folders = ("data",) if "bytecode.pkl" in records else ("data", "constants")
-    warnings += dispensable(lambda: edits.ownerless_records(records, pickles.used, *folders), [])
-    if too_new := dispensable(lambda: unknown_version(records), ""):
-        warnings.append(too_new)
+    slips = dispensable(lambda: edits.ownerless_records(records, pickles.used, *folders), [])
+    too_new = dispensable(lambda: unknown_version(records), "")
     model = Model(
         root=root,
         name=pickled.class_name.rpartition(".")[2],
@@ -80,11 +78,11 @@ def read_archive(
         extra_files=dispensable(records.extra_files, {}),
         checksummed=records.checksummed,
         open_keys=_open_keys(tree.doubtful, releases),
+        warnings=(*tree.warnings, *filter(None, [too_new])),
         code_refusal=too_new,
         inputs=tuple(records.paths()),
     )
-    warnings += edits.code_warnings(model, constants, "CONSTANTS.c")
-    model = replace(model, warnings=tuple(warnings))
+    model = edits.with_slips(model, [*tree.slips, *slips], constants, "CONSTANTS.c")
     if not later:
         return model
     try:

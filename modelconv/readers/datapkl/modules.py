@@ -29,7 +29,6 @@ from modelconv.readers.datapkl.pickles import (
 )
 from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
 from modelconv.readers.declared_types import check_kind
-from modelconv.readers.edits import LOOK_FOR_A_SLIP
 from modelconv.releases import Release
 from modelconv.text import some_of
 
@@ -50,6 +49,7 @@ class _Members:
 class TreeReader:
     def __init__(self, release: Release, views: ViewChecker, salvage: bool) -> None:
         self.warnings: list[str] = []
+        self.slips: list[str] = []
         # The tensors that only some of the possible releases had in the state_dict.
         self.doubtful: list[str] = []
         self._release = release
@@ -71,7 +71,7 @@ class TreeReader:
         self._count(declaration, prefix, depth)
         if strays := declaration.strays():
             cause = f"{_described(prefix)} declares {some_of(strays)}, which belongs to nothing"
-            self.warnings.append(f"{cause}; {LOOK_FOR_A_SLIP}")
+            self.slips.append(cause)
         if declaration.has_setstate:
             return self._saved_module(pickled, declaration, prefix)
         if not isinstance(pickled.state, dict) or set(pickled.state) != set(declaration.members):

@@ -55,16 +55,15 @@ def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -
         extra_files=extra_files,
         checksummed=records.checksummed and record.crc32 is not None,
         details={"protoVersion": str(descriptor.proto_version)},
+        warnings=(*warnings, *tree.warnings, *tensors.warnings),
         inputs=tuple(records.paths()),
     )
     used = {tensor.storage.name for tensor in constants.values()}
     used |= {module.code.name for _, module in root.walk() if module.code}
-    warnings += (*tree.warnings, *tensors.warnings)
-    warnings += edits.code_warnings(model, unclaimed, "tensor ")
-    warnings += edits.ownerless("attributes", tree.attributes.unclaimed())
+    slips = edits.ownerless("attributes", tree.attributes.unclaimed())
     if not salvage:  # which accounts for the records of lost tensors itself
-        warnings += edits.ownerless_records(records, used, "tensors", "code")
-    return replace(model, warnings=tuple(warnings))
+        slips += edits.ownerless_records(records, used, "tensors", "code")
+    return edits.with_slips(model, slips, unclaimed, "tensor ")
 
 
 def _libraries(records: Records) -> dict[str, Source]:

@@ -71,7 +71,8 @@ def read_message(
         contents = replace(contents, warnings=(*contents.warnings, doubt))
     if names is not None:
         contents = _with_names(contents, names, told)
-    model = _model(contents, label)
+    is_list = names is None and told in (Kind.State, Kind.Plan) and bool(contents.entries)
+    model = replace(_model(contents, label), is_message=True, has_numbered_keys=is_list)
     return replace(model, details={**model.details, "framing": frame}) if frame else model
 
 
