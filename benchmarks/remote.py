@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.archives import MIB, write_archive
-from tests.api.remote.servers import ftp_server, s3_server, web_server
+from tests.storage.remote.servers import ftp_server, s3_server, web_server
 
 TENSORS = 256
 # From a small process, since a child's peak starts at the size of its parent.

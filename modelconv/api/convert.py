@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from modelconv import script
-from modelconv.api import remote
 from modelconv.api.arguments import (
     as_arguments,
     as_destination,
@@ -23,24 +22,26 @@ from modelconv.api.arguments import (
 )
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.formats import Format, choose_format
-from modelconv.api.ownership import write_manifest
 from modelconv.api.prepare import (
     Location,
     MapLocation,
+    Opened,
     Source,
     convertible,
     name_of,
     naming,
     open_source,
 )
-from modelconv.api.remote.urls import links_of
-from modelconv.api.staging import check_destination, local_destination, staged
 from modelconv.api.weights import Renames, Weights, check_not_emptied, collect_weights
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.redaction import shown
 from modelconv.script.quantization.forms import for_code
+from modelconv.storage import locate, urls
+from modelconv.storage.names import RECORD_FILES, RECORD_FOLDERS
+from modelconv.storage.ownership import write_manifest
+from modelconv.storage.staging import Destination
 from modelconv.writers.options import Progress, WriteOptions, ignore_progress
 
 NOT_CHECKSUMMED = "the source is not checksummed, so damage to its tensors cannot be detected"
@@ -153,11 +154,15 @@ def convert(
     if device != "cpu" and not output.records_device:
         misfits.append(f"{output.name} records no device, so --device {device} has no effect")
         device = "cpu"
-    places = list(_locations(source, records, names_from))
-    _check_places(places, destination, memory_log)
-    if remote.is_url(source) and not remote.local_path(source):
+    if isinstance(memory_log, str | os.PathLike) and urls.overlap(
+        as_location(memory_log, "memory_log"), destination
+    ):
+        raise OutputError("the memory log and the output need two names", file=destination)
+    given = list(_locations(source, records, names_from))
+    target = Destination(locate(destination), force, output.is_folder)
+    if not all(map(urls.local_path, given)):  # before a download is spent on it
         with naming(source_name):
-            check_destination(destination, force=force, is_folder=output.is_folder)
+            target.check(given)
 
     with (
         open_source(
@@ -169,16 +174,8 @@ def convert(
             salvage=salvage,
             memory_log=memory_log,
         ) as opened,
-        local_destination(destination, force=force, is_folder=output.is_folder) as target,
-        staged(
-            target,
-            force=force,
-            is_folder=output.is_folder,
-            inputs=_input_paths(opened.model),
-            sources=_local_files(source, opened.model),
-        ) as temporary,
+        _staged(target, source, opened, given) as temporary,
     ):
-        _check_downloaded_records(source, opened.model, destination)
         model = convertible(opened.model)
         if output.holds_code:
             prepared, moves = on_device(model, device)
@@ -209,7 +206,7 @@ def convert(
         code_left_behind, code_checked = (
             (False, False) if output.holds_code else _account_for_code(model, weights, check_code)
         )
-        if names_from is None and _has_numbered_keys(model):
+        if model.has_numbered_keys:
             weights.notes.append(NUMBERED_KEYS)
         warnings = (*model.warnings, *weights.warnings, *written.warnings, *misfits)
         return ConversionReport(
@@ -255,53 +252,28 @@ def _account_for_code(model: Model, weights: Weights, check: bool) -> tuple[bool
     return True, True
 
 
-def _has_numbered_keys(model: Model) -> bool:
-    is_list = model.format in ("PySyft State", "PySyft Plan")
-    return is_list and any(key == "0" for key, _ in model.root.state())
-
-
 def _locations(*inputs: Any) -> Iterator[str]:
     """The path or URL of each input that has one, as an open file may."""
     for given in inputs:
         if isinstance(given, str | os.PathLike):
             yield as_location(given, "an input")
-        elif hasattr(given, "fs") and isinstance(
-            getattr(given, "path", None), str
-        ):  # opened by fsspec
-            yield given.fs.unstrip_protocol(given.path)
+        elif hasattr(given, "fs") and isinstance(getattr(given, "path", None), str):
+            yield given.fs.unstrip_protocol(given.path)  # opened by fsspec
         elif isinstance(name := getattr(given, "name", None), str):
             yield name
 
 
-def _check_places(
-    inputs: Iterable[str], destination: str, memory_log: Target | None = None
-) -> None:
-    """Refuse the clashes that staging cannot see, since it compares local files that exist."""
-    if isinstance(memory_log, str | os.PathLike) and remote.overlap(
-        as_location(memory_log, "memory_log"), destination
-    ):
-        raise OutputError("the memory log and the output need two names", file=shown(destination))
-    for place in inputs:
-        is_local = remote.local_path(place) and remote.local_path(destination)
-        if not is_local and remote.overlap(place, destination):
-            raise _is_the_input(destination, place)
-
-
-def _check_downloaded_records(source: Source, model: Model, destination: str) -> None:
-    """The files that were fetched from beside a remote source are inputs too."""
-    if not remote.is_url(source) or remote.local_path(source) or not model.inputs:
-        return
-    scratch = Path(model.inputs[0]).parent
-    for path in map(Path, _input_paths(model)):
-        if path.is_relative_to(scratch) and path.exists():
-            beside = f"../{path.relative_to(scratch).as_posix()}"
-            if remote.overlap(destination, source, beside):
-                raise _is_the_input(destination, source)
-
-
-def _is_the_input(destination: str, place: str) -> OutputError:
-    cause = f"the output {shown(destination)} is the input, or a part of it"
-    return OutputError(cause, "Choose another name.", shown(place))
+def _staged(
+    target: Destination, source: Source, opened: Opened, given: list[str]
+) -> AbstractContextManager[Path]:
+    """Where to write an output that replaces no input, and is no more open than any."""
+    inputs = [*given, *opened.records, *_input_paths(opened.model)]
+    target.check(inputs)
+    files: list[str | Path | int] = list(filter(None, map(urls.final_path, inputs)))
+    if isinstance(source, io.FileIO | io.BufferedReader | io.BufferedRandom):
+        with suppress(OSError):
+            files.append(source.fileno())
+    return target.staged(files)
 
 
 def _input_paths(model: Model) -> Iterator[str]:
@@ -309,20 +281,9 @@ def _input_paths(model: Model) -> Iterator[str]:
     yield from model.inputs
     roots = [path.parent if path.name == "model.json" else path for path in map(Path, model.inputs)]
     for root in filter(Path.is_dir, roots):
-        yield from (str(root / name) for name in remote.RECORD_FILES)
-        for name in remote.RECORD_FOLDERS:
+        yield from (str(root / name) for name in RECORD_FILES)
+        for name in RECORD_FOLDERS:
             yield from map(str, (root / name).rglob("*"))
-
-
-def _local_files(source: Source, model: Model) -> Iterator[str | Path | int]:
-    """The files of this machine that the model is read from, by path or by descriptor."""
-    yield from _input_paths(model)
-    if isinstance(source, io.FileIO | io.BufferedReader | io.BufferedRandom):
-        with suppress(OSError):
-            yield source.fileno()
-    for place in _locations(source):
-        if remote.is_url(place) and (container := remote.local_path(links_of(place)[-1])):
-            yield container
 
 
 def _all_tensors(model: Model) -> Iterator[Tensor]:

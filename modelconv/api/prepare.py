@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-from modelconv.api import remote
 from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
 from modelconv.api.written_by import as_release, as_written_by
@@ -20,6 +19,8 @@ from modelconv.readers import open_model
 from modelconv.redaction import shown
 from modelconv.releases import Releases
 from modelconv.script.quantization.unpack import unpacked
+from modelconv.storage import locate
+from modelconv.storage.urls import is_url
 
 if TYPE_CHECKING:
     import torch
@@ -35,6 +36,8 @@ class Opened:
 
     model: Model
     step: Step | None
+    # The URLs of the records that were fetched from beside it.
+    records: Sequence[str]
 
 
 def name_of(source: Source) -> str:
@@ -59,15 +62,11 @@ def naming(file: str) -> Iterator[None]:
         raise LimitError("its values or its code are nested too deeply", file=file) from error
 
 
-@contextmanager
-def downloaded(location: Location, name: str = "the converted file") -> Iterator[Path]:
+def downloaded(
+    location: Location, name: str = "the converted file"
+) -> AbstractContextManager[Path]:
     """A local path to the file or folder, for those who cannot read from a URL."""
-    url = as_location(location, name)
-    if path := remote.local_path(url):
-        yield path
-    else:
-        with remote.local_copy(remote.locate(url)) as copy:
-            yield copy
+    return locate(as_location(location, name)).as_local()
 
 
 @contextmanager
@@ -92,10 +91,10 @@ def open_source(
             return None if location is None else stack.enter_context(downloaded(location, option))
 
         logged = stack.enter_context(step(memory_log, name))
-        if remote.is_url(source):
-            source = remote.local_path(source) or stack.enter_context(
-                remote.local_source(remote.locate(source), in_parts=not reads_weights)
-            )
+        fetched: Sequence[str] = ()
+        if is_url(source):
+            readable = locate(source).as_source(in_parts=not reads_weights)
+            source, fetched = stack.enter_context(readable)
         reader = open_model(
             source,
             records=local(records, "records"),
@@ -105,30 +104,16 @@ def open_source(
             salvage=salvage,
         )
         model = unpacked(stack.enter_context(reader), salvage)
-        yield Opened(as_written_by(model, release), logged)
+        yield Opened(as_written_by(model, release), logged, fetched)
 
 
 @contextmanager
 def open_prepared(
-    source: Source,
-    *,
-    map_location: MapLocation = "cpu",
-    records: Location | None = None,
-    from_format: str | None = None,
-    names_from: Location | None = None,
-    written_by: str | None = None,
-    memory_log: Target | None = None,
+    source: Source, *, map_location: MapLocation = "cpu", **reading: Any
 ) -> Iterator[Model]:
     """A model that has something to convert, with its tensors on `map_location`."""
     device = device_name(map_location)
-    with open_source(
-        source,
-        records=records,
-        from_format=from_format,
-        names_from=names_from,
-        written_by=written_by,
-        memory_log=memory_log,
-    ) as opened:
+    with open_source(source, **reading) as opened:
         yield on_device(convertible(opened.model), device)[0]
 
 

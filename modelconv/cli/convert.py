@@ -13,11 +13,11 @@ from typing import Any
 import click
 
 import modelconv
-from modelconv.api import remote
 from modelconv.api.formats import FORMATS
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
 from modelconv.redaction import shown
+from modelconv.storage import urls
 from modelconv.text import byte_size, counted, printable
 
 _OPENING = {
@@ -107,8 +107,8 @@ def _unused(stem: str, suffix: str) -> str:
 def _show_result(report: modelconv.ConversionReport) -> None:
     facts = f"{report.format}, {counted(report.tensors, 'tensor')}, {byte_size(report.nbytes)}"
     name, how = report.destination, "Open it with"
-    if remote.is_url(name):  # no loader takes one
-        local = remote.local_path(name)
+    if urls.is_url(name):  # no loader takes one
+        local = urls.local_path(name)
         name, how = (
             (str(local), how)
             if local

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from modelconv.api import remote
 from modelconv.errors import OutputError
-from modelconv.migration.store import LocalStore, Store
+from modelconv.storage.faults import reaching
+from modelconv.storage.names import is_plain_name
+from modelconv.storage.ownership import stamp
+from modelconv.storage.place import Place
 
 JOURNAL_NAME = ".modelconv-journal.jsonl"
 FORMAT = "modelconv-journal"
@@ -77,17 +77,18 @@ def _decode(line: bytes) -> Claim | None:
         return None
     if not _RELEASES.fullmatch(values.get("releases", "")):
         return None
-    return kind(**values) if remote.is_plain_name(values["output"]) else None
+    return kind(**values) if is_plain_name(values["output"]) else None
 
 
 class Journal:
     """Both tables are keyed by the output's name."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, new: Place) -> None:
         self.finished: dict[str, Finished] = {}
         # Claims with no result yet: their work failed, was cut off, or is going on.
         self.claims: dict[str, Claim] = {}
-        self._store = store
+        self._file = new / JOURNAL_NAME
+        self._where = str(self._file)
         self._stamp: str | None = None
         self._can_append = False
         self._unsaved: list[Claim] = []
@@ -98,19 +99,15 @@ class Journal:
 
     def refresh(self) -> None:
         """Read the file, if anyone else has written it since we did."""
-        stamp = self._store.stamp(JOURNAL_NAME)
-        if stamp == self._stamp:
+        now = stamp(self._file)
+        if now == self._stamp:
             return
         self.finished, self.claims, self._can_append = {}, {}, False
-        if stamp is not None:
-            with remote.reaching(self._where), self._store.open(JOURNAL_NAME) as file:
+        if now is not None:
+            with reaching(self._where), self._file.open() as file:
                 self._check_header(file.readline())
                 self._replay(file)
-        self._stamp = stamp
-
-    @property
-    def _where(self) -> str:
-        return str(self._store.at(JOURNAL_NAME))
+        self._stamp = now
 
     def _check_header(self, line: bytes) -> None:
         try:
@@ -157,7 +154,7 @@ class Journal:
     def finish(self, record: Finished) -> None:
         self._apply(record)
         self._unsaved.append(record)
-        if isinstance(self._store, LocalStore) or time.monotonic() >= self._next_upload:
+        if self._file.can_append or time.monotonic() >= self._next_upload:
             self.save(sync=False)
 
     def save(self, *, sync: bool = True) -> None:
@@ -165,29 +162,14 @@ class Journal:
             return
         started = time.monotonic()
         can_append, self._can_append = self._can_append, False  # a failed write may tear a line
-        with remote.reaching(self._where, "write"):
-            if can_append and isinstance(self._store, LocalStore):
-                with open(self._store.root / JOURNAL_NAME, "ab") as file:
-                    file.writelines(map(_encode, self._unsaved))
-                    if sync:
-                        file.flush()
-                        os.fsync(file.fileno())
+        with reaching(self._where, "write"):
+            if can_append and self._file.can_append:
+                self._file.append(b"".join(map(_encode, self._unsaved)), sync=sync)
             else:
-                self._rewrite()
+                header = json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n"
+                records = (*self.finished.values(), *self.claims.values())
+                self._file.write(header + b"".join(map(_encode, records)))
         self._unsaved, self._can_append = [], True
-        self._stamp = self._store.stamp(JOURNAL_NAME)
+        self._stamp = stamp(self._file)
         now = time.monotonic()
         self._next_upload = now + max(_UPLOAD_SECONDS, (now - started) / _UPLOAD_SHARE)
-
-    def _rewrite(self) -> None:
-        scratch = self._store.new_scratch()
-        scratch.mkdir(parents=True)
-        try:
-            with open(scratch / JOURNAL_NAME, "xb") as file:
-                file.write(json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n")
-                file.writelines(map(_encode, (*self.finished.values(), *self.claims.values())))
-                file.flush()
-                os.fsync(file.fileno())
-            self._store.publish(scratch / JOURNAL_NAME, JOURNAL_NAME)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)

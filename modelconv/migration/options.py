@@ -8,16 +8,17 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from modelconv.api import remote
 from modelconv.api.arguments import as_arguments, as_location, as_renames, as_texts
 from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
 from modelconv.api.formats import Format
-from modelconv.api.ownership import sha256
-from modelconv.api.prepare import downloaded
 from modelconv.api.written_by import as_release, settles
 from modelconv.migration.journal import COPY, Finished
 from modelconv.releases import Releases
+from modelconv.storage import locate
+from modelconv.storage.faults import reaching
+from modelconv.storage.ownership import sha256
+from modelconv.storage.urls import is_url
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
 _DEPENDING_ON_FORMAT = ("constants", "rename", "salvage", "inputs", "method")
@@ -34,7 +35,7 @@ def _absolute(location: Any) -> str | None:
     if location is None:
         return None
     text = as_location(location, "names_from")
-    return text if remote.is_url(text) else os.path.abspath(text)
+    return text if is_url(text) else os.path.abspath(text)
 
 
 _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
@@ -93,8 +94,8 @@ def recipes_of(to: Format, options: Mapping[str, Any]) -> Recipes:
 def _recipe_of(to: Format, options: Mapping[str, Any]) -> Recipe:
     facts = dict(options)
     if location := facts.get("names_from"):
-        with downloaded(location) as path, remote.reaching(location), open(path, "rb") as file:
-            facts["names_from"] = sha256(file)
+        with reaching(location):
+            facts["names_from"] = sha256(locate(location))
     flags = (_in_words(name, value) for name, value in {"to": to.name, **facts}.items())
     return Recipe(_checksum((to.name, facts)), tuple(flags), options)
 

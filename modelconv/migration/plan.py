@@ -5,46 +5,37 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from modelconv.api import remote
-from modelconv.api.formats import Format
 from modelconv.api.written_by import LATER
 from modelconv.errors import OptionError
 from modelconv.migration import survey
 from modelconv.migration.journal import COPY, Claim, Journal
 from modelconv.migration.naming import folded, name_outputs
-from modelconv.migration.options import Recipes, changed_options
+from modelconv.migration.options import changed_options
 from modelconv.migration.results import FileReport
-from modelconv.migration.store import Entry, LocalStore, Node, Store
-from modelconv.migration.survey import Item, Role, Selection
-from modelconv.migration.tasks import LATER_TORCHSCRIPT, Job, report_of
+from modelconv.migration.survey import Item, Role
+from modelconv.migration.tasks import Job, Settings, report_of
 from modelconv.readers import Identity, Kind
-from modelconv.redaction import shown
+from modelconv.readers.identity import LATER_TORCHSCRIPT
 from modelconv.releases import Releases
+from modelconv.storage.names import is_plain_name
+from modelconv.storage.ownership import stamps
+from modelconv.storage.place import Info, Node
+from modelconv.storage.urls import is_url
 from modelconv.text import counted, printable
 
 Identify = Callable[[Sequence[str]], Mapping[str, Identity | str]]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Policy:
-    to: Format
-    recipes: Recipes
-    modern: bool
-    selection: Selection
-    copy_others: bool
-    force: bool
-    dry_run: bool
+_COPIED = (Role.OTHER, Role.LATER)
 
 
 class Plan:
-    def __init__(self, old: Store, new: Store, journal: Journal, policy: Policy) -> None:
+    def __init__(self, settings: Settings, journal: Journal) -> None:
         self.items: dict[str, Item] = {}
         self.empty_folders: list[str] = []
-        self._old, self._new, self._journal, self._policy = old, new, journal, policy
-        self._listing: dict[str, Entry] = {}
+        self._settings, self._new, self._journal = settings, settings.new, journal
+        self._listing: dict[str, Info] = {}
         self._identities: dict[tuple[str, str], Identity] = {}
         self._outputs: dict[str, str] = {}
         self._twins: dict[str, str] = {}
@@ -52,23 +43,27 @@ class Plan:
 
     def survey(self, identify: Identify) -> None:
         """List OLD, look into the files that are new or changed, and name the outputs."""
-        policy = self._policy
-        with remote.reaching(self._old.url):
-            self._listing = self._old.walk()
-        selected = {name: e for name, e in self._listing.items() if name in policy.selection}
-        self.empty_folders = [name for name, e in selected.items() if e.node is Node.EMPTY_FOLDER]
+        settings = self._settings
+        self._listing = self._settings.old.walk()
+        selected = {name: e for name, e in self._listing.items() if name in settings.selection}
+        self.empty_folders = [name for name, e in selected.items() if e.node is Node.FOLDER]
         files = {name: entry.stamp for name, entry in selected.items() if entry.node is Node.FILE}
-        self.items = survey.group(self._listing, self._identify(files, identify), policy.selection)
+        self.items = survey.group(
+            self._listing, self._identify(files, identify), settings.selection
+        )
         self._model_of_record = {
             name: item.name for item in self.items.values() for name in item.files
         }
         models = [name for name, item in self.items.items() if item.role is Role.MODEL]
         copies = [name for name, item in self.items.items() if self._is_copied(item)]
-        self._outputs = name_outputs(models, copies, policy.to, self._journal.owners())
-        self._twins = {} if policy.dry_run else self._find_twins()
+        self._outputs = name_outputs(models, copies, settings.to, self._journal.owners())
+        self._twins = {} if settings.dry_run else self._find_twins()
 
     def _find_twins(self) -> dict[str, str]:
-        """Each output that NEW's disk takes for another -> that one. An earlier run's wins."""
+        """Maps each output whose name NEW's disk cannot tell from another's to that other one.
+
+        Of such outputs, one that an earlier run wrote keeps its name.
+        """
         counts, owners = Counter(map(folded, self._outputs.values())), self._journal.owners()
         alike = [name for name in self._outputs.values() if counts[folded(name)] > 1]
         alike.sort(key=lambda name: (name not in owners, name))
@@ -85,33 +80,25 @@ class Plan:
             if isinstance(identity, Identity):
                 self._identities[name, files[name]] = identity
         found = {key[0]: found.get(key[0]) or self._identities[key] for key in files.items()}
-        if self._policy.modern:
+        if self._settings.modern:
             later = LATER_TORCHSCRIPT._replace(kind=Kind.MODEL)
             found |= {name: later for name in found if found[name] == LATER_TORCHSCRIPT}
         return found
 
     def _is_copied(self, item: Item) -> bool:
-        has_links = isinstance(self._new, LocalStore)
-        can_copy = item.role is Role.OTHER or (item.role is Role.LINK and has_links)
-        return self._policy.copy_others and can_copy
+        can_copy = item.role in _COPIED or (item.role is Role.LINK and self._new.has_links)
+        return self._settings.copy_others and can_copy
 
     def relative(self, file: str | os.PathLike[str]) -> str:
         """The name in OLD of a file that is given by that name, or by a path or URL."""
         text = os.fspath(file)
-        if remote.is_url(text) and remote.local_path(text) is None:
-            root = self._old.at()
-            name = "" if isinstance(root, Path) else remote.locate(text).name_in(root)
-        else:
-            path = remote.local_path(text) or Path(text)
-            name = path.as_posix()
-            if isinstance(self._old, LocalStore) and not self._is_known(name):
-                full = Path(os.path.realpath(path.parent), path.name)
-                if full.is_relative_to(self._old.root):
-                    name = full.relative_to(self._old.root).as_posix()
+        name = "" if is_url(text) else Path(text).as_posix()
+        if not self._is_known(name):
+            name = self._settings.old.name_of(text) or name
         if text in self.items:  # a bucket's odd key is reported, not mended
             return text
-        if not remote.is_plain_name(name):
-            raise OptionError(f"it is not in {self._old.location}", file=shown(text))
+        if not is_plain_name(name):
+            raise OptionError(f"it is not in {self._settings.old}", file=text)
         return name
 
     def _is_known(self, name: str) -> bool:
@@ -127,15 +114,15 @@ class Plan:
         if not all(map(self._is_known, names)):
             return True
         items = [self.items[name] for name in self.item_names(names) if name in self.items]
-        items = [item for item in items if item.name in self._outputs or item.role is Role.OTHER]
-        stamps = self._old.stamps([name for item in items for name in item.files])
-        return any(survey.combined_stamp(item.files, stamps) != item.stamp for item in items)
+        items = [item for item in items if item.name in self._outputs or item.role in _COPIED]
+        now = stamps(self._settings.old, [name for item in items for name in item.files])
+        return any(survey.combined_stamp(item.files, now) != item.stamp for item in items)
 
     def decide(self, names: Sequence[str]) -> dict[str, FileReport | Job]:
         """A job for each file that needs work, and a report for each of the rest."""
-        stamps = self._new.stamps([self._outputs[name] for name in names if name in self._outputs])
+        found = stamps(self._new, [self._outputs[name] for name in names if name in self._outputs])
         return {
-            name: self._decide(self.items[name], stamps[self._outputs[name]])
+            name: self._decide(self.items[name], found[self._outputs[name]])
             if name in self._outputs
             else self._without_output(name)
             for name in names
@@ -156,12 +143,12 @@ class Plan:
             cause = f"NEW's disk takes its output {output} and {twin} for one name"
             return FileReport(source=item.name, status="failed", cause=cause, advice="Rename one.")
         claim = Claim(
-            source=item.name, output=output, to=self._policy.to.name if is_model else COPY
+            source=item.name, output=output, to=self._settings.to.name if is_model else COPY
         )
         previous = None if output_stamp is None else self._journal.finished.get(output)
         changes: tuple[str, ...] = ()
         if previous is not None:
-            recipe = self._policy.recipes.of(previous.releases)
+            recipe = self._settings.recipes.of(previous.releases)
             before = (previous.source, previous.source_stamp, previous.options)
             now = (item.name, item.stamp, recipe.fingerprint if is_model else "")
             if before == now and previous.output_stamp == output_stamp:
@@ -171,7 +158,11 @@ class Plan:
                 return FileReport(source=item.name, status="skipped", cause=cause)
             changes = changed_options(previous, claim.to, recipe)
         # Another source's output may go only if that source is being given a new one.
-        if previous is not None and previous.source not in self._outputs and not self._policy.force:
+        if (
+            previous is not None
+            and previous.source not in self._outputs
+            and not self._settings.force
+        ):
             cause = f"its output {output} already exists, as that of {previous.source}"
             advice = "Delete that, or use --force."
             return FileReport(source=item.name, status="failed", cause=cause, advice=advice)
@@ -185,14 +176,10 @@ class Plan:
 
     def warnings(self) -> tuple[str, ...]:
         warnings = [
-            f"--include {printable(pattern)} fits no file in {self._old.location}"
-            for pattern in self._policy.selection.idle_includes(self._listing)
+            f"--include {printable(pattern)} fits no file in {self._settings.old}"
+            for pattern in self._settings.selection.idle_includes(self._listing)
         ]
-        later = sum(
-            item.role is Role.OTHER and item.description == LATER_TORCHSCRIPT.description
-            for item in self.items.values()
-        )
-        if later:
+        if later := sum(item.role is Role.LATER for item in self.items.values()):
             files = f"{counted(later, 'file')} of {LATER_TORCHSCRIPT.description}"
             warnings.append(f"add --modern to convert the {files} too")
         return tuple(warnings)

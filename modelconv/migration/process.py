@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from modelconv.api import remote
 from modelconv.api.arguments import (
     as_destination,
     as_location,
@@ -24,15 +23,16 @@ from modelconv.errors import ModelConvError, OptionError
 from modelconv.memory_log import Log, Target
 from modelconv.migration import cluster, isolation, tasks
 from modelconv.migration.journal import Journal
-from modelconv.migration.lock import Lock, locked
 from modelconv.migration.options import checked_options, recipes_of
-from modelconv.migration.plan import Plan, Policy
+from modelconv.migration.plan import Plan
 from modelconv.migration.replacing import remove_receipts
 from modelconv.migration.results import FileReport, IterationResult, State, advanced, metrics_of
-from modelconv.migration.store import LocalStore, check_apart, mirror_folder, open_store
 from modelconv.migration.survey import Role, Selection
-from modelconv.migration.tasks import Job, Outcome, Settings
+from modelconv.migration.tasks import Job, Settings, mirror_folder
 from modelconv.readers import Identity
+from modelconv.storage import open_tree
+from modelconv.storage.lock import Lock, locked
+from modelconv.storage.urls import local_path, overlap
 
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")
@@ -83,25 +83,20 @@ class Migration:
         check_callback(progress, "progress")
         if memory_log is not None:
             check_location_or_file(memory_log, "memory_log", "write")
-        self._old = open_store(as_location(old, "old"))
-        self._new = open_store(as_destination(new, is_folder=True))
+        self._old = open_tree(as_location(old, "old"))
+        self._new = open_tree(as_destination(new, is_folder=True))
         self._check_places(memory_log)
         chosen = choose_format(to)
-        self._policy = Policy(
-            to=chosen,
+        self._settings = Settings(
+            old_url=self._old.url,
+            new_url=self._new.url,
             recipes=recipes_of(chosen, checked_options(chosen, options)),
-            modern=modern,
+            to=chosen,
             selection=Selection(as_texts(include, "include"), as_texts(exclude, "exclude")),
+            modern=modern,
             copy_others=copy_others,
             force=force,
             dry_run=dry_run,
-        )
-        self._settings = Settings(
-            old=self._old,
-            new=self._new,
-            recipes=self._policy.recipes,
-            modern=modern,
-            force=force,
             only_checks=check,
             timeout=timeout,
             group=_new_group(),
@@ -114,25 +109,26 @@ class Migration:
         self._log: Log | None = None
         self._step_ids = itertools.count(1)
         self._journal = Journal(self._new)
-        self._plan = Plan(self._old, self._new, self._journal, self._policy)
+        self._plan = Plan(self._settings, self._journal)
         self._lock: Lock | None = None
         self._entered = ExitStack()
 
     def _check_places(self, memory_log: Target | None) -> None:
-        old, source, target = self._old, self._old.at(), self._new.at()
-        if isinstance(source, remote.Place) and not source.backend.can_list:
+        old = self._old
+        if not old.can_list:
             advice = "`convert` takes one file of it, and `migrate` a zip, as zip://::URL."
-            raise OptionError("a web server has no listing to rely on", advice, old.location)
+            raise OptionError("a web server has no listing to rely on", advice, str(old))
         if not old.is_folder():
             advice = "Give the folder that holds the models. `convert` takes a single one."
-            if isinstance(old, LocalStore) and old.root.suffix.lower() == ".zip":
-                advice += f" For the models in a zip, give zip://::{old.location}"
-            raise OptionError("there is no such folder", advice, old.location)
-        check_apart(old, self._new)
-        if isinstance(target, remote.Place):
-            target.check_writable()
-        if isinstance(memory_log, str | os.PathLike):
-            check_apart(old, open_store(memory_log))
+            if local_path(old.url) and old.url.lower().endswith(".zip"):
+                advice += f" For the models in a zip, give zip://::{old}"
+            raise OptionError("there is no such folder", advice, str(old))
+        for written in (self._new.url, memory_log):
+            if isinstance(written, str | os.PathLike) and overlap(old.url, written):
+                advice = "A migration never changes OLD. Choose a folder beside it."
+                raise OptionError(f"it overlaps {old}", advice, os.fspath(written))
+        if self._new.read_only:
+            self._new.check_writable()
 
     def __enter__(self) -> Self:
         self._entered.enter_context(self._locked())
@@ -194,8 +190,6 @@ class Migration:
                 self._lock = held.enter_context(locked(self._new))
                 held.callback(setattr, self, "_lock", None)
                 self._new.remove_temporaries()
-                if isinstance(self._new, LocalStore):  # its folder for them is still there
-                    held.callback(self._new.remove_temporaries)
                 self._journal.refresh()
                 remove_receipts(self._new, self._journal.finished.values(), are_latest=False)
                 # Only now: a run that is refused must not replace the log of the one at work.
@@ -206,21 +200,15 @@ class Migration:
 
     def _survey(self) -> None:
         self._plan.survey(self._identify)
-        if self._policy.copy_others and not self._dry_run and isinstance(self._new, LocalStore):
+        if self._settings.copy_others and not self._dry_run:
             for name in self._plan.empty_folders:
-                folder = self._new.root / name
-                if os.path.realpath(folder) == str(folder):
+                if not (self._new / name).is_diverted():
                     mirror_folder(self._old, self._new, name)
 
     def _identify(self, names: Sequence[str]) -> dict[str, Identity | str]:
         batches = [names[at : at + _FILES_PER_LOOK] for at in range(0, len(names), _FILES_PER_LOOK)]
-        found: dict[str, Identity | str] = {}
-        with self._running(tasks.identify_files, batches) as results:
-            for batch, result in results:
-                if isinstance(result, Exception):
-                    result = {name: tasks.failure(name, result).cause for name in batch}
-                found |= result
-        return found
+        with self._running(tasks.identify_files, batches, tasks.unidentified) as results:
+            return {name: found for result in results for name, found in result.items()}
 
     def _carry_out(self, decisions: Mapping[str, FileReport | Job]) -> list[FileReport]:
         reports: list[FileReport] = []
@@ -244,10 +232,8 @@ class Migration:
         return reports
 
     def _check_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
-        with self._running(tasks.migrate_file, jobs) as results:
-            for job, outcome in results:
-                if isinstance(outcome, Exception):
-                    outcome = Outcome(tasks.failure(job.item.name, outcome))
+        with self._running(tasks.migrate_file, jobs, tasks.lost) as outcomes:
+            for outcome in outcomes:
                 tell(outcome.report)
 
     def _run_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
@@ -258,11 +244,9 @@ class Migration:
         self._journal.claim(job.claim for job in jobs if job.is_name_free)
         finished = []
         try:
-            with self._running(tasks.migrate_file, jobs) as results:
-                for job, outcome in results:
+            with self._running(tasks.migrate_file, jobs, tasks.lost) as outcomes:
+                for outcome in outcomes:
                     lock.check()
-                    if isinstance(outcome, Exception):
-                        outcome = Outcome(tasks.failure(job.item.name, outcome))
                     if outcome.record:
                         self._journal.finish(outcome.record)
                         finished.append(outcome.record)
@@ -280,9 +264,12 @@ class Migration:
 
     @contextmanager
     def _running(
-        self, task: Callable[[Settings, Subject], Result], subjects: Sequence[Subject]
-    ) -> Iterator[Iterator[tuple[Subject, Result | Exception]]]:
-        """Each subject with its result, as they finish. Leaving early stops the rest."""
+        self,
+        task: Callable[[Settings, Subject], Result],
+        subjects: Sequence[Subject],
+        failed: Callable[[Subject, Exception], Result],
+    ) -> Iterator[Iterator[Result]]:
+        """The results as they finish. Leaving early stops the rest."""
         futures: dict[Future[Result], Subject] = {}
         with ExitStack() as stack:
             # These threads only wait: each has a child process that does the work.
@@ -295,7 +282,7 @@ class Migration:
                         cluster.check_alive(executor)
                         raise
                 ended = cluster.completed(executor, futures)
-                yield ((futures[future], result) for future, result in ended)
+                yield (failed(futures[f], x) if isinstance(x, Exception) else x for f, x in ended)
             except BaseException as error:
                 for future in futures:
                     future.cancel()

@@ -7,13 +7,14 @@ the two orphans nothing, the worker first leaves a receipt: an empty file named 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from modelconv.api.ownership import Digests, Folder, digest
 from modelconv.errors import OutputError
 from modelconv.migration.journal import Finished
-from modelconv.migration.store import Check, LocalStore, Store
+from modelconv.storage.ownership import Digests, Folder, digest, sha256
+from modelconv.storage.place import Check, Info, Node, Place
 
 RECEIPTS = ".modelconv-receipts"
 
@@ -22,38 +23,45 @@ def _receipt(output: str, checksum: str = "") -> str:
     return f"{RECEIPTS}/{digest({output: ''})[:32]}-{checksum}"
 
 
-def leave_receipt(new: Store, output: str, checksum: str, scratch: Path, check: Check) -> None:
+def leave_receipt(new: Place, output: str, checksum: str, scratch: Path, check: Check) -> None:
     (scratch / RECEIPTS).touch()
-    new.publish(scratch / RECEIPTS, _receipt(output, checksum), check=check)
+    (new / _receipt(output, checksum)).put(scratch / RECEIPTS, check)
 
 
-def remove_receipts(new: Store, saved: Iterable[Finished], *, are_latest: bool) -> None:
+def remove_receipts(new: Place, saved: Iterable[Finished], *, are_latest: bool) -> None:
     """Remove those that records in the journal make needless.
 
     If the records `are_latest`, no other receipt for their outputs is needed either.
     """
-    if new.is_folder(RECEIPTS):
+    if (new / RECEIPTS).is_folder():
         needless = {_receipt(r.output, "" if are_latest else r.output_sha256) for r in saved}
-        names = (f"{RECEIPTS}/{name}" for name in new.walk(RECEIPTS))
-        new.remove([n for n in names if {n, n[: n.rfind("-") + 1]} & needless], RECEIPTS)
+        names = (f"{RECEIPTS}/{name}" for name in (new / RECEIPTS).walk())
+        spent = [name for name in names if {name, name[: name.rfind("-") + 1]} & needless]
+        with suppress(OSError):
+            new.each(lambda receipt: receipt.remove(), spent)
+        (new / RECEIPTS).remove_if_empty()
 
 
 class Output:
     """The file, link or folder that has the name `name` in `store` now."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name = store, name
-        self.folder = Folder(store.at(name)) if store.is_folder(name) else None
+    def __init__(self, store: Place, name: str, info: Info) -> None:
+        self._store, self._name, self._info = store, name, info
+        self.folder = Folder(store / name) if info.is_folder else None
+
+    @classmethod
+    def at(cls, store: Place, name: str) -> Output | None:
+        info = (store / name).info()
+        return cls(store, name, info) if info else None
 
     @cached_property
     def checksum(self) -> str:
         """For a folder, this is the checksum that it had when it was written."""
         if self.folder:
             return digest(self.folder.manifest)
-        store, name = self._store, self._name
-        if isinstance(store, LocalStore) and not (store.root / name).is_file():
-            return digest({"link": store.stamp(name) or ""})
-        return store.sha256(name)
+        if self._info.node is not Node.FILE:
+            return digest({"link": self._info.stamp})
+        return sha256(self._store / self._name)
 
     def is_as_written(self, record: Finished) -> bool:
         """Whether all that we wrote is there, unedited. The user's files may lie beside it."""
@@ -88,7 +96,7 @@ class Output:
     def _is_recorded(self, checksum: str, previous: Finished | None) -> bool:
         if previous is not None and checksum == previous.output_sha256:
             return True
-        return self._store.stamp(_receipt(self._name, checksum)) is not None
+        return (self._store / _receipt(self._name, checksum)).info() is not None
 
     def _vouched_for(self, folder: Folder, previous: Finished | None) -> Digests:
         """The digests of the files as this migration wrote them, or none."""

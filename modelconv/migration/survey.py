@@ -9,23 +9,25 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from modelconv.api import remote
-from modelconv.api.ownership import digest
 from modelconv.migration.journal import JOURNAL_NAME
-from modelconv.migration.lock import LOCK_NAME
 from modelconv.migration.naming import ancestors
 from modelconv.migration.replacing import RECEIPTS
-from modelconv.migration.store import Entry, Node
 from modelconv.readers import Identity, Kind
 from modelconv.readers.layout import JSON_DESCRIPTOR, PICKLED_ROOT
+from modelconv.storage.lock import LOCK_NAME
+from modelconv.storage.names import RECORD_FILES, RECORD_FOLDERS, TEMPORARY_PREFIX
+from modelconv.storage.ownership import digest
+from modelconv.storage.place import Info, Node
 
-_OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, RECEIPTS, remote.TEMPORARY_PREFIX)
+_OWN_NAMES = (JOURNAL_NAME, LOCK_NAME, RECEIPTS, TEMPORARY_PREFIX)
 _PICKLED_FILES = ("constants.pkl", "version", "byteorder", "bytecode.pkl", "traced_inputs.pkl")
 _PICKLED_FOLDERS = ("data", "constants", "code", "extra", ".data", "traced_inputs")
 
 
 class Role(Enum):
     MODEL = auto()
+    # TorchScript of 1.5 or later, where that is not to be converted.
+    LATER = auto()
     OTHER = auto()
     LINK = auto()
     SPECIAL = auto()
@@ -81,7 +83,7 @@ def _fits(name: str, patterns: Iterable[str]) -> bool:
 
 
 def group(
-    listing: Mapping[str, Entry], identities: Mapping[str, Identity | str], selection: Selection
+    listing: Mapping[str, Info], identities: Mapping[str, Identity | str], selection: Selection
 ) -> dict[str, Item]:
     """`identities` covers the selected files. A text there says why one could not be read."""
     files = sorted(name for name, entry in listing.items() if entry.node is Node.FILE)
@@ -97,7 +99,7 @@ def group(
         grouped.update(part for part in parts if is_folder or kinds.get(part) is not Kind.MODEL)
 
     for name, entry in listing.items():
-        if name in grouped or name not in selection or entry.node is Node.EMPTY_FOLDER:
+        if name in grouped or name not in selection or entry.node is Node.FOLDER:
             continue
         found = identities.get(name, entry.stamp)
         if entry.node in _ROLE_OF_NODE:
@@ -107,7 +109,7 @@ def group(
         elif isinstance(found, str):
             items[name] = Item(name, Role.UNREADABLE, description=found)
         else:
-            role = Role.OTHER if found.kind is Kind.OTHER else Role.MODEL
+            role = {Kind.OTHER: Role.OTHER, Kind.LATER: Role.LATER}.get(found.kind, Role.MODEL)
             items[name] = Item(name, role, (name,), entry.stamp, found.description)
     return dict(sorted(items.items()))
 
@@ -129,7 +131,7 @@ def _model_of_parts(
     if base == PICKLED_ROOT:
         zipped, records = [], beside(_PICKLED_FILES, _PICKLED_FOLDERS)
     elif beside((), ["tensors"]) or (not zipped and beside(["attributes.pkl"], ["code"])):
-        records = beside(remote.RECORD_FILES, remote.RECORD_FOLDERS)
+        records = beside(RECORD_FILES, RECORD_FOLDERS)
     else:
         records = [] if zipped else _below(stem, files)
     parts = (descriptor, *(records or zipped))

@@ -15,38 +15,43 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from modelconv import memory_log
-from modelconv.api import permissions, remote
 from modelconv.api.convert import convert
-from modelconv.api.ownership import digest
+from modelconv.api.formats import Format
 from modelconv.errors import DamagedError, ModelConvError, OutputError
 from modelconv.migration import isolation
 from modelconv.migration.journal import COPY, Claim, Finished
-from modelconv.migration.lock import check_permit
+from modelconv.migration.naming import ancestors
 from modelconv.migration.options import Recipe, Recipes, changed_options
 from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
-from modelconv.migration.store import LocalStore, Store, mirror_folder, temporary_scratch
-from modelconv.migration.survey import Item, Role
+from modelconv.migration.survey import Item, Role, Selection
 from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
 from modelconv.redaction import redacted
+from modelconv.storage import locate, open_tree
+from modelconv.storage.disk import restrict, sync_tree, temporary_path
+from modelconv.storage.lock import check_permit
+from modelconv.storage.ownership import digest, sha256, stamp
+from modelconv.storage.place import Place
 from modelconv.text import counted, some_of
 
 Result = TypeVar("Result")
 
-LATER_TORCHSCRIPT = Identity(Kind.OTHER, "TorchScript of PyTorch 1.5 or later")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What all the tasks of one migration share."""
+    """What the plan and all the tasks of one migration share."""
 
-    old: Store
-    new: Store
-    # A URL among the options may hold a password, and Dask logs the arguments of a task.
+    # A URL may hold a password, and Dask logs the arguments of a task.
+    old_url: str = field(repr=False)
+    new_url: str = field(repr=False)
     recipes: Recipes = field(repr=False)
+    to: Format
+    selection: Selection
     modern: bool
+    copy_others: bool
     force: bool
+    dry_run: bool
     # Each output is made and thrown away, and NEW is only read.
     only_checks: bool = False
     timeout: float | None
@@ -54,6 +59,14 @@ class Settings:
     group: str
     # Lets a task publish, for as long as the run that gave it wants that.
     permit: str = ""
+
+    @property
+    def old(self) -> Place:
+        return open_tree(self.old_url)
+
+    @property
+    def new(self) -> Place:
+        return open_tree(self.new_url)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +122,7 @@ def _isolated(
     settings: Settings, function: Callable[[Settings, Any, Path], Result], subject: object
 ) -> Result:
     def attempt() -> Result:
-        scratch = temporary_scratch() if settings.only_checks else settings.new.new_scratch()
+        scratch = temporary_path() if settings.only_checks else settings.new.new_scratch()
         arguments = (settings, subject, scratch)
         if not (settings.old.is_shared and settings.new.is_shared):  # a child could not see it
             try:
@@ -135,30 +148,33 @@ def identify_files(settings: Settings, names: Sequence[str]) -> dict[str, Identi
         try:
             found[name] = _isolated(settings, _identify, name)
         except isolation.WorkerLostError as error:
-            found[name] = failure(name, error).cause
+            found |= unidentified([name], error)
     return found
+
+
+def unidentified(names: Sequence[str], error: Exception) -> dict[str, Identity | str]:
+    return {name: failure(name, error).cause for name in names}
 
 
 def _identify(settings: Settings, name: str, scratch: Path) -> Identity | str:
     try:
         if posixpath.basename(name) == PICKLED_ROOT and _is_unzipped(settings, name):
             return Identity(Kind.DESCRIPTOR, "unzipped TorchScript")
-        with settings.old.open(name, sniffing=True) as file:
+        with (settings.old / name).open(in_parts=True) as file:
             return identify(file)
     except Exception as error:
         return failure(name, error).cause
 
 
 def _is_unzipped(settings: Settings, pickled_root: str) -> bool:
-    store, folder = settings.old, posixpath.dirname(pickled_root)
-    version, constants = (posixpath.join(folder, name) for name in ("version", "constants.pkl"))
-    if store.stamp(constants) is None:
+    folder = settings.old / posixpath.dirname(pickled_root)
+    if (folder / "constants.pkl").info() is None:
         return False
     if settings.modern:
         return True
-    if store.stamp(version) is None or store.is_folder(version):
+    if not (info := (folder / "version").info()) or info.is_folder:
         return False
-    with store.open(version, sniffing=True) as file:
+    with (folder / "version").open(in_parts=True) as file:
         return file.read(8).strip() == b"1"
 
 
@@ -168,9 +184,11 @@ def migrate_file(settings: Settings, job: Job) -> Outcome:
     try:
         return _isolated(settings, _migrate, job)
     except isolation.WorkerLostError as error:
-        return Outcome(
-            replace(failure(job.item.name, error), seconds=time.perf_counter() - started)
-        )
+        return lost(job, error, time.perf_counter() - started)
+
+
+def lost(job: Job, error: Exception, seconds: float = 0.0) -> Outcome:
+    return Outcome(replace(failure(job.item.name, error), seconds=seconds))
 
 
 def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
@@ -193,56 +211,59 @@ def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
     return Outcome(report, record, lines.getvalue() if lines else "")
 
 
-def _source_checksum(sources: LocalStore, item: Item) -> str:
+def _source_checksum(sources: Path, item: Item) -> str:
     if item.role is Role.LINK:
         return digest({"link": item.stamp})
     if item.files == (item.name,):
-        return sources.sha256(item.name)
+        return sha256(locate(sources / item.name))
     folder = posixpath.dirname(item.files[0]) or "."
-    return digest({posixpath.relpath(name, folder): sources.sha256(name) for name in item.files})
+    return digest(
+        {posixpath.relpath(name, folder): sha256(locate(sources / name)) for name in item.files}
+    )
 
 
 def _bring_up_to_date(
-    settings: Settings, job: Job, sources: LocalStore, checksum: str, staging: Path
+    settings: Settings, job: Job, sources: Path, checksum: str, staging: Path
 ) -> tuple[Finished, FileReport]:
     new, output, previous = settings.new, job.claim.output, job.previous
-    _check_no_link_above(new, output)
-    releases = _releases_of(settings, job, sources.root / job.item.name)
+    if (new / posixpath.dirname(output)).is_diverted():  # it could land in OLD, or on another
+        raise OutputError(f"a link in NEW leads its output {output} elsewhere", "Remove it.")
+    releases = _releases_of(settings, job, sources / job.item.name)
     recipe = settings.recipes.of(releases) if releases else settings.recipes.plain
     fingerprint = "" if job.claim.to == COPY else recipe.fingerprint
     names_from = recipe.options.get("names_from")
-    if names_from and remote.overlap(names_from, new.url, output):
+    if names_from and (new / output).holds([names_from], as_folder=True):
         raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
-    stamp = new.stamp(output)
-    if previous is not None and stamp is not None:
+    if previous is not None and (now := stamp(new / output)) is not None:
         before = (previous.source, previous.options, previous.source_sha256)
         if before == (job.item.name, fingerprint, checksum) and (
-            stamp == previous.output_stamp or Output(new, output).is_as_written(previous)
+            now == previous.output_stamp
+            or ((present := Output.at(new, output)) and present.is_as_written(previous))
         ):
-            record = replace(previous, source_stamp=job.item.stamp, output_stamp=stamp)
+            record = replace(previous, source_stamp=job.item.stamp, output_stamp=now)
             record = replace(record, releases=releases or previous.releases)
             return record, report_of(record, "unchanged")
 
     staging.mkdir()
     staged = staging / posixpath.basename(output)
-    facts = _produce(recipe, job, sources.root / job.item.name, staged)
-    fresh = Output(LocalStore(staging), staged.name)
+    facts = _produce(recipe, job, sources / job.item.name, staged)
+    fresh = Output.at(locate(staging), staged.name)
+    assert fresh is not None
     written = fresh.checksum
     # Only now, since the user may have been at work for as long as we were.
-    present = None if new.stamp(output) is None else Output(new, output)
-    if present:
+    if present := Output.at(new, output):
         present.check_replaceable(fresh, previous, settings.force)
     if not settings.only_checks:
         _publish(settings, job, sources, staged, written, present)
-    if lost := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
-        cause = f"damage lost {counted(len(lost), 'tensor')}: {some_of(lost)}"
+    if keys := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
+        cause = f"damage lost {counted(len(keys), 'tensor')}: {some_of(keys)}"
         verb = "would be" if settings.only_checks else "are"
         raise DamagedError(cause, f"The intact ones {verb} in {output}.")
     record = Finished(
         **vars(job.claim),
         options=fingerprint,
         source_stamp=job.item.stamp,
-        output_stamp=new.stamp(output) or "",
+        output_stamp=stamp(new / output) or "",
         source_sha256=checksum,
         output_sha256=written,
         flags=() if job.claim.to == COPY else recipe.flags,
@@ -258,20 +279,22 @@ def _bring_up_to_date(
 def _publish(
     settings: Settings,
     job: Job,
-    sources: LocalStore,
+    sources: Path,
     staged: Path,
     written: str,
     present: Output | None,
 ) -> None:
     new, output = settings.new, job.claim.output
-    if job.item.role is not Role.LINK and isinstance(new, LocalStore):
+    if job.item.role is not Role.LINK:
         if job.claim.to != COPY:
-            permissions.inherit(staged, new.root / output)
-        permissions.restrict(staged, (sources.root / name for name in job.item.files))
+            (new / output).pass_on_modes(staged)
+        restrict(staged, (sources / name for name in job.item.files))
     check = partial(check_permit, new, settings.permit)
     leave_receipt(new, output, written, staged.parent.parent, check)
     mirror_folder(settings.old, new, posixpath.dirname(output))
-    new.publish(staged, output, present.folder.entries if present and present.folder else (), check)
+    (new / output).publish(
+        staged, present.folder.entries if present and present.folder else (), check
+    )
 
 
 def _releases_of(settings: Settings, job: Job, source: Path) -> str:
@@ -286,12 +309,10 @@ def _releases_of(settings: Settings, job: Job, source: Path) -> str:
     return ""
 
 
-def _check_no_link_above(new: Store, output: str) -> None:
-    """Through a link, an output could land in OLD or on top of another."""
-    if isinstance(new, LocalStore):
-        folder = (new.root / output).parent
-        if Path(os.path.realpath(folder)) != folder:
-            raise OutputError(f"a link in NEW leads its output {output} elsewhere", "Remove it.")
+def mirror_folder(old: Place, new: Place, name: str) -> None:
+    """Create a folder of NEW and those above it, none more open than it is in OLD."""
+    for folder in reversed([name, *ancestors(name), ""]):
+        (new / folder).make_folder((old / folder).mode())
 
 
 def _produce(recipe: Recipe, job: Job, source: Path, staged: Path) -> dict[str, Any]:
@@ -301,8 +322,7 @@ def _produce(recipe: Recipe, job: Job, source: Path, staged: Path) -> dict[str, 
         return {}
     if job.claim.to == COPY:
         shutil.copyfile(source, staged)
-        with open(staged, "r+b") as file:
-            os.fsync(file.fileno())
+        sync_tree(staged)
         with suppress(OSError):  # not every file system has modes and times
             shutil.copystat(source, staged)
         return {}

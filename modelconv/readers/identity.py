@@ -34,12 +34,17 @@ class Kind(Enum):
     DESCRIPTOR = "descriptor"
     # Probably an old model, which `open_model` will refuse with the cause.
     DAMAGED = "damaged"
+    # TorchScript of 1.5 or later, which torch opened until 2.15.
+    LATER = "later"
     OTHER = "other"
 
 
 class Identity(NamedTuple):
     kind: Kind
     description: str
+
+
+LATER_TORCHSCRIPT = Identity(Kind.LATER, "TorchScript of PyTorch 1.5 or later")
 
 
 def identify(source: str | os.PathLike[str] | IO[bytes]) -> Identity:
@@ -50,7 +55,7 @@ def identify(source: str | os.PathLike[str] | IO[bytes]) -> Identity:
             return _of_zip(blob) if sniffing.is_zip(blob, head) else _of_plain_file(blob, head)
         except UnknownFormatError as error:
             kind = Kind.DAMAGED if head.startswith(b"PYTORCH1") else Kind.OTHER
-            return Identity(kind, error.cause.removeprefix("this is "))
+            return Identity(kind, error.kind or error.cause)
 
 
 def _of_plain_file(blob: Blob, head: bytes) -> Identity:
@@ -100,4 +105,4 @@ def _of_archive(root: Records) -> Identity:
         return Identity(Kind.OTHER, "an ordinary torch.save file")
     if "version" in names and root.read("version", _LONGEST_VERSION).strip() == b"1":
         return Identity(Kind.MODEL, "TorchScript of PyTorch 1.3 or 1.4")
-    return Identity(Kind.OTHER, "TorchScript of PyTorch 1.5 or later")
+    return LATER_TORCHSCRIPT

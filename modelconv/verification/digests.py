@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from modelconv.api import ownership
 from modelconv.errors import ModelConvError
+from modelconv.storage import locate, ownership
 
 
 def digest(path: Path) -> str:
     """For a folder, that of the lines which `sha256sum` prints for its files, sorted by name."""
     try:
         if not path.is_dir():
-            with path.open("rb") as file:
-                return ownership.sha256(file)
+            return ownership.sha256(locate(path))
         files = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
         # As in a migration's journal, neither Python's cache nor the list of digests counts.
         names = [x for x in files if not {"__pycache__", ownership.MANIFEST} & set(x.parts)]

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.api.remote.servers import ftp_server
 from tests.migration.stores import (
     MODEL,
     TRUNCATED,
@@ -21,6 +20,7 @@ from tests.migration.stores import (
     waiting_at,
     with_faults,
 )
+from tests.storage.remote.servers import ftp_server
 
 distributed = pytest.importorskip("distributed")
 

@@ -7,7 +7,7 @@ import pytest
 import modelconv
 from modelconv.errors import OutputError
 from modelconv.migration.journal import Claim, Journal
-from modelconv.migration.store import open_store
+from modelconv.storage import open_tree
 from tests.migration.stores import JOURNAL, MODEL, fill, run, snapshot, statuses
 
 # A journal of format version 1, which every later release must go on from. Never regenerate it.
@@ -15,7 +15,7 @@ VERSION_1 = Path(__file__).with_name("journal-v1.jsonl")
 
 
 def read(folder):
-    journal = Journal(open_store(folder))
+    journal = Journal(open_tree(folder))
     journal.refresh()
     return journal
 

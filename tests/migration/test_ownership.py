@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 import modelconv
-from modelconv.api import remote
 from modelconv.errors import OptionError
 from modelconv.migration import isolation
 from modelconv.migration.journal import Journal
+from modelconv.storage.remote.place import RemotePlace
 from tests.api.archives import sample, snapshot
 from tests.migration.stores import MODEL, OTHER_MODEL, TRUNCATED, fill, outputs_in, run, statuses
 
@@ -92,11 +92,13 @@ def test_an_output_that_the_journal_never_heard_of_is_still_ours(old, new):
 
 def test_a_half_uploaded_folder_is_still_ours(old, monkeypatch):
     memory = pytest.importorskip("fsspec").filesystem("memory")
-    new, upload = f"memory://{os.urandom(4).hex()}", remote.Place.upload
+    new, upload = f"memory://{os.urandom(4).hex()}", RemotePlace.put
     run(fill(old, {"net.pt": sample("extra_files").source.read_bytes()}), new, to="python")
     with monkeypatch.context() as patch:
         patch.setattr(
-            remote.Place, "upload", lambda *a: 1 / 0 if a[0].name.endswith(".py") else upload(*a)
+            RemotePlace,
+            "put",
+            lambda *a, **k: 1 / 0 if a[0].path.endswith(".py") else upload(*a, **k),
         )
         assert run(fill(old, {"net.pt": MODEL}), new, to="python")["net.pt"].status == "failed"
     assert run(fill(old, {"net.pt": OTHER_MODEL}), new, to="python")["net.pt"].status == "converted"

@@ -103,7 +103,7 @@ def test_identity_of_packagings(case):
     assert identify(case.source).kind is (Kind.MODEL if is_zip else Kind.DESCRIPTOR)
 
 
-@pytest.mark.parametrize(("version", "kind"), [(b"1\n", Kind.MODEL), (b"3\n", Kind.OTHER)])
+@pytest.mark.parametrize(("version", "kind"), [(b"1\n", Kind.MODEL), (b"3\n", Kind.LATER)])
 def test_identity_of_later_torchscript(version, kind):
     data = zipped({"version": version, "data.pkl": b"", "constants.pkl": b""})
     assert identify(io.BytesIO(data)).kind is kind

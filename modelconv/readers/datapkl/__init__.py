@@ -61,7 +61,9 @@ def read_archive(
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
     # The bytecode of a mobile file has constants of its own.
     folders = ("data",) if "bytecode.pkl" in records else ("data", "constants")
-    slips = dispensable(lambda: edits.ownerless_records(records, pickles.used, *folders), [])
+    slips = dispensable(
+        lambda: edits.ownerless_records(records, pickles.used, *folders), list[str]()
+    )
     too_new = dispensable(lambda: unknown_version(records), "")
     model = Model(
         root=root,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.errors import DamagedError, ModelConvError
 from modelconv.model import Model, Module, Source, Storage
 from modelconv.readers import edits

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from modelconv.api.remote.backend import FOLDER, PIECE_BYTES, Backend, Info, info_of
+from modelconv.storage.place import FOLDER, Info
+from modelconv.storage.remote.backend import PIECE_BYTES, Backend, info_of
 
 _UNKNOWN_COMMAND = ("500", "502")
 _ABSENT = re.compile(r"550.*(no such file|not found|not exist|not a directory)", re.IGNORECASE)
@@ -57,8 +58,8 @@ class Ftp(Backend):
         self._ftp.voidcmd("TYPE I")
         size = self._ftp.size(path)
         with _unless_unknown():
-            return Info(False, size, self._ftp.sendcmd(f"MDTM {path}")[4:])
-        return Info(False, size)
+            return Info(size, self._ftp.sendcmd(f"MDTM {path}")[4:])
+        return Info(size)
 
     def _listing(self, path: str) -> dict[str, Info | None]:
         with _unless_unknown():

@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 import modelconv
-from modelconv.api import remote
 from modelconv.cli import main
 from modelconv.errors import OutputError
+from modelconv.storage import locate
 from tests.migration.stores import (
     CASE,
     JOURNAL,
@@ -125,7 +125,7 @@ def large(tmp_path):
 @pytest.fixture
 def calls(s3, base, monkeypatch):
     """Each of its functions is told of every request to S3."""
-    filesystem, listeners = remote.locate(base).backend.filesystem, []
+    filesystem, listeners = locate(base).backend.filesystem, []
     call = filesystem.call_s3
 
     def telling(method, **options):
@@ -144,7 +144,7 @@ def test_an_upload_that_breaks_off_leaves_no_object(s3, base, large, calls):
 
     calls.append(break_off)
     with pytest.raises(OutputError, match="went dead"):
-        (remote.locate(base) / "big.pt").upload(large)
+        (locate(base) / "big.pt").put(large)
     assert not s3.exists(f"{base}/big.pt")
     assert not s3.call_s3("list_multipart_uploads", Bucket="store").get("Uploads")
 
@@ -152,17 +152,17 @@ def test_an_upload_that_breaks_off_leaves_no_object(s3, base, large, calls):
 def test_an_upload_is_checked_after_its_last_part(s3, base, large, calls):
     methods = []
     calls.append(lambda method, options: methods.append(method))
-    (remote.locate(base) / "big.pt").upload(large, lambda: methods.append("check"))
+    (locate(base) / "big.pt").put(large, lambda: methods.append("check"))
     assert methods[-3:] == ["upload_part", "check", "complete_multipart_upload"]
 
 
 def test_a_transfer_holds_little_of_the_file(base, large):
-    place = remote.locate(base) / "big.pt"
+    place = locate(base) / "big.pt"
     place.write(b"the client is set up")
     os.truncate(large, 120 << 20)
     tracemalloc.start()
     try:
-        place.upload(large)
+        place.put(large)
         place.download(large)
         assert tracemalloc.get_traced_memory()[1] < 80 << 20
     finally:

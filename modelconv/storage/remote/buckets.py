@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modelconv.api.remote.backend import Backend, Info, Reply, pieces_of
-from modelconv.api.remote.faults import is_conflict
+from modelconv.storage.faults import is_conflict
+from modelconv.storage.place import Info
+from modelconv.storage.remote.backend import Backend, Reply, pieces_of
 
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 3
@@ -56,7 +57,7 @@ class S3(Bucket):
 
         try:
             pieces = pieces_of(partial(self._wait_for, body.read), start, stop)
-            yield Reply(Info(False, size, answer.get("ETag", "")), start, pieces)
+            yield Reply(Info(size, answer.get("ETag", "")), start, pieces)
         finally:
             self._wait_for(close)
 

@@ -14,9 +14,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from modelconv.api import remote
 from modelconv.errors import ModelConvError, OutputError
-from modelconv.migration.store import LocalStore, RemoteStore, Store
+from modelconv.storage.faults import reaching
+from modelconv.storage.names import TEMPORARY_PREFIX
+from modelconv.storage.place import Place
 
 LOCK_NAME = ".modelconv-lock"
 LEASE_SECONDS = 60.0
@@ -42,8 +43,8 @@ else:
     os.register_at_fork(after_in_child=_forget_in_child)
 
 
-def _busy(store: Store, advice: str = "Wait for it to end.") -> OutputError:
-    return OutputError("another migration is writing here", advice, store.location)
+def _busy(store: Place, advice: str = "Wait for it to end.") -> OutputError:
+    return OutputError("another migration is writing here", advice, str(store))
 
 
 class Lock:
@@ -53,7 +54,7 @@ class Lock:
     looks up in NEW at the last moment, and which ends with the lock or sooner.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Place) -> None:
         self._store = store
         self._permit = os.urandom(16).hex()
 
@@ -61,11 +62,8 @@ class Lock:
         """Raise if the lock has been lost."""
 
     def permit(self) -> str:
-        assert isinstance(self._store, LocalStore)
-        with remote.reaching(self._store.url, "write"):
-            path = _permit_file(self._store, self._permit)
-            path.parent.mkdir(exist_ok=True)
-            path.touch()
+        with reaching(self._store.url, "write"):
+            (self._store / TEMPORARY_PREFIX / self._permit).write(b"")
         return self._permit
 
     def revoke(self) -> None:
@@ -76,20 +74,14 @@ class Lock:
         self._store.remove_temporaries()
 
     def _withdraw(self, permit: str) -> None:
-        assert isinstance(self._store, LocalStore)
         with suppress(OSError):
-            _permit_file(self._store, permit).unlink()
+            (self._store / TEMPORARY_PREFIX / permit).remove()
 
 
-def _permit_file(store: LocalStore, permit: str) -> Path:
-    return store.root / remote.TEMPORARY_PREFIX / permit
-
-
-def check_permit(store: Store, permit: str) -> None:
-    if isinstance(store, LocalStore):
-        is_good = _permit_file(store, permit).is_file()
+def check_permit(store: Place, permit: str) -> None:
+    if store.lock_file(LOCK_NAME):
+        is_good = bool(permit and (store / TEMPORARY_PREFIX / permit).info())
     else:
-        assert isinstance(store, RemoteStore)
         terms = _read_lease(store)
         is_good = terms is not None and terms.permit == permit and terms.expires > time.time()
     if not is_good:
@@ -98,13 +90,15 @@ def check_permit(store: Store, permit: str) -> None:
 
 
 @contextmanager
-def locked(store: Store) -> Iterator[Lock]:
-    if isinstance(store, LocalStore):
-        with _locked_file(store.root / LOCK_NAME, store):
-            yield Lock(store)
+def locked(store: Place) -> Iterator[Lock]:
+    if path := store.lock_file(LOCK_NAME):
+        with _locked_file(path, store):
+            try:
+                yield Lock(store)
+            finally:
+                store.remove_temporaries()  # the permits are among them
         return
-    assert isinstance(store, RemoteStore)
-    key = hashlib.sha256(os.fsencode(f"{Path.home()} {store.location}")).hexdigest()[:32]
+    key = hashlib.sha256(os.fsencode(f"{Path.home()} {store}")).hexdigest()[:32]
     with _locked_file(Path(tempfile.gettempdir(), f"modelconv-{key}.lock"), store) as descriptor:
         # A token left in a file that we could lock is that of a dead run of this machine.
         dead_token = os.read(descriptor, 64).decode(errors="replace")
@@ -117,13 +111,13 @@ def locked(store: Store) -> Iterator[Lock]:
 
 
 @contextmanager
-def _locked_file(path: Path, store: Store) -> Iterator[int]:
-    with remote.reaching(store.url, "write"):
+def _locked_file(path: Path, store: Place) -> Iterator[int]:
+    with reaching(store.url, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
     _descriptors.add(descriptor)
     try:
-        with remote.reaching(store.url, "lock"):
+        with reaching(store.url, "lock"):
             try:
                 _take(descriptor)
                 # The holder removes the file, so the one that we locked may have lost its name.
@@ -149,8 +143,8 @@ class _Terms(NamedTuple):
     permit: str
 
 
-def _read_lease(store: RemoteStore) -> _Terms | None:
-    if (data := store.at(LOCK_NAME).read()) is None:
+def _read_lease(store: Place) -> _Terms | None:
+    if (data := (store / LOCK_NAME).read()) is None:
         return None
     try:
         lease = json.loads(data)
@@ -162,12 +156,10 @@ def _read_lease(store: RemoteStore) -> _Terms | None:
 class _Lease(Lock):
     """A server has no locks: a file names the holder, who renews it while it lives."""
 
-    _store: RemoteStore
-
-    def __init__(self, store: RemoteStore) -> None:
+    def __init__(self, store: Place) -> None:
         super().__init__(store)
         self.token = os.urandom(16).hex()
-        self._place = store.at(LOCK_NAME)
+        self._place = store / LOCK_NAME
         self._is_lost = False
         # Else a renewal that is under way could bring back a permit that has ended.
         self._renewing = threading.Lock()

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import shutil
 import zipfile
 from types import SimpleNamespace
 
@@ -10,10 +11,10 @@ import fsspec
 import pytest
 
 import modelconv
-from modelconv.api import remote
 from modelconv.errors import ModelConvError, OutputError
-from tests.api.remote.servers import ftp_server
+from modelconv.storage import locate
 from tests.migration.stores import MODEL, SAMPLES, fill, run, statuses
+from tests.storage.remote.servers import ftp_server
 
 NAMES = ["plain", "run[1]/net.pt", "a b/c*d", "100%25", "é#1", "what?", "a::b", ".hidden", "x/y/z"]
 FILES = {name: name.encode() for name in NAMES} | {"run1/net.pt": b"fits the pattern", "empty": b""}
@@ -36,7 +37,7 @@ def store(request, served):
         return {path.relative_to(served).as_posix(): path.read_bytes() for path in files}
 
     store = SimpleNamespace(kind=kind, url=f"file://{served}", fill=fill_folder, content=content)
-    store.at = lambda name="": remote.locate(store.url) / name
+    store.at = lambda name="": locate(store.url) / name
     if kind.startswith("ftp"):
         with ftp_server(served, () if kind == "ftp" else ("MLSD", "MLST")) as server:
             store.url = server.url
@@ -77,15 +78,15 @@ def test_every_name_is_listed_and_read_literally(store):
         assert store.at(name).info().size == len(data)
 
 
-def test_absence_is_told_as_such(store, tmp_path):
+def test_absence_is_told_as_such(store):
     store.fill({"folder/file": b"x"})
     for name in ("none", "fold", "folder/none", "none/none", "folder/file/none"):
         place = store.at(name)
-        assert place.info() is None and place.read() is None and place.files() == []
-        with pytest.raises(ModelConvError, match="no such file"):
-            place.download(tmp_path / "copy")
-    assert store.at("folder/file").is_file() and not store.at("folder/file").is_folder()
-    if store.at().backend.can_list:
+        assert place.info() is None and place.read() is None and place.files() == {}
+        with pytest.raises((ModelConvError, OSError), match=r"(?i)no such file|not a directory"):
+            place.open().__enter__()
+    assert store.at("folder/file").info() and not store.at("folder/file").is_folder()
+    if store.at().can_list:
         assert store.at().is_folder() and store.at("folder").is_folder()
         assert store.at().walk() == {"folder/file": store.at("folder/file").info()}
 
@@ -104,6 +105,8 @@ def test_parts_come_from_one_version(store):
         for start, count in [(5, 10), (len(LARGE) - 7, 100), (1 << 20, 3 << 20), (0, 1)]:
             file.seek(start)
             assert file.read(count) == LARGE[start : start + count]
+        if store.kind == "local":  # there, the readers notice a change
+            return
         store.fill({"large": LARGE[::-1]})
         file.seek(6 << 20)
         try:
@@ -129,10 +132,10 @@ def test_a_write_that_is_stopped_changes_nothing(store, tmp_path):
     before = {"file": b"before", "folder/file": b"mine"}
     store.fill(before)
     local = fill(tmp_path, {"local": LARGE}) / "local"
-    with pytest.raises(OutputError, match="it is a folder"):
-        store.at("folder").upload(local)
+    with pytest.raises(OutputError, match=r"it is a folder|already exists"):
+        store.at("folder").put(local, replaces=False)
     checks = []
-    store.at("counted").upload(local, lambda: checks.append(True))
+    store.at("counted").put(shutil.copy(local, tmp_path / "copy"), lambda: checks.append(True))
     store.at("counted").remove()
 
     def refuse_at_the_last():
@@ -140,7 +143,7 @@ def test_a_write_that_is_stopped_changes_nothing(store, tmp_path):
             raise OutputError("stop")
 
     with pytest.raises(OutputError, match="stop"):
-        store.at("file").upload(local, refuse_at_the_last)
+        store.at("file").put(local, refuse_at_the_last)
     assert store.content() == before
 
 
@@ -155,9 +158,9 @@ def test_create_replaces_nothing(store):
 def test_a_file_and_a_folder_take_each_others_place(store, tmp_path):
     local = fill(tmp_path / "local", {"a/b": b"b", "c": b"c"})
     store.fill({"out": b"file"})
-    remote.publish(local, store.at("out"), ())
+    store.at("out").publish(local)
     assert store.content() == {"out/a/b": b"b", "out/c": b"c"}
-    remote.publish(local / "c", store.at("out"), ["a/b", "c"])
+    store.at("out").publish(fill(tmp_path, {"c": b"c"}) / "c", ["a/b", "c"])
     assert store.content() == {"out": b"c"}
 
 

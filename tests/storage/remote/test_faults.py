@@ -14,12 +14,12 @@ from click.testing import CliRunner
 
 import modelconv
 from benchmarks.archives import write_archive
-from modelconv.api import remote
 from modelconv.cli import main
 from modelconv.errors import ModelConvError, OptionError, OutputError
 from modelconv.migration import tasks
-from tests.api.remote.servers import PASSWORD, WebHandler, client_environment, ftp_server
+from modelconv.storage import locate
 from tests.migration.stores import MODEL, SAMPLES, TRUNCATED, fill, outputs_in, run, statuses
+from tests.storage.remote.servers import PASSWORD, WebHandler, client_environment, ftp_server
 
 DATA = bytes(range(256)) * 4096
 
@@ -51,7 +51,7 @@ def test_a_denial_is_no_absence(ftp):
     ftp.before = lambda command, path: "550 Failed." if command == "MLST" else None
     with pytest.raises(OutputError, match="550 Failed"):
         modelconv.convert(SAMPLES / "old.pb", f"{ftp.url}/mine.pt")
-    assert remote.locate(f"{ftp.url}/none.pt").info() is None
+    assert locate(f"{ftp.url}/none.pt").info() is None
 
 
 def test_one_path_on_two_servers(ftp, tmp_path):
@@ -86,7 +86,7 @@ def test_a_file_that_is_replaced_during_its_download_is_read_again(ftp):
 
     fill(ftp.folder, {"file": b"first"})
     ftp.before = replace
-    assert remote.locate(f"{ftp.url}/file").read() == b"the second"
+    assert locate(f"{ftp.url}/file").read() == b"the second"
 
 
 @pytest.mark.parametrize(("status", "tries"), [(401, 1), (403, 1), (429, 5), (503, 5)])
@@ -106,7 +106,7 @@ def test_a_passing_fault_is_tried_again(web):
 def test_a_download_goes_on_where_it_broke_off(web):
     fill(web.folder, {"file": DATA * 32})
     web.cut = itertools.cycle([False] * 64 + [True]).__next__
-    assert remote.locate(f"{web.url}/file").read() == DATA * 32
+    assert locate(f"{web.url}/file").read() == DATA * 32
     assert any(span for _, span in web.requests)
 
 
@@ -121,7 +121,7 @@ def test_a_download_does_not_go_on_in_another_version(web, ranges):
 
     fill(web.folder, {"file": DATA})
     web.ranges, web.cut = ranges, cut
-    assert remote.locate(f"{web.url}/file").read() == DATA[::-1]
+    assert locate(f"{web.url}/file").read() == DATA[::-1]
 
 
 def test_only_silence_times_out(web, monkeypatch):
@@ -130,9 +130,9 @@ def test_only_silence_times_out(web, monkeypatch):
     monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.01))
     fill(web.folder, {"file": DATA})
     web.cut = lambda: time.sleep(0.005)
-    assert remote.locate(f"{web.url}/file").read() == DATA and len(web.requests) == 1
+    assert locate(f"{web.url}/file").read() == DATA and len(web.requests) == 1
 
-    monkeypatch.setattr("modelconv.api.remote.web.SILENCE_SECONDS", 0.02)
+    monkeypatch.setattr("modelconv.storage.remote.web.SILENCE_SECONDS", 0.02)
     over = threading.Event()
     web.before = lambda handler: over.wait()
     with pytest.raises(ModelConvError, match="fallen silent"):

@@ -7,8 +7,7 @@ import pytest
 
 import modelconv
 from modelconv.errors import OutputError
-from modelconv.migration import lock
-from modelconv.migration.store import open_store
+from modelconv.storage import lock, open_tree
 from tests.migration.stores import wait_for
 
 
@@ -46,8 +45,8 @@ def test_a_fork_that_outlives_the_run_does_not_keep_the_lock(old, new):
 def test_a_lease_is_renewed_and_its_loss_is_noticed(monkeypatch):
     pytest.importorskip("fsspec")
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
-    store = open_store(f"memory://{os.urandom(4).hex()}")
-    filesystem, path = store.at().backend.filesystem, f"{store.url}/{lock.LOCK_NAME}"
+    store = open_tree(f"memory://{os.urandom(4).hex()}")
+    filesystem, path = store.backend.filesystem, f"{store.url}/{lock.LOCK_NAME}"
     foreign = json.dumps({"token": "far", "expires": 0}).encode()
 
     with lock.locked(store) as held:

@@ -9,22 +9,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from modelconv.api.remote.faults import ChangedError, is_absence
+from modelconv.storage.faults import ChangedError, is_absence
+from modelconv.storage.place import FOLDER, Info
 
 PIECE_BYTES = 1 << 20
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "modify", "created", "CRC")
-
-
-class Info(NamedTuple):
-    is_folder: bool = False
-    size: int | None = None
-    # A text that changes with the content. Empty where the store has none to give.
-    version: str = ""
-    # Whether a part can be read without all that comes before it.
-    has_ranges: bool = True
-
-    def is_same(self, other: Info | None) -> bool:
-        return other is not None and (self.size, self.version) == (other.size, other.version)
 
 
 class Reply(NamedTuple):
@@ -35,15 +24,12 @@ class Reply(NamedTuple):
     pieces: Iterator[bytes]
 
 
-FOLDER = Info(is_folder=True)
-
-
 def info_of(facts: Mapping[str, Any]) -> Info:
     if facts["type"] in ("directory", "dir", "cdir", "pdir"):
         return FOLDER
     version: Any = next((facts[key] for key in _VERSION_KEYS if facts.get(key)), "")
     version = version.timestamp() if hasattr(version, "timestamp") else version
-    return Info(False, None if facts.get("size") is None else int(facts["size"]), str(version))
+    return Info(None if facts.get("size") is None else int(facts["size"]), str(version))
 
 
 def pieces_of(read: Callable[[int], bytes], start: int, stop: int | None) -> Iterator[bytes]:
@@ -55,7 +41,7 @@ def pieces_of(read: Callable[[int], bytes], start: int, stop: int | None) -> Ite
 
 
 class Backend:
-    """One server. Paths are literal. `Place` calls it in `turn`, and tries again."""
+    """One server. Paths are literal. `RemotePlace` calls it in `turn`, and tries again."""
 
     # Why nothing can be written, if so.
     read_only = ""

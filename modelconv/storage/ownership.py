@@ -11,15 +11,15 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 from modelconv import memory_log
-from modelconv.api import remote
 from modelconv.errors import OutputError
+from modelconv.storage.local import LocalPlace
+from modelconv.storage.names import TEMPORARY_PREFIX
+from modelconv.storage.place import Node, Place
 from modelconv.text import some_of
 
 MANIFEST = ".modelconv-sha256"
@@ -33,13 +33,14 @@ _MAX_TEXT_BYTES = 64 << 20
 _MANIFEST_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 _FIRST_LINE = re.compile(r'"""\w+, converted( from [\w .,]+)? by modelconv\."""')
 # What Python caches on import, and what a broken upload leaves.
-_DISPOSABLE = re.compile(rf"__pycache__/[^/]+\.pyc|(.+/)?{re.escape(remote.TEMPORARY_PREFIX)}-\w+")
+_DISPOSABLE = re.compile(rf"__pycache__/[^/]+\.pyc|(.+/)?{re.escape(TEMPORARY_PREFIX)}-\w+")
 
 
-def sha256(file: BinaryIO) -> str:
+def sha256(place: Place) -> str:
     checksum = hashlib.sha256()
-    for piece in memory_log.pieces("checksum", iter(lambda: file.read(_PIECE_BYTES), b"")):
-        checksum.update(piece)
+    with place.open() as file:
+        for piece in memory_log.pieces("checksum", iter(lambda: file.read(_PIECE_BYTES), b"")):
+            checksum.update(piece)
     return checksum.hexdigest()
 
 
@@ -48,25 +49,38 @@ def digest(parts: Mapping[str, str]) -> str:
     return hashlib.sha256(_lines(parts)).hexdigest()
 
 
+def stamp(place: Place) -> str | None:
+    """A text that changes with the content of a file or a folder. None where there is nothing."""
+    if not (info := place.info()) or not info.is_folder:
+        return info.stamp if info else None
+    # Importing a generated package does not make it another output.
+    found = {name: x for name, x in place.walk().items() if "__pycache__" not in name.split("/")}
+    return digest({name: x.stamp for name, x in found.items() if x.node is Node.FILE})
+
+
+def stamps(folder: Place, names: Sequence[str]) -> dict[str, str | None]:
+    return dict(zip(names, folder.each(stamp, names), strict=True))
+
+
 def _lines(parts: Mapping[str, str]) -> bytes:
     return os.fsencode("".join(f"{value}  {name}\n" for name, value in sorted(parts.items())))
 
 
 def write_manifest(path: Path) -> None:
-    folder = Folder(path)
+    folder = Folder.at(path)
     (path / MANIFEST).write_bytes(_lines(folder.digests(folder.files)))
 
 
 class Folder:
     """What a folder here or on a store holds now. Each file is read at most once."""
 
-    def __init__(self, root: Path | remote.Place) -> None:
+    def __init__(self, root: Place) -> None:
         self._root = root
         self._digests: dict[str, str] = {}
         # Name -> whether it is a regular file. A link is not followed.
-        self.entries = (
-            dict(_walk(root)) if isinstance(root, Path) else dict.fromkeys(root.files(), True)
-        )
+        self.entries = {
+            name: x.node is Node.FILE and not x.is_link for name, x in root.files().items()
+        }
         # Empty if there is none, or if it is not as we write it.
         self.manifest: Digests = {}
         lines = [_MANIFEST_LINE.fullmatch(line) for line in self._text(MANIFEST).splitlines()]
@@ -78,22 +92,21 @@ class Folder:
             if not _DISPOSABLE.fullmatch(name) and not (name == MANIFEST and self.manifest)
         )
 
-    def _open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        file = self._root / name
-        return open(file, "rb") if isinstance(file, Path) else file.open()
+    @classmethod
+    def at(cls, path: Path) -> Folder:
+        return cls(LocalPlace(str(path), path))
 
     def _text(self, name: str) -> str:
         if not self.entries.get(name):
             return ""
-        with self._open(name) as file:
+        with (self._root / name).open() as file:
             return file.read(_MAX_TEXT_BYTES).decode(errors="replace")
 
     def digests(self, names: Iterable[str]) -> Digests:
         """The present digests of those of `names` that are regular files."""
         regular = [name for name in names if self.entries.get(name)]
         for name in set(regular) - set(self._digests):
-            with self._open(name) as file:
-                self._digests[name] = sha256(file)
+            self._digests[name] = sha256(self._root / name)
         return {name: self._digests[name] for name in regular}
 
     def matches(self, name: str, *records: Digests) -> bool:
@@ -132,13 +145,3 @@ class Folder:
             cause = f"{name} is the name of a folder with files that {whose}: {some_of(others)}"
             advice = "Move them away, or write elsewhere. Not even --force deletes them."
             raise OutputError(cause, advice)
-
-
-def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, bool]]:
-    with os.scandir(folder) as scan:
-        entries = list(scan)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/")
-        else:
-            yield prefix + entry.name, entry.is_file(follow_symlinks=False)

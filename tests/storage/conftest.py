@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from modelconv.api.remote import place
-from tests.api.remote.servers import ftp_server, s3_server, web_server
+from modelconv.storage.remote import place
+from tests.storage.remote.servers import ftp_server, s3_server, web_server
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +15,11 @@ def no_pauses(monkeypatch):
 def old(tmp_path):
     (tmp_path / "old").mkdir()
     return tmp_path / "old"
+
+
+@pytest.fixture
+def new(tmp_path):
+    return tmp_path / "new"
 
 
 @pytest.fixture

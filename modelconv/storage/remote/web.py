@@ -19,8 +19,9 @@ import aiohttp
 import yarl
 from fsspec.config import conf
 
-from modelconv.api.remote.backend import FOLDER, Backend, Info, Reply, pieces_of
-from modelconv.api.remote.faults import is_absence
+from modelconv.storage.faults import is_absence
+from modelconv.storage.place import FOLDER, Info
+from modelconv.storage.remote.backend import Backend, Reply, pieces_of
 
 SILENCE_SECONDS = 30.0
 _LONGEST_INDEX = 16 << 20
@@ -102,7 +103,7 @@ class Web(Backend):
             span = _RANGE.fullmatch(headers.get("Content-Range", ""))
             version = headers.get("ETag") or headers.get("Last-Modified", "")
             if response.status == 416 and span:  # nothing lies at `start` or after it
-                yield Reply(Info(False, int(span[2]), version), start, iter(()))
+                yield Reply(Info(int(span[2]), version), start, iter(()))
                 return
             response.raise_for_status()
             if headers.get("Content-Encoding", "identity") != "identity":
@@ -110,10 +111,10 @@ class Web(Backend):
                     raise OSError("the server sends compressed parts of it")
                 info, start = Info(has_ranges=False), 0  # the sizes are not those of the content
             elif response.status == 206 and span:
-                info, start = Info(False, int(span[2]), version), int(span[1] or 0)
+                info, start = Info(int(span[2]), version), int(span[1] or 0)
             else:
                 size = response.content_length if response.status == 200 else None
-                info, start = Info(False, size, version, has_ranges=False), 0
+                info, start = Info(size, version, has_ranges=False), 0
             read = partial(self._wait_for, response.content.read)
             yield Reply(info, start, pieces_of(read, start, stop))
         finally:

@@ -1,7 +1,11 @@
-"""Keeps a private file private. A file system without owners or modes is no failure."""
+"""What is done to a file before it gets its name: its modes, and syncing it.
+
+A file system without owners or modes is no failure.
+"""
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Iterable
@@ -48,3 +52,33 @@ def restrict(new: Path, sources: Iterable[str | Path | int]) -> None:
 def _for_another_group(mode: int) -> int:
     """A group that the mode was not meant for gets no more than everyone."""
     return mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
+
+
+def sync_tree(path: Path) -> None:
+    for each in (*path.rglob("*"), path):
+        sync(each)
+
+
+def sync(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows and some network file systems cannot sync a folder.
+        if not path.is_dir() or error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
+def temporary_path() -> Path:
+    import tempfile
+
+    return Path(tempfile.gettempdir(), f"modelconv-{os.urandom(8).hex()}")
+
+
+def remove_tree(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import modelconv
-from modelconv.api.staging import staged
 from modelconv.errors import OutputError
+from modelconv.storage import locate
+from modelconv.storage.staging import Destination
 from modelconv.writers.output_file import OutputFile
 from tests import cases
 from tests.api.archives import sample, snapshot
@@ -20,6 +21,10 @@ from tests.migration.stores import fill
 SOURCE = sample("extra_files").source
 FORMATS = ["state-dict", "safetensors", "torchscript", "python"]
 STEPS = [(OutputFile, "write"), (os, "mkdir"), (os, "fsync"), (os, "rename"), (os, "replace")]
+
+
+def staged(path, force):
+    return Destination(locate(path), force).staged()
 
 
 def fail_at(step, error, monkeypatch):

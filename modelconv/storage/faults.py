@@ -6,9 +6,9 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from modelconv.api.remote.urls import is_url, links_of, local_path
 from modelconv.errors import ModelConvError, OutputError
 from modelconv.redaction import redacted, shown
+from modelconv.storage.urls import final_path, is_url
 
 _PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
 _PASSING_ERRNOS = frozenset({errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH})
@@ -103,7 +103,7 @@ def reaching(url: str, verb: str = "read", name: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         advice = "Check the URL, the credentials and the connection." if is_url(url) else ""
-        if advice and local_path(links_of(url)[-1]):
+        if advice and final_path(url):
             advice = "Check that the file is there, and is what the URL says."
         if advice and getattr(error, "errno", 0) == errno.ENOSPC:
             advice = "Free some space, or name another temporary folder in TMPDIR."

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import IO, Any, NamedTuple, TypeAlias
 
-from modelconv.api.remote.backend import FOLDER, Backend, Info
+from modelconv.storage.place import FOLDER, Info
+from modelconv.storage.remote.backend import Backend
 
 
 class _Member(NamedTuple):
@@ -29,7 +30,7 @@ def zip_members(file: IO[bytes]) -> Members:
     archive = zipfile.ZipFile(file)
     return {
         _plain(entry.filename): _Member(
-            Info(False, entry.file_size, str(entry.CRC), has_ranges=False),
+            Info(entry.file_size, str(entry.CRC), has_ranges=False),
             partial(archive.open, entry),
         )
         for entry in archive.infolist()
@@ -44,7 +45,7 @@ def tar_members(file: IO[bytes]) -> Members:
         with suppress(KeyError, RecursionError):  # a link to nothing, or to itself
             if content := archive.extractfile(entry):  # this follows a link inside the archive
                 size = entry.size if entry.isfile() else content.seek(0, os.SEEK_END)
-                info = Info(False, size, str(entry.mtime), has_ranges=False)
+                info = Info(size, str(entry.mtime), has_ranges=False)
                 members[_plain(entry.name)] = _Member(info, partial(archive.extractfile, entry))
     return members
 

@@ -63,6 +63,11 @@ def local_path(location: str | os.PathLike[str]) -> Path | None:
     return max(paths, key=lambda path: sum(map(os.path.lexists, (path, *path.parents))))
 
 
+def final_path(location: str) -> Path | None:
+    """The file of this machine that a location names or lies in, as a member does in its zip."""
+    return local_path(links_of(location)[-1] if is_url(location) else location)
+
+
 class _Address(NamedTuple):
     kind: object
     host: str
@@ -85,6 +90,17 @@ def overlap(one: str | os.PathLike[str], other: str | os.PathLike[str], below: s
         and first.parts[: len(second.parts)] == second.parts[: len(first.parts)]
         and (first.host == second.host or bool(_addresses(first.host) & _addresses(second.host)))
     )
+
+
+def name_below(folder: str, location: str) -> str:
+    """The name of `location` in the remote `folder`, or "" if it lies elsewhere."""
+    (outer, *container), (inner, *other) = links_of(folder), links_of(location)
+    with suppress(ImportError, ValueError):
+        (*server, root), (*other_server, path) = parse(outer), parse(inner)
+        prefix = posixpath.join(root, "")
+        if (server, container) == (other_server, other) and path.startswith(prefix):
+            return path.removeprefix(prefix)
+    return ""
 
 
 def _final_place(location: str | os.PathLike[str], below: str) -> Path | _Address:

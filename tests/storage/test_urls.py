@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 import modelconv
-from modelconv.api import remote
 from modelconv.errors import DamagedError, OptionError, OutputError, UnsafeError
+from modelconv.storage import urls
 from tests.api.archives import sample, snapshot
 from tests.migration.stores import MODEL, SAMPLES, fill, run, statuses
 
@@ -30,12 +30,12 @@ def base(memory):
 
 @pytest.mark.parametrize("location", ["s3://b/k", "file:///a", "simplecache::s3://b/k"])
 def test_urls(location):
-    assert remote.is_url(location)
+    assert urls.is_url(location)
 
 
 @pytest.mark.parametrize("location", ["a.pt", "C://a.pt", "run::1/a.pt", "a/s3://b", io.BytesIO()])
 def test_anything_else_is_no_url(location):
-    assert not remote.is_url(location)
+    assert not urls.is_url(location)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_a_file_url_that_was_not_escaped_still_opens(tmp_path):
     ],
 )
 def test_overlap_goes_by_the_server_too(one, other, overlaps):
-    assert remote.overlap(one, other) == remote.overlap(other, one) == overlaps
+    assert urls.overlap(one, other) == urls.overlap(other, one) == overlaps
 
 
 def test_a_store_in_memory_is_migrated_in_this_process(memory, base):

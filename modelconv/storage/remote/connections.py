@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import Any
 
-from modelconv.api.remote import urls
-from modelconv.api.remote.archives import Archive, tar_members, zip_members
-from modelconv.api.remote.backend import Backend, Memory
-from modelconv.api.remote.buckets import S3, Bucket
-from modelconv.api.remote.faults import reaching
-from modelconv.api.remote.place import Place
 from modelconv.errors import ModelConvError, OptionError
 from modelconv.redaction import shown
+from modelconv.storage import urls
+from modelconv.storage.faults import reaching
+from modelconv.storage.remote.archives import Archive, tar_members, zip_members
+from modelconv.storage.remote.backend import Backend, Memory
+from modelconv.storage.remote.buckets import S3, Bucket
+from modelconv.storage.remote.place import RemotePlace
 
 _BACKENDS: dict[str, type[Backend]] = {
     "memory": Memory,
@@ -28,7 +28,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _FRESH = {"use_listings_cache": False}
 
 
-def locate(url: str) -> Place:
+def locate(url: str) -> RemotePlace:
     first, *rest = urls.links_of(url)
     protocol, label = first.partition("://")[0], shown(url)
     try:
@@ -50,18 +50,18 @@ def locate(url: str) -> Place:
         cause = str(error) if label == url else "it is malformed, or of an unknown kind"
         advice = "" if label == url else "In a password, write /, ?, # and @ as %2F, %3F, %23, %40."
         raise OptionError(f"cannot use this URL: {cause}", advice, label) from None
-    return Place(backend, path, url, label)
+    return RemotePlace(url, backend, path, label)
 
 
 @lru_cache(maxsize=16)
 def _server(protocol: str, kind: Any, options: tuple[tuple[str, Any], ...]) -> Backend:
     connect = partial(kind, **dict(options), **_FRESH)
     if protocol in ("http", "https"):
-        from modelconv.api.remote import web
+        from modelconv.storage.remote import web
 
         return web.Web(lambda: connect(**web.session_options()))
     if protocol == "ftp":
-        from modelconv.api.remote.ftp import Ftp
+        from modelconv.storage.remote.ftp import Ftp
 
         return Ftp(connect)
     # fsspec would keep a synchronous file system, and its connection, for each thread.

@@ -1,0 +1,95 @@
+"""Writes one output: it gets its name only once it is whole, and at no other file's cost."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelconv.errors import OutputError
+from modelconv.storage import disk
+from modelconv.storage.faults import Denied
+from modelconv.storage.ownership import Folder
+from modelconv.storage.place import Node, Place, already_exists
+
+_ADVICE = {
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.EACCES: "Choose a folder that you may write to.",
+    errno.EROFS: "Choose a folder that you may write to.",
+}
+
+
+@dataclass(frozen=True)
+class Destination:
+    place: Place
+    force: bool = False
+    is_folder: bool = False
+
+    def check(self, inputs: Iterable[str] = ()) -> None:
+        """Refuse now what writing would refuse. `inputs` are paths and URLs that must survive."""
+        with self._writing():
+            self.place.check_writable()
+            if self.place.holds(inputs, as_folder=self.is_folder):
+                raise OutputError(
+                    f"the output {self.place} is the input, or a part of it",
+                    "Choose another name: the input is never replaced, even with --force.",
+                )
+            self._replaced()
+
+    @contextmanager
+    def staged(self, sources: Iterable[str | Path | int] = ()) -> Iterator[Path]:
+        """A free path. What the block creates there is published, no more open than `sources`.
+
+        On a disk, nothing has changed after an exception.
+        """
+        with self._writing(), self.place.scratch() as scratch:
+            yield (output := scratch / "output")
+            disk.sync_tree(output)
+            self.place.pass_on_modes(output)
+            disk.restrict(output, sources)
+            self.place.publish(output, self._replaced(output))
+        with suppress(OSError):  # the output is whole under either name
+            disk.sync(scratch.parent)
+
+    def _replaced(self, fresh: Path | None = None) -> Collection[str] | None:
+        """The files in the folder that `fresh` is to replace, as `Place.publish` takes them."""
+        try:
+            info = self.place.info("write")
+        except Denied as error:
+            if self.is_folder:
+                raise
+            if self.force:
+                return ()
+            error.advice += " If you may write there but not look, add --force."
+            raise
+        if info is None:
+            return () if self.force and not self.is_folder else None
+        if info.is_folder != self.is_folder:
+            kinds = ("a file", "a folder") if self.is_folder else ("a folder", "a file")
+            cause = "it is {}, and the output is {}".format(*kinds)
+            raise OutputError(cause, "Choose another name.", str(self.place))
+        if info.node is Node.SPECIAL:
+            raise OutputError(f"{self.place} is no regular file", "Name a file to write.")
+        if not self.is_folder:
+            if not self.force:
+                raise already_exists(self.place)
+            return ()
+        folder = Folder(self.place)
+        if fresh:
+            folder.check_all_ours(str(self.place), Folder.at(fresh).manifest)
+        else:  # with no manifest, only the new output can show that an extra file is no loss
+            folder.check_all_ours(str(self.place), undecided=("extra/",))
+        if folder.files and not self.force:
+            raise already_exists(self.place)
+        return folder.entries
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"cannot write {self.place}: {error.strerror or error}"
+            raise OutputError(cause, _ADVICE.get(error.errno or 0, "")) from error
