@@ -18,7 +18,7 @@ import torch
 
 from modelconv.script.ir.types import ENUMS
 
-_CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
+CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
 _NUMBERS = (numbers.Number, torch.Tensor, np.bool_, np.ndarray)
 _SEQUENCES = (list, tuple, range, set, np.ndarray)
 _NEVER_CONVERTED = (torch.Tensor, NoneType, Union, UnionType)
@@ -98,7 +98,7 @@ def converted(value: Any, kind: Any) -> Any:
 
 def _converted_leaf(value: Any, kind: Any) -> Any:
     if kind is int and isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-        return _CODES.get(value, value)
+        return CODES.get(value, value)
     if kind in (int, float, complex, bool) and isinstance(value, _NUMBERS):
         return value if kind is int and isinstance(value, float) else kind(value)
     if kind is bool and value is None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cache, partial
 from typing import Any
@@ -17,18 +17,19 @@ import torch
 
 from modelconv import model
 from modelconv.errors import CodeError
+from modelconv.runtime.arguments import converted
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.script.evaluate import plain
-from modelconv.script.evaluate.machine import Machine, Object, RaisedError
+from modelconv.script.evaluate.machine import PYTHON_TYPES, Machine, Object, RaisedError
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Call, Program
 from modelconv.script.ir.types import ENUMS, Kind, Type
 
-CODES = {getattr(torch, name): code for names in ENUMS.values() for code, name in names.items()}
-_NUMBERS: dict[Kind, type] = {Kind.FLOAT: float, Kind.COMPLEX: complex, Kind.BOOL: bool}
+_LEAVES = {**PYTHON_TYPES, **dict.fromkeys(ENUMS, int), Kind.DEVICE: torch.device}
 _DTYPES = {Kind.INT: torch.int64, Kind.BOOL: torch.bool}
 # They change no answer, and their text is the file's.
 _SILENCED = ("aten::warn", "prim::Print", "aten::_print")
+_TEXTS = ("aten::str", "aten::format", "aten::percentFormat")
 
 
 class Reference(Machine):
@@ -95,25 +96,19 @@ class Reference(Machine):
 
     def _as_declared(self, value: Any, kind: Type) -> Any:
         """An argument as TorchScript took it: converted, with its containers copied."""
+        if value is None and kind != types.BOOL:
+            return None
         kind = types.required(kind)
         match value:
-            case None:
-                return None
             case Enum():
                 return model.EnumValue(kind.name, value.value)
-            case torch.dtype() | torch.layout() | torch.memory_format():
-                return CODES[value]
-            case list() | tuple() if kind.kind is Kind.LIST:
+            case Iterable() if kind.kind is Kind.LIST:
                 return [self._as_declared(item, kind.args[0]) for item in value]
             case list() | tuple() if kind.kind is Kind.TUPLE:
                 return tuple(self._as_declared(*x) for x in zip(value, kind.args, strict=True))
             case Mapping() if kind.kind is Kind.DICT:
                 return dict(self._as_declared(x, types.tuple_of(*kind.args)) for x in value.items())
-            case _ if kind.kind is Kind.DEVICE:
-                return torch.device(value)
-            case _ if kind.kind is Kind.INT:
-                return int(value)
-        return _NUMBERS[kind.kind](value) if kind.kind in _NUMBERS else value
+        return converted(value, _LEAVES.get(kind.kind, Any))
 
     def tensor(self, saved: model.Tensor) -> torch.Tensor:
         return self._builder.tensor(saved)
@@ -132,6 +127,8 @@ class Reference(Machine):
             return self._from_list(call, *operands)
         if schema.name == "aten::sort" and schema.overload == "any":
             return operands[0].sort(key=partial(_Ordered, self), reverse=operands[1])
+        if schema.name in _TEXTS and (entry := plain.find(schema)):
+            return entry(*map(self._printable, operands))
         if schema.mutates and plain.find(schema):  # torch would change a copy
             raise RaisedError(f"{call.short_name} finds no such item")
         count = sum(not argument.keyword_only for argument in schema.arguments)
@@ -140,6 +137,19 @@ class Reference(Machine):
         names = (argument.name for argument in schema.arguments[count:])
         named = dict(zip(names, operands[count:], strict=True))
         return _overload(schema.name, schema.overload)(*operands[:count], **named)
+
+    def _printable(self, value: Any) -> Any:
+        """`value` with each part that is no plain value as its text."""
+        match value:
+            case list() | tuple():
+                return type(value)(map(self._printable, value))
+            case dict():
+                return dict(map(self._printable, value.items()))
+            case model.EnumValue(class_name=name):
+                return f"Enum<{name.rpartition('.')[2]}.{self.member(value, 'name')}>"
+            case torch.Tensor():  # only the script interpreter reaches libtorch's printer
+                return torch._C.CompilationUnit("def text(x):\n  return str(x)\n").text(value)
+        return value if isinstance(value, int | float | complex) else str(value)
 
     def _from_list(self, call: Call, data: Any, dtype: Any, device: Any, grad: bool = False) -> Any:
         """torch.ops cannot take a list whose type the schema leaves open."""

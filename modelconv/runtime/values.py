@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from modelconv.model import EnumValue
-from modelconv.runtime.reference import CODES
+from modelconv.runtime.arguments import CODES
 from modelconv.script.evaluate.machine import Object
 from modelconv.script.ir.types import Kind
 from modelconv.text import printable

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from modelconv import script
 from modelconv.model import Attribute, Model, Module, Source
 from modelconv.releases import Releases
+from modelconv.runtime.reference import Reference
 from tests.cases import assert_same
 from tests.decompiler import snippets
 
@@ -70,6 +72,12 @@ def test_a_loaded_module_converts(kind, result, given, answer):
     for each in (module, module.child, pickle.loads(pickle.dumps(module))):
         assert_same(each(BYTE, given), answer)
         assert_same(each(BYTE, a=given), answer)
+
+
+@pytest.mark.parametrize(("kind", "result", "given", "answer"), ANSWERS + LOADED_ANSWERS)
+def test_the_reference_converts(kind, result, given, answer):
+    reference = Reference(script.upgrade(model_of(method(kind, result))))
+    assert_same(reference(BYTE, given), answer)
 
 
 @pytest.mark.parametrize(("kind", "result", "given", "answer"), ANSWERS)

@@ -12,7 +12,10 @@ from modelconv.script.quantization.forms import for_code
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-FOLDERS = "models language layers later modern callers runs quantized hidden-weights torchvision"
+FOLDERS = (
+    "models operators language layers later modern callers runs quantized hidden-weights"
+    " torchvision"
+)
 
 
 def reference_of(case):

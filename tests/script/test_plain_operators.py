@@ -1,23 +1,28 @@
-"""Every operator on plain values gives in generated Python what torch's interpreter gives."""
+"""Every operator on plain values gives what torch's interpreter gives."""
 
 import cmath
 import pickle
+from functools import partial
 
 import pytest
 import torch
 
+from modelconv import script
 from modelconv.runtime.build import build
+from modelconv.runtime.reference import Reference
+from modelconv.script.evaluate.machine import RaisedError
 from tests.script import plain_calls
 from tests.script.upgrading import model_of
 
 RAISES = object()
+ERRORS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def outcome(run, given):
     """On a copy, in which no two NaNs are one object."""
     try:
         return run(*pickle.loads(pickle.dumps(given)))
-    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError, torch.jit.Error):
+    except (*ERRORS, RaisedError, torch.jit.Error):
         return RAISES
 
 
@@ -50,30 +55,41 @@ def is_accident(schema, given):
 
 
 @pytest.fixture(scope="module")
-def methods():
-    """Each overload with its inputs, as torch's interpreter runs it and as generated Python."""
-    found = list(plain_calls.plain_schemas())
-    texts = [plain_calls.method(f"f{index}", *each) for index, each in enumerate(found)]
-    code = "".join(texts)
-    module, _ = build(model_of(code, "2.13"))
-    code = (
-        code.replace("self, ", "").replace(" torch.", " ops.aten.").replace(" ops.", " torch.ops.")
-    )
-    unit = torch._C.CompilationUnit(code)
-    return [
-        (schema, kinds, getattr(unit, f"f{index}"), getattr(module, f"f{index}"))
-        for index, (schema, kinds) in enumerate(found)
+def sweep():
+    """A model with a method for each overload, and its calls with torch's answers."""
+    found = {f"f{index}": each for index, each in enumerate(plain_calls.plain_schemas())}
+    code = "".join(plain_calls.method(name, *each) for name, each in found.items())
+    functions = code.replace("self, ", "").replace(" torch.", " ops.aten.")
+    unit = torch._C.CompilationUnit(functions.replace(" ops.", " torch.ops."))
+    calls = [
+        (name, schema, given, outcome(getattr(unit, name), given))
+        for name, (schema, kinds) in found.items()
+        for given in plain_calls.calls(schema, kinds)
+        if not is_accident(schema, given)
     ]
+    return model_of(code, "2.13"), calls
 
 
-def test_generated_python_gives_torchs_answers(methods):
-    compared, wrong = 0, {}
-    for schema, kinds, interpreted, generated in methods:
-        for given in plain_calls.calls(schema, kinds):
-            if is_accident(schema, given) or (want := outcome(interpreted, given)) is RAISES:
-                continue
-            compared += 1
-            if not agree(got := outcome(generated, given), want):
-                wrong[schema.name, schema.overload, len(given)] = given, got, want
-    assert compared > 10_000
+def check(calls, method_named):
+    wrong = {
+        (schema.name, schema.overload, len(given)): (given, got, want)
+        for name, schema, given, want in calls
+        if not agree(got := outcome(method_named(name), given), want)
+    }
+    assert len(calls) > 10_000
     assert not wrong, "\n".join(map(str, wrong.items()))
+
+
+def test_generated_python_gives_torchs_answers(sweep):
+    model, calls = sweep
+    check([call for call in calls if call[-1] is not RAISES], partial(getattr, build(model)[0]))
+
+
+def test_the_evaluator_gives_torchs_answers_and_raises_where_torch_does(sweep):
+    """The table of plain operators answers, or leaves the call to torch."""
+    model, calls = sweep
+    reference = Reference(script.upgrade(model))
+    # These raise by accident: for a negative length, a power of 0, and a key that is NaN.
+    lenient = ("aten::mul", "prim::rangelist", "aten::pow", "aten::popitem")
+    calls = [call for call in calls if call[-1] is not RAISES or call[1].name not in lenient]
+    check(calls, lambda name: partial(reference.run, name))

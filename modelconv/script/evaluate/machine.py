@@ -24,7 +24,7 @@ from modelconv.script.ir.types import Kind, Type
 Scope: TypeAlias = dict[str, Any]
 
 _MAX_DEPTH = 150
-_PYTHON_TYPES = {
+PYTHON_TYPES = {
     Kind.INT: int,
     Kind.FLOAT: float,
     Kind.COMPLEX: complex,
@@ -131,6 +131,8 @@ class Machine(ABC):
                 return True
             case list() if kind.kind is Kind.LIST:
                 return all(self.has_type(item, kind.args[0]) for item in value)
+            case tuple() if kind == types.ANY_TUPLE:
+                return True
             case tuple() if kind.kind is Kind.TUPLE and len(value) == len(kind.args):
                 return all(map(self.has_type, value, kind.args))
             case dict() if kind.kind is Kind.DICT:
@@ -347,4 +349,4 @@ def _default(argument: tree.Argument) -> object:
 
 def _is_of_kind(value: object, kind: Kind) -> bool:
     is_bool_for_int = isinstance(value, bool) and kind is Kind.INT
-    return isinstance(value, _PYTHON_TYPES.get(kind, ())) and not is_bool_for_int
+    return isinstance(value, PYTHON_TYPES.get(kind, ())) and not is_bool_for_int

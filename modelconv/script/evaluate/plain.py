@@ -23,14 +23,18 @@ def text(value: object) -> str:
     """`str`, with floats and containers as TorchScript writes them."""
     match value:
         case float():
-            return f"{value:.0f}." if abs(value) < 1e10 and value % 1 == 0 else f"{value:.17g}"
+            return f"{int(value)}." if abs(value) < 2**63 and value % 1 == 0 else f"{value:.17g}"
+        case complex():
+            return f"{text(value.real)}{'+' if value.imag >= 0 else '-'}{text(abs(value.imag))}j"
         case dict():
             return "{" + ", ".join(f"{text(key)}: {text(x)}" for key, x in value.items()) + "}"
         case list():
             return f"[{', '.join(map(text, value))}]"
         case tuple():
             return f"({', '.join(map(text, value))}{',' * (len(value) == 1)})"
-    return str(value)
+        case str() | int() | None:
+            return str(value)
+    raise TypeError
 
 
 def _format(template: str, *fields: object) -> str:
@@ -38,8 +42,8 @@ def _format(template: str, *fields: object) -> str:
     return first + "".join(text(fields[index]) + rest for index, rest in enumerate(rests))
 
 
-def _percent_format(template: str, values: object) -> str:
-    fields = iter(values if isinstance(values, tuple) else (values,))
+def _percent_format(template: str, *values: object) -> str:
+    fields = values[0] if len(values) == 1 and isinstance(values[0], tuple) else values
     pieces = template.replace("%%", "\0").split("%")
     filled = (
         (text(x) if piece[0] == "s" else f"%{piece[0]}" % x) + piece[1:]
@@ -77,13 +81,19 @@ def _extreme(is_better: Compute) -> Compute:
 
     def pick(first: Any, second: Any = None) -> object:
         if second is not None:
-            return first if is_better(first, second) else second
+            best = first if is_better(first, second) else second
+            return float(best) if isinstance(first, float) or isinstance(second, float) else best
         best = first[0]
         for item in first[1:]:
             best = item if is_better(item, best) else best
         return best
 
     return pick
+
+
+def _is_same(left: object, right: object) -> bool:
+    """Equal numbers are one object."""
+    return left is right or (type(left) is type(right) in (int, float) and left == right)
 
 
 def _pop_first(entries: dict[object, object]) -> object:
@@ -96,23 +106,26 @@ def _named(module: object, names: str) -> Table:
 
 
 _ANY: Table = {
-    "__is__": operator.is_,
-    "__isnot__": operator.is_not,
+    "__is__": _is_same,
+    "__isnot__": lambda left, right: not _is_same(left, right),
     "_unwrap_optional": lambda value: [value][value is None],
     "str": text,
     "dict": dict,
     "eq": operator.eq,
     "ne": operator.ne,
 }
+# Their overloads for a number of either kind go through a tensor, and round to float32.
+_FUNCTIONS = _named(math, "sqrt log log10 exp sin cos tan")
 _NUMBERS: Table = {
     **_named(operator, "lt le gt ge add sub mul neg abs __and__ __or__ __xor__"),
-    **_named(math, "floor ceil sqrt pow log log10 exp sin cos tan gcd"),
+    **_named(math, "floor ceil pow gcd"),
+    **_FUNCTIONS,
     "div": lambda left, right: float(left) / right,
     "floordiv": _on_ints(operator.floordiv),
     "remainder": _on_ints(operator.mod),
     "min": _extreme(operator.lt),
     "max": _extreme(operator.gt),
-    "round": lambda number: round(number, 0),
+    "round": lambda number: round(float(number), 0),
     "Bool": bool,
     "Float": float,
     "Int": int,
@@ -122,7 +135,7 @@ _NUMBERS: Table = {
     "rangelist": lambda count: list(range(count)),
 }
 _STRINGS: Table = {
-    "add": operator.add,
+    **_named(operator, "lt le gt ge add"),
     "format": _format,
     "percentFormat": _percent_format,
     "len": _on_ascii(len),
@@ -186,6 +199,8 @@ def _look_up(schema: Schema) -> Compute | None:
     only_holds_tensors = first is Kind.DICT or (first is Kind.LIST and schema.mutates)
     if not only_holds_tensors and any("Tensor" in str(x) for x in (*kinds, schema.returns)):
         return dict if name == "dict" else None
+    if first is Kind.NUMBER and name in _FUNCTIONS:
+        return None
     table = _BY_FIRST_ARGUMENT.get(first, _NUMBERS) if first else _NUMBERS
     return table.get(name) or _ANY.get(name)
 
