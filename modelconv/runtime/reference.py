@@ -42,7 +42,7 @@ class Reference(Machine):
         super().__init__(program)
         self._builder = TensorBuilder()
         with torch.no_grad():  # for `__setstate__`; children come first, as in torch's loader
-            self.modules = {path: self.module(path) for path in reversed(program.modules)}
+            self.modules = {path: self.module(path) for path in reversed([*program.modules])}
         for module in self.modules.values():
             for name in module.saved:
                 self.member(module, name)

@@ -99,9 +99,9 @@ class Judge:
                 return self.explained(found, outcome, writes.so_far(), name == CALLS[0])
             if not self.converted.is_onnx:
                 given = zip(outcome.example.names, got.arguments, want.arguments, strict=True)
-                for argument, *sides in given:
+                for argument, has, wanted in given:
                     after = printable(f"after the call, its argument {argument}")
-                    found += differences(*sides, after, self.tolerance)
+                    found += differences(has, wanted, after, self.tolerance)
             if found:
                 return found
         return self.other_state(outcome, module, writes.so_far())

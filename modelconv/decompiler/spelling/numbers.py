@@ -67,10 +67,9 @@ def spell(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -
     if name in _PARTIAL:
         if not (is_float and kinds <= set(_NUMBERS)):
             return None
-        function = source.raw(f"math.{name}")
-        return (
-            source.call("or_nan", function, *codes) if is_varying else source.call(function, *codes)
-        )
+        if is_varying:
+            return source.call("or_nan", source.raw(f"math.{name}"), *codes)
+        return source.call(f"math.{name}", *codes)
     if name == "div" and Kind.COMPLEX in kinds:
         return None
     if name == "div" and (_varies(operands[1], printer.varying) or build.literal(operands[1]) == 0):

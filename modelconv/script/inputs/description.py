@@ -53,7 +53,7 @@ class Description:
         inputs = furthest if self._found is None else self._found
         tensors = [] if inputs is None else search.asked(inputs)
         named = dict(zip(search.signature.names, enumerate(tensors), strict=False))
-        lines = []
+        lines: list[str] = []
         for parameter in self._program.modules[()].methods["forward"].parameters:
             name, kind = parameter.variable.name, parameter.variable.type
             if kind == types.TENSOR and name in named:
