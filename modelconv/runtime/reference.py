@@ -41,8 +41,8 @@ class Reference(Machine):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._builder = TensorBuilder()
-        with torch.no_grad():  # for `__setstate__`; children come first, as in torch's loader
-            self.modules = {path: self.module(path) for path in reversed([*program.modules])}
+        with torch.no_grad():  # for `__setstate__`
+            self.modules = {path: self.module(path) for path in _in_loading_order(program)}
         for module in self.modules.values():
             for name in module.saved:
                 self.member(module, name)
@@ -163,6 +163,13 @@ class Reference(Machine):
         if dtype is not None:
             made = made.to(getattr(torch, ENUMS[Kind.DTYPE][dtype]))
         return made.requires_grad_(grad)
+
+
+def _in_loading_order(program: Program, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """torch's loader restores a module's children in their order, and then the module."""
+    for name in program.modules[path].module.submodules:
+        yield from _in_loading_order(program, (*path, name))
+    yield path
 
 
 class _Ordered:

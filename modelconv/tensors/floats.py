@@ -19,7 +19,7 @@ _LARGEST_HALF = 65504
 
 
 class Dequantizer:
-    """With one scale, whole storages are converted as they stream, so views and sharing stay."""
+    """Makes float32 tensors. With one scale it converts whole storages, so views stay views."""
 
     def __init__(self) -> None:
         self._floats = cache(_floats)
@@ -32,7 +32,7 @@ class Dequantizer:
 
 
 def as_half(tensor: Tensor) -> Tensor:
-    """As fbgemm packs float16 weights, which saturate."""
+    """The tensor as float16. Large values saturate, as they did when fbgemm packed them."""
     return _computed(
         tensor, DType.float16, lambda: _array(tensor).clip(-_LARGEST_HALF, _LARGEST_HALF)
     )

@@ -64,7 +64,7 @@ def _each_layer(model: Model, change: Callable[[Module], Module]) -> Model:
 
 
 def _without_grid(module: Module) -> Module:
-    """The code still names what is dropped here, but nothing comes to read it."""
+    """Drop the layer's output scale and zero point. The code that names them still compiles."""
     if not _QUANTIZED_CLASS.match(module.class_name or ""):
         return module
     numbers = {x: y.value for x, y in module.attributes.items() if x in _GRID_MEMBERS}
@@ -83,6 +83,7 @@ def _packed_names(module: Module) -> list[str]:
 
 
 def _with_integers(module: Module) -> Module:
+    """Each packed weight as plain integers beside its scale and zero point, or as float16."""
     buffers = dict(module.buffers)
     for handle in module.handles.values():
         for role, name in handle.members.items():
@@ -102,7 +103,7 @@ def _with_integers(module: Module) -> Module:
 
 
 def _with_scales_attached(module: Module) -> Module:
-    """Make quantized tensors of the int8 weights that the first quantized layers have."""
+    """Join each int8 weight of torch.jit.quantized with its scale and zero point."""
     tensors = {**module.parameters, **module.buffers}
     changed: dict[str, Tensor | None] = {}
     for name in _packed_names(module):
@@ -124,6 +125,7 @@ def _with_scales_attached(module: Module) -> Module:
 
 
 def _with_parameters(module: Module) -> Module:
+    """Make parameters of the layer's float weights and biases, so that they train."""
     tensors = {**module.parameters, **module.buffers}
     names = {*_packed_names(module), *(x for x in tensors if x.startswith("bias"))}
     trained = {

@@ -20,7 +20,14 @@ from modelconv.script.operators.build import Unexpressible
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.quantization.lowering import activations, layers
-from modelconv.script.quantization.lowering.grids import UNCHANGED, State, is_rounded, join, merged
+from modelconv.script.quantization.lowering.grids import (
+    UNCHANGED,
+    State,
+    is_rounded,
+    join,
+    merged,
+    unchanged,
+)
 from modelconv.script.quantization.lowering.values import Values
 
 Path = tuple[str, ...]
@@ -44,7 +51,7 @@ def has_quantized(operators: Iterable[str]) -> bool:
 
 
 def is_taken(name: str) -> bool:
-    """Whether no call of this operator is left for the rules."""
+    """Whether this pass restates or refuses every call of the operator, so no rule sees one."""
     return bool(layers.lowering(name) or re.fullmatch(layers.PACKING, name) or "::qnnpack_" in name)
 
 
@@ -71,13 +78,6 @@ def lower(program: Program, upgrade: Upgrade) -> Program:
     return replace(program, modules=modules)
 
 
-def _unchanged(value: Expr) -> State:
-    def holds_tensors(kind: types.Type) -> bool:
-        return kind.kind in (Kind.TENSOR, Kind.ANY) or any(map(holds_tensors, kind.args))
-
-    return UNCHANGED if holds_tensors(value.type) else None
-
-
 class _Whole:
     def __init__(self, program: Program, upgrade: Upgrade) -> None:
         self.program, self.upgrade = program, upgrade
@@ -93,13 +93,13 @@ class _Whole:
         self._done: dict[tuple[Path, str, Arguments], tuple[str, State]] = {}
 
     def uncalled(self, path: Path, name: str) -> None:
-        """A method that only the model's user may call."""
+        """Lower a method that no code calls, as if its arguments were plain tensors."""
         parameters = self.program.modules[path].methods[name].parameters
         offences, known = len(self.upgrade.offences), len(self._done)
         self.is_reached = not path
-        self.method(path, name, tuple(_unchanged(x.variable) for x in parameters), not path)
+        self.method(path, name, tuple(unchanged(x.variable.type) for x in parameters), not path)
         if path and self.upgrade.offences[offences:]:
-            # It needs the grid of its argument, as the unused `add_scalar` of a layer does.
+            # Drop a submodule's method that needs quantized arguments, such as `add_scalar`.
             del self.upgrade.offences[offences:]
             for key in list(self._done)[known:]:
                 del self.methods[key[0]][self._done.pop(key)[0]]
@@ -133,10 +133,11 @@ class _Method:
         self._whole, self._path, self._saved, self._is_entry = whole, path, saved, is_entry
         own = whole.program.modules[path].module.handles.get(("_packed_params",))
         self._is_convolution = bool(own and own.packing.convolution)
+        self._outermost = set(map(id, saved.body))
         names = (parameter.variable.name for parameter in saved.parameters)
         given = dict(zip(names, states, strict=True)).items()
         self._variables = {name: x for name, x in given if not isinstance(x, float)}
-        self._numbers = {name: build.expression(x) for name, x in given if isinstance(x, float)}
+        self._numbers = {name: x for name, x in given if isinstance(x, float)}
 
     def function(self) -> Function:
         whole, body = self._whole, self._saved.body
@@ -144,7 +145,8 @@ class _Method:
         has_loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(body))
         while True:
             before, site = dict(self._variables), Site(whole.upgrade, self._saved, self._path)
-            self._values = Values(site, whole.program, whole.assigned, self._numbers)
+            self._values = Values(site, whole.program, whole.assigned, self._variables)
+            self._values.exact |= self._numbers
             function = site.rewritten(self._statement)
             if not has_loops or before == self._variables:
                 break
@@ -154,12 +156,13 @@ class _Method:
         ):
             if isinstance(node, Call) and is_taken(node.schema.name):
                 site.refuse(node.schema.name, "packed weights can only be given to a layer", 0)
-            elif isinstance(node, tree.GetAttr) and self._values.handle(node):
+            elif isinstance(node, tree.GetAttr) and self._values.is_handle(node):
                 site.refuse(node.name, "packed weights can only be given to a layer", 0)
         return function
 
     def _statement(self, statement: Statement) -> Statement:
         values = self._values
+        self._is_unconditional = id(statement) in self._outermost
         match statement:
             case tree.If(_, [tree.Raise()], []) if not values.rounds and self._is_convolution:
                 return tree.Evaluate(build.expression(None))  # the float layer checks for itself
@@ -172,52 +175,34 @@ class _Method:
             what = value.schema.name if isinstance(value, Call) else "a quantized tensor"
             values.site.refuse(what, str(error), getattr(statement, "line", 0))
             return statement
-        state = values.state(walk.expressions(done)[0])
         if isinstance(done, tree.Return):
-            self.result = join(self.result, state)
-        for index, target in enumerate(walk.targets(done)):
-            is_item = isinstance(done, tree.Unpack) and isinstance(state, tuple)
-            self._learn(target, state[index] if is_item and isinstance(state, tuple) else state)
+            self.result = join(self.result, values.state(done.value))
+        elif isinstance(done, tree.Assign | tree.Unpack):
+            values.assign(done)
         return done
-
-    def _learn(self, variable: Var, state: State) -> None:
-        if _unchanged(variable):
-            self._variables[variable.name] = join(self._variables.get(variable.name), state)
 
     def _expression(self, value: Expr) -> Expr:
         values = self._values
         value = walk.map_children(value, self._expression)
         states = tuple(map(values.state, walk.children(value)))
         match value:
-            case Var(name):
-                return values.having(replace(value), self._variables.get(name))
-            case tree.Uninitialized() | tree.Const():
-                return value
-            case tree.MakeTuple():
-                return values.having(value, states)
-            case tree.TupleItem(index=index) if isinstance(states[0], tuple):
-                return values.having(value, states[0][index])
-            case tree.Cast():
-                return values.having(value, states[0])
-            case tree.MakeList() | tree.MakeDict() | tree.TupleItem():
-                return values.having(value, merged(states) if _unchanged(value) else None)
             case tree.MethodCall(owner, name) if owner.type.kind is Kind.MODULE:
                 name, result = self._whole.method(owner.type.names, name, self._arguments(value))
                 return values.having(replace(value, name=name), result)
             case tree.HelperCall() if any(map(is_rounded, states)):
                 return values.having(value, states[0])  # the earlier passes add only views
             case tree.MethodCall() | tree.ToList():
-                value = walk.map_children(value, values.quantized_again)
+                return walk.map_children(value, values.quantized_again)
             case Call():
-                value = self._call(value, states)
-        return values.having(value, values.state(value) or _unchanged(value))
+                return self._call(value, states)
+        return value
 
     def _arguments(self, call: tree.MethodCall) -> Arguments:
         values = self._values
         states = tuple(map(values.state, call.operands))
         if not values.rounds or not any(map(is_rounded, states)):
             return tuple(
-                x if is_rounded(x) else _unchanged(y)
+                x if is_rounded(x) else unchanged(y.type)
                 for x, y in zip(states, call.operands, strict=True)
             )
         numbers = (values.number(x) if x.type == types.FLOAT else None for x in call.operands)
@@ -233,7 +218,10 @@ class _Method:
                 return lowered
             if is_taken(name):
                 return call
-        if name == "aten::append" and values.handle(operands[1]):
+        if name == "aten::append" and values.is_handle(operands[1]):
+            if not self._is_unconditional or not isinstance(listed := values.of(operands[0]), list):
+                raise Unexpressible("which packed weights it lists is known only at run time")
+            listed.append(values.of(operands[1]))
             return build.expression(None)
         if name == "aten::view" and operands[1].type.kind is Kind.LIST:
             # The float kernels lay their results out in other ways than the old ones did.
@@ -257,7 +245,7 @@ class _Method:
         """An operation on a list or a dict, which may take items in and give them out."""
         for written in call.written:
             if isinstance(written, Var):
-                self._learn(written, state)
+                self._values.learn(written, state)
             elif is_rounded(state):
                 raise Unexpressible("it stores a quantized tensor in a member")
-        return self._values.having(call, state if _unchanged(call) else None)
+        return self._values.having(call, state if unchanged(call.type) else None)

@@ -12,9 +12,10 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.quantization.lowering.grids import RANGES, UNCHANGED, Grid, is_rounded, merged
-from modelconv.script.quantization.lowering.values import Values, given
+from modelconv.script.quantization.lowering.knowledge import given
+from modelconv.script.quantization.lowering.values import Values
 
-# These only move or choose values, which so stay on their grid.
+# These only move or choose values, so their results stay on the grid.
 _MOVES = re.compile(
     r"relu|(adaptive_)?max_pool[123]d(_with_indices)?|_?upsample_nearest\w+|max|min|topk|sort"
     r"|(feature_)?(alpha_)?dropout|(reflection|replication)_pad[123]d|pixel_(un)?shuffle"
@@ -22,8 +23,9 @@ _MOVES = re.compile(
     r"|narrow|(unsafe_)?(chunk|split)(_with_sizes)?|unbind|clone|contiguous|detach|cpu|repeat|flip"
     r"|index(_select)?|gather|channel_shuffle|as_strided|movedim|unfold|alias"
 )
-# These were computed on the integers, and these in floats. Both kept the grid.
+# These averaged the integers, and kept the grid.
 _AVERAGES = re.compile(r"_?(adaptive_)?avg_pool[123]d|mean|upsample_(bi|tri)?linear[123]d")
+# These computed in floats, and rounded to the grid of their input.
 _KEEP_GRID = re.compile(
     r"hardtanh|relu6|clamp(_min|_max)?|threshold|leaky_relu|elu|gelu|std|constant_pad_nd|pad"
     r"|cat|concat|stack|__interpolate|__upsample\w*|hardswish"
@@ -54,7 +56,7 @@ _OLD_TIES = "with an odd zero point, a value half-way between two steps may roun
 
 
 def quantize(call: Call, values: Values) -> Expr | None:
-    """The calls that make a quantized tensor, and take its floats out."""
+    """Restate a call that quantizes or dequantizes. None leaves it as it is."""
     name, operands = call.short_name, given(call)
     if name.startswith("quantize_") and not values.rounds:
         return values.having(replace(operands[0]), Grid())
@@ -153,9 +155,8 @@ def ordinary(call: Call, values: Values) -> Expr:
     if not values.rounds:
         return values.having(call, Grid() if call.type == types.TENSOR else None)
     if name in ("q_scale", "q_zero_point"):
-        number = build.expression(getattr(values.grid(first), name.removeprefix("q_")))
-        values.note_constant(call, number)
-        return number
+        grid = values.grid(first)
+        return build.expression(grid.scale if name == "q_scale" else grid.zero_point)
     if name == "int_repr":
         grid = values.grid(first)
         steps = values.site.bind(values.site.helper("in_steps", first, grid.scale))

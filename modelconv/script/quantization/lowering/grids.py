@@ -7,6 +7,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from modelconv.model import DType
+from modelconv.script.ir.types import Kind, Type
 
 RANGES = {
     DType.quint8: (0, 255),
@@ -40,10 +41,20 @@ class Grid:
         return Grid(self.dtype, self.scale * stretch, min(max(moved, low), high))
 
 
-# A tensor that is what it was in the old model: floats, or a quantized one from outside.
-UNCHANGED = "unchanged"
+@dataclass(frozen=True)
+class Unchanged:
+    """A tensor that is what it was in the old model: floats, or a quantized one from outside."""
+
+
+UNCHANGED = Unchanged()
 # A tuple has one for each item, and any other container one for all. None: it holds no tensor.
-State: TypeAlias = "Grid | str | tuple[State, ...] | None"
+State: TypeAlias = "Grid | Unchanged | tuple[State, ...] | None"
+
+
+def unchanged(kind: Type) -> State:
+    """The state of a value of this type in which nothing was rounded."""
+    holds_tensors = kind.kind in (Kind.TENSOR, Kind.ANY) or any(map(unchanged, kind.args))
+    return UNCHANGED if holds_tensors else None
 
 
 def join(left: State, right: State) -> State:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from modelconv.model import DType, Packing, Tensor
+from modelconv.model import DType, Packing
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.quantization.lowering.activations import finished
 from modelconv.script.quantization.lowering.grids import RANGES, Grid
-from modelconv.script.quantization.lowering.values import Packed, Values, given
+from modelconv.script.quantization.lowering.knowledge import Packed, given
+from modelconv.script.quantization.lowering.values import Values
 
 Lowering = Callable[[Call, Values], Expr]
 _OVERFLOW = (
@@ -24,7 +25,7 @@ _OVERFLOW = (
 def _exactly(
     call: Call, values: Values, packed: Packed, twin: str, settings: list[Operand]
 ) -> Expr | None:
-    """With every scale known, a layer sums whole steps as the kernel did, and so rounds alike."""
+    """The layer as sums of whole steps, which round as the kernel did. It needs every scale."""
     site, (x, *_, scale, zero_point) = values.site, given(call)
     source, step, zero = values.state(x), values.number(scale), values.number(zero_point)
     parts = values.saved_parts(packed.tensors["weight"])
@@ -72,7 +73,7 @@ def _convolution(call: Call, values: Values) -> Expr:
     if found[1]:  # a transposed convolution takes its groups before its dilation
         settings[3], settings[4] = settings[4], settings[3]
     saved = values.saved(packed.tensors["weight"])
-    is_flat = found[2] == "1" and isinstance(saved, Tensor) and len(saved.shape) == 4
+    is_flat = found[2] == "1" and saved is not None and len(saved.shape) == 4
     if not is_flat and (exact := _exactly(call, values, packed, found[0], settings)):
         return exact
     x, weight, bias = values.floats(operands[0]), values.weight(packed), packed.tensors.get("bias")
@@ -118,7 +119,7 @@ def _dynamic_linear(call: Call, values: Values) -> Expr:
 
 
 def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values) -> list[Expr]:
-    """The first layers were given their int8 weights with a scale and a zero point."""
+    """The weight of a torch.jit.quantized layer, as `_product` takes it."""
     if not values.rounds and getattr(values.saved(integers), "dtype", None) is not DType.float32:
         return [today("mul", today("sub", today("to", integers, DType.float32), zero_point), scale)]
     return values.integers(values.source(integers), scale, zero_point)
@@ -220,7 +221,7 @@ LOWERINGS: tuple[tuple[str, Lowering], ...] = (
     (r"aten::quantized_(lstm|gru)", _recurrent),
     (r"quantized::embedding(_bag)?_(byte|4bit)", _embedding),
 )
-# These are left only in the methods that a layer no longer has, or with no reader.
+# A call of these is dead code once the kernels are restated, and is refused otherwise.
 PACKING = r"quantized::\w*_(pre|un)pack(_fp16)?|aten::fbgemm_pack_\w+"
 
 

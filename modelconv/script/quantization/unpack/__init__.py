@@ -1,4 +1,4 @@
-"""Quantized, frozen and mobile models, whose weights lie outside their state_dict."""
+"""Gives layers the weights that quantized, frozen and mobile files keep outside the state_dict."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from modelconv.model import DType, Instance, Model, Module, parts
 
 
 def unpacked(model: Model, salvage: bool) -> Model:
-    """The model with each such weight as a member of its layer."""
+    """The model with each packed or frozen weight as a member of its layer."""
     is_later = model.releases is not None and model.releases.first >= (1, 5)
     may_be_frozen = is_later and bool(model.other_constants or model.root.training is None)
     if not may_be_frozen and not any(_may_hide_weights(x) for _, x in model.root.walk()):
         return model
-    # These bring the parser of the code, which other models need not wait for.
+    # Imported here, so that other models do not pay for loading the compiler.
     from modelconv.script.frontend.archive import Archive
     from modelconv.script.quantization.unpack import early, frozen, layers
 

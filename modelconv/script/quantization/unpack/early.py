@@ -55,7 +55,7 @@ def without_addresses(module: Module, archive: Archive) -> Module:
                     added[weight + ZERO_POINT] = Tensor.of([zero_point], DType.int64, (), device)
     if not handles and not any(is_packed(x) for x, _ in parts(_cells(module))):
         return module
-    # The others are those of a recurrent layer, and the `weight` of a float16 layer.
+    # A recurrent layer's packed buffers and a float16 layer's `weight` hold addresses too.
     stale = (name for name, x in tensors.items() if x.dtype is DType.uint8)
     handles = {(x,): Handle() for x in stale if x == "weight" or "packed" in x} | handles
     buffers = {name: x for name, x in module.buffers.items() if (name,) not in handles}
@@ -73,7 +73,7 @@ def _cells(module: Module) -> Value:
 
 
 def _with_cells(module: Module) -> Module:
-    """Up to 1.5, a recurrent layer lists twelve tensors for each of its cells."""
+    """Make packed cells of a recurrent layer's list, which has twelve tensors a cell up to 1.5."""
     listed, cells = list(tensors_in(_cells(module))), list[Value]()
     for start in range(0, len(listed), 12):
         own = listed[start : start + 12]
@@ -83,7 +83,7 @@ def _with_cells(module: Module) -> Module:
         cells.append(early_cell(own, numbers[:2], numbers[2:]))
     if not cells:
         return module
-    # Its other lists of tensors served the packing.
+    # Only the dropped packing methods read its other lists of tensors.
     kept = {name: x for name, x in module.attributes.items() if not any(tensors_in(x.value))}
     return replace(module, attributes={**kept, EARLY_CELLS: Attribute("", cells)})
 
@@ -91,6 +91,7 @@ def _with_cells(module: Module) -> Module:
 def _scales(
     name: str, operands: list[ast.expr]
 ) -> Iterator[tuple[str | None, float | None, float | None]]:
+    """The member, scale and zero point of each weight that the operator `name` is given."""
     places: tuple[tuple[int, int, int], ...] = ()
     if name.startswith("fbgemm_linear_int8_weight") and len(operands) == 7:
         places = ((1, 4, 5),)

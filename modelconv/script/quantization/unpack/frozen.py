@@ -61,7 +61,7 @@ _IGNORED = (
 
 
 def is_frozen(model: Model) -> bool:
-    """Only freezing removes `training`, or puts weights or objects inside a constant."""
+    """Whether it lacks `training` or has weights inside a constant, which only freezing does."""
     held = parts(list(model.other_constants.values()))
     return model.root.training is None or any(isinstance(x, Tensor | Instance) for x, _ in held)
 
@@ -69,7 +69,7 @@ def is_frozen(model: Model) -> bool:
 def thawed(model: Model, archive: Archive) -> Model:
     thaw, libraries = _Thaw(model), dict(model.libraries)
     methods: list[Method] = []
-    with suppress(ModelConvError):  # the weights are wanted even so
+    with suppress(ModelConvError):  # the weights convert even if the code is broken
         methods = list(map(Method, archive.methods(model.root).values()))
     for method in methods:
         thaw.find_layers(method)
@@ -213,9 +213,9 @@ class _Thaw:
         return self._known[key]
 
     def _own(self, tensor: Tensor, trains: bool) -> Tensor:
-        """A layer's weight. Matrices stay tied.
+        """The tensor as a layer's member. A matrix stays shared, and a vector gets its own memory.
 
-        Vectors are parted, since freezing merges equal ones, as a new norm's weight and variance.
+        Freezing merges equal vectors, such as the weight and the variance of an untrained norm.
         """
         storage = replace(tensor.storage) if len(tensor.shape) == 1 else tensor.storage
         own = replace(tensor, storage=storage, requires_grad=trains)
@@ -317,7 +317,7 @@ def _old_name(node: ast.expr) -> str:
 
 
 def _is_weight(value: Value) -> bool:
-    """A trace saves a plain number as a tensor without dimensions."""
+    """Whether it is a float tensor with dimensions. One without is a number that was traced."""
     if not isinstance(value, Tensor) or value.sparse:
         return False
     return value.dtype in FLOATING_DTYPES and bool(value.shape) and value.numel > 0
@@ -332,7 +332,7 @@ def _is_weight_list(value: Value) -> bool:
 
 
 def _one_dimensional(packed: Packed) -> Packed:
-    """A convolution in one dimension is packed as one in two."""
+    """Drop the axis of size 1 that packing gave the weight of a 1-d convolution."""
     weight = packed.fields.get("weight")
     if not weight or weight.shape[2:-1] != (1,):
         return packed

@@ -25,7 +25,7 @@ def restate(call: ast.Call, layer: str, packed: Packed) -> None:
 
 
 def restate_unfolded(call: ast.Call, method: Method) -> None:
-    """The same where the weights are computed, and so packed, as the model runs."""
+    """Change `call` in place, where the code packs its weights at run time."""
     packing = method.value(call.args[1])
     if isinstance(packing, ast.Call) and operator(packing) == operator(call)[:-3] + "prepack":
         method.packings[packing] = method.packings.get(packing) or list(packing.args)

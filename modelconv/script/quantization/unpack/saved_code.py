@@ -71,6 +71,6 @@ class Method:
         return node
 
     def calls(self) -> Iterator[ast.Call]:
-        """In the order in which they run."""
+        """Its calls, in the order in which they run."""
         found = (node for node in ast.walk(self.definition) if isinstance(node, ast.Call))
         return iter(sorted(found, key=lambda call: (call.end_lineno, call.end_col_offset)))
