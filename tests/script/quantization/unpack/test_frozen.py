@@ -1,6 +1,5 @@
 """Frozen and mobile files come back as layers, or are refused by their cause."""
 
-import io
 import zipfile
 
 import pytest
@@ -10,21 +9,9 @@ from torch import nn
 import modelconv
 from modelconv.errors import ModelConvError, UnsupportedError
 from tests import cases
+from tests.script.quantization.models import edited, loss_falls
 
 FOLDER = cases.SAMPLES / "hidden-weights"
-
-
-def loss_falls(model, x):
-    """Whether some steps of training bring the results closer to random ones."""
-    target = torch.randn(model(x).shape, generator=torch.Generator().manual_seed(0)) / 10
-    optimizer, losses = torch.optim.Adam(model.train().parameters(), 1e-3), []
-    for _ in range(30):
-        optimizer.zero_grad()
-        loss = nn.functional.mse_loss(model(x), target)
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses[-1] < 0.9 * losses[0] and all(p.grad is not None for p in model.parameters())
 
 
 @cases.each("hidden-weights")
@@ -80,26 +67,19 @@ def test_a_sparse_buffer_is_kept_or_written_in_parts(tmp_path):
         assert torch.equal(found.to_dense(), layer.graph.to_dense())
 
 
-def edited(name, change):
-    """The sample with each record changed, or dropped where `change` gives None."""
-    result = io.BytesIO()
-    with zipfile.ZipFile(FOLDER / name) as old, zipfile.ZipFile(result, "w") as new:
-        for key in old.namelist():
-            if (data := change(key, old.read(key))) is not None:
-                new.writestr(key, data)
-    result.seek(0)
-    return result
-
-
 def test_weights_outlive_code_that_cannot_be_parsed():
     def spoil(key, data):
         return data.replace(b"torch.flatten(", b"torch.flatten((") if key.endswith(".py") else data
 
-    assert len(modelconv.load_state_dict(edited("1.12.1/frozen_trace.pt", spoil))) == 6
+    assert (
+        len(modelconv.load_state_dict(edited("hidden-weights/1.12.1/frozen_trace.pt", spoil))) == 6
+    )
 
 
 def test_a_file_with_only_bytecode_is_refused_by_name():
-    source = edited("1.12.1/frozen_trace.pt", lambda key, data: None if "/code/" in key else data)
+    source = edited(
+        "hidden-weights/1.12.1/frozen_trace.pt", lambda key, data: None if "/code/" in key else data
+    )
     with zipfile.ZipFile(source, "a") as archive:
         archive.writestr(archive.namelist()[0].split("/")[0] + "/bytecode.pkl", b"\x80\x02).")
     source.seek(0)

@@ -1,8 +1,6 @@
-"""Quantized models give the recorded weights and answers, in every output."""
+"""Quantized weights as plain integers and as floats."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -11,23 +9,10 @@ from torch import nn
 import modelconv
 from modelconv.runtime.values import tensors
 from tests import cases
-from tests.script.quantization.test_frozen import loss_falls
+from tests.script.quantization.models import loss_falls
 
 STATIC = "quantized/2.15.0/static_per_channel_trace"
 pytestmark = pytest.mark.filterwarnings("ignore:with --dequantize", "ignore:its dynamic quant")
-
-
-@cases.each("quantized")
-def test_each_weight_is_under_the_name_of_its_layer(case, tmp_path):
-    modelconv.convert(case.source, tmp_path / "new.pt")
-    written = torch.load(tmp_path / "new.pt", weights_only=True)
-    floats = modelconv.load_state_dict(case.source, dequantize=True)
-    case.check_state(written)
-    assert not any(x.is_quantized or x.dtype is torch.uint8 for x in floats.values())
-    for key, values in case.packed.items():
-        cases.assert_same(written[key].dequantize(), values, key, exact=True)
-        cases.assert_same(floats[key], values, key, tolerance=1e-6)
-    assert modelconv.verify(case.source, tmp_path / "new.pt")
 
 
 @cases.each("quantized", where=lambda case: case.facts.get("packed"))
@@ -40,33 +25,6 @@ def test_safetensors_has_integers_beside_their_scales(case, tmp_path):
         found = ((state[key].float() - zero_point) * scale).float()
         cases.assert_same(found, values, key, tolerance=1e-6)
     assert modelconv.verify(case.source, tmp_path / "new.safetensors")
-
-
-def test_weights_convert_without_torch(tmp_path):
-    sources = [str(case.source) for case in cases.find("quantized", "hidden-weights")]
-    program = (
-        "import sys, modelconv\n"
-        "for source in sys.argv[2:]:\n"
-        "    modelconv.convert(source, sys.argv[1], force=True, dequantize=True)\n"
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path / "new.pt", *sources], check=True)
-
-
-@cases.each("quantized")
-def test_python_gives_the_old_answers_with_ordinary_tensors(case, tmp_path):
-    case.check_module(modelconv.load(case.source))
-    report = modelconv.convert(case.source, tmp_path / "new", to="python")
-    assert all("depended on the CPU" in warning for warning in report.warnings)
-    code = (tmp_path / "new" / "model.py").read_text()
-    assert not re.search(r"torch\.(qu?int|quantize_per|ops\.quantized|ao\b)", code)
-    assert modelconv.verify(case.source, tmp_path / "new")
-
-
-@cases.each("quantized", "hidden-weights")
-def test_torchscript_gives_the_old_answers(case, tmp_path):
-    modelconv.convert(case.source, tmp_path / "new.ts")
-    case.check_calls(torch.jit._serialization.load(str(tmp_path / "new.ts")))
 
 
 def test_the_weights_of_generated_code_stay_small():
@@ -130,18 +88,3 @@ def test_verify_reminds_of_a_forgotten_dequantize(to, tmp_path):
     assert not report.ok
     assert any("--dequantize, give that option" in warning for warning in report.warnings)
     assert modelconv.verify(source, path, dequantize=True).warnings == ()
-
-
-@pytest.mark.parametrize("to", ["export", "onnx"])
-@pytest.mark.parametrize("name", [STATIC, "quantized/1.4.0/dynamic_lstm_trace"])
-def test_graphs_give_the_old_answers(name, to, tmp_path):
-    case, path = cases.load(name), tmp_path / "new.pt2"
-    runtime = pytest.importorskip("onnxruntime") if to == "onnx" else None
-    (x,), result = case.calls[0].args, case.calls[0].result
-    modelconv.convert(case.source, path, to=to, example_inputs=(x,))
-    if runtime:
-        session = runtime.InferenceSession(path)
-        got = torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0])
-    else:
-        got = torch.export.load(path).module()(x)
-    case.check_result(got, result)

@@ -1,0 +1,56 @@
+"""A quantized layer's `__setstate__` is evaluated by itself, without torch and within a budget."""
+
+import pytest
+import torch
+
+import modelconv
+from modelconv.api.prepare import open_prepared
+from tests import cases
+from tests.script.quantization.models import edited
+
+NAME = "quantized/1.4.0/static_per_channel_script"
+FIRST_LINE = b"    self.in_channels = (state)[0]\n"
+
+
+def with_code(old, new):
+    changed = []
+
+    def change(key, data):
+        if key.endswith(".py") and old in data:
+            changed.append(key)
+            return data.replace(old, new)
+        return data
+
+    source = edited(f"{NAME}.pt", change)
+    assert changed
+    return source
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"ops.quantized.conv2d_relu(", b"ops.other.library("),
+        (FIRST_LINE, b"    self.in_channels = torch.add(torch.mul((state)[0], 1), 0)\n"),
+    ],
+    ids=["forward is refused", "it computes with numbers"],
+)
+def test_the_weights_are_found(old, new):
+    state = modelconv.load_state_dict(with_code(old, new))
+    for key, values in cases.load(NAME).packed.items():
+        assert torch.equal(state[key].dequantize(), values)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        b"    while True:\n      pass\n",
+        b"    big = torch.mul([0], 1000000000000)\n",
+        b"    kind = self.__class__\n",
+    ],
+    ids=["endless", "huge", "forbidden"],
+)
+def test_a_layer_is_left_as_saved_if_it_cannot_be_followed(lines):
+    with open_prepared(with_code(FIRST_LINE, lines + FIRST_LINE)) as model:
+        conv, linear = (model.root.submodules[name] for name in ("conv", "fc"))
+    assert conv.saved_state and not conv.handles
+    assert "weight" in linear.buffers
