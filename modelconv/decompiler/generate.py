@@ -47,10 +47,6 @@ def generate(model: Model, program: tree.Program) -> Generated:
     return _print(model, plan, names, root)
 
 
-def print_plan(model: Model, plan: Plan) -> Generated:
-    return _print(model, plan, *_rewrite(model, plan, recovers=False))
-
-
 def _plan(model: Model, program: tree.Program) -> Plan:
     plan = Plan(program, model.releases)
     called = {

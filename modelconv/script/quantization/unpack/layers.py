@@ -27,7 +27,7 @@ def restored(module: Module, archive: Archive) -> Module:
     saved = module.saved_state
     if saved is None or saved.members.keys().isdisjoint(_PACKING_MEMBERS):
         return module
-    built = members_built(module, saved.value, archive)
+    built = members_built(module, saved, archive)
     if built is None or not any(is_packed(part) for part, _ in parts(built)):
         return module
     training = built.pop("training", None)

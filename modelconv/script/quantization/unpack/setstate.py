@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import replace
+from copy import copy
 from typing import Any
 
 from modelconv.errors import CodeError
-from modelconv.model import SETSTATE, Device, Instance, Model, Module, Source, Tensor, Value
+from modelconv.model import SETSTATE, Device, Instance, Model, Module, SavedState, Source, Tensor
 from modelconv.releases import Release, Releases
 from modelconv.script.evaluate.machine import Machine, Object, OutOfBudgetError, RaisedError
 from modelconv.script.frontend.allow_list import Check
@@ -23,30 +23,41 @@ from modelconv.tensors.prepacked import Packed, conv, layer
 _BUDGET = 20_000
 
 
-def members_built(module: Module, state: Value, archive: Archive) -> dict[str, Any] | None:
+def members_built(module: Module, saved: SavedState, archive: Archive) -> dict[str, Any] | None:
     """What the method assigns. None if it computes with tensors other than to pack them."""
     built = Object(types.module_at(()))
     try:
-        machine = _Packer(_typed(module, archive), _BUDGET)
-        machine.call_method(built, SETSTATE, [machine.loaded(state)])
+        machine = _Packer(_typed(module, saved, archive), _BUDGET)
+        machine.call_method(built, SETSTATE, [machine.loaded(saved.value)])
     except (CodeError, OutOfBudgetError, RaisedError, LookupError, TypeError, ValueError):
         return None
     return built.members
 
 
-def _typed(module: Module, archive: Archive) -> Program:
-    """Only `__setstate__` and the methods that it calls, since weights outlive refused code."""
+def _typed(module: Module, saved: SavedState, archive: Archive) -> Program:
+    """Only `__setstate__` with the methods and members it names, as weights outlive other code."""
     others = archive.methods(module)
-    needed: list[ast.stmt] = [others.pop(SETSTATE)]
-    for method in needed:
-        needed += [others.pop(x) for x in map(member, ast.walk(method)) if x and x in others]
+    needed: list[ast.stmt] = []
+    names = [SETSTATE]
+    for name in names:
+        if method := others.pop(name, None):
+            needed.append(method := copy(method))
+            method.body = [node for node in method.body if not _sets_overloads(node)]
+            names += filter(None, map(member, ast.walk(method)))
+    declared = {name: x.type for name, x in module.attributes.items()} | dict(saved.members)
+    named = SavedState(None, {name: declared[name] for name in names if name in declared})
     code = Source(SETSTATE, lambda: "", restated=ast.Module(needed, []))
-    root = replace(module, code=code, class_name=None, submodules={})
+    root = Module(module.parameters, module.buffers, code=code, saved_state=named)
     alone = Archive(Model(root, releases=archive.model.releases))
     if (check := Check(alone)).offences:
         raise refuse(check.offences)
     release = Release(archive.model.releases or Releases.of("1.2"))
     return ArchiveContext(alone, release, check.assigned_members, {(): ()}).program()
+
+
+def _sets_overloads(node: ast.stmt) -> bool:
+    """The LSTM of 1.3 restores this member, which nothing reads and the allow-list refuses."""
+    return isinstance(node, ast.Assign) and member(node.targets[0]) == "__overloads__"
 
 
 class _Packer(Machine):
