@@ -64,3 +64,15 @@ def scripted(module, *example):
         compiled = torch.jit.trace(module, example) if example else torch.jit.script(module)
         torch.jit.save(compiled, saved)
         return modelconv.jit.load(io.BytesIO(saved.getvalue()))
+
+
+def forward(body, **members):
+    return model(
+        "def forward(self, x: Tensor) -> Tensor:\n" + textwrap.indent(textwrap.dedent(body), "  "),
+        **members,
+    )
+
+
+def body_of(found):
+    method = source_of(found).partition("def forward(")[2].partition("\n\n\n")[0]
+    return textwrap.dedent(method.partition(":\n")[2])

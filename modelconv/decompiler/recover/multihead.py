@@ -1,4 +1,4 @@
-"""Recognizes nn.MultiheadAttention, whose code is another in almost every release.
+"""Recognizes nn.MultiheadAttention, whose code differs in almost every release.
 
 The saved code is worked out on random arrays, and must give what the layer's formula gives.
 """
@@ -19,9 +19,10 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import Layer, Node, Plan, Setting
 from modelconv.decompiler.recover import stock
-from modelconv.decompiler.recover.probing import Probe, RefusedError, softmax
+from modelconv.decompiler.recover.probing import Probe, softmax
 from modelconv.decompiler.recover.weighted import NoMatchError, finished, require
 from modelconv.model import DType
+from modelconv.script.evaluate.machine import RaisedError
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Const, Expr, MethodCall, Statement, Var
 from modelconv.script.ir.types import required
@@ -67,7 +68,7 @@ def recognize(plan: Plan) -> None:
         key = tuple(map(stock.class_of, node.walk()))
         if key not in known:
             known[key] = None
-            with suppress(NoMatchError, RefusedError):
+            with suppress(NoMatchError, RaisedError):
                 known[key] = _Attention(plan, node, arrays).found()
         found = known[key]
         if found and all(_is_supported(use, node, found) for use in uses[node]):
@@ -237,7 +238,7 @@ class _Attention:
         given = [inputs[role] for role in roles]
         heads = probe.scores // (_TARGETS * given[1].size // self._width)
         output, weights = self._expected(given, heads, batch_first, bias)
-        results = result if isinstance(result, list) else [result]
+        results = result if isinstance(result, list | tuple) else [result]
         order = tuple(int(not _close(each, output)) for each in results)
         require(0 in order and not probe.dropped)
         require(all(_close(x, weights.mean(1)) for x, n in zip(results, order, strict=True) if n))
@@ -283,7 +284,7 @@ class _Attention:
         took_bytes = []
         for name, mask, bias, dtypes in _masks():
             unsafe.setdefault(name, frozenset())
-            with suppress(RefusedError):
+            with suppress(RaisedError):
                 if not agrees((0, 1, 2), bias, **{name: mask}):
                     unsafe[name] |= dtypes
                 elif DType.uint8 in dtypes:

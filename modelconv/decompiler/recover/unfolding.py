@@ -6,28 +6,29 @@ tests of sizes. Ways that raise are left out, so what remains is the method with
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
-from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, require
+from modelconv.decompiler.recover.evaluation import PlanMachine
+from modelconv.decompiler.recover.weighted import COUNTER, require
 from modelconv.decompiler.simplify import idioms
-from modelconv.decompiler.simplify.folding import uncast
 from modelconv.script.analysis.effects import Effect, of_call
+from modelconv.script.evaluate.machine import RaisedError, Scope
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Block, Call, Const, Expr, Function, MakeList, Var
-from modelconv.script.ir.types import Kind, Type, required
+from modelconv.script.ir.tree import Call, Const, Expr, Function, Var
+from modelconv.script.ir.types import Type, required
 from modelconv.script.operators.fold import fold
 
 INPUT = Var("x", types.TENSOR)
 _RANKS = range(1, 7)
-_MAX_STEPS = 30_000
+_BUDGET = 100_000
 _MAX_SIZE = 400
+_BATCH_SIZE = "Int(select(batch_sizes, 0, 0))"
 _MEASURES = ("size", "dim", "numel", "len", "prim::dtype", "prim::device", "is_floating_point")
-_T = TypeVar("_T")
 
 
 @dataclass
@@ -42,21 +43,15 @@ class Way:
     counting: list[str] = field(default_factory=list)
 
 
-class _RaisedError(Exception):
-    pass
-
-
 def ways(plan: Plan, node: Node, function: Function, arguments: Sequence[Expr]) -> Iterator[Way]:
     """Raises NoMatchError for code that does more than a layer might."""
-    pending: list[dict[Hashable, object]] = [{}]
-    steps = iter(range(_MAX_STEPS))
+    pending: list[dict[Hashable, Any]] = [{}]
+    budget = _BUDGET
     while pending:
-        run = _Run(plan, node, pending.pop(), pending, steps)
-        try:
-            run.way.result = run.call(function, arguments)
-        except _RaisedError:
-            continue
-        yield run.way
+        run = _Run(plan, node, pending, budget)
+        with suppress(RaisedError):
+            yield run.follow(function, arguments)
+        budget -= run.spent
 
 
 def sketch(expr: Expr, *core: Expr) -> str:
@@ -78,223 +73,129 @@ def sketch(expr: Expr, *core: Expr) -> str:
     return f"{syntax.operator(expr) or type(expr).__name__}({inner})"
 
 
-class _Run:
-    """One way. At an open question it takes the first answer, and leaves the others pending."""
+class _Run(PlanMachine):
+    """One way. What is not known is an expression, and the rest a plain value.
+
+    At an open question it takes the first answer, and leaves the others in `pending`.
+    """
 
     def __init__(
-        self,
-        plan: Plan,
-        node: Node,
-        answers: dict[Hashable, object],
-        pending: list[dict[Hashable, object]],
-        steps: Iterator[int],
+        self, plan: Plan, node: Node, pending: list[dict[Hashable, Any]], budget: int
     ) -> None:
-        self.way = Way()
-        self._plan, self._node = plan, node
-        self._answers, self._pending, self._steps = answers, pending, steps
-        self._frames: list[dict[str, Expr]] = []
-        self._sizes: dict[int, tuple[Expr, int]] = {}
-        # The lists that were made here and that only variables hold, which may grow.
-        self._own_lists: dict[int, Expr] = {}
+        super().__init__(plan, budget)
+        self._node, self._way = node, Way()
+        self._answers, self._pending = pending.pop(), pending
+        self._attributes_read: list[object] = []
 
-    def _choose(self, question: Hashable, options: Sequence[_T]) -> _T:
+    def follow(self, function: Function, arguments: Sequence[Expr]) -> Way:
+        result = self.run(function, list(map(_unquoted, arguments)))
+        require(all(self.loaded(saved) == saved for saved in self._attributes_read))
+        self._way.result = _quoted(result, function.returns)
+        return self._way
+
+    def _choose(self, question: Hashable, options: Sequence[Any]) -> Any:
         if question not in self._answers:
             self._pending += ({**self._answers, question: other} for other in options[1:])
-        answer = self._answers.setdefault(question, options[0])
-        return next(option for option in options if option == answer)
+        return self._answers.setdefault(question, options[0])
 
-    def call(self, function: Function, arguments: Sequence[Expr]) -> Expr:
-        names = (parameter.variable.name for parameter in function.parameters)
-        self._frames.append(dict(zip(names, arguments, strict=True)))
-        result = self._block(function.body)
-        self._frames.pop()
-        return result or syntax.NONE
+    def knows(self, value: object) -> bool:
+        return not isinstance(value, Expr)
 
-    def _block(self, block: Block) -> Expr | None:
-        for statement in block:
-            require(next(self._steps, None) is not None)
-            if (result := self._statement(statement)) is not None:
-                return result
-        return None
-
-    def _statement(self, statement: tree.Statement) -> Expr | None:
-        frame = self._frames[-1]
-        match statement:
-            case tree.Assign(target, value):
-                frame[target.name] = self._value(value)
-            case tree.Unpack(targets, value):
-                whole = self._value(value)
-                for index, target in enumerate(targets):
-                    frame[target.name] = self._sized(_item(whole, index, target.type))
-            case tree.Evaluate(value):
-                self._value(value)
-            case tree.If(condition, body, orelse):
-                return self._block(body if self._holds(self._value(condition)) else orelse)
-            case tree.For(target, count, body):
-                for index in range(_integer(self._value(count))):
-                    require(next(self._steps, None) is not None)
-                    frame[target.name] = Const(index, types.INT)
-                    require(self._block(body) is None)
-            case tree.While(condition, body):
-                while _integer(self._value(condition)):
-                    require(next(self._steps, None) is not None and self._block(body) is None)
-            case tree.SetAttr(_, name, value) if name == COUNTER:
-                require(syntax.calls(self._value(value), "add") and self.way.counting == ["add"])
-                self.way.counting = ["add_"]
-            case tree.Return(value):
-                return self._value(value)
-            case tree.Raise():
-                raise _RaisedError
-            case _:
-                raise NoMatchError
-        return None
-
-    def _holds(self, condition: Expr) -> bool:
-        if isinstance(condition, Const):
-            return bool(condition.value)
+    def holds(self, condition: Any, statement: tree.If | tree.While) -> bool:
+        if self.knows(condition):
+            return bool(condition)
+        require(isinstance(statement, tree.If))
         for part in walk.subexpressions(condition):
             if not syntax.is_tensor(part) and any(map(syntax.is_tensor, walk.children(part))):
-                require(syntax.calls(part, *_MEASURES) or _is_batch_size(part))
-        return self._choose(sketch(condition), (False, True))
+                require(syntax.calls(part, *_MEASURES) or sketch(part) == _BATCH_SIZE)
+        return bool(self._choose(sketch(condition), (False, True)))
 
-    def _value(self, expr: Expr) -> Expr:
+    def item(self, whole: Any, index: int, kind: Type) -> Any:
+        return whole[index] if self.knows(whole) else tree.TupleItem(whole, index, kind)
+
+    def items(self, whole: Any, targets: Sequence[Var]) -> Sequence[Any]:
+        return [self.item(whole, index, target.type) for index, target in enumerate(targets)]
+
+    def set_member(self, owner: Any, name: str, value: Any) -> None:
+        require(name == COUNTER and syntax.calls(value, "add") and self._way.counting == ["add"])
+        self._way.counting = ["add_"]
+
+    def value(self, expr: Expr, scope: Scope) -> Any:
         match expr:
-            case Var():
-                require(expr.name in self._frames[-1])
-                return self._frames[-1][expr.name]
+            case tree.Self() | tree.TensorConstant():
+                return expr
             case tree.GetAttr() if syntax.path_of(expr.owner) == self._node.path:
                 return self._member(expr)
-            case tree.Cast() if (inner := uncast(expr)) is not expr:
-                return self._value(inner)
-        expr = walk.map_children(expr, self._value)
-        match expr:
-            case tree.MethodCall(owner, name, operands):
-                require(syntax.path_of(owner) == self._node.path and len(self._frames) < 20)
-                return self.call(self._node.methods[name], operands)
-            case tree.TupleItem(owner, index, kind):
-                expr = _item(owner, index, kind)
-            case Call():
-                expr = self._operator(expr)
-            case tree.HelperCall():
-                if (plain := idioms.without_allowance(expr)) is not expr:
-                    return plain
-                self.way.effects.append(expr)
-            case MakeList() | tree.MakeTuple():
-                for item in expr.items:
-                    self._own_lists.pop(id(item), None)
-                self._own_lists[id(expr)] = expr
-        return self._sized(expr)
+            case tree.GetAttr() | tree.HelperCall() | tree.TypeTest() | tree.ToList():
+                made = walk.map_children(expr, lambda x: _quoted(self.value(x, scope), x.type))
+                if isinstance(made := idioms.without_allowance(made), tree.HelperCall):
+                    self._way.effects.append(made)
+                return _bounded(made)
+        return super().value(expr, scope)
 
-    def _sized(self, expr: Expr) -> Expr:
-        """Code that uses each result twice doubles the expression at every step."""
-        size = 1 + sum(self._sizes.get(id(x), (x, 1))[1] for x in walk.children(expr))
-        require(size <= _MAX_SIZE)
-        self._sizes[id(expr)] = expr, size
-        return expr
-
-    def _member(self, member: tree.GetAttr) -> Expr:
+    def _member(self, member: tree.GetAttr) -> Any:
         if member.name == "training":
-            self.way.training = self._choose("training", (False, True))
-            return Const(self.way.training, types.BOOL)
-        if member.name in self._node.attributes:
-            return _literal(self._node.attributes[member.name].value, member.type)
-        return tree.GetAttr(member.owner, member.name, required(member.type))
+            self._way.training = self._choose("training", (False, True))
+            return self._way.training
+        if (attribute := self._node.attributes.get(member.name)) is None:
+            return tree.GetAttr(member.owner, member.name, required(member.type))
+        self._attributes_read.append(attribute.value)
+        return self.loaded(attribute.value)
 
     def _rank(self, tensor: Expr) -> int | None:
         if tensor == INPUT:
-            self.way.rank = self._choose("rank", _RANKS)
-            return self.way.rank
+            self._way.rank = self._choose("rank", _RANKS)
+            return self._way.rank
         if syntax.calls(tensor, "unsqueeze") and (rank := self._rank(tensor["self"])):
             return rank + 1
         return None
 
-    def _operator(self, call: Call) -> Expr:
-        name, operands = syntax.operator(call), walk.children(call)
-        match name, operands:
+    def operator(self, call: Call, operands: list[Any]) -> Any:
+        given = (x and _quoted(y, x.type) for x, y in zip(call.operands, operands, strict=True))
+        call = Call(call.schema, tuple(given), call.type)
+        match name := syntax.operator(call), walk.children(call):
             case "warn", _:
-                return syntax.NONE
+                return None
             case "dim", [tensor] if rank := self._rank(tensor):
-                return Const(rank, types.INT)
+                return rank
             case "size", [tensor] if rank := self._rank(tensor):
                 axes = (Const(axis, types.INT) for axis in range(rank))
-                sizes = (
-                    syntax.make_call("aten::size", types.INT, self=tensor, dim=x) for x in axes
-                )
-                return MakeList(tuple(sizes), call.type)
-            case "_unwrap_optional" | "prim::unchecked_unwrap_optional", [value]:
-                return value
-            case "append", [MakeList() as old, item] if self._own_lists.pop(id(old), None):
-                new = MakeList((*old.items, item), old.type)
-                self._own_lists[id(new)] = new
-                for frame in self._frames:
-                    frame.update({key: new for key, value in frame.items() if value is old})
-                return new
+                return [syntax.make_call("aten::size", types.INT, self=tensor, dim=x) for x in axes]
+            case "_unwrap_optional" | "prim::unchecked_unwrap_optional", _:
+                return operands[0]
             case _, [first, *_] if syntax.member_of(first) == (self._node.path, COUNTER):
-                is_step = name in ("add", "add_") and self._plan.adds_one(call)
-                require(is_step or name == "Float")
-                self.way.counting.append(name)
+                require(name == "Float" or (name in ("add", "add_") and self.plan.adds_one(call)))
+                self._way.counting.append(name)
                 return call
-        if (found := _on_lists(call) or fold(call)) is not call:
-            return found
-        restored = idioms.restore_call(self._plan, call)
+        if (folded := fold(call)) is not call:
+            return _unquoted(folded)
+        restored = _bounded(idioms.restore_call(self.plan, call))
         if of_call(call, False) is Effect.WRITES:
-            self.way.effects.append(restored)
+            self._way.effects.append(restored)
         return restored
 
 
-def _is_batch_size(expr: Expr) -> bool:
-    return sketch(expr) == "Int(select(batch_sizes, 0, 0))"
+def _bounded(expr: Expr) -> Expr:
+    """Code that uses each result twice doubles the expression at every step."""
+    require(len(walk.subexpressions(expr)) <= _MAX_SIZE)
+    return expr
 
 
-def _integer(expr: Expr) -> int:
-    if not isinstance(expr, Const) or not isinstance(expr.value, int):
-        raise NoMatchError
-    return expr.value
-
-
-def _item(whole: Expr, index: int, kind: Type) -> Expr:
-    if isinstance(whole, MakeList | tree.MakeTuple):
-        require(index < len(whole.items))
-        return whole.items[index]
-    return tree.TupleItem(whole, index, kind)
-
-
-def _literal(value: object, kind: Type) -> Expr:
+def _quoted(value: Any, kind: Type) -> Expr:
+    """A value of the machine as an expression."""
     kind = required(kind)
-    if isinstance(value, list) and kind.kind is Kind.LIST:
-        return MakeList(tuple(_literal(item, kind.args[0]) for item in value), kind)
-    if isinstance(value, tuple) and kind.kind is Kind.TUPLE:
-        return tree.MakeTuple(tuple(map(_literal, value, kind.args)), kind)
-    if value is not None and not isinstance(value, int | float | str):
-        raise NoMatchError
+    if isinstance(value, list | tuple):
+        kinds = kind.args * len(value) if isinstance(value, list) else kind.args
+        require(len(kinds) == len(value) <= _MAX_SIZE)
+        maker = tree.MakeList if isinstance(value, list) else tree.MakeTuple
+        return maker(tuple(map(_quoted, value, kinds)), kind)
+    if isinstance(value, Expr):
+        return value
+    require(isinstance(value, int | float | str | None))
     return syntax.NONE if value is None else Const(value, kind)
 
 
-def _on_lists(call: Call) -> Expr | None:
-    """What `fold` leaves alone: the operators on lists and ranges whose lengths are known."""
-    name, operands = syntax.operator(call), walk.children(call)
-    values: list[Any] = [
-        syntax.constant(syntax.operand(call, each.name)) for each in call.schema.arguments
-    ]
-    match name, operands, values:
-        case "list", [MakeList(items)], _:
-            return MakeList(items, call.type)
-        case "add", [MakeList(left), MakeList(right)], _:
-            return MakeList(left + right, call.type)
-        case "slice", [MakeList(items), *_], [_, *ends] if all(map(_is_bound, ends)):
-            return MakeList(items[slice(*ends)], call.type) if ends[2:] != [0] else None
-        case "__contains__", _, [tuple() as known, item] if item is not syntax.UNKNOWN:
-            return Const(item in known, types.BOOL)
-        case "prim::min", _, [tuple() as known] if known and call.type == types.INT:
-            return Const(min(known), types.INT)
-        case "floor", _, [float(number)] if abs(number) < 2**53 and call.type == types.INT:
-            return Const(math.floor(number), types.INT)
-        case "__range_length", _, [int(start), int(stop), int(step)] if step > 0:
-            return Const(max(-((start - stop) // step), 0), types.INT)
-        case "__derive_index", _, [int(index), int(start), int(step)]:
-            return Const(start + index * step, types.INT)
-    return None
-
-
-def _is_bound(value: object) -> bool:
-    return value is None or isinstance(value, int)
+def _unquoted(expr: Expr) -> Any:
+    if isinstance(expr, tree.MakeTuple):
+        return tuple(map(_unquoted, expr.items))
+    return expr.value if isinstance(expr, Const) else expr

@@ -12,6 +12,7 @@ from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import ENUM_KINDS, Kind, required
+from modelconv.script.operators.fold import fold as fold_call
 
 
 def fold(block: Block, effects: Effects) -> Block:
@@ -36,13 +37,7 @@ def fold(block: Block, effects: Effects) -> Block:
                 return Const(known == (syntax.operator(expr) == "__is__"), types.BOOL)
         if syntax.calls(expr, "list") and syntax.calls(copied := expr.operands[0], "size", "slice"):
             return copied if copied.type == expr.type else expr  # it is a new list already
-        if syntax.calls(expr, "__contains__") and len(expr.operands) == 2:
-            choices, item = map(syntax.constant, expr.operands)
-            if isinstance(choices, tuple) and isinstance(item, str):
-                return Const(item in choices, types.BOOL)
-        if syntax.calls(expr, "__not__") and isinstance(operand := walk.children(expr)[0], Const):
-            return Const(not operand.value, types.BOOL)
-        return expr
+        return fold_call(expr) if syntax.calls(expr, "__contains__", "__not__") else expr
 
     return _split_tuples(walk.rewrite_block(block, expression))
 

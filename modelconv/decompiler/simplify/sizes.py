@@ -1,4 +1,4 @@
-"""Drops the allowance for a pooling kernel larger than its input, where the code shows it fits."""
+"""Drops the helper that shrinks a pooling kernel to its input, where the kernel surely fits."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import TypeGuard
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
+from modelconv.script.evaluate.shapes.values import RULES, Misfit, Shaped
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
+from modelconv.script.ir.types import Kind, required
 from modelconv.script.operators.records import record
 
 FITTED_KERNEL = "fitted_kernel"
@@ -77,19 +79,16 @@ def _result(plan: Plan, call: Call, given: Sizes) -> Sizes:
 
 
 def _after_windows(plan: Plan, call: Call, given: Sizes, count: int) -> Sizes:
-    names = {argument.name for argument in call.schema.arguments}
-    if "weight" in names:
-        tensor = plan.weight(call["weight"])
-        kernel = _per_axis(tensor and tensor.shape[2:], count)
-    else:
-        kernel = _per_axis(syntax.value(call, "kernel_size"), count)
-    stride, padding = (_per_axis(syntax.value(call, key), count) for key in ("stride", "padding"))
-    is_plain = all(
-        syntax.collapsed(syntax.value(call, key)) == usual
-        for key, usual in (("dilation", 1), ("ceil_mode", False))
-        if key in names
-    )
-    if not (is_plain and kernel and stride and padding and all(stride) and len(given) >= count):
+    """By the evaluator's rule for the operator, on one channel."""
+    names = (x.name for x in call.schema.arguments if required(x.type).kind is not Kind.TENSOR)
+    operands: dict[str, object] = {name: syntax.value(call, name) for name in names}
+    if syntax.UNKNOWN in operands.values() or len(given) < count:
         return ()
-    axes = zip(given[-count:], kernel, stride, padding, strict=True)
-    return tuple((size + 2 * pad - length) // step + 1 for size, length, step, pad in axes)
+    if weight := plan.weight(call.get("weight")):
+        operands |= {"weight": Shaped((1, 1, *weight.shape[2:])), "groups": 1}
+    rule, x = RULES[call.short_name], Shaped((1, 1, *given[-count:]))
+    try:
+        result = rule(x, operands | {"op": call.short_name})
+    except (Misfit, ArithmeticError, LookupError, TypeError, ValueError):
+        return ()
+    return result.shape[2:] if isinstance(result, Shaped) else ()
