@@ -8,7 +8,6 @@ from torch import nn
 
 import modelconv
 from tests import cases
-from tests.decompiler import snippets
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRANSFORMER = "architectures/1.2.0/transformer"
@@ -67,20 +66,3 @@ def test_a_trace_can_be_cast(dtype):
 def test_fx_and_compile_take_it(capture):
     call = (case := cases.load(TRANSFORMER)).calls[0]
     case.check_result(capture(modelconv.load(case.source))(*call.args), call.result)
-
-
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("y = torch.mul(x, s)", lambda x: x * x.sigmoid()),
-        ("y = torch.add(torch.mul(x, s), s)", lambda x: (x + 1) * x.sigmoid()),
-        ("y = torch.mul(torch.add_(x, 1.), s)", lambda x: (x + 1) * x.sigmoid()),
-        ("_0 = torch.add_(x, 1.)\n  y = torch.mul(x, s)", lambda x: (x + 1) * x.sigmoid()),
-    ],
-)
-def test_only_the_exact_formula_gets_its_name(body, expected):
-    code = "def forward(self, v: Tensor) -> Tensor:\n  x = torch.to(v, 6, False, False)\n"
-    code += f"  s = torch.sigmoid(x)\n  {body}\n  return y\n"
-    model, x = snippets.model(code), torch.linspace(-2, 2, 5)
-    assert ("F.silu" in snippets.source_of(model)) == (body == "y = torch.mul(x, s)")
-    torch.testing.assert_close(snippets.build(model)(x.clone()), expected(x))

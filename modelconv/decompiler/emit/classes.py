@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit import statements
@@ -86,11 +86,13 @@ class Classes:
             for draft in filter(None, map(self._draft, originals)):
                 groups[draft.skeleton].append(draft)
             for group in groups.values():
-                if not group[0].node.path:
-                    yield self._shared(group, root_name, root_ending)
-                    continue
-                for drafts in _within_limit(group):
-                    yield self._shared(drafts, self._names.new_class(*_wishes(drafts)), [])
+                for merger in _mergers(group, self._names.globals):
+                    if group[0].node.path:
+                        yield self._shared(
+                            merger, self._names.new_class(*_wishes(merger.drafts)), []
+                        )
+                    else:
+                        yield self._shared(merger, root_name, root_ending)
 
     def _methods(
         self, node: Node | None, methods: dict[str, Function], names: dict[str, str]
@@ -131,47 +133,69 @@ class Classes:
         skeleton = (constructor.bases, *constructor.body(record), *texts)
         return _Draft(node, constructor, tuple(texts), tuple(settings), skeleton)
 
-    def _shared(self, drafts: list[_Draft], name: str, ending: list[str]) -> str:
-        first = drafts[0]
-        columns = _columns(drafts)
-        arguments: dict[tuple[str, ...], tuple[str, int]] = {}
-        for index, column in enumerate(columns):
-            if column is not None and column not in arguments:
-                taken = {"constants", *(name for name, _ in arguments.values())}
-                same = {
-                    s.name
-                    for s, other in zip(first.settings, columns, strict=True)
-                    if other == column
-                }
-                wish = first.settings[index].name
-                if {wish, wish.replace("in_", "out_")} <= same:
-                    wish = wish.removeprefix("in_")
-                arguments[column] = (unused(wish, taken, self._names.globals), index)
-
-        def settings_of(draft: _Draft) -> list[Setting]:
-            found = []
-            for argument, index in arguments.values():
-                default = _common_default([each.settings[index] for each in drafts])
-                by_name = default is not syntax.UNKNOWN
-                found.append(
-                    replace(draft.settings[index], name=argument, default=default, by_name=by_name)
-                )
-            return sorted(found, key=lambda setting: setting.by_name)
-
-        for draft in drafts:
-            self._constructions[draft.node] = Construction(name, tuple(settings_of(draft)))
-        remaining = iter(columns)
-
-        def fill(setting: Setting) -> Code | None:
-            column = next(remaining)
-            return as_given(setting) if column is None else source.raw(arguments[column][0])
-
-        body = first.constructor.body(fill) + ending
-        signature = source.call("__init__", SELF, *map(_parameter, *map(settings_of, drafts)))
+    def _shared(self, merger: _Merger, name: str, ending: list[str]) -> str:
+        first = merger.drafts[0]
+        for draft, settings in zip(merger.drafts, merger.settings, strict=True):
+            self._constructions[draft.node] = Construction(name, tuple(settings))
+        body = merger.body(first, lambda setting, name: source.raw(name)) + ending
+        signature = source.call("__init__", SELF, *map(_parameter, *merger.settings))
         constructor = "\n".join([*lines(1, "def ", signature, " -> None:"), *body])
         is_inherited = body == [f"{INDENT * 2}super().__init__()"]
         members = [*([] if is_inherited else [constructor]), *first.methods]
         return _class(f"{name}({first.constructor.bases})", members)
+
+
+class _Merger:
+    """One class for modules with the same skeleton. What differs among them is an argument."""
+
+    def __init__(self, drafts: list[_Draft], reserved: Container[str]) -> None:
+        self.drafts = drafts
+        self._columns = _columns(drafts)
+        self._arguments: dict[tuple[str, ...], str] = {}
+        # What each module is made with.
+        self.settings: list[list[Setting]] = [[] for _ in drafts]
+        pairs = list(zip(drafts[0].settings, self._columns, strict=True))
+        for index, (setting, column) in enumerate(pairs):
+            if column is None or column in self._arguments:
+                continue
+            wish = setting.name
+            if {wish, wish.replace("in_", "out_")} <= {s.name for s, x in pairs if x == column}:
+                wish = wish.removeprefix("in_")
+            name = unused(wish, ("constants", *self._arguments.values()), reserved)
+            self._arguments[column] = name
+            default = _common_default([draft.settings[index] for draft in drafts])
+            for draft, settings in zip(drafts, self.settings, strict=True):
+                value = draft.settings[index].value
+                settings.append(Setting(name, value, default, default is not syntax.UNKNOWN))
+        for settings in self.settings:
+            settings.sort(key=lambda setting: setting.by_name)
+
+    def body(self, draft: _Draft, argument: Callable[[Setting, str], Code | None]) -> list[str]:
+        """The `__init__` of a module, with what `argument` gives for each setting that is one."""
+        remaining = iter(self._columns)
+
+        def fill(setting: Setting) -> Code | None:
+            column = next(remaining)
+            return argument(setting, self._arguments[column]) if column else as_given(setting)
+
+        return draft.constructor.body(fill)
+
+    def expands_to(self, draft: _Draft, given: list[Setting]) -> bool:
+        """Whether the class, with its arguments bound as Python does, is the module's own."""
+        first, signature = self.drafts[0], self.settings[0]
+        passed = [(setting, code) for setting in given if (code := as_given(setting))]
+        bound = {x.name: literal(x.default) for x in signature if x.by_name}
+        bound.update(
+            zip((x.name for x in signature), (y for x, y in passed if not x.by_name), strict=False)
+        )
+        bound.update((x.name, code) for x, code in passed if x.by_name)
+        expanded = self.body(first, lambda _, name: bound.get(name))
+        own = self.body(draft, lambda setting, _: literal(setting.value))
+        is_same_class = (first.constructor.bases, first.methods) == (
+            draft.constructor.bases,
+            draft.methods,
+        )
+        return is_same_class and expanded == own
 
 
 def _class(header: str, members: list[str]) -> str:
@@ -187,13 +211,18 @@ def _columns(drafts: list[_Draft]) -> list[tuple[str, ...] | None]:
     return columns
 
 
-def _within_limit(group: list[_Draft]) -> list[list[_Draft]]:
-    if len(set(filter(None, _columns(group)))) <= _MAX_ARGUMENTS:
-        return [group]
-    identical = defaultdict(list)
+def _mergers(group: list[_Draft], reserved: Container[str]) -> Iterator[_Merger]:
+    """The classes for a group. Each module gets its own, if a shared one does not expand to it."""
+    parts = defaultdict(list)
+    is_varied = len(set(filter(None, _columns(group)))) > _MAX_ARGUMENTS
     for draft in group:
-        identical[repr(draft.settings)].append(draft)
-    return list(identical.values())
+        parts[repr(draft.settings) if is_varied else ""].append(draft)
+    for drafts in parts.values():
+        merger = _Merger(drafts, reserved)
+        if len(drafts) == 1 or all(map(merger.expands_to, drafts, merger.settings)):
+            yield merger
+        else:
+            yield from (_Merger([draft], reserved) for draft in drafts)
 
 
 def _common_default(settings: list[Setting]) -> object:

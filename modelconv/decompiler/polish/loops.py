@@ -1,4 +1,4 @@
-"""Makes a loop again of steps that are the same, over a list of modules or over time."""
+"""Rolls repeated steps back into a loop, over a list of modules or over time."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.expansion import are_alike
 from modelconv.decompiler.plan import Node, Plan, is_numbered
 from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, types, walk
@@ -86,7 +87,10 @@ def roll(function: Function, effects: Effects) -> Function:
     plan, values = effects.plan, walk.all_expressions(function.body)
     if sum(bool(_list_of(plan, x) or _is_index(x)) for x in values) < 2:
         return function
-    return replace(function, body=_Roller(plan, function).body())
+    new = replace(function, body=_Roller(plan, function).body())
+    rolled = {x.target.name for x in new.body if isinstance(x, tree.For)}
+    rolled -= {*walk.assignments(function.body)}
+    return new if rolled and are_alike(plan, function, new, rolled=rolled) else function
 
 
 class _Roller:

@@ -1,6 +1,6 @@
 """Gives a trace's modules their `forward` back, by cutting the root's one long method.
 
-A cut changes no answer wherever it is made: the rules here only look for the likely place.
+The rules here only look for the likely places. The cuts stay if they expand to the old method.
 """
 
 from __future__ import annotations
@@ -34,14 +34,26 @@ def outline(plan: Plan) -> None:
         nodes = [node for node in nodes if not (node.methods or node.layer or node.is_empty)]
         if not (nodes or (owner.is_list and is_open(owner))):
             continue
-        body = Body(owner.methods["forward"])
-        bounds = Boundaries(body, nodes)
-        for node in nodes:
-            if _outline(bounds, node, plan.nodes[node.path[:-1]]) and body.lines_of(node)[1:]:
-                body = bounds.body = Body(copies.replace_copies(body.function(), node))
-        if owner.is_list and len(owner.methods["forward"].parameters) == 1:
-            _chain(body, owner, 0, len(body.lines) - 1 - ends_contiguous(body.function()))
-        owner.methods["forward"] = body.function()
+        old = {node: (dict(node.methods), node.layer) for node in owner.walk()}
+        _cut(plan, owner, nodes)
+        made = [x for x in old if "forward" in x.methods and "forward" not in old[x][0]]
+        if copies.expands_to(plan, old[owner][0]["forward"], owner.methods["forward"], set(made)):
+            for node in made:
+                _measure_own_width(node)
+        else:
+            for node, (methods, layer) in old.items():
+                node.methods, node.layer = methods, layer
+
+
+def _cut(plan: Plan, owner: Node, nodes: list[Node]) -> None:
+    body = Body(owner.methods["forward"])
+    bounds = Boundaries(body, nodes)
+    for node in nodes:
+        if _outline(bounds, node, plan.nodes[node.path[:-1]]) and body.lines_of(node)[1:]:
+            body = bounds.body = Body(copies.replace_copies(body.function(), node))
+    if owner.is_list and len(owner.methods["forward"].parameters) == 1:
+        _chain(body, owner, 0, len(body.lines) - 1 - ends_contiguous(body.function()))
+    owner.methods["forward"] = body.function()
 
 
 def _first_call(body: Body, node: Node) -> list[int]:
@@ -71,7 +83,6 @@ def _outline(bounds: Boundaries, node: Node, parent: Node) -> bool:
     if not all(map(syntax.is_tensor, inputs + results)):
         return False
     body.move(*span, node)
-    _measure_own_width(node)
     return True
 
 

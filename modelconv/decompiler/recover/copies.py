@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
+from modelconv.decompiler.expansion import are_alike
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.recover import stateless
 from modelconv.decompiler.syntax import IGNORED
@@ -17,17 +19,32 @@ from modelconv.script.ir.tree import Block, Expr, Function, Statement, Var
 def call_instead(plan: Plan) -> None:
     """Call each submodule's `forward`, wherever a copy of it stands."""
     for node in () if plan.states_boundaries else plan.root.walk():
-        for name, function in node.methods.items():
-            if node.is_list:
-                function = _as_chain(node, function)
-            for inner in node.walk():
-                if (
-                    inner is not node
-                    and "forward" in inner.methods
-                    and "weight_ih_l0" not in inner.tensors
-                ):
-                    function = replace_copies(function, inner)
-            node.methods[name] = function
+        below = [x for x in node.walk() if x is not node and "forward" in x.methods]
+        for name, old in node.methods.items():
+            new = _as_chain(node, old) if node.is_list else old
+            for inner in below:
+                new = new if "weight_ih_l0" in inner.tensors else replace_copies(new, inner)
+            if not walk.are_same(old.body, new.body) and expands_to(plan, old, new, set(below)):
+                node.methods[name] = new
+
+
+def expands_to(plan: Plan, old: Function, new: Function, opened: Container[Node]) -> bool:
+    """Whether `new` is `old`, with the opened modules and weightless layers written out."""
+
+    def read_as(expr: Expr) -> Expr:
+        if syntax.calls(expr, "prim::device") and not isinstance(expr.operands[0], tree.Call):
+            return tree.Const("device", expr.type)  # code that moves asks another tensor for it
+        if isinstance(expr, syntax.LayerCall):
+            owner = plan.nodes[expr.owner.type.names]
+            found = None if owner.tensors or not owner.layer else (owner.layer, expr.operands[0])
+        elif isinstance(expr, tree.Call) and syntax.is_tensor(expr) and expr.operands:
+            owner = plan.nodes[(syntax.member_of(expr.get("train")) or [()])[0]]
+            found = stateless.match(tree.Assign(Var(IGNORED, expr.type), expr), owner)
+        else:
+            return expr
+        return syntax.make_call(repr(found[0]), expr.type, input=found[1]) if found else expr
+
+    return are_alike(plan, old, new, opened, read_as=read_as)
 
 
 def merge_traced_calls(plan: Plan) -> None:
@@ -44,21 +61,9 @@ def merge_traced_calls(plan: Plan) -> None:
             node.methods[name] = replace(function, body=walk.rewrite_block(function.body, redirect))
         again = [name for name in node.methods if re.fullmatch(r"forward\d+", name)]
         for name in again if node.path and "forward" in node.methods else ():
-            if _canonical(node.methods[name]) == _canonical(node.methods["forward"]):
+            if are_alike(plan, node.methods[name], node.methods["forward"]):
                 merged.add((node.path, name))
                 del node.methods[name]
-
-
-def _canonical(function: Function) -> object:
-    """Equal for two functions that differ only in their names."""
-    numbers: dict[str, str] = {}
-
-    def numbered(variable: Var) -> Var:
-        return Var(numbers.setdefault(variable.name, str(len(numbers))), variable.type)
-
-    parameters = [(numbered(each.variable), each.default) for each in function.parameters]
-    body = walk.rename_variables(function.body, numbered)
-    return parameters, body, [syntax.shell(expr) for expr in walk.all_expressions(body)]
 
 
 def _as_chain(node: Node, function: Function) -> Function:

@@ -1,8 +1,11 @@
 """Repeated steps as a loop."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+from modelconv.decompiler.polish import loops
 from tests.decompiler.snippets import build, model, source_of
 
 STEP = """
@@ -10,8 +13,8 @@ STEP = """
     torch.sub({b}, {c}), torch.mul({c}, {a})], 0), 0)"""
 
 
-@pytest.mark.parametrize("returned", ["a", "b", "c"])
-def test_a_loop_carries_what_its_last_round_ignores(returned):
+def recurrence(returned):
+    """A model of three rounds, its arguments and its answer."""
     code = "def forward(self, x: Tensor, a0: Tensor, b0: Tensor, c0: Tensor) -> Tensor:"
     x, values = torch.tensor([1.0, 2.0, 3.0]), {"a": 2.0, "b": 3.0, "c": 5.0}
     start = list(map(torch.tensor, values.values()))
@@ -19,6 +22,32 @@ def test_a_loop_carries_what_its_last_round_ignores(returned):
         code += STEP.format(*(f"{n}{t + 1}" for n in "abc"), t=t, **{n: f"{n}{t}" for n in "abc"})
         a, b, c = values.values()
         values = {"a": a + b * (t + 1), "b": b - c, "c": c * a}
-    found = model(f"{code}\n  return {returned}3\n")
+    return model(f"{code}\n  return {returned}3\n"), (x, *start), values[returned]
+
+
+@pytest.mark.parametrize("returned", ["a", "b", "c"])
+def test_a_loop_carries_what_its_last_round_ignores(returned):
+    found, arguments, expected = recurrence(returned)
     assert "for t in range(3):" in source_of(found)
-    assert build(found)(x, *start).item() == values[returned]
+    assert build(found)(*arguments).item() == expected
+
+
+FAULTS = {
+    "a round too few": lambda loop: replace(loop, count=replace(loop.count, value=2)),
+    "a value is not carried": lambda loop: replace(loop, body=loop.body[:-1]),
+    "a value is carried too early": lambda loop: replace(loop, body=loop.body[::-1]),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_loop_is_not_kept(fault, monkeypatch):
+    roll = loops._Roller._loop
+
+    def faulty(*arguments):
+        made = roll(*arguments)
+        return made and (*made[:-1], FAULTS[fault](made[-1]))
+
+    monkeypatch.setattr(loops._Roller, "_loop", faulty)
+    found, arguments, expected = recurrence("a")
+    assert "for t in" not in source_of(found)
+    assert build(found)(*arguments).item() == expected

@@ -43,3 +43,13 @@ def test_a_write_by_any_method_or_by_the_caller_reaches_one_side_only(body, resu
 def test_a_result_that_is_used_up_at_once_is_not_cloned():
     source = source_of(table("y = torch.index(self.rows, [i]); return torch.mul(y, y)"))
     assert ".clone()" not in source.partition("def forward")[2]
+
+
+def test_indexing_by_a_tensor_stays_a_copy():
+    found = model("""
+        def forward(self, x: Tensor, i: Tensor) -> Tensor:
+          _0 = torch.index(x, [i])
+          _1 = torch.zero_(_0)
+          return x
+    """)
+    assert build(found)(torch.ones(2, 2), torch.tensor(0)).sum() == 4

@@ -55,3 +55,20 @@ def test_an_activation_of_integers():
     """
     x = torch.arange(3)
     torch.testing.assert_close(build(model(code, release="1.12"))(x), x * x.sigmoid())
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = torch.mul(x, s)", lambda x: x * x.sigmoid()),
+        ("y = torch.add(torch.mul(x, s), s)", lambda x: (x + 1) * x.sigmoid()),
+        ("y = torch.mul(torch.add_(x, 1.), s)", lambda x: (x + 1) * x.sigmoid()),
+        ("_0 = torch.add_(x, 1.)\n  y = torch.mul(x, s)", lambda x: (x + 1) * x.sigmoid()),
+    ],
+)
+def test_only_the_exact_formula_gets_its_name(body, expected):
+    code = "def forward(self, v: Tensor) -> Tensor:\n  x = torch.to(v, 6, False, False)\n"
+    code += f"  s = torch.sigmoid(x)\n  {body}\n  return y\n"
+    found, x = model(code), torch.linspace(-2, 2, 5)
+    assert ("F.silu" in source_of(found)) == (body == "y = torch.mul(x, s)")
+    torch.testing.assert_close(build(found)(x.clone()), expected(x))
