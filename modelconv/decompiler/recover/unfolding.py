@@ -85,11 +85,12 @@ class _Run(PlanMachine):
         super().__init__(plan, budget)
         self._node, self._way = node, Way()
         self._answers, self._pending = pending.pop(), pending
-        self._attributes_read: list[object] = []
+        # Each attribute that was read, beside its copy, which the code must leave as it is.
+        self._attributes: list[tuple[object, object]] = []
 
     def follow(self, function: Function, arguments: Sequence[Expr]) -> Way:
         result = self.run(function, list(map(_unquoted, arguments)))
-        require(all(self.loaded(saved) == saved for saved in self._attributes_read))
+        require(all(saved == copy for saved, copy in self._attributes))
         self._way.result = _quoted(result, function.returns)
         return self._way
 
@@ -139,12 +140,12 @@ class _Run(PlanMachine):
             return self._way.training
         if (attribute := self._node.attributes.get(member.name)) is None:
             return tree.GetAttr(member.owner, member.name, required(member.type))
-        self._attributes_read.append(attribute.value)
-        return self.loaded(attribute.value)
+        self._attributes.append((attribute.value, copy := self.loaded(attribute.value)))
+        return copy
 
     def _rank(self, tensor: Expr) -> int | None:
         if tensor == INPUT:
-            self._way.rank = self._choose("rank", _RANKS)
+            self._way.rank = int(self._choose("rank", _RANKS))
             return self._way.rank
         if syntax.calls(tensor, "unsqueeze") and (rank := self._rank(tensor["self"])):
             return rank + 1
