@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
+from operator import mul
 
 from modelconv import limits
 from modelconv.errors import DamagedError, UnsupportedError
 from modelconv.model import ChannelQuantization, DType, Tensor
 from modelconv.readers.damage import OR_SALVAGE
+
+Sizes = tuple[int, ...]
 
 _INT64_END = 1 << 63
 _DEVICE = re.compile(r"[a-z][a-z_]{1,15}(:(0|[1-9][0-9]{0,2}))?")
@@ -57,15 +61,10 @@ def _layout_fault(tensor: Tensor) -> str:
     storage, itemsize = tensor.storage, tensor.dtype.itemsize
     if len(shape) != len(strides):
         return f"has {len(shape)} dims but {len(strides)} strides"
-    for name, numbers in (("dims", shape), ("strides", strides), ("offset", (offset,))):
-        if numbers and max(map(abs, numbers)) * itemsize >= _INT64_END:
-            return f"has {name} overflowing 64 bits"
-        if numbers and min(numbers) < 0:
-            return f"has negative {name}: {list(numbers)}"
-    if math.prod(size or 1 for size in shape) * itemsize >= _INT64_END:
-        return f"has dims overflowing 64 bits: {list(shape)}"
+    if fault := _range_fault(shape, strides, offset, itemsize):
+        return fault
     if 0 not in shape:
-        last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        last = offset + sum(map(mul, shape, strides)) - sum(strides)
         if (last + 1) * itemsize > storage.nbytes:
             return (
                 f"lies outside its storage: dims {list(shape)}, strides {list(strides)} and offset"
@@ -77,6 +76,18 @@ def _layout_fault(tensor: Tensor) -> str:
             f"is {tensor.dtype.name}, but the {storage.nbytes:,} bytes of record {storage.name}"
             " are no whole number of elements"
         )
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _range_fault(shape: Sizes, strides: Sizes, offset: int, itemsize: int) -> str:
+    for name, numbers in (("dims", shape), ("strides", strides), ("offset", (offset,))):
+        if numbers and max(map(abs, numbers)) * itemsize >= _INT64_END:
+            return f"has {name} overflowing 64 bits"
+        if numbers and min(numbers) < 0:
+            return f"has negative {name}: {list(numbers)}"
+    if math.prod(size or 1 for size in shape) * itemsize >= _INT64_END:
+        return f"has dims overflowing 64 bits: {list(shape)}"
     return ""
 
 

@@ -35,6 +35,8 @@ _SIZES_IN_TRAILER_FLAG = 8
 _ZIP64_FIELD = 1
 _SEE_ZIP64 = 0xFFFFFFFF
 _LONGEST_COMMENT = 0xFFFF
+# So much is read with a record's header, which spares most names a read of their own.
+_USUAL_NAME_BYTES = 128
 
 
 class Entry(NamedTuple):
@@ -156,12 +158,14 @@ def located(blob: Blob, entry: Entry) -> Entry:
 
 def _local_header(blob: Blob, offset: int) -> tuple[Entry, int] | None:
     """The entry as the header at `offset` has it, and its flags."""
-    header = blob.read(offset, _LOCAL.size)
+    header = blob.read(offset, _LOCAL.size + _USUAL_NAME_BYTES)
     if len(header) < _LOCAL.size or not header.startswith(LOCAL_MAGIC):
         return None
-    _, flags, method, crc, packed, size, name_length, extra_length = _LOCAL.unpack(header)
+    _, flags, method, crc, packed, size, name_length, extra_length = _LOCAL.unpack_from(header)
     name_at = offset + _LOCAL.size
-    name = _decoded(blob.read(name_at, name_length))
+    if name_length > _USUAL_NAME_BYTES:
+        header = blob.read(offset, _LOCAL.size + name_length)
+    name = _decoded(header[_LOCAL.size : _LOCAL.size + name_length])
     if _SEE_ZIP64 in (size, packed):
         size, packed = _widened(blob.read(name_at + name_length, extra_length), size, packed)
     data_offset = name_at + name_length + extra_length

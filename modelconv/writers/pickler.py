@@ -11,6 +11,7 @@ import struct
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from modelconv.model import (
     ChannelQuantization,
@@ -146,9 +147,7 @@ class _Pickler:
         self._global(f"torch._utils._rebuild_{'qtensor' if quantization else 'tensor_v2'}")
         self.out += pickle.MARK
         self._storage(tensor)
-        self.save(tensor.offset)
-        self._tuple(tensor.shape)
-        self._tuple(tensor.strides)
+        self.out += _geometry(tensor.offset, tensor.shape, tensor.strides)
         if quantization:
             self._quantizer(quantization)
         self.save(tensor.requires_grad)
@@ -244,6 +243,13 @@ class _Pickler:
         if index is not None:
             self.out += pickle.LONG_BINGET + struct.pack("<I", index)
         return index is not None
+
+
+@lru_cache(maxsize=256)
+def _geometry(offset: int, *tuples: tuple[int, ...]) -> bytes:
+    """An offset, a shape and strides. Most tensors of a large model share theirs."""
+    parts = (pickle.MARK + b"".join(map(_integer, each)) + pickle.TUPLE for each in tuples)
+    return _integer(offset) + b"".join(parts)
 
 
 def _integer(value: int) -> bytes:

@@ -7,10 +7,13 @@ import sys
 
 import pytest
 import torch
+from google.protobuf import json_format
 
+from modelconv._protos.modeldef_pb2 import DESCRIPTOR, ModelDef
 from modelconv.errors import DamagedError
-from modelconv.model import Tensor
+from modelconv.model import Storage, Tensor
 from modelconv.readers import open_model
+from modelconv.readers.modeldef.descriptor import read_descriptor
 from tests import cases
 from tests.readers import archives
 from tests.readers.archives import contents, opened, records_of, tensor_def
@@ -166,6 +169,24 @@ def test_deep_tree(depth):
     assert list(contents(records_of(archives.nested(depth)))["state"]) == ["a." * depth + "weight"]
 
 
+ODD_VALUES = [0, 1, -1, 2**63, 1.0, 1.5, True, None, "", "2", "-2", " 2", "²", "FLOAT", "\ud800"]
+
+
+@pytest.mark.parametrize("field", ["dims", "offset", "requiresGrad", "dataType", "data", "scale"])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_json_is_read_as_protobuf_reads_it(field):
+    for value in (*ODD_VALUES, *([x] for x in ODD_VALUES), [], {}, {"key": 1}, {"key": "a"}):
+        text = records_of(tensors=[{field: value}])["model.json"]
+        record = Storage.of("model.json", text)
+        try:
+            wanted = json_format.Parse(text, ModelDef(), ignore_unknown_fields=True)
+        except json_format.ParseError:
+            with pytest.raises(DamagedError):
+                read_descriptor(record)
+        else:
+            assert read_descriptor(record)[0] == wanted, value
+
+
 def test_unknown_fields_are_ignored():
     assert contents(records_of({"later": 1}, future={"a": []})) == contents(records_of())
 
@@ -182,8 +203,6 @@ def test_text_saved_by_a_windows_editor(encoding):
 
 
 def test_the_schema_has_names_of_its_own():
-    from modelconv._protos.modeldef_pb2 import DESCRIPTOR
-
     assert DESCRIPTOR.name.startswith("modelconv/")
     assert DESCRIPTOR.package.startswith("modelconv.")
 

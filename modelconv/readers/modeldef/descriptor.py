@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
+from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError
 
 from modelconv import limits
@@ -18,6 +21,12 @@ from modelconv.text import some_of
 
 _PROTO_VERSION_TAG = b"\x08"
 _MOST_GUESSES = 1000
+_TYPES = {
+    Field.TYPE_INT64: int,
+    Field.TYPE_BOOL: bool,
+    Field.TYPE_STRING: str,
+    Field.TYPE_ENUM: str,
+}
 _ADVICE = "It describes every tensor, so nothing can be read without it. Restore it from a copy."
 
 
@@ -55,8 +64,6 @@ def _from_binary(data: bytes, name: str) -> ModelDef:
 
 
 def _from_json(data: bytes, name: str) -> tuple[ModelDef, list[str]]:
-    from google.protobuf import json_format
-
     text = decode_text(data, name)
     values = sum(map(text.count, ",:[{"))
     limits.require(values, limits.MAX_JSON_VALUES, f"the number of values in {name}")
@@ -69,6 +76,10 @@ def _from_json(data: bytes, name: str) -> tuple[ModelDef, list[str]]:
     except ValueError as error:
         raise DamagedError(f"{name} is broken JSON: {error}", _ADVICE) from error
     _check_outline(document, name)
+    with suppress(AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        return ModelDef(**_arguments(document, ModelDef.DESCRIPTOR)), []
+    from google.protobuf import json_format
+
     try:
         # The old loader ignored unknown fields too.
         descriptor = json_format.ParseDict(
@@ -82,6 +93,33 @@ def _from_json(data: bytes, name: str) -> tuple[ModelDef, list[str]]:
         fault = str(error).rpartition("Failed to parse ")[2].rstrip(".")[:300]
         raise DamagedError(f"{name} is no valid ModelDef: {fault}", _ADVICE) from error
     return descriptor, list(dict.fromkeys(_misspelt(document)))
+
+
+def _arguments(document: Any, schema: Any) -> dict[str, Any]:
+    """A message's fields, from JSON as torch writes it. All else raises, and is left to
+    `json_format`, which is several times slower."""
+    fields, arguments = _fields(schema), {}
+    for key, value in document.items():
+        name, is_list, kind = fields[key]
+        if is_list != (type(value) is list):
+            raise TypeError(key)
+        arguments[name] = [_value(item, kind) for item in value] if is_list else _value(value, kind)
+    return arguments
+
+
+def _value(value: Any, kind: Any) -> Any:
+    if type(value) is kind:
+        return value
+    return int(value) if kind is int and value.isdecimal() else _arguments(value, kind)
+
+
+@cache
+def _fields(schema: Any) -> dict[str, tuple[str, bool, Any]]:
+    """By its name in JSON: each field's name, whether it repeats, and its type or schema."""
+    return {
+        x.json_name: (x.name, x.default_value == [], x.message_type or _TYPES.get(x.type))
+        for x in schema.fields
+    }
 
 
 def _misspelt(document: Any) -> Iterator[str]:
