@@ -163,7 +163,7 @@ def test_a_transfer_holds_little_of_the_file(base, large):
     tracemalloc.start()
     try:
         place.put(large)
-        place.download(large)
+        place.fetch([""], large)
         assert tracemalloc.get_traced_memory()[1] < 80 << 20
     finally:
         tracemalloc.stop()
