@@ -35,7 +35,8 @@ _FAILURES = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeErr
 
 
 def restore(model: Model) -> Model:
-    return replace(model, root=_Restorer(script.upgrade(model)).described(()))
+    restorer = _Restorer(script.upgrade(model))
+    return replace(model, root=restorer.described(restorer.modules[()]))
 
 
 def _title(path: Path) -> str:
@@ -70,14 +71,6 @@ class _Restorer(Reference):
         self._restoring = outer
         return live
 
-    def described(self, path: Path) -> Module:
-        """The module with the members that it has now."""
-        live = self.modules[path]
-        if id(live) not in self._described:
-            self._described[id(live)] = live, self._module(path, live.members)
-        module: Module = self._described[id(live)][1]
-        return module
-
     def _module(self, path: Path, members: dict[str, Any]) -> Module:
         old = self.program.modules[path].module
         saved = old.saved_state or SavedState(None, {})
@@ -86,7 +79,7 @@ class _Restorer(Reference):
         texts = {name: attribute.type for name, attribute in old.attributes.items()}
         attributes = {}
         for name, text in {**texts, **saved.members}.items():
-            value = self._value(members.get(name))
+            value = self.described(members.get(name))
             if isinstance(value, Tensor) and name in saved.parameters:
                 parameters[name] = value
             elif isinstance(value, Tensor) and name in saved.buffers:
@@ -99,15 +92,14 @@ class _Restorer(Reference):
             parameters=parameters,
             buffers=buffers,
             attributes=attributes,
-            submodules={name: self.described((*path, name)) for name in old.submodules},
+            submodules={name: self.described(members[name]) for name in old.submodules},
             training=old.training if is_mode_kept else members["training"],
             saved_state=None,
         )
 
-    def _weight(self, old: Tensor, live: torch.Tensor) -> Tensor:
+    def _weight(self, old: Tensor, live: torch.Tensor) -> Any:
         tensor = replace(self._tensor(live), saved_device=old.saved_device)
-        first: Tensor = self._described.setdefault(id(live), (live, tensor))[1]
-        return first
+        return self._described.setdefault(id(live), (live, tensor))[1]
 
     def _tensor(self, live: torch.Tensor) -> Tensor:
         if live.layout is not torch.strided:
@@ -122,13 +114,13 @@ class _Restorer(Reference):
         place = (tensor.device, live.untyped_storage().data_ptr())
         return replace(tensor, storage=self._storages.setdefault(place, (tensor.storage, live))[0])
 
-    def _value(self, live: object) -> Value:
+    def described(self, live: object) -> Any:
+        """A module or a value as it is now. What is one object stays one."""
         if id(live) not in self._described:
-            self._described[id(live)] = live, self._new_value(live)
-        value: Value = self._described[id(live)][1]
-        return value
+            self._described[id(live)] = live, self._description(live)
+        return self._described[id(live)][1]
 
-    def _new_value(self, live: object) -> Value:
+    def _description(self, live: object) -> Value | Module:
         match live:
             case None | bool() | int() | float() | complex() | str() | EnumValue():
                 return live
@@ -137,12 +129,14 @@ class _Restorer(Reference):
             case torch.device():
                 return Device(str(live))
             case list():
-                return [self._value(item) for item in live]
+                return [self.described(item) for item in live]
             case tuple():
-                return tuple(self._value(item) for item in live)
+                return tuple(self.described(item) for item in live)
             case dict():
-                return {self._value(key): self._value(item) for key, item in live.items()}
-            case Object(kind, members) if kind.kind is Kind.CLASS:
+                return {self.described(key): self.described(item) for key, item in live.items()}
+            case Object(kind, members) if kind.kind is Kind.MODULE:
+                return self._module(kind.names, members)
+            case Object(kind, members):
                 names = (x for x in self.program.classes[kind.name].fields if x in members)
-                return Instance(kind.name, {name: self._value(members[name]) for name in names})
+                return Instance(kind.name, {name: self.described(members[name]) for name in names})
         raise CodeError(f"{SETSTATE} built a {type(live).__name__}, which cannot be saved")

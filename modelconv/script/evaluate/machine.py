@@ -68,15 +68,15 @@ class Machine(ABC):
         self._made: dict[int, tuple[object, Any]] = {}
 
     @abstractmethod
-    def tensor(self, saved: model.Tensor) -> Any:
-        """The client's tensor for one of the reader's. It is asked for once."""
-
-    @abstractmethod
     def operator(self, call: Call, operands: list[Any]) -> Any:
         """What a call gives that `plain` does not answer. No operand is left out."""
 
-    @abstractmethod
-    def is_tensor(self, value: object) -> bool: ...
+    def tensor(self, saved: model.Tensor) -> Any:
+        """The client's tensor for one of the reader's. It is asked for once."""
+        return saved
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, model.Tensor)
 
     def device(self, name: str) -> Any:
         return name

@@ -43,6 +43,8 @@ _ANSWERS_DIFFER = (
     " model's; `modelconv verify --dequantize --input ...` shows by how much"
 )
 _MAX_COPIES = 256
+_DROPPED = "unused method on quantized tensors dropped"
+_ONLY_FOR_LAYERS = "packed weights can only be given to a layer"
 _SUMMARY = "quantized kernels restated with ordinary tensors"
 
 
@@ -79,6 +81,8 @@ def lower(program: Program, upgrade: Upgrade) -> Program:
 
 
 class _Whole:
+    """The lowered methods of all modules, with a copy for each set of argument states."""
+
     def __init__(self, program: Program, upgrade: Upgrade) -> None:
         self.program, self.upgrade = program, upgrade
         self.methods: dict[Path, dict[str, Function]] = {path: {} for path in program.modules}
@@ -103,9 +107,7 @@ class _Whole:
             del self.upgrade.offences[offences:]
             for key in list(self._done)[known:]:
                 del self.methods[key[0]][self._done.pop(key)[0]]
-            self.upgrade.changes[
-                "quantized_only", "unused method on quantized tensors dropped"
-            ] += 1
+            self.upgrade.changes["quantized_only", _DROPPED] += 1
 
     def method(
         self, path: Path, name: str, states: Arguments, is_entry: bool = False
@@ -126,6 +128,8 @@ class _Whole:
 
 
 class _Method:
+    """Rewrites one method, again and again if it has loops, until no variable's state grows."""
+
     def __init__(
         self, whole: _Whole, path: Path, saved: Function, states: Arguments, is_entry: bool
     ) -> None:
@@ -151,13 +155,13 @@ class _Method:
             if not has_loops or before == self._variables:
                 break
         function = simplify(function)
-        for node in (
-            walk.all_expressions(function.body) if len(whole.upgrade.offences) == known else ()
-        ):
+        if len(whole.upgrade.offences) > known:
+            return function
+        for node in walk.all_expressions(function.body):
             if isinstance(node, Call) and is_taken(node.schema.name):
-                site.refuse(node.schema.name, "packed weights can only be given to a layer", 0)
+                site.refuse(node.schema.name, _ONLY_FOR_LAYERS, 0)
             elif isinstance(node, tree.GetAttr) and self._values.is_handle(node):
-                site.refuse(node.name, "packed weights can only be given to a layer", 0)
+                site.refuse(node.name, _ONLY_FOR_LAYERS, 0)
         return function
 
     def _statement(self, statement: Statement) -> Statement:

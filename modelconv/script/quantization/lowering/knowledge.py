@@ -1,6 +1,6 @@
 """What is known of a method's values before it runs. This is a client of the evaluator.
 
-A value is a number or a string, a constant tensor, a `Member`, a `Packed`, a tuple or list of
+A value is a number or a string, a constant tensor, a `Member`, `Weights`, a tuple or list of
 values, or else only its `State`. None stands for any unknown value that holds no tensor.
 """
 
@@ -45,7 +45,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Packed:
+class Weights:
     """A packed object: the code for its tensors by role, and its settings."""
 
     tensors: dict[str, Expr]
@@ -153,7 +153,7 @@ class Knowledge(Machine):
         if _PACKING.fullmatch(name := call.short_name):
             weight, *rest = given(call)
             bias = {} if name.startswith("fbgemm") else {"bias": rest.pop(0)}
-            return Packed({"weight": weight, **bias}, Packing(half=name.endswith("fp16")), rest)
+            return Weights({"weight": weight, **bias}, Packing(half=name.endswith("fp16")), rest)
         if name == "mul" and call.type == types.TENSOR:
             left, right = map(self._number_of, operands[:2])
             if left is not None and right is not None:
@@ -167,12 +167,6 @@ class Knowledge(Machine):
 
     def knows(self, value: object) -> bool:
         return isinstance(value, int | float | str)
-
-    def tensor(self, saved: Tensor) -> Tensor:
-        return saved
-
-    def is_tensor(self, value: object) -> bool:
-        return isinstance(value, Tensor)
 
     def item(self, whole: Any, index: int, kind: Type) -> Any:
         if isinstance(whole, tuple):
@@ -191,7 +185,7 @@ def _state_of(value: object) -> State:
             return tuple(map(_state_of, value))
         case list():
             return merged(tuple(map(_state_of, value)))
-    return UNCHANGED if value is UNCHANGED or isinstance(value, Tensor | Member | Packed) else None
+    return UNCHANGED if value is UNCHANGED or isinstance(value, Tensor | Member | Weights) else None
 
 
 def given(call: Call) -> list[Expr]:

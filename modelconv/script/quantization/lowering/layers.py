@@ -12,7 +12,7 @@ from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.quantization.lowering.activations import finished
 from modelconv.script.quantization.lowering.grids import RANGES, Grid
-from modelconv.script.quantization.lowering.knowledge import Packed, given
+from modelconv.script.quantization.lowering.knowledge import Weights, given
 from modelconv.script.quantization.lowering.values import Values
 
 Lowering = Callable[[Call, Values], Expr]
@@ -23,7 +23,7 @@ _OVERFLOW = (
 
 
 def _exactly(
-    call: Call, values: Values, packed: Packed, twin: str, settings: list[Operand]
+    call: Call, values: Values, packed: Weights, twin: str, settings: list[Operand]
 ) -> Expr | None:
     """The layer as sums of whole steps, which round as the kernel did. It needs every scale."""
     site, (x, *_, scale, zero_point) = values.site, given(call)
@@ -46,7 +46,7 @@ def _exactly(
 def _linear(call: Call, values: Values) -> Expr:
     name, operands = call.short_name, given(call)
     packed = (
-        Packed({"weight": operands[1]}, Packing())
+        Weights({"weight": operands[1]}, Packing())
         if "qnnpack" in name
         else values.packed(operands[1])
     )
@@ -194,10 +194,10 @@ def _recurrent(call: Call, values: Values) -> Expr:
     return build.make_tuple(y, *finals)
 
 
-def _as_cell(from_input: Packed, from_hidden: Packed) -> Packed:
+def _as_cell(from_input: Weights, from_hidden: Weights) -> Weights:
     sides = ("ih", from_input), ("hh", from_hidden)
     tensors = {f"{role}_{side}": x for side, each in sides for role, x in each.tensors.items()}
-    return Packed(tensors, from_input.packing)
+    return Weights(tensors, from_input.packing)
 
 
 def _embedding(call: Call, values: Values) -> Expr:

@@ -10,7 +10,7 @@ from modelconv.script.ir.tree import Expr, GetAttr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.quantization.lowering.grids import RANGES, Grid, is_rounded
-from modelconv.script.quantization.lowering.knowledge import Knowledge, Member, Packed
+from modelconv.script.quantization.lowering.knowledge import Knowledge, Member, Weights
 
 _UNKNOWN_WEIGHTS = "which packed weights it is given is known only at run time"
 
@@ -20,10 +20,10 @@ class Values(Knowledge):
     def rounds(self) -> bool:
         return not self.site.upgrade.model.is_dequantized
 
-    def packed(self, value: Expr) -> Packed:
+    def packed(self, value: Expr) -> Weights:
         return _packed(self.of(value))
 
-    def packed_list(self, value: Expr) -> list[Packed]:
+    def packed_list(self, value: Expr) -> list[Weights]:
         match listed := self.of(value):
             case [Member(way=("w_ih_l0",)) as first, *_]:  # 1.2 spelled this list out
                 listed = replace(first, way=("all_weights",))
@@ -53,7 +53,7 @@ class Values(Knowledge):
             return parts
         return [*parts, today("scalar_tensor", scale), today("scalar_tensor", zero_point)]
 
-    def weight(self, packed: Packed, role: str = "weight", rows: Expr | None = None) -> Expr:
+    def weight(self, packed: Weights, role: str = "weight", rows: Expr | None = None) -> Expr:
         """The floats of a packed weight, or of some of its rows."""
         saved, parts = self.saved(packed.tensors[role]), self.saved_parts(packed.tensors[role])
         if rows is not None:
@@ -113,11 +113,11 @@ class Values(Knowledge):
         return today("quantize_per_tensor", value, grid.scale, grid.zero_point, grid.dtype)
 
 
-def _packed(value: object) -> Packed:
-    if isinstance(value, Packed):
+def _packed(value: object) -> Weights:
+    if isinstance(value, Weights):
         return value
     if not isinstance(value, Member) or not (handle := value.module.handles.get(value.way)):
         raise Unexpressible(_UNKNOWN_WEIGHTS)
     members, convolution = handle.members.items(), handle.packing.convolution
     tensors: dict[str, Expr] = {x: GetAttr(value.owner, y, types.TENSOR) for x, y in members}
-    return Packed(tensors, handle.packing, convolution.operands if convolution else ())
+    return Weights(tensors, handle.packing, convolution.operands if convolution else ())

@@ -44,12 +44,7 @@ def without_addresses(module: Module, archive: Archive) -> Module:
                         packed = Packing(half=name.endswith("fp16"), unrounded=True)
                         handles[address,] = Handle({"weight": weight}, packed)
             for weight, scale, zero_point in _scales(operator(call), operands):
-                if (
-                    weight
-                    and weight in tensors
-                    and scale is not None
-                    and isinstance(zero_point, int)
-                ):
+                if weight in tensors and scale is not None and isinstance(zero_point, int):
                     device = tensors[weight].device
                     added[weight + SCALE] = Tensor.of([scale], DType.float64, (), device)
                     added[weight + ZERO_POINT] = Tensor.of([zero_point], DType.int64, (), device)
@@ -90,7 +85,7 @@ def _with_cells(module: Module) -> Module:
 
 def _scales(
     name: str, operands: list[ast.expr]
-) -> Iterator[tuple[str | None, float | None, float | None]]:
+) -> Iterator[tuple[str, float | None, float | None]]:
     """The member, scale and zero point of each weight that the operator `name` is given."""
     places: tuple[tuple[int, int, int], ...] = ()
     if name.startswith("fbgemm_linear_int8_weight") and len(operands) == 7:

@@ -10,9 +10,10 @@ import ast
 import keyword
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeGuard
 
 from modelconv import limits
 from modelconv.errors import ModelConvError
@@ -117,7 +118,7 @@ class _Thaw:
             return [self._saved(method, x) for x in node.elts if not isinstance(x, ast.List)]
         if (index := _constant_index(node)) is not None:
             return self._constants.get(index)
-        attribute = self._root.attributes.get(member(node) or "")
+        attribute = self._root.attributes.get(member(node))
         return attribute.value if attribute and is_packed(attribute.value) else None
 
     def find_layers(self, method: Method) -> None:
@@ -125,7 +126,8 @@ class _Thaw:
             if not (name := operator(call)):
                 continue
             values = [self._saved(method, operand) for operand in call.args]
-            hint = next(filter(None, map(_old_name, _weights_among(call.args, values))), "")
+            weights = (x for x, y in zip(call.args, values, strict=True) if any(tensors_in(y)))
+            hint = next(filter(None, map(_old_name, weights)), "")
             if found := _RECURRENT.fullmatch(name):
                 self._recurrent(call, values, hint, found[1])
             for pattern, kind, roles in _LAYERS:
@@ -242,7 +244,7 @@ class _Thaw:
         for value in _leaves([*self._constants.values(), *packed]):
             if is_packed(value):
                 self._packed(value, hints.get(id(value), ""), value)
-            elif isinstance(value, Tensor) and _is_weight(value) and value not in self.homes:
+            elif _is_weight(value) and value not in self.homes:
                 name = self._name(hints.get(id(value), ""), "weight")
                 self._parameters[name] = replace(value, requires_grad=id(value) not in written)
                 self.homes[value] = f"self.{name}"
@@ -300,15 +302,11 @@ def _constant_index(node: ast.expr) -> int | None:
     return int(found[1]) if found else None
 
 
-def _leaves(values: Iterable[Value]) -> Iterator[Value]:
-    """The values and what their containers hold, without what is inside a packed object."""
-    found = [part for value in values for part, _ in parts(value)]
-    inside = {id(x) for part in found if is_packed(part) for x in part.fields.values()}
-    return (x for x in found if isinstance(x, Tensor | Instance) and id(x) not in inside)
-
-
-def _weights_among(nodes: list[ast.expr], values: list[Value]) -> Iterator[ast.expr]:
-    return (node for node, value in zip(nodes, values, strict=True) if any(tensors_in(value)))
+def _leaves(values: list[Value]) -> Iterator[Tensor | Packed]:
+    """The packed objects among the values, and the tensors outside them."""
+    found = [part for part, _ in parts(values)]
+    inside = {x for part in found if is_packed(part) for x in part.fields.values()}
+    return (x for x in found if isinstance(x, Tensor | Packed) and x not in inside)
 
 
 def _old_name(node: ast.expr) -> str:
@@ -316,7 +314,7 @@ def _old_name(node: ast.expr) -> str:
     return found[1] if found else ""
 
 
-def _is_weight(value: Value) -> bool:
+def _is_weight(value: Value) -> TypeGuard[Tensor]:
     """Whether it is a float tensor with dimensions. One without is a number that was traced."""
     if not isinstance(value, Tensor) or value.sparse:
         return False

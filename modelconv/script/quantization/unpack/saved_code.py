@@ -16,14 +16,14 @@ def operator(node: ast.AST | None) -> str:
     return (operator_name(parts or []) or "").removeprefix("aten::")
 
 
-def member(node: ast.AST | None) -> str | None:
-    """The name in `self.NAME`."""
+def member(node: ast.AST | None) -> str:
+    """The name in `self.NAME`; empty for anything else."""
     match node:
         case ast.Attribute(ast.Name("self"), name):
             return spelled(name)
         case ast.Call(ast.Name("getattr"), [ast.Name("self"), ast.Constant(str(name))]):
             return name
-    return None
+    return ""
 
 
 def number(node: ast.AST | None) -> int | float | None:

@@ -8,7 +8,7 @@ from copy import copy
 from typing import Any
 
 from modelconv.errors import CodeError
-from modelconv.model import SETSTATE, Device, Instance, Model, Module, SavedState, Source, Tensor
+from modelconv.model import SETSTATE, Device, Instance, Model, Module, SavedState, Source
 from modelconv.releases import Release, Releases
 from modelconv.script.evaluate.machine import Machine, Object, OutOfBudgetError, RaisedError
 from modelconv.script.frontend.allow_list import Check
@@ -65,12 +65,6 @@ class _Packer(Machine):
 
     def loaded(self, saved: object) -> Any:
         return saved if isinstance(saved, Instance | Device) else super().loaded(saved)
-
-    def tensor(self, saved: Tensor) -> Tensor:
-        return saved
-
-    def is_tensor(self, value: object) -> bool:
-        return isinstance(value, Tensor)
 
     def operator(self, call: Call, operands: list[Any]) -> Packed:
         name = call.schema.name.removeprefix("quantized::")
