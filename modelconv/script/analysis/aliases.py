@@ -129,6 +129,10 @@ class Aliases:
     def is_written(self, value: Expr) -> bool:
         return not self._written.isdisjoint(self.groups(value))
 
+    def is_changed_in_place(self, value: Expr) -> bool:
+        """Unlike `is_written`, this does not count being passed to a method."""
+        return not self._last_write.keys().isdisjoint(self.groups(value))
+
     def is_written_after(self, value: Expr, call: Call) -> bool:
         """Whether an in-place operator that follows `call` in the text may write to `value`."""
         position = self._positions.get(id(call), -1)

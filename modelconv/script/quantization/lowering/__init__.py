@@ -28,6 +28,7 @@ from modelconv.script.quantization.lowering.grids import (
     merged,
     unchanged,
 )
+from modelconv.script.quantization.lowering.knowledge import changing_in
 from modelconv.script.quantization.lowering.values import Values
 
 Path = tuple[str, ...]
@@ -88,12 +89,7 @@ class _Whole:
         self.methods: dict[Path, dict[str, Function]] = {path: {} for path in program.modules}
         # False for the methods of submodules that nothing calls.
         self.is_reached = True
-        self.assigned = {
-            statement.name
-            for function in walk.functions(program)
-            for statement in walk.statements(function.body)
-            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
-        }
+        self.changing = changing_in(program)
         self._done: dict[tuple[Path, str, Arguments], tuple[str, State]] = {}
 
     def uncalled(self, path: Path, name: str) -> None:
@@ -149,7 +145,7 @@ class _Method:
         has_loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(body))
         while True:
             before, site = dict(self._variables), Site(whole.upgrade, self._saved, self._path)
-            self._values = Values(site, whole.program, whole.assigned, self._variables)
+            self._values = Values(site, whole.program, whole.changing, self._variables)
             self._values.exact |= self._numbers
             function = site.rewritten(self._statement)
             if not has_loops or before == self._variables:

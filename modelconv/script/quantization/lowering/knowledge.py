@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modelconv.model import DType, Module, Packing, Tensor
+from modelconv.model import DType, Module, Packing, Storage, Tensor
+from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.evaluate.machine import Machine, Scope
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, GetAttr, Program, Var
@@ -54,18 +55,37 @@ class Weights:
     convolution: Sequence[Operand] = ()
 
 
+# The names of the members that code assigns, and the memory that it changes in place.
+Changing = set[str | Storage]
+
+
+def changing_in(program: Program) -> Changing:
+    found: Changing = set()
+    for function in walk.functions(program):
+        aliases = Aliases(function)
+        for statement in walk.statements(function.body):
+            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:
+                found.add(statement.name)
+        for node in filter(aliases.is_changed_in_place, walk.all_expressions(function.body)):
+            if saved := program.saved_tensor(node):
+                found.add(saved.storage)
+            elif isinstance(node, GetAttr):
+                found.add(node.name)
+    return found
+
+
 class Knowledge(Machine):
     """The pass shows it each assignment in the order of the text, on all branches."""
 
     def __init__(
-        self, site: Site, program: Program, assigned: set[str], states: dict[str, State]
+        self, site: Site, program: Program, changing: Changing, states: dict[str, State]
     ) -> None:
-        """`assigned` are the members that code changes. `states` grows as variables are learnt."""
+        """`states` grows as variables are learnt."""
         super().__init__(program)
         self.site = site
         # The variables that have one value, where more is known of it than its state.
         self.exact: Scope = {}
-        self._assigned, self._states = assigned, states
+        self._changing, self._states = changing, states
         self._counts = walk.assignments(site.function.body)
         self._counts.update(parameter.variable.name for parameter in site.function.parameters)
         self._results: dict[int, tuple[Expr, State]] = {}
@@ -100,6 +120,8 @@ class Knowledge(Machine):
             state = _state_of(value) if unchanged(target.type) else None
             self.learn(target, state)
             is_whole = self._states[target.name] == state and not is_rounded(_state_of(value))
+            if isinstance(value, Tensor) and self.site.aliases.is_changed_in_place(target):
+                continue
             if is_whole and self._counts[target.name] == 1:
                 self.exact[target.name] = value
 
@@ -134,18 +156,19 @@ class Knowledge(Machine):
         module = self.program.modules[read.owner.type.names].module
         if unchanged(read.type) or read.type.kind is Kind.OPAQUE:
             return Member(read.owner, module, (read.name,))
-        attribute = None if read.name in self._assigned else module.attributes.get(read.name)
+        attribute = None if read.name in self._changing else module.attributes.get(read.name)
         return attribute.value if attribute and self.knows(attribute.value) else None
 
     def _tensor_of(self, value: object) -> Tensor | None:
         match value:
-            case Member(_, module, (name,)) if name not in self._assigned:
+            case Member(_, module, (name,)) if name not in self._changing:
                 value = module.parameters.get(name) or module.buffers.get(name)
                 value = module.attributes[name].value if name in module.attributes else value
         return value if isinstance(value, Tensor) else None
 
     def _number_of(self, value: object) -> int | float | None:
-        if (tensor := self._tensor_of(value)) and tensor.numel == 1:
+        tensor = self._tensor_of(value)
+        if tensor and tensor.numel == 1 and tensor.storage not in self._changing:
             value = (tensor.numbers() or (None,))[0]
         return value if isinstance(value, int | float) and math.isfinite(value) else None
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from modelconv.errors import CodeError
+from modelconv.model import DType, Tensor
 from modelconv.runtime.reference import Reference
 from tests.script.upgrading import program_of
 
@@ -60,3 +61,17 @@ else:
 return torch.dequantize(torch.mean(q))"""
     with pytest.raises(CodeError, match="known only at run time"):
         program(lines)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz.*deprecated")
+@pytest.mark.parametrize("source", ["self.step", "CONSTANTS.c0", "torch.mul(self.step, 1)"])
+def test_a_scale_that_is_changed_in_place_is_left_to_the_run(source):
+    code = f"""
+    def forward(self, x: Tensor) -> Tensor:
+      step = {source}
+      _0 = torch.mul_(step, 2)
+      return torch.dequantize(torch.quantize_per_tensor(x, float(step), 0, 13))
+    """
+    step = Tensor.of([0.25], DType.float32, ())
+    lowered = program_of(code, "1.12", [step], buffers={"step": step})
+    assert Reference(lowered)(X).tolist() == [0, 0.5, 1, 1.5]
