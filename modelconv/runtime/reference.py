@@ -156,9 +156,7 @@ class Reference(Machine):
         kind = call["data"].type
         if kind.kind is not Kind.LIST:
             return _overload("aten::as_tensor", "")(data, dtype=dtype, device=device)
-        while kind.kind is Kind.LIST:
-            kind = kind.args[0]
-        wanted = _DTYPES.get(kind.kind)
+        wanted = _DTYPES.get(types.innermost(kind).kind)
         made = torch.tensor(data, dtype=wanted, device=device)
         if dtype is not None:
             made = made.to(getattr(torch, ENUMS[Kind.DTYPE][dtype]))

@@ -17,11 +17,11 @@ from modelconv.decompiler.recover.evaluation import PlanMachine
 from modelconv.decompiler.recover.weighted import COUNTER, require
 from modelconv.decompiler.simplify import idioms
 from modelconv.script.analysis.effects import Effect, of_call
+from modelconv.script.evaluate.fold import fold
 from modelconv.script.evaluate.machine import RaisedError, Scope
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Const, Expr, Function, Var
 from modelconv.script.ir.types import Type, required
-from modelconv.script.operators.fold import fold
 
 INPUT = Var("x", types.TENSOR)
 _RANKS = range(1, 7)

@@ -9,10 +9,10 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
 from modelconv.script.analysis.effects import Effect
+from modelconv.script.evaluate.fold import fold as fold_call
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import ENUM_KINDS, Kind, required
-from modelconv.script.operators.fold import fold as fold_call
 
 
 def fold(block: Block, effects: Effects) -> Block:

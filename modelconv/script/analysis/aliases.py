@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
-from modelconv.script.ir.types import Kind, Type
+from modelconv.script.ir.types import Kind
 from modelconv.script.operators.records import record
 
-
-def _is_shared(kind: Type) -> bool:
-    return kind.kind in (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.ANY) or any(
-        map(_is_shared, kind.args)
-    )
+_SHARED = (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.ANY)
 
 
 def _key(value: Expr) -> str | None:
     match value:
         case Var():
-            return value.name if _is_shared(value.type) else None
+            return value.name if value.type.holds(*_SHARED) else None
         case tree.TensorConstant():
             return f"constant {value.index}"
-        case tree.GetAttr() if _is_shared(value.type):
+        case tree.GetAttr() if value.type.holds(*_SHARED):
             return f"member {value.name}"
     return None
 
@@ -31,7 +25,7 @@ def _sources(value: Expr) -> list[str]:
     """The variables, members and constants whose memory `value` may share."""
     if key := _key(value):
         return [key]
-    if not _is_shared(value.type):
+    if not value.type.holds(*_SHARED):
         return []
     operands = walk.children(value)
     if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
@@ -57,27 +51,23 @@ class Aliases:
 
     def __init__(self, function: Function) -> None:
         self._parent: dict[str, str] = {}
-        self._assignments: Counter[str] = Counter()
+        self._assignments = walk.assignments(function.body)
         self._definitions: dict[str, Call] = {}
         self._unpacked: dict[int, tuple[Var, ...]] = {}
-        self.reads: Counter[str] = Counter()
+        self.reads = walk.reads(function.body)
         # The position of each call in the text, and what the in-place ones write to.
         self._positions: dict[int, int] = {}
         self._writes: list[tuple[int, str]] = []
         # The innermost loop around each statement's value.
         self._loops: dict[int, int] = {}
-        written: list[str] = []
         for statement in walk.statements(function.body):
             self._record(statement)
-            for expr in walk.expressions(statement):
-                for node in walk.subexpressions(expr):
-                    written += self._visit(node)
+        written = [key for x in walk.all_expressions(function.body) for key in self._visit(x)]
         self._written = {self._root(key) for key in written}
         self._last_write = {self._root(key): position for position, key in self._writes}
 
     def _record(self, statement: tree.Statement) -> None:
         targets = walk.targets(statement)
-        self._assignments.update(target.name for target in targets)
         if isinstance(statement, tree.Assign | tree.Unpack | tree.With):
             keys = [key for key in map(_key, targets) if key]
             self._merge(keys and keys + _sources(walk.expressions(statement)[0]))
@@ -95,8 +85,6 @@ class Aliases:
 
     def _visit(self, node: Expr) -> list[str]:
         """Take note of one node, and return what it may write to."""
-        if isinstance(node, Var):
-            self.reads[node.name] += 1
         if isinstance(node, tree.MethodCall):
             return [key for operand in node.operands for key in _sources(operand)]
         if not isinstance(node, Call):

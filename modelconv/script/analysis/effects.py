@@ -62,8 +62,7 @@ def changes_shape(node: Expr) -> bool:
 
 def must_run(value: Expr) -> bool:
     """Whether evaluating `value` as it stands has an effect."""
-    calls = (Call, tree.HelperCall, tree.MethodCall)
-    return any(_must_run(node) for node in walk.subexpressions(value) if isinstance(node, calls))
+    return any(map(_must_run, walk.subexpressions(value)))
 
 
 def _must_run(node: Expr) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.model import FLOATING_DTYPES, QUANTIZED_DTYPES, DType
+from modelconv.model import DIFFERENTIABLE_DTYPES, FLOATING_DTYPES, QUANTIZED_DTYPES, DType
 from modelconv.releases import Release
 from modelconv.script.analysis.aliases import reads_container
 from modelconv.script.ir import tree, types, walk
@@ -18,8 +18,7 @@ from modelconv.script.operators.records import ResultFacts, record
 
 ANY_DTYPE = Facts().dtypes
 _INT64 = frozenset({DType.int64})
-_COMPLEX = frozenset({DType.complex64, DType.complex128})
-_INEXACT = FLOATING_DTYPES | _COMPLEX
+_COMPLEX = DIFFERENTIABLE_DTYPES - FLOATING_DTYPES
 
 
 def _words(call: Call, release: Release) -> ResultFacts:
@@ -65,7 +64,7 @@ def result_type(call: Call, release: Release) -> Type:
     if call.schema.name in ("aten::__getitem__", "aten::_unwrap_optional"):
         container = call.operands[0]
         return container.type.args[-1] if container and container.type.args else kind
-    if "Tensor" not in str(kind) or reads_container(call):
+    if not kind.holds(Kind.TENSOR) or reads_container(call):
         return kind
     words, tensors = _words(call, release), tensor_operands(call)
     rank, has_dims = _rank(call, words.rank, tensors)
@@ -118,10 +117,12 @@ def _dtypes(call: Call, word: str, tensors: list[Facts], release: Release) -> fr
         case "weighted":  # that of the input and the weight, which had to agree
             return first & tensors[1].dtypes
         case "inexact":  # integers become floating
-            kept = first & (_INEXACT | QUANTIZED_DTYPES)
+            kept = first & (DIFFERENTIABLE_DTYPES | QUANTIZED_DTYPES)
             return kept if kept == first else kept | FLOATING_DTYPES
         case "widened":  # integers become int64
-            return frozenset(dtype if dtype in _INEXACT else DType.int64 for dtype in first)
+            return frozenset(
+                dtype if dtype in DIFFERENTIABLE_DTYPES else DType.int64 for dtype in first
+            )
         case "common":  # known only where the operands leave nothing to promote
             dtypes = frozenset[DType]().union(*(facts.dtypes for facts in tensors))
             if len(tensors) == 1 or len(dtypes) == 1:
@@ -141,7 +142,7 @@ def _promoted_dtypes(call: Call, tensors: list[Facts]) -> frozenset[DType]:
     if any(kind.kind is Kind.FLOAT or kind.facts.floating for kind in kinds[:2]):
         by_number = any(types.required(x).kind in (Kind.COMPLEX, Kind.NUMBER) for x in kinds)
         by_tensor = any(facts.dtypes & _COMPLEX for facts in tensors)
-        return _INEXACT if by_number or by_tensor else FLOATING_DTYPES
+        return DIFFERENTIABLE_DTYPES if by_number or by_tensor else FLOATING_DTYPES
     is_int64 = all(kind.kind is Kind.INT or kind.facts.dtypes == _INT64 for kind in kinds[:2])
     return _INT64 if is_int64 and call.short_name != "div" else ANY_DTYPE
 

@@ -79,7 +79,7 @@ class Inference:
     def result(self, call: tree.MethodCall) -> Type:
         if call.owner.type.kind is not Kind.MODULE:
             return call.type
-        method = self.program.modules[call.owner.type.names].methods[call.name]
+        method = self.program.method(call.owner.type, call.name)
         known = self._results.setdefault((call.owner.type, call.name), {})
         declared = [parameter.variable.type for parameter in method.parameters]
         given = list(map(_as, declared, (operand.type for operand in call.operands)))

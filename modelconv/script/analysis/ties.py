@@ -85,7 +85,7 @@ def was_new_and_contiguous(call: Call) -> bool:
 
 
 def _tensor_children(call: Call) -> tuple[Expr, ...]:
-    return walk.children(call) if "Tensor" in str(call.type) else ()
+    return walk.children(call) if call.type.holds(Kind.TENSOR) else ()
 
 
 def _only_crops(call: Call) -> bool:

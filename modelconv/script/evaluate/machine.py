@@ -118,9 +118,7 @@ class Machine(ABC):
         owner.members[name] = value
 
     def method(self, owner: Type, name: str) -> Function:
-        if owner.kind is Kind.MODULE:
-            return self.program.modules[owner.names].methods[name]
-        return self.program.classes[owner.name].methods[name]
+        return self.program.method(owner, name)
 
     def has_type(self, value: Any, kind: Type) -> Any:
         if len(options := types.alternatives(kind)) > 1:

@@ -6,8 +6,10 @@ zero. That call, like any that has no entry, is left to the machine's client.
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -35,6 +37,10 @@ def text(value: object) -> str:
         case str() | int() | None:
             return str(value)
     raise TypeError
+
+
+def as_float32(number: float) -> float:
+    return ctypes.c_float(number).value
 
 
 def _format(template: str, *fields: object) -> str:
@@ -70,6 +76,11 @@ def _on_ints(compute: Compute) -> Compute:
 def _on_ascii(compute: Compute) -> Compute:
     """C++ counts bytes, where Python counts characters."""
     return lambda text, *rest: compute(text.encode("ascii").decode(), *rest)
+
+
+def _on_numeral(convert: Compute) -> Compute:
+    """Python also takes spaces, underscores and the digits of other scripts."""
+    return lambda text: convert(text if re.fullmatch(r"[-+.0-9A-Za-z]+", text) else "")
 
 
 def _slice(items: Any, start: int | None, end: int | None, step: int) -> object:
@@ -116,7 +127,7 @@ _ANY: Table = {
 }
 # Their overloads for a number of either kind go through a tensor, and round to float32.
 _FUNCTIONS = _named(math, "sqrt log log10 exp sin cos tan")
-_NUMBERS: Table = {
+NUMBERS: Table = {
     **_named(operator, "lt le gt ge add sub mul neg abs __and__ __or__ __xor__"),
     **_named(math, "floor ceil pow gcd"),
     **_FUNCTIONS,
@@ -136,6 +147,8 @@ _NUMBERS: Table = {
 }
 _STRINGS: Table = {
     **_named(operator, "lt le gt ge add"),
+    "Float": _on_numeral(float),
+    "Int": _on_numeral(int),
     "format": _format,
     "percentFormat": _percent_format,
     "len": _on_ascii(len),
@@ -197,11 +210,11 @@ def _look_up(schema: Schema) -> Compute | None:
     name, kinds = schema.name.partition("::")[2], [x.type for x in schema.arguments]
     first = kinds[0].kind if kinds else None
     only_holds_tensors = first is Kind.DICT or (first is Kind.LIST and schema.mutates)
-    if not only_holds_tensors and any("Tensor" in str(x) for x in (*kinds, schema.returns)):
+    if not only_holds_tensors and any(x.holds(Kind.TENSOR) for x in (*kinds, schema.returns)):
         return dict if name == "dict" else None
     if first is Kind.NUMBER and name in _FUNCTIONS:
         return None
-    table = _BY_FIRST_ARGUMENT.get(first, _NUMBERS) if first else _NUMBERS
+    table = _BY_FIRST_ARGUMENT.get(first, NUMBERS) if first else NUMBERS
     return table.get(name) or _ANY.get(name)
 
 

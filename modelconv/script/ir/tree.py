@@ -209,6 +209,10 @@ class Call:
             raise KeyError(f"{self.schema.name} was given no {name}")
         return operand
 
+    def given(self, *names: str) -> dict[str, Expr]:
+        """The operands that it has for any of these arguments."""
+        return {name: operand for name in names if (operand := self.get(name))}
+
     def giving(self, /, **operands: Expr | None) -> Call:
         """The same call with other operands for these arguments."""
         changed = list(self.operands)
@@ -423,6 +427,11 @@ class Program:
     def rounds(self) -> bool:
         """Whether it states a quantized model, where the last bit of a sum can decide a step."""
         return not self.helpers.keys().isdisjoint(("round_to_grid", "requantize", "dynamic_linear"))
+
+    def method(self, owner: Type, name: str) -> Function:
+        """A method of a module or of a script class."""
+        is_module = owner.kind is Kind.MODULE
+        return (self.modules[owner.names] if is_module else self.classes[owner.name]).methods[name]
 
     def saved_tensor(self, value: Expr) -> Tensor | None:
         """The weight or constant that `value` names, if it names one."""

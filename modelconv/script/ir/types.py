@@ -96,6 +96,10 @@ class Type:
     def knowing(self, facts: Facts) -> Type:
         return Type(self.kind, self.args, self.name, self.names, facts)
 
+    def holds(self, *kinds: Kind) -> bool:
+        """Whether it is of one of these kinds, or has such a part."""
+        return self.kind in kinds or any(part.holds(*kinds) for part in self.args)
+
     def __str__(self) -> str:
         if self.name:
             return self.name
@@ -163,6 +167,11 @@ def required(item: Type) -> Type:
     return item.args[0] if item.kind is Kind.OPTIONAL else item
 
 
+def innermost(kind: Type) -> Type:
+    """The type of the items, however deep in lists they are."""
+    return innermost(kind.args[0]) if kind.kind is Kind.LIST else kind
+
+
 def alternatives(kind: Type) -> tuple[Type, ...]:
     """The types that a value of this type can have at run time, where a dtype is an int."""
     match kind.kind:
@@ -187,10 +196,6 @@ def union(*kinds: Type) -> Type:
 
 def module_at(path: tuple[str, ...]) -> Type:
     return Type(Kind.MODULE, names=path)
-
-
-def holds_module(kind: Type) -> bool:
-    return kind.kind is Kind.MODULE or any(map(holds_module, kind.args))
 
 
 def join(left: Type, right: Type) -> Type:

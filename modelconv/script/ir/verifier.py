@@ -51,9 +51,7 @@ def _is_whole(kind: Type) -> bool:
 
 def _is_resolved(node: Expr, program: Program, is_upgraded: bool) -> bool:
     if isinstance(node, tree.MethodCall):
-        kind = node.owner.type
-        owner = program.classes[kind.name] if kind.name else program.modules[kind.names]
-        return len(owner.methods[node.name].parameters) == len(node.operands)
+        return len(program.method(node.owner.type, node.name).parameters) == len(node.operands)
     if not isinstance(node, tree.Call):
         return True
     pairs = zip(node.schema.arguments, node.operands, strict=not node.schema.variadic)

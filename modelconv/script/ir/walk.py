@@ -200,6 +200,10 @@ def all_expressions(block: Block) -> list[Expr]:
     return found
 
 
+def calls(block: Block) -> list[Call]:
+    return [expr for expr in all_expressions(block) if type(expr) is Call]
+
+
 def rewrite_block(block: Block, change: Rewrite) -> Block:
     """Apply `change` to every expression node in a block, from the leaves up."""
     visit, inner = partial(_rewritten, change), partial(rewrite_block, change=change)

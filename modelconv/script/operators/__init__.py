@@ -9,3 +9,8 @@ def qualified(name: str) -> str:
 def per_rank(names: str) -> str:
     """The operator names with each `#` as 1, 2 and 3."""
     return " ".join(dict.fromkeys(name.replace("#", n) for name in names.split() for n in "123"))
+
+
+def axes_in(name: str) -> int:
+    """The 2 of `max_pool2d`."""
+    return next(int(char) for char in name if char.isdigit())

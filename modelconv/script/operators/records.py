@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelconv.releases import Releases
+from modelconv.script.ir.types import Kind
 from modelconv.script.operators import qualified
 from modelconv.script.operators.schemas import today_schemas
 
@@ -57,7 +58,7 @@ def record(name: str) -> Record:
         "" if x == "-" else x for x in record_lines()[name].split(" | ")
     )
     is_marked = any(
-        schema.aliases and not schema.mutates and "Tensor" in str(schema.returns)
+        schema.aliases and not schema.mutates and schema.returns.holds(Kind.TENSOR)
         for schema in today_schemas(name)
     )
     ranged = (text.split() for text in facts.split("; ") if text)

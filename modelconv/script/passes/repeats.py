@@ -23,7 +23,7 @@ def _makes_manager(value: Expr) -> bool:
 def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
     @cache
     def only_computes(owner: Type, name: str) -> bool:
-        body = program.modules[owner.names].methods[name].body
+        body = program.method(owner, name).body
         has_effect = any(isinstance(x, tree.SetAttr | tree.With) for x in walk.statements(body))
         return not has_effect and all(map(is_pure, walk.all_expressions(body)))
 
@@ -38,10 +38,7 @@ def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
             return function
         results = (x.value for x in walk.statements(function.body) if isinstance(x, tree.Return))
         returned = {variable.name for value in results for variable in walk.variables(value)}
-        has_writes = any(
-            isinstance(x, tree.Call) and x.schema.mutates
-            for x in walk.all_expressions(function.body)
-        )
+        has_writes = any(call.schema.mutates for call in walk.calls(function.body))
         first: dict[Expr, tuple[Var, object]] = {}
 
         def merged(statement: Statement, place: object) -> Statement:

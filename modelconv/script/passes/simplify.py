@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from modelconv.script.evaluate.fold import fold
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Statement
 from modelconv.script.operators import build
-from modelconv.script.operators.fold import fold
 from modelconv.script.passes.dead_code import remove_dead_code
 
 # A round frees the variables that merged the branches which the round before removed.

@@ -5,16 +5,16 @@ Plain numbers are faster, read better, and stay symbolic under `torch.export`.
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass, replace
 
 from modelconv.model import DTYPE_OF_CODE, DType
+from modelconv.script.evaluate import plain
+from modelconv.script.evaluate.fold import fold
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
-from modelconv.script.operators.fold import fold
 from modelconv.script.passes.site import Site
 
 _WIDTHS = (DType.int64, DType.float32, DType.float64)
@@ -71,7 +71,7 @@ def _without_writes(site: Site) -> Function:
 
 def _restated(site: Site, call: Call, name: str, other: Expr) -> Expr:
     """The arithmetic `name` on the first operand of `call` and `other`, with its `alpha`."""
-    scale = {"alpha": call["alpha"]} if call.get("alpha") else {}
+    scale = call.given("alpha")
     return replace(build.saved(site.release, name, call["self"], other, **scale), type=call.type)
 
 
@@ -239,8 +239,7 @@ def _literal_float32(number: _Number) -> _Number | None:
     value = build.literal(number.value)
     if not isinstance(value, int | float) or not abs(value) < _FLOAT32_INTS:
         return None
-    rounded = struct.unpack("f", struct.pack("f", value))[0]
-    return _Number(build.expression(rounded), DType.float32, number.natural)
+    return _Number(build.expression(plain.as_float32(value)), DType.float32, number.natural)
 
 
 def _scaled_size(name: str, a: _Number, b: _Number) -> tuple[Expr, int] | None:

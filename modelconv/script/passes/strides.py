@@ -37,8 +37,7 @@ _VIEW_OR_COPY = frozenset({*_VIEWS, *_VIEWS.values(), "flatten", "contiguous"})
 def _depends_on_strides(function: Function) -> bool:
     aliases, viewed = Aliases(function), set[str]()
     loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
-    calls = [node for node in walk.all_expressions(function.body) if isinstance(node, Call)]
-    for call in calls * (2 if loops else 1):
+    for call in walk.calls(function.body) * (2 if loops else 1):
         if call.short_name in _READ_STRIDES:
             return True
         if call.short_name in _VIEW_OR_COPY:

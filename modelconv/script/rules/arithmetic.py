@@ -42,8 +42,7 @@ def cast_number(number: Expr, like: Expr, site: Site) -> Expr | None:
 
 def _with_other(call: Call, other: Expr) -> Call:
     """The old call with another second operand, which may change its overload."""
-    named = {name: call[name] for name in ("alpha", "out") if call.get(name)}
-    return build.old(call.schema.name, call["self"], other, **named)
+    return build.old(call.schema.name, call["self"], other, **call.given("alpha", "out"))
 
 
 @rule("", _ARITHMETIC, "1.0-", takes_out=True)
@@ -86,7 +85,7 @@ def alpha_dtype(call: Call, site: Site) -> Expr | None:
     if name == "aten::rsub":
         name, first, second = "aten::sub", second, first
     scaled = today("mul", second, site.helper("cast_number", alpha, second))
-    return today(name, first, scaled, **_out(call))
+    return today(name, first, scaled, **call.given("out"))
 
 
 @rule("integer division kept", "div div_", "1.0-1.5", takes_out=True)
@@ -101,7 +100,7 @@ def integer_division(call: Call, site: Site) -> Expr | None:
         second = _in_dtype_of(first, second, site)
     known = first.type.facts.dtype is DType.int64
     if known and (second.type.kind is Kind.INT or second.type.facts.dtype is DType.int64):
-        return today(call.schema.name, first, second, rounding_mode="trunc", **_out(call))
+        return today(call.schema.name, first, second, rounding_mode="trunc", **call.given("out"))
     if second.type.kind is not Kind.TENSOR:
         if promotes and second.type.kind is Kind.INT and not call.schema.mutates:
             return site.helper("divide_by_int", first, second)
@@ -141,10 +140,6 @@ def _in_dtype_of(first: Expr, second: Expr, site: Site) -> Expr:
         return cast_number(second, first, site) or second
     dtype = first.type.facts.dtype
     return second if dtype and dtype is second.type.facts.dtype else today("type_as", second, first)
-
-
-def _out(call: Call) -> dict[str, Expr]:
-    return {"out": call["out"]} if call.get("out") else {}
 
 
 @rule(

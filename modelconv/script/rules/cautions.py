@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modelconv.model import FLOATING_DTYPES
 from modelconv.script.ir.tree import Call
-from modelconv.script.ir.walk import all_expressions, children
+from modelconv.script.ir.walk import calls, children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import is_tensor, may_be, number_of, possible_items
@@ -207,8 +207,7 @@ _caution("short_nearest_plane", "upsample_nearest2d", "1.9-1.13", _SHORT_AXIS, _
 
 
 def _is_unseeded(call: Call, site: Site) -> bool:
-    nodes = all_expressions(site.function.body)
-    seeded = (x.get("self") for x in nodes if isinstance(x, Call) and x.short_name == "manual_seed")
+    seeded = (x.get("self") for x in calls(site.function.body) if x.short_name == "manual_seed")
     return set(site.targets).isdisjoint(seeded)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modelconv.model import FLOATING_DTYPES, QUANTIZED_DTYPES, DType
+from modelconv.model import DIFFERENTIABLE_DTYPES, QUANTIZED_DTYPES
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, MakeList
 from modelconv.script.ir.types import Kind
@@ -10,17 +10,18 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.passes.site import Site
 
-_INEXACT = FLOATING_DTYPES | {DType.complex64, DType.complex128}
+# How far back a rule follows the calls that a value comes from.
+LONGEST_CHAIN = 6
 
 
 def is_inexact(tensor: Expr) -> bool:
     """Whether it is known to be floating, complex or quantized."""
-    return tensor.type.facts.dtypes <= _INEXACT | QUANTIZED_DTYPES
+    return tensor.type.facts.dtypes <= DIFFERENTIABLE_DTYPES | QUANTIZED_DTYPES
 
 
 def is_integral(tensor: Expr) -> bool:
     """Whether it is known to be neither floating nor complex."""
-    return tensor.type.facts.dtypes.isdisjoint(_INEXACT)
+    return tensor.type.facts.dtypes.isdisjoint(DIFFERENTIABLE_DTYPES)
 
 
 def is_tensor(value: Expr | None) -> bool:
@@ -47,8 +48,8 @@ def possible_items(value: Expr | None, site: Site) -> tuple[Expr, ...] | None:
     if len(sources) != 1 or not isinstance(source := sources[0], tree.Assign):
         return None
     items, unexplained = items_of(source.value), site.aliases.reads[value.name]
-    for call in walk.all_expressions(body):
-        if not isinstance(call, Call) or value not in call.operands or items is None:
+    for call in walk.calls(body):
+        if value not in call.operands or items is None:
             continue
         if call.short_name == "append" and call.operands[0] == value:
             items += children(call)[1:]
@@ -56,6 +57,13 @@ def possible_items(value: Expr | None, site: Site) -> tuple[Expr, ...] | None:
             continue
         unexplained -= call.operands.count(value)
     return None if unexplained else items
+
+
+def source_of(value: Expr, site: Site, depth: int) -> Call | None:
+    """The call that gives `value`, which lies `depth` calls behind the rule's own."""
+    if depth > LONGEST_CHAIN:
+        return None
+    return value if isinstance(value, Call) else site.definition(value)
 
 
 def may_be(value: Expr | None, wanted: bool | int) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from modelconv.model import DType
+from modelconv.script.evaluate.fold import fold
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
-from modelconv.script.operators.fold import fold
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import items_of
 from modelconv.script.rules.rule import rule
@@ -43,8 +43,7 @@ def deprecated_operator(call: Call, site: Site) -> Expr | None:
     first = children(call)[0]
     match call.short_name:
         case "_aminmax":
-            named = {name: call[name] for name in ("dim", "keepdim") if call.get(name)}
-            return today("aminmax", first, **named)
+            return today("aminmax", first, **call.given("dim", "keepdim"))
         case "ger":
             return build.as_today(call, "outer")
         case "numpy_T":

@@ -7,11 +7,10 @@ from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.walk import children
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import number_of
+from modelconv.script.rules.common import number_of, source_of
 from modelconv.script.rules.rule import rule
 
 _KEEP_COUNTS = frozenset("NumToTensor Int add mul floor_divide floordiv remainder detach".split())
-_LONGEST_CHAIN = 6
 
 
 def _is_count(value: Expr, site: Site, depth: int = 0) -> bool:
@@ -22,8 +21,7 @@ def _is_count(value: Expr, site: Site, depth: int = 0) -> bool:
         return isinstance(number, int) and number >= 0
     if value.type.facts.dtype is DType.uint8:
         return True
-    source = value if isinstance(value, Call) else site.definition(value)
-    if source is None or depth > _LONGEST_CHAIN:
+    if (source := source_of(value, site, depth)) is None:
         return False
     if source.short_name in ("size", "numel", "dim", "len"):
         return True

@@ -45,7 +45,7 @@ def truncated(number: Expr, like: Expr, site: Site) -> Expr:
 
 
 def _truncating(call: Call, like: Expr, site: Site, *arguments: str) -> Expr | None:
-    given = {name: call[name] for name in arguments if call.get(name)}
+    given = call.given(*arguments)
     changed = {name: truncated(number, like, site) for name, number in given.items()}
     return None if changed == given else call.giving(**changed)
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
-
 from modelconv.model import DType
+from modelconv.script.evaluate import plain
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Const, Expr
 from modelconv.script.ir.types import Kind
@@ -55,10 +54,7 @@ def float_default(call: Call, site: Site) -> Expr | None:
 
 def _element(call: Call) -> types.Type:
     """The type of the numbers, however deep in lists, that a tensor is made from."""
-    element = children(call)[0].type
-    while element.kind is Kind.LIST:
-        element = element.args[0]
-    return element
+    return types.innermost(children(call)[0].type)
 
 
 @rule("old dtype of a tensor made from numbers kept", "tensor as_tensor", "1.0-1.5", takes_out=True)
@@ -133,7 +129,7 @@ def _cast_shows(data: Expr, own: DType, wanted: Expr) -> bool:
     if own is DType.int64:
         is_small = code in (DType.uint8.code, DType.int8.code, DType.int16.code)
         return is_small and (number is None or not 0 <= number < 128)
-    return number is None or ctypes.c_float(number).value != number
+    return number is None or plain.as_float32(number) != number
 
 
 @rule(
@@ -148,7 +144,7 @@ def default_steps(call: Call, site: Site) -> Expr | None:
         if is_optional(steps):
             return call.giving(steps=site.helper("int_or", steps, _DEFAULT_STEPS))
         return call.giving(steps=build.expression(_DEFAULT_STEPS)) if build.is_none(steps) else None
-    options = {name: call[name] for name in ("dtype", "layout", "device", "out") if call.get(name)}
+    options = call.given("dtype", "layout", "device", "out")
     return today(call.schema.name, call["start"], call["end"], _DEFAULT_STEPS, **options)
 
 

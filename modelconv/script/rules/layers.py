@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.walk import children
+from modelconv.script.operators import axes_in
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import number_of, stored, with_unread_results
@@ -26,7 +25,7 @@ def convolution_kernel(call: Call, site: Site) -> Expr | None:
         return today("convolution", *children(call), 1)
     if not call.get("kernel_size"):
         return None
-    axes = int(re.sub(r"\D", "", name))
+    axes = axes_in(name)
     return today(
         "convolution",
         call["self"],

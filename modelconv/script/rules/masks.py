@@ -11,7 +11,7 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_tensor, items_of, number_of
+from modelconv.script.rules.common import LONGEST_CHAIN, is_tensor, items_of, number_of
 from modelconv.script.rules.rule import rule
 
 # These only rearrange a mask, so they can rearrange the bool that it was made from.
@@ -20,7 +20,6 @@ _REARRANGING = frozenset(
     " detach".split()
 )
 _LOGIC = frozenset({"__and__", "__or__", "__xor__"})
-_LONGEST_CHAIN = 6
 
 
 @rule("comparison result kept as uint8", "eq ne lt le gt ge isnan isclose", "1.0-1.1")
@@ -35,7 +34,7 @@ def byte_comparison(call: Call, site: Site) -> Expr | None:
 def _bool_source(mask: Expr, site: Site, depth: int = 0) -> Expr | None:
     """The same mask as a bool, if comparisons made it, without the way through uint8."""
     source = site.definition(mask)
-    if source is None or depth > _LONGEST_CHAIN:
+    if source is None or depth > LONGEST_CHAIN:
         return None
     if isinstance(mask, tree.Var) and mask.name in site.bool_sources:
         return site.bool_sources[mask.name]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.operators import build, per_rank
+from modelconv.script.operators import axes_in, build, per_rank
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.common import items_of, may_be
 from modelconv.script.rules.rule import rule
@@ -16,18 +14,15 @@ _POOLS = per_rank("avg_pool#d max_pool#d max_pool#d_with_indices")
 _SMALLEST_FITTED_WINDOW = 4
 
 
-def _axes(call: Call) -> int:
-    return int(re.sub(r"\D", "", call.short_name))
-
-
 def _per_axis(call: Call, argument: str) -> list[int] | None:
+    axes = axes_in(call.short_name)
     if call.get(argument) is None:
-        return [1] * _axes(call)  # an average has no dilation
+        return [1] * axes  # an average has no dilation
     if argument == "stride" and items_of(call[argument]) == ():
         argument = "kernel_size"
     values = build.ints(call[argument])
-    values = values * _axes(call) if values and len(values) == 1 else values
-    return values if values and len(values) == _axes(call) else None
+    values = values * axes if values and len(values) == 1 else values
+    return values if values and len(values) == axes else None
 
 
 def _geometry(call: Call) -> list[tuple[int, int, int]] | None:
@@ -49,13 +44,13 @@ def _dilation(call: Call) -> Expr:
 
 @rule("pooling kernel larger than the input accepted", _POOLS, "1.0-1.1")
 def large_kernel(call: Call, site: Site) -> Expr | None:
-    geometry = _geometry(call)
-    if _per_axis(call, "stride") == [1] * _axes(call):
+    geometry, axes = _geometry(call), axes_in(call.short_name)
+    if _per_axis(call, "stride") == [1] * axes:
         return None
     if geometry and all(span - 2 * pad < _SMALLEST_FITTED_WINDOW for span, _, pad in geometry):
         return None
     given = call["kernel_size"], call["padding"], _dilation(call)
-    return call.giving(kernel_size=site.helper("fitted_kernel", call["self"], _axes(call), *given))
+    return call.giving(kernel_size=site.helper("fitted_kernel", call["self"], axes, *given))
 
 
 @rule("last pooling window past the edge kept", _POOLS, "1.0-1.7", shows=_is_written_out)
@@ -67,7 +62,8 @@ def window_past_edge(call: Call, site: Site) -> Expr | None:
     if geometry and not any(stride > span and not pad for span, stride, pad in geometry):
         return None
     window = call["kernel_size"], call["stride"], call["padding"], _dilation(call)
-    found = site.helper("overshoots", call["self"], _axes(call), *window, call["ceil_mode"])
+    axes = axes_in(call.short_name)
+    found = site.helper("overshoots", call["self"], axes, *window, call["ceil_mode"])
     overshoots, pooled = site.bind(found), build.as_today(call)
     if call.short_name.startswith("avg"):
         by_count = build.is_none(call.get("divisor_override")) and site.release.before("1.7")

@@ -11,21 +11,26 @@ from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_optional, items_of, may_be, number_of, possible_items
+from modelconv.script.rules.common import (
+    is_optional,
+    items_of,
+    may_be,
+    number_of,
+    possible_items,
+    source_of,
+)
 from modelconv.script.rules.rule import rule
 
 _NEAREST = 1
 _AXES_OF_MODE = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _OPERATOR_OF_MODE = {"nearest": "upsample_nearest{}d", "area": "adaptive_avg_pool{}d"}
-_LONGEST_CHAIN = 6
 
 
 def _least(size: Expr, site: Site, depth: int = 0) -> float:
     """A lower bound of a size that an operator accepted; -inf where the code shows none."""
     if (value := number_of(size)) is not None:
         return value
-    source = size if isinstance(size, Call) else site.definition(size)
-    if source is None or depth > _LONGEST_CHAIN:
+    if (source := source_of(size, site, depth)) is None:
         return -math.inf
     name = source.short_name
     if name == "size":

@@ -167,7 +167,6 @@ class DryRun(Machine):
         if name in _SETTINGS and call.type.kind is not Kind.TENSOR:
             return _SETTINGS[name]
         results = call.type.args if call.type.kind is Kind.TUPLE else (call.type,)
-        gives_tensors = any("Tensor" in str(kind) for kind in results)
         changes_container = any(x.type.kind is not Kind.TENSOR for x in call.written)
         named = self._named(call, operands)
         try:
@@ -176,7 +175,7 @@ class DryRun(Machine):
             result = rule(operands[0], named)
         except _CANNOT_TELL:
             result = UNKNOWN
-            if gives_tensors or changes_container:
+            if call.type.holds(Kind.TENSOR) or changes_container:
                 self._meet(f"`{name}`")
         if changes_container or record(call.schema.name).effect == "reshapes" or _is_absurd(result):
             self._meet(f"`{name}`")

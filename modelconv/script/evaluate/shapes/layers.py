@@ -16,6 +16,7 @@ from modelconv.script.evaluate.shapes.values import (
     require,
     same,
 )
+from modelconv.script.operators import axes_in
 from modelconv.text import counted
 
 
@@ -23,10 +24,6 @@ def _each(value: Any, count: int) -> list[int]:
     """One number for each of `count` axes."""
     values = list(value) if isinstance(value, list | tuple) else [value]
     return values * count if len(values) == 1 else values
-
-
-def _rank_in(name: str) -> int:
-    return next(int(char) for char in name if char.isdigit())
 
 
 def _slid(size: int, kernel: int, stride: int, pad: int, dilation: int, ceil: bool = False) -> int:
@@ -91,7 +88,7 @@ def _resized(x: Shaped, sizes: list[int]) -> Shaped:
 
 @gives("max_pool#d max_pool#d_with_indices avg_pool#d")
 def _pool(x: Shaped, o: Operands) -> object:
-    count = _rank_in(o["op"])
+    count = axes_in(o["op"])
     require(len(x.shape) - count in (1, 2))
     settings = (o["kernel_size"], o["stride"] or o["kernel_size"], o["padding"])
     lists = [_each(value, count) for value in (*settings, o.get("dilation", 1))]
@@ -101,8 +98,8 @@ def _pool(x: Shaped, o: Operands) -> object:
 
 @gives("adaptive_avg_pool#d adaptive_max_pool#d")
 def _adaptive_pool(x: Shaped, o: Operands) -> object:
-    require(len(x.shape) - _rank_in(o["op"]) in (1, 2))
-    return _resized(x, _each(o["output_size"], _rank_in(o["op"])))
+    require(len(x.shape) - axes_in(o["op"]) in (1, 2))
+    return _resized(x, _each(o["output_size"], axes_in(o["op"])))
 
 
 @gives(
@@ -112,7 +109,7 @@ def _adaptive_pool(x: Shaped, o: Operands) -> object:
 )
 def _upsample(x: Shaped, o: Operands) -> object:
     count = len(x.shape) - 2
-    require(count > 0 if o["op"] == "__interpolate" else count == _rank_in(o["op"]))
+    require(count > 0 if o["op"] == "__interpolate" else count == axes_in(o["op"]))
     if (sizes := o.get("output_size", o.get("size"))) is not None:
         return _resized(x, _each(sizes, count))
     factors = _each(o.get("scale_factors", o.get("scale_factor")), count)

@@ -6,9 +6,9 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from modelconv.model import FLOATING_DTYPES
+from modelconv.script.evaluate import plain
 from modelconv.script.evaluate.shapes.values import UNKNOWN, Operands, Shaped, gives
 
 _ROUNDINGS: dict[str | None, Callable[[float], float]] = {
@@ -16,15 +16,12 @@ _ROUNDINGS: dict[str | None, Callable[[float], float]] = {
     "floor": math.floor,
     "trunc": math.trunc,
 }
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
-    **dict.fromkeys(("NumToTensor", "scalar_tensor", "tensor", "to", "detach"), operator.pos),
+_UNCHANGED: plain.Compute = operator.pos
+_OPERATORS: plain.Table = {
+    **{name: plain.NUMBERS[name] for name in "add sub mul div neg remainder floor ceil".split()},
+    **dict.fromkeys(("NumToTensor", "scalar_tensor", "tensor", "to", "detach"), _UNCHANGED),
     "rsub": lambda left, right: right - left,
-    "div": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "floor": math.floor,
-    "ceil": math.ceil,
+    "floor_divide": plain.NUMBERS["floordiv"],
 }
 
 
@@ -41,7 +38,7 @@ def with_number(result: Shaped, first: object, o: Operands) -> Shaped:
     try:
         number = _OPERATORS[o["op"]](*(x.number if isinstance(x, Shaped) else x for x in given))
         number = _ROUNDINGS[o.get("rounding_mode")](number) if o["op"] == "div" else number
-    except (ArithmeticError, TypeError, ValueError):
+    except plain.UNDECIDED:
         return result
     if not abs(number) < 2**53:
         return result

@@ -101,7 +101,7 @@ class Expressions:
                 return self._dict(node)
             case ast.Subscript(owner, index):
                 container = self.atom(owner)
-                if types.holds_module(container.type) and container.type.kind is not Kind.TUPLE:
+                if container.type.holds(Kind.MODULE) and container.type.kind is not Kind.TUPLE:
                     return operations.choose_module(scope, container, self.atom(index))
                 return operations.subscript(scope, container, self.indices(index))
             case ast.Call():

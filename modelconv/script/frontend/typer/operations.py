@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Mapping
 
+from modelconv.script.evaluate.fold import fold
 from modelconv.script.frontend.allow_list import PROFILING, WAITS
 from modelconv.script.frontend.typer.context import Untypable
 from modelconv.script.frontend.typer.scope import Choice, Scope
@@ -13,7 +14,6 @@ from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Const, Expr
 from modelconv.script.ir.types import ENUMS, Kind
 from modelconv.script.operators import build, qualified
-from modelconv.script.operators.fold import fold
 from modelconv.script.operators.overloads import coerce, fits
 
 SIGNS: dict[type[ast.AST], str] = {

@@ -261,7 +261,7 @@ class ArchiveContext(NamedTypes):
         if is_forked(name):
             return definition
         declared = (definition.returns, *(x.annotation for x in definition.args.args[1:]))
-        if any(types.holds_module(self.annotation(x)) for x in declared if x):
+        if any(self.annotation(x).holds(Kind.MODULE) for x in declared if x):
             self._inlined_methods.setdefault(owner, set()).add(name)
             return definition
         if name == "__len__" and owner.kind is Kind.MODULE and self._is_container(owner):

@@ -103,7 +103,7 @@ class Scope:
         self.statements.append(statement)
 
     def variable(self, kind: Type, wish: str = "") -> Var:
-        if types.holds_module(kind):
+        if kind.holds(Kind.MODULE):
             raise Untypable(wish or "a value", "which module it holds is known only at run time")
         return Var(self.names.fresh(wish), kind)
 
@@ -216,7 +216,7 @@ class Scope:
                 self.bindings[name] = condition
             elif left.type.kind is right.type.kind is Kind.MODULE:
                 self.bindings[name] = Choice(((condition, left), (build.expression(True), right)))
-            elif not types.holds_module(kind := types.join(left.type, right.type)):
+            elif not (kind := types.join(left.type, right.type)).holds(Kind.MODULE):
                 merged = self.bindings[name] = self.variable(kind, name)
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))
                 no.statements.append(tree.Assign(merged, coerce(right, kind)))

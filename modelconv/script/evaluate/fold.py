@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import operator
 import re
-from collections.abc import Callable
-from typing import Any
 
+from modelconv.script.evaluate import plain
 from modelconv.script.ir.tree import Call, Const, Expr, MakeList, Uninitialized
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
@@ -26,18 +24,12 @@ _NEVER_NONE = (
     Kind.COMPLEX,
     Kind.MODULE,
 )
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    f"aten::{name}": getattr(operator, name)
-    for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "neg")
-} | {
-    "aten::__and__": operator.and_,
-    "aten::__or__": operator.or_,
-    "aten::__not__": operator.not_,
-    "aten::Bool": bool,
-    "aten::Float": float,
-    "aten::Int": int,
-}
-_ON_NATURAL_NUMBERS = {"aten::floordiv": operator.floordiv, "aten::remainder": operator.mod}
+# The entries of `plain` that are used here. The rules see the others, whose meaning may be older.
+_FOLDED = frozenset(
+    f"aten::{name}"
+    for name in "eq ne lt le gt ge add sub mul neg __and__ __or__ __not__ Bool Float Int".split()
+)
+_FOLDED_ON_NATURAL_NUMBERS = ("aten::floordiv", "aten::remainder")
 _LONGEST_STRING = 1000
 
 
@@ -64,14 +56,13 @@ def fold(call: Call) -> Expr:
     values = [x.value for x in operands if isinstance(x, Const) and x.type.kind in _PLAIN]
     if len(values) < len(operands) or call.type.kind not in _PLAIN:
         return call
-    compute = _OPERATORS.get(name)
-    if all(type(value) is int and value >= 0 for value in values):
-        compute = compute or _ON_NATURAL_NUMBERS.get(name)
-    if compute is None:
+    are_natural = all(type(value) is int and value >= 0 for value in values)
+    is_folded = name in _FOLDED or (are_natural and name in _FOLDED_ON_NATURAL_NUMBERS)
+    if not is_folded or not (compute := plain.find(call.schema)):
         return call
     try:
         result = build.expression(compute(*values))
-    except (ArithmeticError, ValueError, TypeError):
+    except plain.UNDECIDED:
         return call
     return result if result.type == call.type and _is_in_range(build.literal(result)) else call
 
