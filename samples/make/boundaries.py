@@ -83,12 +83,13 @@ SCRIPTED = {
     "deprecated": (
         "2.13",
         "lu, pivots, _ = torch._lu_with_info(square); index = torch.zeros_like(x).long();"
+        " byte = (row > 0).to(torch.uint8);"
         " lu, torch.lu_solve(x, lu, pivots), torch.chain_matmul([x]),"
         " torch.chain_matmul([x, tall]),"
         " torch.triangular_solve(cube, square, transpose=True), torch.nuclear_norm(x, True),"
-        " torch.range(1, 0, -0.3), torch._aminmax(x, 1), torch.ger(row, row), cube.T, row[mask],"
+        " torch.range(1, 0, -0.3), torch._aminmax(x, 1), torch.ger(row, row), cube.T, row[byte],"
         " x.scatter(0, index, y, reduce='add'), x.scatter(0, index, y, reduce='multiply'),"
-        " torch.cross(x, y), torch.where(mask, x, y),"
+        " torch.cross(x, y), torch.where(byte, x, y),"
         " torch.stft(w.view(-1), 8, 2, return_complex=False)",
     ),
     "compressed": (

@@ -113,7 +113,7 @@ def test_refusal(name, reason):
         ("prim::rpc_sync", "1.7", "other processes"),
         ("c10d::allreduce_", "2.1", "other processes"),
         ("aten::_unsafe_index_put", "2.1", "internal step"),
-        ("aten::sparse_csr_tensor", "1.12", "without checks"),
+        ("aten::sparse_resize_", "1.12", "without checks"),
         ("prepacked::conv2d_clamp_run", "1.6", "packed"),
         ("torch_scatter::scatter_max", "1.9", "'torch_scatter'"),
         ("deepmd::border_op", "2.1", "'deepmd-kit'"),
