@@ -49,5 +49,9 @@ class OptionError(ModelConvError):
     """An argument is wrong, or does not fit the input."""
 
 
+class NotRunError(OptionError):
+    """`verify` found the weights equal, and no method or no input to run the models on."""
+
+
 class OutputError(ModelConvError):
     """The output cannot be written."""

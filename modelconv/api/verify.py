@@ -7,25 +7,23 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from modelconv import script
 from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
 from modelconv.api.formats import FORMATS
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.weights import Renames, collect_weights
-from modelconv.errors import CodeError, ModelConvError, OptionError
+from modelconv.errors import CodeError, ModelConvError, NotRunError, OptionError
 from modelconv.graphs.check import GraphJudge
 from modelconv.graphs.names import source_keys
 from modelconv.model import Model
 from modelconv.runtime.build import restore
 from modelconv.runtime.examples import Question
 from modelconv.runtime.tensors import TensorBuilder
-from modelconv.script.inputs.entry import public_methods
 from modelconv.script.quantization.forms import for_code
 from modelconv.tensors.plain import as_plain_tensors
 from modelconv.text import counted
@@ -33,6 +31,7 @@ from modelconv.verification.against import compare_against
 from modelconv.verification.compare import Comparison, Judge, OutputComparison, compare_runs, drift
 from modelconv.verification.digests import digest
 from modelconv.verification.interpreter import Interpreter
+from modelconv.verification.methods import compare_methods
 from modelconv.verification.outputs import ADD_RUN, format_of, read_output
 from modelconv.verification.weights import Found, compare_states
 from modelconv.writers.options import WriteOptions
@@ -111,7 +110,8 @@ def verify(
         digests: put the SHA-256 of both files in the report, as `against` does.
 
     Raises:
-        ModelConvError: one of the two cannot be read, or no input is found for a run.
+        NotRunError: the weights agree, but `run` finds no method or no input.
+        ModelConvError: one of the two cannot be read.
     """
     question = Question(
         as_texts(inputs), as_arguments(example_inputs), as_method(method), _as_tolerance(tolerance)
@@ -155,10 +155,6 @@ def verify(
         found = _read(path, name, output.name, model, trusted=run)
         states, runs = compare_states(weights.state, found), Comparison()
         judge = GraphJudge if output.needs_inputs else Judge
-        methods = [] if not run else [method or "forward"]
-        if run and not (method or question.has_inputs or old or output.needs_inputs):
-            methods = public_methods(script.upgrade(model))
-            methods = ["forward"] if "forward" in methods else methods
         if old and file:
             runs = compare_against(model, file, path, output.name, question, old)
             states.warnings += _not_judged(states.unmatched)
@@ -168,32 +164,35 @@ def verify(
                 own = compare_runs(model, path, output.name, question, judge)
                 runs.differences += own.differences
                 runs.warnings += own.warnings
+        elif run and (method or question.has_inputs or output.needs_inputs):
+            runs = compare_runs(model, path, output.name, question, judge)
         elif run:
-            for each in methods:
-                asked = replace(question, method=each)
-                runs = compare_runs(model, path, output.name, asked, judge)
-                if dequantize:
-                    runs.warnings += drift(for_code(saved, False)[0], model, asked)
-                if runs.differences:
-                    methods = [each]
-                    break
+            try:
+                runs = compare_methods(model, path, output.name, question)
+            except NotRunError as error:
+                if not states.differences and not states.unmatched:
+                    raise
+                runs.warnings.append(f"it was not run: {error.cause}")
         elif found.is_optimized and states.warnings and not states.differences:
             advice = "Add --run, or --input as for convert, to compare the results of a run."
             raise OptionError(states.warnings[0], advice, name)
+        if dequantize and runs.example and not old:
+            same = Question((), runs.example.arguments(), runs.methods[0])
+            runs.warnings += drift(for_code(saved, False)[0], model, same)
     warnings = (*model.warnings, *weights.warnings, *found.warnings, *states.warnings)
     return VerificationReport(
         source=name_of(source),
         converted=name,
         format=output.name,
         tensors=states.tensors,
-        ran=bool(methods),
+        ran=bool(runs.methods),
         differences=(*states.differences, *states.unmatched, *runs.differences),
         warnings=tuple(dict.fromkeys((*warnings, *runs.warnings))),
         source_sha256=sums[0],
         converted_sha256=sums[1],
         torch_version=str(torch.__version__),
         against_torch_version=runs.other_torch,
-        method=", ".join(methods) or None,
+        method=", ".join(runs.methods) or None,
         inputs=tuple(question.texts),
         arguments=runs.example.spelled() if runs.example else (),
         tolerance=max((output.tolerance for output in runs.outputs), default=None),

@@ -1,1 +1,1 @@
-"""Real tensors: building a module, the evaluator on them, and example inputs."""
+"""Real tensors: building a module, running the evaluator on them, and making example inputs."""

@@ -75,7 +75,7 @@ class Example:
     tame: bool = False
     # The code differentiates, so it runs with gradients, which its arguments need too.
     gradients: bool = False
-    # Another one gives other values, also in place of the caller's.
+    # A seed other than 0 gives other values, and varies the caller's tensors too.
     seed: int = 0
 
     def arguments(self) -> Arguments:
@@ -154,7 +154,7 @@ class Example:
 
 
 def _varied(given: Any, generator: torch.Generator) -> torch.Tensor:
-    """Other values that the model is likely to take too."""
+    """Other values of a similar range, so that the model is likely to take them."""
     if given.layout != torch.strided or given.is_quantized or not given.numel():
         return given  # type: ignore[no-any-return]
     if given.is_floating_point() or given.is_complex():

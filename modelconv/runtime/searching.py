@@ -26,11 +26,10 @@ def find_inputs(program: Program) -> tuple[tuple[str, ...], ...]:
     judge = _Judge(search)
     search.judge = judge.after_dry_run
     if (inputs := search.find()) is None:  # The dry runs may be mistaken.
-        search.tried.clear()
-        search.judge = judge.real_run
-        inputs = search.find()
-    if inputs is None:
-        raise _nothing_found(search, judge)
+        earlier, search.tried, search.judge = search.tried, {}, judge.real_run
+        if (inputs := search.find()) is None:
+            search.tried |= earlier
+            raise _nothing_found(search, judge)
     typed = search.typed(inputs)
     search.deadline = time.monotonic() + SECONDS
     names = axis_names(inputs, search.free_axes(inputs))
@@ -60,10 +59,9 @@ class _Judge:
     def _run(self, texts: tuple[str, ...]) -> Trial:
         failures = []
         for example in examples(self._search.program, texts, None)[0]:
-            arguments = example.arguments()
             source = Watched(self._search.program, self._search.deadline)
             try:
-                run(source, arguments)
+                run(source, example.arguments())
                 return Trial(True)
             except OutOfTime:
                 raise

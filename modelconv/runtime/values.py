@@ -15,7 +15,6 @@ from modelconv.script.evaluate.machine import Object
 from modelconv.script.ir.types import Kind
 from modelconv.text import printable
 
-_OPAQUE = torch.Tensor, torch.nn.Module, torch.ScriptObject, Object
 # Two correct runtimes sum in different orders.
 _TOLERANCES = {
     torch.float16: 1e-2,
@@ -75,12 +74,15 @@ def plain(value: object) -> Any:
                 return leaf.value
             case Object() if leaf.type.kind is Kind.CLASS:
                 return plain(leaf.members)
+            case Object() | torch.nn.Module():
+                return "a module"
             case torch.device():
                 return str(leaf)
             case torch.dtype() | torch.layout() | torch.memory_format():
                 return CODES[leaf]
-        is_object = hasattr(leaf, "__dict__") and not isinstance(leaf, _OPAQUE)
-        return plain(vars(leaf)) if is_object else leaf
+            case torch.Tensor() | torch.ScriptObject():
+                return leaf
+        return plain(vars(leaf)) if hasattr(leaf, "__dict__") else leaf
 
     return map_leaves(converted, value)
 
@@ -101,24 +103,25 @@ def tolerance_for(want: object, given: float | None = None) -> float:
 
 
 def differences(
-    got: Any, want: Any, name: str, tolerance: float | None = None, scale: float = 1.0
+    got: Any, want: Any, name: str, tolerance: float | None = None, floor: float = 1.0
 ) -> Iterator[str]:
     """Where `got` is not `want`, by structure, dtype, shape and value.
 
-    Values of a tensor are taken to be at least as large as `scale`.
+    The absolute tolerance follows the size of a tensor's values, taken to be at least `floor`.
     """
     if isinstance(want, torch.Tensor) and spell(got) == spell(want):
-        if problem := _other_values(got, want, tolerance_for(want, tolerance), scale):
+        if problem := _other_values(got, want, tolerance_for(want, tolerance), floor):
             yield f"{name} {problem}"
     elif isinstance(want, Mapping) and isinstance(got, Mapping):
         if got.keys() != want.keys():
             yield f"{name} has other keys"
             return
         for key in want:
-            yield from differences(got[key], want[key], printable(f"{name}[{key!r}]"), tolerance)
+            place = printable(f"{name}[{key!r}]")
+            yield from differences(got[key], want[key], place, tolerance, floor)
     elif isinstance(want, list | tuple) and spell(got) == spell(want):
         for index, item in enumerate(want):
-            yield from differences(got[index], item, f"{name}[{index}]", tolerance)
+            yield from differences(got[index], item, f"{name}[{index}]", tolerance, floor)
     elif not _same_plain(got, want, tolerance_for(want, tolerance)):
         yield f"{name} is {spell(got)}, not {spell(want)}"
 
@@ -152,25 +155,18 @@ def _same_plain(got: object, want: object, tolerance: float) -> bool:
     return is_plain and type(got) is type(want) and got == want
 
 
-def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float, scale: float) -> str:
+def _other_values(got: torch.Tensor, want: torch.Tensor, tolerance: float, floor: float) -> str:
     got, want = dense(got), dense(want)
     if torch.equal(got, want):
         return ""
     if want.is_floating_point() or want.is_complex():
         # Rounding errors grow with the values. The median ignores a few huge ones, as in a mask.
         finite = want[want.isfinite()].abs() if tolerance else want.new_empty(0)
-        scale = max(float(finite.median()), scale) if finite.numel() else scale
+        scale = float(max(floor, finite.median(), min(finite.max(), 1))) if len(finite) else 0
         wrong = ~torch.isclose(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
     else:
         wrong = got != want
     if not wrong.any():
         return ""
-    first, count = got[wrong][0].item(), int(wrong.sum())
-    return (
-        f"differs in {count:,} of {want.numel():,} values, "
-        f"such as {_number(first)} for {_number(want[wrong][0].item())}"
-    )
-
-
-def _number(value: object) -> str:
-    return f"{value:.8g}" if isinstance(value, float) else str(value)
+    left, right = (format(x[wrong][0].item(), ".8g" * x.is_floating_point()) for x in (got, want))
+    return f"differs in {int(wrong.sum()):,} of {want.numel():,} values, such as {left} for {right}"

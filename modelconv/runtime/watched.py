@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from typing import Any
 
@@ -15,13 +16,13 @@ from modelconv.script.ir.tree import Call, Program
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _LARGEST_COUNT = 1000
-# The size of their results is a value in a tensor.
-_COUNTING = ("bincount", "one_hot", "repeat_interleave")
+# Operators that take the size of their result from the values in a tensor.
+_COUNTING = re.compile("bincount|one_hot|repeat_interleave|packed|padded|sparse|segment")
 _MEASURING = ("size", "len", "numel", "stride")
 
 
 class Watched(Reference):
-    """`deadline` is a time of `time.monotonic`."""
+    """Records the operators that run, and stops at `deadline`, a time of `time.monotonic`."""
 
     def __init__(self, program: Program, deadline: float = math.inf) -> None:
         self._deadline = deadline
@@ -49,7 +50,7 @@ class WithWideIntegers(Reference):
     def operator(self, call: Call, operands: list[Any]) -> Any:
         integers = [x.to_dense() for x in tensors(operands) if x.dtype in _INTEGERS and x.numel()]
         is_large = any(x.abs().max() > _LARGEST_COUNT for x in integers)
-        if is_large and call.short_name in _COUNTING:
+        if is_large and _COUNTING.search(call.short_name):
             raise OverflowError
         result = super().operator(call, operands)
         is_lookup = call.short_name.startswith(("index", "gather", "embedding"))

@@ -39,7 +39,7 @@ def compare_against(
                 f"it does not run on {example} in torch {reply['torch']}: {gist(reply['fails'])}"
             )
             raise OptionError(cause, what_the_code_shows(subject.program))
-        result = Comparison(example=example, other_torch=reply["torch"])
+        result = Comparison(methods=[subject.method], example=example, other_torch=reply["torch"])
         result.warnings += _other_release(model, reply["torch"])
         converted = opened(path, format, question.method)
         if isinstance(converted, str):
@@ -90,7 +90,7 @@ def _locate(
     tolerance: float | None,
     result: Comparison,
 ) -> None:
-    """Give the old submodules what the new ones got, in the order in which those ended."""
+    """Name the first submodule that differs, by calling each old one on the new one's arguments."""
     calls = _calls_of_submodules(converted, example)
     answers: dict[str, Sequence[torch.Tensor]] = {}
     if calls:

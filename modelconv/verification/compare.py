@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +15,7 @@ from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.reference import Reference
-from modelconv.runtime.running import quietly, reason, run
+from modelconv.runtime.running import Runnable, quietly, reason, run
 from modelconv.runtime.values import (
     differences,
     has_nan,
@@ -21,6 +23,7 @@ from modelconv.runtime.values import (
     leaves,
     map_leaves,
     spell,
+    tensors,
     tolerance_for,
 )
 from modelconv.runtime.watched import WithWideIntegers
@@ -34,6 +37,8 @@ CALLS = (
     "the result",
     *(f"the result of a {x} call" for x in ("second", "third", "fourth", "fifth")),
 )
+# torch's norms and recurrent cells refuse these sizes, which their traces took by accident.
+_LAYERS_CHECKS = re.compile(r"Expected more than 1 (value|spatial)|doesn't match hidden\d batch")
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Comparison:
     # The other sizes at which the two agree, by the name of each dynamic axis.
     other_sizes: dict[str, list[int]] = field(default_factory=dict)
     # What was run, and each of its results.
+    methods: list[str] = field(default_factory=list)
     example: Example | None = None
     outputs: list[OutputComparison] = field(default_factory=list)
     # Where another interpreter ran the source.
@@ -68,7 +74,7 @@ class Judge:
 
     def __init__(self, original: Original, converted: Converted, tolerance: float | None) -> None:
         self.original, self.converted, self.tolerance = original, converted, tolerance
-        self.result = Comparison(example=original.outcome.example)
+        self.result = Comparison(methods=[original.method], example=original.outcome.example)
 
     def compare(self) -> Comparison:
         outcome, result = self.original.outcome, self.result
@@ -84,7 +90,7 @@ class Judge:
     def differences(
         self, outcome: Outcome, outputs: list[OutputComparison]
     ) -> list[str] | Exception:
-        """Over the calls of the outcome, in order on one model."""
+        """Repeat the outcome's calls on one fresh model. An exception is why one of them failed."""
         try:
             module, call = self.converted.fresh()
             writes = Writes(partial(self.members, module))
@@ -134,10 +140,10 @@ class Judge:
     def other_gradients(self) -> list[str]:
         source, example = Reference(self.original.program), self.original.outcome.example
         module, call = self.converted.fresh()
-        trained = {x: y for x, y in members_of(source).items() if getattr(y, "requires_grad", 0)}
-        weights = members_named(module, trained)
+        members, saved = self.members(module), members_of(source)
+        weights = parts(members)
         try:
-            want = gradients(source, example, {x: trained[x] for x in weights})
+            want = gradients(source, example, parts({key: saved[key] for key in members}))
         except Exception:  # The source has none either.
             return []
         try:
@@ -146,8 +152,24 @@ class Judge:
             return [f"its gradients cannot be taken: {reason(error)}"]
         return list(other_gradients(got, want, self.tolerance))
 
+    def in_other_mode(self) -> list[str]:
+        """Compare after `train()` or `eval()`, whichever the model was not saved in."""
+        original = copy.copy(self.original)
+        original.training = training = original.model.root.training is False
+        if isinstance(outcome := original.run(original.outcome.example), Exception):
+            return []
+
+        def switched() -> tuple[Any, Runnable]:
+            module, call = self.converted.fresh()
+            return module.train(training), call
+
+        judge = Judge(original, replace(self.converted, fresh=switched), self.tolerance)
+        found = judge.differences(outcome, [])
+        texts = [f"it fails: {reason(found)}"] if isinstance(found, Exception) else found
+        return [f"after {'train' if training else 'eval'}(), {text}" for text in texts]
+
     def _on_wide_integers(self) -> list[str]:
-        """Small integers hide a detour through floats, and a division that rounds the other way."""
+        """Try large and negative integers, which show a detour through floats or other rounding."""
         usual = self.original.outcome
         for example in usual.example.widened():
             source = WithWideIntegers(self.original.program)
@@ -180,6 +202,9 @@ class Judge:
             elif other == 0 and outcome.operators == usual.operators:
                 break  # Runtimes disagree about empty tensors, so only a branch on 0 is tried.
             elif isinstance(found := self.differences(outcome, []), Exception):
+                if _LAYERS_CHECKS.search(reason(found)):
+                    failures.append(f"at {other} ({reason(found)})")
+                    continue
                 refused.append(f"with {name}={other}, it fails: {reason(found)}")
                 if converted.is_onnx and other > size:
                     # ONNX checks no sizes, so those between may give wrong results without failing.
@@ -193,7 +218,7 @@ class Judge:
                         f"with {name}={other}, another of equal values may win a max or a min than "
                         "in the source, where that follows the memory layout"
                     )
-        if not agreed and not refused:
+        if not agreed and not refused and (converted.is_graph or not self.original.found):
             raise fixed_axis(name, f"the model runs at size {size}, and not {failures[0]}")
         if agreed and refused and converted.is_graph:
             result.warnings.append(
@@ -214,20 +239,28 @@ def compare_runs(
         if original.found and not converted.is_graph:
             with suppress(OptionError):
                 original.use(original.found[0])
-        judge = kind(original, converted, question.tolerance)
-        result = judge.compare()
+        result = (judge := kind(original, converted, question.tolerance)).compare()
+        if original.found and any(map(_LAYERS_CHECKS.search, result.differences)):
+            original.use(original.found[-1])
+            result = (judge := kind(original, converted, question.tolerance)).compare()
+        if not result.differences and has_nan(original.outcome.result):
+            cause = f"the source gives NaN on {result.example}, and NaN agrees with any other NaN"
+            if original.found and all(x.isnan().all() for x in tensors(original.outcome.result)):
+                raise OptionError(cause, "Give real data with --input.")
+            result.warnings.append(cause)
         if not result.differences and not converted.is_onnx:
             result.differences += judge.other_gradients()
+        if not result.differences and not converted.is_graph and original.follows_its_mode():
+            result.differences += judge.in_other_mode()
         return result
 
 
 def drift(quantized: Model, floats: Model, question: Question) -> Iterator[str]:
     """By how much the float network's results differ from the quantized model's."""
     with quietly():
-        want = Original(quantized, question).outcome
-        same = replace(question, texts=(), example_inputs=want.example.arguments())
-        got = dict(leaves(Original(floats, same).outcome.result, "the result"))
-    for name, leaf in leaves(want.result, "the result"):
+        results = [Original(x, question).outcome.result for x in (quantized, floats)]
+    want, got = (dict(leaves(x, CALLS[0])) for x in results)
+    for name, leaf in want.items():
         if gap := largest_difference(got.get(name), leaf):
             yield printable(f"{name} differs from the quantized model's by up to {gap:.3g}")
 
@@ -245,12 +278,14 @@ def record(
         want = as_onnx_outputs(want)
         got, want = (got[0], want[0]) if len(got) == len(want) == 1 else (got, want)
     found = dict(leaves(got, name))
+    # Code runs on the same kernels as the source, so small values must agree more closely.
+    floor = 1.0 if converted.is_graph else 0.01
     for place, leaf in leaves(want, name):
         other = found.get(place, NotImplemented)
-        agrees = not any(differences(other, leaf, place, tolerance))
+        agrees = not any(differences(other, leaf, place, tolerance, floor))
         measures = largest_difference(other, leaf), tolerance_for(leaf, tolerance), agrees
         outputs.append(OutputComparison(printable(place), spell(leaf), *measures))
-    return list(differences(got, want, name, tolerance))
+    return list(differences(got, want, name, tolerance, floor))
 
 
 def fixed_axis(name: str, why: str) -> OptionError:

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import torch
 
 from modelconv.decompiler.identifiers import MODULE_MEMBERS
 from modelconv.errors import OptionError
+from modelconv.runtime.arguments import converted
 from modelconv.runtime.running import Arguments, Runnable, reason
 from modelconv.runtime.values import leaves, tensors
 
@@ -70,9 +71,14 @@ def load_python(path: Path, code: bytes) -> torch.nn.Module:
     # An import could take a cached file in place of this text.
     generated = types.ModuleType("model")
     generated.__file__ = str(path / "model.py")
-    exec(compile(code, generated.__file__, "exec", dont_inherit=True), vars(generated))
+    exec(_compiled(code, generated.__file__), vars(generated))
     module: torch.nn.Module = generated.load()
     return module
+
+
+@lru_cache(maxsize=1)
+def _compiled(code: bytes, filename: str) -> types.CodeType:
+    return compile(code, filename, "exec", dont_inherit=True)
 
 
 def turn_telemetry_off() -> bool:
@@ -103,26 +109,10 @@ def _python(path: Path, name: str) -> tuple[torch.nn.Module, Runnable]:
 
 
 def as_declared(method: Runnable, arguments: Arguments) -> Arguments:
-    """The arguments, with named tuples where the method's signature has them."""
+    """The arguments with the named tuples of the method's signature, and containers copied."""
     hints = typing.get_type_hints(method)
-    names = list(inspect.signature(method).parameters)
-    declared = (_as_declared(x, hints.get(name)) for x, name in zip(arguments, names, strict=False))
-    return (*declared, *arguments[len(names) :])
-
-
-def _as_declared(value: Any, hint: Any) -> Any:
-    inner = [item for item in typing.get_args(hint) if item is not type(None)]
-    if isinstance(value, tuple) and hasattr(hint, "_fields"):
-        return hint(*map(_as_declared, value, typing.get_type_hints(hint).values()))
-    if type(None) in typing.get_args(hint) and typing.get_origin(hint) not in (tuple, list, dict):
-        return _as_declared(value, inner[0])
-    if isinstance(value, tuple) and len(inner) == len(value):
-        return tuple(map(_as_declared, value, inner))
-    if isinstance(value, list) and inner:
-        value[:] = [_as_declared(item, inner[0]) for item in value]
-    elif isinstance(value, dict) and inner:
-        value.update({key: _as_declared(item, inner[-1]) for key, item in value.items()})
-    return value
+    kinds = (hints.get(name) for name in inspect.signature(method).parameters)
+    return tuple(converted(value, next(kinds, None)) for value in arguments)
 
 
 def load_torchscript(path: Path) -> Any:

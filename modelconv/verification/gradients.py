@@ -15,7 +15,7 @@ from modelconv.text import printable
 
 
 def gradients(model: Runnable, example: Example, weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of one random weighting of the result, by the name of each argument and weight."""
+    """The gradients of a randomly weighted sum of the result, by argument and by weight."""
 
     def differentiate(*arguments: object) -> dict[str, Any]:
         with torch.enable_grad():
@@ -39,7 +39,7 @@ def gradients(model: Runnable, example: Example, weights: Mapping[str, Any]) -> 
 def other_gradients(
     got: Mapping[str, Any], want: Mapping[str, Any], tolerance: float | None
 ) -> Iterator[str]:
-    """No gradient is one of zeros. Where the source's is not finite, any will do."""
+    """A missing gradient counts as zeros, and the source's NaN and inf are skipped."""
     for name in {**want, **got}:
         zeros = torch.zeros_like(want.get(name, got.get(name)))
         left, right = got.get(name, zeros), want.get(name, zeros)

@@ -23,10 +23,12 @@ from modelconv.runtime.searching import find_inputs
 from modelconv.runtime.values import has_nan, is_same, tensors
 from modelconv.runtime.watched import Watched
 from modelconv.script.inputs.entry import entered_by
+from modelconv.script.ir import tree, walk
 from modelconv.verification.state import Writes, members_of
 
 # The calls after the first: on the same values, and then on others.
 _LATER_SEEDS = (0, 1, 2)
+_MODES = ("train", "training", "use_input_stats")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,17 @@ class Subject:
             texts = self.found[-1]
         return examples(self.program, texts, question.example_inputs)
 
+    def follows_its_mode(self) -> bool:
+        """Whether the code reads `training`, and no call has a fixed mode.
+
+        A traced call has one. The layer that replaces it follows `train()` on purpose.
+        """
+        nodes = [x for f in walk.functions(self.program) for x in walk.all_expressions(f.body)]
+        calls = (x for x in nodes if isinstance(x, tree.Call))
+        modes = (x[name] for x in calls for name in _MODES if name in x.schema.positions)
+        reads = (x for x in nodes if isinstance(x, tree.GetAttr) and x.name == "training")
+        return any(reads) and not any(isinstance(x, tree.Const) for x in modes)
+
 
 class Original(Subject):
     """The source, and its `outcome` on the first example that it runs on.
@@ -81,6 +94,9 @@ class Original(Subject):
     `likely` are texts to try before a search. Unless `several_calls` is set, only a model that
     writes to its state is called again.
     """
+
+    # The mode to run in, if not the saved one.
+    training: bool | None = None
 
     def __init__(
         self,
@@ -103,8 +119,10 @@ class Original(Subject):
         )
 
     def run(self, example: Example, then: Example | None = None) -> Outcome | Exception:
-        """`then` is a last call at other sizes, which shows state that follows a size."""
+        """Call a fresh source. `then` is one more call, which shows state that depends on a size."""
         source, arguments = Watched(self.program), example.arguments()
+        if self.training is not None:
+            source.train(self.training)
         self.keys = [*members_of(source)]
         writes = Writes(partial(members_of, source))
         try:

@@ -39,7 +39,7 @@ class Writes:
 
     def __init__(self, members: Callable[[], Mapping[str, object]]) -> None:
         self._members = members
-        self._before = {name: (x, _version(x)) for name, x in parts(members()).items()}
+        self._before = {name: (x, _mark(x)) for name, x in parts(members()).items()}
 
     def so_far(self) -> dict[str, Any]:
         """A copy of each part that has been written to. One that is gone is None."""
@@ -49,11 +49,16 @@ class Writes:
     def _is_untouched(self, name: str, value: object) -> bool:
         if name not in self._before:
             return False
-        before, version = self._before[name]
+        before, mark = self._before[name]
         if isinstance(value, torch.Tensor):
-            return value is before and _version(value) == version
+            return value is before and _mark(value) == mark
         return value is before or is_same(value, before)
 
 
-def _version(value: object) -> int | None:
-    return value._version if isinstance(value, torch.Tensor) else None
+def _mark(value: object) -> object:
+    """A tensor's version and sum. Batch norms, and writes through `.data`, keep the version."""
+    if not isinstance(value, torch.Tensor):
+        return None
+    with suppress(RuntimeError):  # Some dtypes have no sum.
+        return value._version, repr(value.detach().sum().item())
+    return value._version
