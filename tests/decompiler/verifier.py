@@ -1,5 +1,7 @@
 """What must hold of a plan between any two passes of the decompiler."""
 
+from dataclasses import replace
+
 from modelconv.decompiler import syntax
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.verifier import verify_function
@@ -14,7 +16,7 @@ def verified_after(step):
         try:
             for function in plan.functions():
                 if id(function) not in before:
-                    verify_function(function, (tree.Return, tree.Raise))
+                    verify_function(_with_last_rounds(function), (tree.Return, tree.Raise))
                     assert not walk.reads(function.body)[syntax.IGNORED], "`_` is read"
             for expr in plan.expressions():
                 _verify_reference(plan, expr)
@@ -22,6 +24,17 @@ def verified_after(step):
             raise AssertionError(f"after the pass '{step.name}': {error}") from error
 
     return step._replace(run=run)
+
+
+def _with_last_rounds(function):
+    """A loop that was rolled always runs, so what it assigns may be read after it."""
+    body = []
+    for statement in function.body:
+        body.append(statement)
+        if isinstance(statement, tree.For) and not any(walk.variables(statement.count)):
+            target = statement.target
+            body += [tree.Assign(target, tree.Uninitialized(target.type)), *statement.body]
+    return replace(function, body=tuple(body))
 
 
 def _verify_reference(plan, expr):
