@@ -37,6 +37,7 @@ _KINDS_OF_SKIPPED_SHOWN = 8
 @click.option(
     "--check", is_flag=True, help="Try every file, write nothing, and list what would fail or warn."
 )
+@click.option("--verify", is_flag=True, help="Compare each output with its source, and run both.")
 @click.option("--force", is_flag=True, help="Replace outputs that were edited since.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Workers.  [default: all cores]"
@@ -149,6 +150,8 @@ def _show_summary(
             f"The code of {counted(with_code, 'model')} {verb} left behind, since a file of weights"
             " does not hold it. `modelconv inspect` tells whether a model's code converts."
         )
+    if checks := Counter(report.verified for report in reports if report.verified):
+        show(f"Verified {counted(checks.total(), 'output')}, {checks['run']:,} of them by a run.")
     if measured := [report for report in reports if report.peak_bytes is not None]:
         worst = max(measured, key=lambda report: report.peak_bytes or 0)
         peak = byte_size(worst.peak_bytes or 0)

@@ -50,6 +50,11 @@ class Finished(Claim):
     flags: tuple[str, ...] = ()
     # Those that may have written the source, as "1.5-1.7", if the migration had to ask.
     releases: str = ""
+    # As in `FileReport`.
+    verified: str = ""
+
+    def lacks_check(self, verify: bool) -> bool:
+        return verify and self.to != COPY and not self.verified
 
 
 _EVENTS: dict[str, type[Claim]] = {"claim": Claim, "finished": Finished}
@@ -65,7 +70,7 @@ def _encode(record: Claim) -> bytes:
 def _decode(line: bytes) -> Claim | None:
     """None for a line that a crash has torn. At worst its file is done again."""
     try:
-        given = {"flags": [], "releases": "", **json.loads(line)}
+        given = {"flags": [], "releases": "", "verified": "", **json.loads(line)}
         kind = _EVENTS[given["event"]]
         values: dict[str, Any] = {}
         for field in fields(kind):

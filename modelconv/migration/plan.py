@@ -151,7 +151,8 @@ class Plan:
             recipe = self._settings.recipes.of(previous.releases)
             before = (previous.source, previous.source_stamp, previous.options)
             now = (item.name, item.stamp, recipe.fingerprint if is_model else "")
-            if before == now and previous.output_stamp == output_stamp:
+            is_done = before == now and not previous.lacks_check(self._settings.verify)
+            if is_done and previous.output_stamp == output_stamp:
                 return report_of(previous, "unchanged")
             if not is_model and previous.to != COPY and before[:2] == now[:2]:
                 cause = "converted by an earlier run with --modern; no copy replaces that output"

@@ -48,6 +48,7 @@ class Migration:
     `executor`. `timeout` is in seconds for one file, and `progress` is called with each report.
     With `modern`, TorchScript of PyTorch 1.5 and later is converted too. With `check`, each
     file is converted in the temporary folder and thrown away, and nothing is written to `new`.
+    With `verify`, a file fails if `modelconv.verify` finds that its output differs.
 
     `new` is locked during each call. Use the migration in a `with` block to keep it locked
     between calls too, and to stop the child processes at the end.
@@ -67,6 +68,7 @@ class Migration:
         copy_others: bool = False,
         dry_run: bool = False,
         check: bool = False,
+        verify: bool = False,
         force: bool = False,
         timeout: float | None = None,
         memory_log: Target | None = None,
@@ -98,6 +100,7 @@ class Migration:
             force=force,
             dry_run=dry_run,
             only_checks=check,
+            verify=verify,
             timeout=timeout,
             group=_new_group(),
         )

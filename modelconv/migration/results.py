@@ -24,6 +24,8 @@ class FileReport:
     notes: tuple[str, ...] = ()
     # The source has code, and the output holds only weights.
     code_left_behind: bool = False
+    # What was compared with the source: "weights", or with "run" the answers too.
+    verified: str = ""
     # If its output replaced one made with other options: each, as "--to onnx -> export".
     changed_options: tuple[str, ...] = ()
     # Why it failed or was skipped, and what to do about it.

@@ -25,6 +25,7 @@ from modelconv.migration.options import Recipe, Recipes, changed_options
 from modelconv.migration.replacing import Output, leave_receipt
 from modelconv.migration.results import FileReport, Status
 from modelconv.migration.survey import Item, Role, Selection
+from modelconv.migration.verifying import verified
 from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
 from modelconv.redaction import redacted
@@ -54,6 +55,7 @@ class Settings:
     dry_run: bool
     # Each output is made and thrown away, and NEW is only read.
     only_checks: bool = False
+    verify: bool = False
     timeout: float | None
     # Names the child processes of this migration.
     group: str
@@ -100,6 +102,7 @@ def report_of(record: Finished, status: Status) -> FileReport:
         warnings=record.warnings,
         notes=record.notes,
         code_left_behind=record.code_left_behind,
+        verified=record.verified,
     )
 
 
@@ -234,7 +237,8 @@ def _bring_up_to_date(
     names_from = recipe.options.get("names_from")
     if names_from and (new / output).holds([names_from], as_folder=True):
         raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
-    if previous is not None and (now := stamp(new / output)) is not None:
+    is_candidate = previous and not previous.lacks_check(settings.verify)
+    if previous and is_candidate and (now := stamp(new / output)) is not None:
         before = (previous.source, previous.options, previous.source_sha256)
         if before == (job.item.name, fingerprint, checksum) and (
             now == previous.output_stamp
@@ -247,6 +251,9 @@ def _bring_up_to_date(
     staging.mkdir()
     staged = staging / posixpath.basename(output)
     facts = _produce(recipe, job, sources / job.item.name, staged)
+    if settings.verify and job.claim.to != COPY and not facts["lost"]:
+        facts["verified"], warnings = verified(sources / job.item.name, staged, settings.to, recipe)
+        facts["warnings"] = tuple(dict.fromkeys((*facts["warnings"], *warnings)))
     fresh = Output.at(locate(staging), staged.name)
     assert fresh is not None
     written = fresh.checksum

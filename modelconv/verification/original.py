@@ -119,7 +119,7 @@ class Original(Subject):
         )
 
     def run(self, example: Example, then: Example | None = None) -> Outcome | Exception:
-        """Call a fresh source. `then` is one more call, which shows state that depends on a size."""
+        """Call a fresh source. `then` is one more call, to show state that depends on a size."""
         source, arguments = Watched(self.program), example.arguments()
         if self.training is not None:
             source.train(self.training)

@@ -1,0 +1,28 @@
+"""Compares a new output with its source, before it gets its name."""
+
+from __future__ import annotations
+
+import inspect
+from pathlib import Path
+
+from modelconv.api.formats import Format
+from modelconv.errors import NotRunError, UnsupportedError
+from modelconv.migration.options import Recipe
+
+
+def verified(source: Path, output: Path, to: Format, recipe: Recipe) -> tuple[str, tuple[str, ...]]:
+    """What was compared, and the warnings. An output that differs is refused."""
+    from modelconv.api.verify import verify  # which imports torch
+
+    parameters = inspect.signature(verify).parameters
+    options = {name: value for name, value in recipe.options.items() if name in parameters}
+    is_moved = to.holds_code and "map_location" in recipe.options
+    try:
+        report = verify(source, output, run=to.holds_code and not is_moved, **options)
+    except NotRunError as error:
+        return "weights", (f"only its weights were verified: {error.cause}",)
+    if not report.ok:
+        cause = f"its output does not match it: {report.differences[0]}"
+        raise UnsupportedError(cause, "Convert it alone, and `verify --run` lists the differences.")
+    moved = ("only its weights were verified: with --device, nothing is run",) * is_moved
+    return "run" if report.ran else "weights", (*report.warnings, *moved)
