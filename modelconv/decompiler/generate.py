@@ -6,9 +6,10 @@ import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from types import CodeType
 
-from modelconv.decompiler import passes, syntax
+from modelconv.decompiler import passes
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.emit.classes import UNNAMED, Classes
 from modelconv.decompiler.emit.data import Data
@@ -38,42 +39,10 @@ class Generated:
 
 
 def generate(model: Model, program: tree.Program) -> Generated:
-    """`model` has no saved state left to restore."""
-    plan = _plan(model, program)
-    names, root = _rewrite(model, plan, recovers=True)
+    """The code of a model that has no saved state left to restore."""
+    plan, names, root = _rewritten(model, program, recovers=True)
     if not plan.places_agree():
-        plan = _plan(model, program)
-        names, root = _rewrite(model, plan, recovers=False)
-    return _print(model, plan, names, root)
-
-
-def _plan(model: Model, program: tree.Program) -> Plan:
-    plan = Plan(program, model.releases)
-    called = {
-        (syntax.path_of(expr.owner), expr.name)
-        for expr in plan.expressions()
-        if isinstance(expr, tree.MethodCall)
-    }
-    for node in plan.nodes.values():
-        for name in _PICKLING:
-            if (node.path, name) not in called:
-                node.methods.pop(name, None)
-    return plan
-
-
-def _rewrite(model: Model, plan: Plan, recovers: bool) -> tuple[Names, str]:
-    """Run the passes. Gives the file's names, and that of the root's class."""
-    names, saved = Names(plan), plan.root.saved_class
-    root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
-    # A class that is named later is used only in an `__init__`, where no variable can hide it.
-    plan.reserved = frozenset(names.globals)
-    for step in passes.PASSES:
-        if recovers or step.is_essential:
-            step.run(plan)
-    return names, root
-
-
-def _print(model: Model, plan: Plan, names: Names, root: str) -> Generated:
+        plan, names, root = _rewritten(model, program, recovers=False)
     data = Data(plan, names)
     classes, loader = Classes(plan, names, data), Loader(plan, names, data)
     records = dict(classes.records())
@@ -93,6 +62,23 @@ def _print(model: Model, plan: Plan, names: Names, root: str) -> Generated:
     changes, cautions = tuple(map(str, plan.program.changes)), plan.program.warnings + renamings
     files: dict[str, Mapping[str, object]] = {WEIGHTS: _weights(model), **data.files}
     return Generated(source, files, names, changes, cautions, reads_when_run=data.has_file(None))
+
+
+def _rewritten(model: Model, program: tree.Program, recovers: bool) -> tuple[Plan, Names, str]:
+    """The plan after the passes, the names in its file, and the name of the root's class."""
+    plan = Plan(program, model.releases)
+    called = plan.methods_called()
+    for node, name in product(plan.nodes.values(), _PICKLING):
+        if (node.path, name) not in called:
+            node.methods.pop(name, None)
+    names, saved = Names(plan), plan.root.saved_class
+    root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
+    # A class that is named later is used only in an `__init__`, where no variable can hide it.
+    plan.reserved = frozenset(names.globals)
+    for step in passes.PASSES:
+        if recovers or step.is_essential:
+            step.run(plan)
+    return plan, names, root
 
 
 def compiled(source: str, filename: str) -> CodeType:

@@ -14,7 +14,7 @@ from modelconv.decompiler.syntax import ModulePath
 from modelconv.model import Attribute, DType, Module, Tensor
 from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Block, Expr, Function, Program, Var
+from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement, Var
 from modelconv.script.ir.types import Kind, Type
 
 # What the old script compiler copied from the Python class by accident.
@@ -96,7 +96,7 @@ class Node:
 
     @property
     def torch_class(self) -> str:
-        """The class of torch.nn that the file says it is, which its code may belie."""
+        """The class of torch.nn that the file says it is, whatever its code does."""
         found = _TORCH_CLASS.fullmatch(self.module.class_name or "")
         return found[1] if found and found[1] != "Module" else ""
 
@@ -188,9 +188,10 @@ class Plan:
         return not any(walk.blocks(each) for function in self.functions() for each in function.body)
 
     def may_recover(self, node: Node, layer: Layer) -> bool:
-        """A mode that a later file has baked in stays so, except in a layer traced in eval mode.
+        """Whether the module may become the layer, which follows `.train()` and `.eval()`.
 
-        People call `.eval()` on what they load, and that must change no answer.
+        A mode that a later file has baked in must stay, unless it is eval mode in a traced layer:
+        people call `.eval()` on what they load, and that must change no answer.
         """
         if not (self.states_boundaries and node.module.class_name and layer.has_modes):
             return True
@@ -198,7 +199,7 @@ class Plan:
         return layer.training is None or (is_traced and not layer.training)
 
     def must_keep(self, node: Node, forward: Function) -> bool:
-        """Callers may pass the model's input by a name other than that of torch's layers."""
+        """Whether the root keeps `forward`, as callers may pass its input by a name of its own."""
         names = [parameter.variable.name for parameter in forward.parameters]
         return self.states_boundaries and not node.path and names != ["input"]
 
@@ -253,8 +254,20 @@ class Plan:
 
         self.change(rewritten)
 
+    def replace_statements(self, change: Callable[[Statement], Block | None]) -> None:
+        self.rewrite(lambda block: syntax.replace_statements(block, change))
+
     def rewrite_expressions(self, change: walk.Rewrite) -> None:
         self.rewrite(lambda block: walk.rewrite_block(block, change))
+
+    def methods_called(self, by: Iterable[Function] | None = None) -> set[tuple[object, str]]:
+        """Each by the path of its module, and its name."""
+        found = (
+            x
+            for each in (self.functions() if by is None else by)
+            for x in walk.all_expressions(each.body)
+        )
+        return {(syntax.path_of(x.owner), x.name) for x in found if type(x) is tree.MethodCall}
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
         return self._at_every_place(set(filter(None, map(syntax.member_of, self.expressions()))))

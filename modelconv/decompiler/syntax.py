@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeGuard
 
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Argument, Call, Const, Expr, Statement, Var
+from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators.records import record
 
@@ -120,6 +122,13 @@ def collapsed(found: object) -> object:
     return found
 
 
+def per_axis(value: object, count: int) -> tuple[int, ...]:
+    """`(3, 3)` for `3`; empty for anything but known sizes."""
+    values = value if isinstance(value, tuple) else (value,)
+    values = values * count if len(values) == 1 else values
+    return values if len(values) == count and all(type(x) is int for x in values) else ()
+
+
 def is_default(argument: Argument, given: Expr | None) -> bool:
     if given is None:
         return True
@@ -155,6 +164,21 @@ def tensor_indices(call: Call) -> list[Expr | None] | None:
 def modules_used(statement: Statement) -> set[ModulePath]:
     paths = map(path_of, walk.all_expressions((statement,)))
     return {path for path in paths if path is not None}
+
+
+def definitions(function: Function) -> Counter[str]:
+    """How often each variable is given a value, as a parameter or by a statement."""
+    return walk.assignments(function.body) + Counter(x.variable.name for x in function.parameters)
+
+
+def replace_statements(block: Block, change: Callable[[Statement], Block | None]) -> Block:
+    """Put what `change` gives in the place of each statement. On None, look inside that one."""
+    done: list[Statement] = []
+    for statement in block:
+        if (new := change(statement)) is None:
+            new = (walk.map_blocks(statement, lambda inner: replace_statements(inner, change)),)
+        done += new
+    return tuple(done)
 
 
 def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:

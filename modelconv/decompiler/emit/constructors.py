@@ -161,7 +161,7 @@ class Constructor:
 
 
 def _loose_buffer(name: str, value: Code) -> list[str]:
-    """One that follows `.to()` and stays out of the state_dict."""
+    """Register a buffer that follows `.to()` and stays out of the state_dict."""
     arguments = (string(name), value, source.raw("persistent=False"))
     return lines(2, "", source.method(SELF, "register_buffer", *arguments))
 

@@ -41,7 +41,7 @@ _ACCESSOR = re.compile(r"^__(\w+)_([gs])etter$")
 
 
 def is_property(method: str) -> bool:
-    """Whether the script compiler made this method of a property, to read it."""
+    """Whether the method is the getter of a property."""
     return bool(_ACCESSOR.fullmatch(method)) and method.endswith("getter")
 
 

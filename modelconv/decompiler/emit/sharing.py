@@ -80,7 +80,7 @@ class Sharing:
 
 
 def mark_assigned_tensors(plan: Plan) -> None:
-    """A pass, since a value's origin shows only while each variable has one definition."""
+    """Mark the modules that may be given a Parameter. Renaming variables would hide that."""
     for function in plan.functions():
         for statement in walk.statements(function.body):
             if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:

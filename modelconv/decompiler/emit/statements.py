@@ -170,7 +170,7 @@ class _Statements:
         return source.assignment(depth, target, value)
 
     def _steps(self, count: Expr) -> Code:
-        """A loop that was rolled up again may go over a list of modules, or have two bounds."""
+        """What a `for` goes over: a list of modules, or a range with one bound or two."""
         if count.type.kind is Kind.MODULE:
             return self._printer.expr(count)
         bounds = count.items if isinstance(count, tree.MakeTuple) else (count,)
@@ -214,6 +214,6 @@ def _updated(call: Call) -> Var | None:
 
 
 def _counts_on(target: Var, call: Call) -> bool:
-    """`n = n + 1`. On a tensor or a list, `+=` would change the object."""
+    """Whether this is `n = n + 1` on a number. `+=` would change a tensor or a list."""
     is_number = target.type.kind in (Kind.INT, Kind.FLOAT)
     return is_number and syntax.calls(call, "add", "sub", "mul") and call.operands[0] == target

@@ -14,7 +14,7 @@ _NAMES = ("batch", "length", "heads", "head_size")
 
 
 def name_sizes(function: Function, effects: Effects) -> Function:
-    """For `q.view(q.size(0), q.size(1), 12, 64)`, where `q` and its kin are projections of `x`."""
+    """Name the sizes in `q.view(q.size(0), q.size(1), 12, 64)` once for all projections of `x`."""
     plan = effects.plan
     projections: dict[Expr, tuple[Var, object]] = {}
     groups: dict[tuple[Expr, ...], list[int]] = {}
@@ -27,15 +27,9 @@ def name_sizes(function: Function, effects: Effects) -> Function:
             case Assign(_, Call() as call) if sizes := _split(call, projections):
                 groups.setdefault(sizes, []).append(index)
     groups = {sizes: places for sizes, places in groups.items() if len(places) > 1}
-    if (
-        len(groups) != 1
-        or effects.shapes_change
-        or max(walk.assignments(function.body).values()) > 1
-    ):
+    if len(groups) != 1 or effects.shapes_change or max(syntax.definitions(function).values()) > 1:
         return function
     ((sizes, places),) = groups.items()
-    if walk.assignments(function.body).keys() & {x.variable.name for x in function.parameters}:
-        return function
     names = tuple(plan.temporary(types.INT, name) for name in _NAMES)
     shape = tree.MakeList(names, types.list_of(types.INT))
     views = {index: walk.expressions(function.body[index])[0] for index in places}

@@ -39,7 +39,7 @@ class _Step:
 
 
 def _list_of(plan: Plan, expr: Expr) -> Node | None:
-    """The list of which `expr` simply calls one module."""
+    """The list that holds the module, if `expr` is a plain call of one."""
     if not isinstance(expr, tree.MethodCall) or expr.name != "forward":
         return None
     if not (path := syntax.path_of(expr.owner)) or not path[-1].isdecimal():
@@ -99,8 +99,7 @@ class _Roller:
         self._steps = [_step(plan, statement) for statement in function.body]
         numbers: dict[object, int] = {}
         self._shapes = [numbers.setdefault(step.shape, len(numbers)) for step in self._steps]
-        self._uses, self._assignments = walk.reads(function.body), walk.assignments(function.body)
-        self._assignments.update(parameter.variable.name for parameter in function.parameters)
+        self._uses, self._assignments = walk.reads(function.body), syntax.definitions(function)
         # The lists that are stacked or joined, by their last item.
         self._stacked: defaultdict[Expr, list[tree.MakeList]] = defaultdict(list)
         for statement in function.body:
@@ -252,7 +251,7 @@ class _Roller:
     def _filled(
         self, expr: Expr, given: Iterator[Expr], varying: Iterator[bool], target: Var
     ) -> Expr:
-        """The last round's expression as that of any round. It walks as `_step` does."""
+        """Put the loop's variables into an expression of the last round, in `_step`'s order."""
         if isinstance(expr, Var):
             return next(given)
         parent = _list_of(self._plan, expr)

@@ -18,7 +18,7 @@ _MAX_NESTING = 3
 
 def nest(function: Function, effects: Effects) -> Function:
     def is_a_step(expr: Expr) -> bool:
-        """A call that a person would give a line: a block, or a layer that is no mere finish."""
+        """Whether a call gets its own line: any module's but a norm's or an activation's."""
         if not isinstance(expr, tree.MethodCall) or expr.owner.type.kind is not Kind.MODULE:
             return False
         node = effects.plan.nodes[expr.owner.type.names]

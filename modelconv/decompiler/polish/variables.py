@@ -57,21 +57,17 @@ def rename(function: Function, effects: Effects) -> Function:
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
         names.choose(target, statement)
     parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
-    return replace(
-        function,
-        parameters=parameters,
-        body=_without_self_copies(walk.rename_variables(function.body, names.of)),
+    body = syntax.replace_statements(
+        walk.rename_variables(function.body, names.of), _drop_self_copy
     )
+    return replace(function, parameters=parameters, body=body)
 
 
-def _without_self_copies(block: Block) -> Block:
-    def is_one(statement: Statement) -> bool:
-        match statement:
-            case Assign(target, Var() as source):
-                return target.name == source.name
-        return False
-
-    return tuple(walk.map_blocks(s, _without_self_copies) for s in block if not is_one(s))
+def _drop_self_copy(statement: Statement) -> Block | None:
+    match statement:
+        case Assign(target, Var() as source) if target.name == source.name:
+            return ()
+    return None
 
 
 class _Names:
@@ -99,7 +95,7 @@ class _Names:
             self._exclusive.add(self._chosen[parameter])
 
     def lend(self, reshaped: str, original: str) -> None:
-        """A value with no name is called what it is called once it is reshaped."""
+        """Offer the name of a reshaped value to the value that it was made from."""
         self._lent[original] = stem(reshaped) or self._lent.get(reshaped, "")
 
     def unite(self, first: str, second: str) -> None:

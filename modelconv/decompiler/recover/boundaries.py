@@ -46,7 +46,7 @@ class Boundaries:
         return syntax.operator(walk.expressions(self.body.lines[index].statement)[0])
 
     def _hints(self, index: int, node: Node) -> list[str]:
-        """Those for the layer without weights that could have made this line."""
+        """Parts of the usual names of the weightless layer that could have made this line."""
         if not self.body.can_move(index):
             return []
         statement = self.body.lines[index].statement
@@ -89,7 +89,7 @@ class Boundaries:
         return start, self._with_named_layers(node, start, stop)
 
     def _between_reshapes(self, start: int, stop: int) -> Span | None:
-        """A layer that flattens its input, and gives the result the input's sizes back."""
+        """The span with both views, if it flattens its input and then restores the sizes."""
         if not {self._operator(start - 1), self._operator(stop)} <= {"view", "reshape"}:
             return None
         inputs = self.body.inputs(start - 1, stop + 1)
@@ -120,7 +120,7 @@ class Boundaries:
         return best
 
     def _closed(self, start: int, stop: int) -> int:
-        """Go on until several results have become one, and its axes are back in their order."""
+        """The first end at which the span has one result, after any reshapes of that result."""
         if self._gives_one(start, stop):
             return stop
         ends = range(stop + 1, self._free_until(stop) + 1)
@@ -140,14 +140,14 @@ class Boundaries:
         return next((end for end in ends if self.body.inputs(start, end) == inputs), None)
 
     def _as_before(self, parent: Node, start: int, stop: int) -> int | None:
-        """The last module of a list ends as the one before it did, if it can."""
+        """The end of a list's last module, if the operators that ended the one before follow."""
         tail = self._tails.get(parent)
         end = stop + len(tail or ())
         is_same = tail and tail == list(map(self._operator, range(stop, end)))
         return end if is_same and self._gives_one(start, end) else None
 
     def _shortcut(self, node: Node, parent: Node, start: int, stop: int) -> int | None:
-        """Convolutional blocks add their own input. In a transformer, their owner does."""
+        """The end of the block's residual sum. None in a transformer, where the parent adds."""
         has_own = any(child.is_empty for child in node.children.values())
         if not (has_own or parent.is_list or _RESIDUAL_NAME.search(node.name)):
             return None

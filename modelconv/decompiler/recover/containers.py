@@ -22,7 +22,7 @@ IDENTITY = Layer("Identity")
 
 
 def drop_idle_calls(plan: Plan) -> None:
-    """A trace records a module that did nothing as a `forward` without argument or result."""
+    """Drop each `forward` without argument or result, which traces make of an idle module."""
     idle: set[tuple[ModulePath | None, str]] = set()
 
     def without_idle(block: Block) -> Block:
@@ -36,7 +36,7 @@ def drop_idle_calls(plan: Plan) -> None:
             is_idle = not function.parameters and function.body == (tree.Return(syntax.NONE),)
             if is_idle and _is_traced_call(node, name) and (node.path, name) in called:
                 idle.add((node.path, name))
-    still_called = _all_called(plan) if idle else set()
+    still_called = plan.methods_called() if idle else set()
     for path, name in idle - still_called:
         node = plan.nodes[path or ()]
         del node.methods[name]
@@ -55,13 +55,8 @@ def _called(statement: tree.Statement) -> tuple[ModulePath | None, str] | None:
     return None
 
 
-def _all_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
-    calls = (expr for expr in plan.expressions() if isinstance(expr, tree.MethodCall))
-    return {(syntax.path_of(call.owner), call.name) for call in calls}
-
-
 def find(plan: Plan) -> None:
-    called, read = _all_called(plan), plan.members_read()
+    called, read = plan.methods_called(), plan.members_read()
     for node in plan.root.bottom_up():
         if node.is_empty and node.torch_class == "Identity":
             node.layer = IDENTITY
@@ -103,7 +98,7 @@ def _container(plan: Plan, node: Node, inherited: set[str], read: Container[obje
 
 
 def _is_inherited(node: Node, method: str) -> bool:
-    """Whether the script compiler made this method of what every such container does."""
+    """Whether the method is a compiled copy of one that torch's container has."""
     body = node.methods[method].body
     if method == "forward":
         is_abstract = node.torch_class in NAMES - {"Sequential"}
@@ -139,7 +134,7 @@ def _inherit_forward(node: Node) -> None:
 
 
 def ends_contiguous(function: Function) -> bool:
-    """The upgrade makes a result contiguous where the old release returned it so."""
+    """Whether it ends in `return x.contiguous()`, as upgraded code may."""
     match function.body[-2:]:
         case [tree.Assign(target, call), tree.Return(result)] if syntax.calls(call, "contiguous"):
             return result == target and isinstance(call["self"], tree.Var)

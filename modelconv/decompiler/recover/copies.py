@@ -48,7 +48,7 @@ def expands_to(plan: Plan, old: Function, new: Function, opened: Container[Node]
 
 
 def merge_traced_calls(plan: Plan) -> None:
-    """A trace of 1.4 has `forward1` for a module's second call, mostly the same as the first."""
+    """Drop `forward1`, a trace's method for a second call, if it is the same as `forward`."""
     merged: set[tuple[object, str]] = set()
 
     def redirect(expr: Expr) -> Expr:
@@ -88,7 +88,7 @@ def _as_chain(node: Node, function: Function) -> Function:
 
 
 def replace_copies(function: Function, node: Node) -> Function:
-    """Call the `forward` of `node` in place of its copies, if it uses its module to show it."""
+    """Call the `forward` of `node` in place of its copies. Only its members identify one."""
     if not any(map(syntax.modules_used, node.methods["forward"].body)):
         return function
     uses: Counter[str] = Counter()
@@ -170,7 +170,7 @@ class _Copy:
         )
 
     def _as_layer_call(self, pattern: Statement, found: Statement) -> Statement:
-        """`relu(x)` is a copy of `self.relu(x)`."""
+        """Read `relu(x)` as `self.relu(x)`, where the pattern has that."""
         call = walk.expressions(pattern)[0]
         if not isinstance(call, syntax.LayerCall):
             return found

@@ -65,7 +65,7 @@ def _layer_norm(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | N
 
 def _cell(name: str) -> _Namer:
     def call(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
-        """Only for a trace of torch's own cell. An author's arithmetic may rely on broadcasting."""
+        """The cell's call, if torch's cell was traced. Other code may rely on broadcasting."""
         members = [syntax.member_of(bound[key]) or ((), "") for key in ("wi", "wh")]
         if [member[1] for member in members] != ["weight_ih", "weight_hh"]:
             return None
@@ -173,8 +173,7 @@ class _Match:
 class _Finder:
     def __init__(self, plan: Plan, function: Function, effects: Effects) -> None:
         self._plan, self._effects = plan, effects
-        self._uses, self._assignments = walk.reads(function.body), walk.assignments(function.body)
-        self._assignments.update(parameter.variable.name for parameter in function.parameters)
+        self._uses, self._assignments = walk.reads(function.body), syntax.definitions(function)
         self._widths: dict[str, int] = {}
         self._done: list[Statement | None] = []
         self._defined: dict[str, int] = {}
@@ -285,7 +284,7 @@ class _Finder:
 
 
 def _equals(expected: object, found: object) -> bool:
-    """A trace may have rounded a constant to float32."""
+    """Equality within the precision of float32, to which a trace may have rounded."""
     if isinstance(expected, list):
         return found == tuple(expected)
     if isinstance(expected, float) and isinstance(found, float):

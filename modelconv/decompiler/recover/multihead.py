@@ -6,7 +6,6 @@ The saved code is worked out on random arrays, and must give what the layer's fo
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from modelconv.decompiler.recover.weighted import NoMatchError, finished, requir
 from modelconv.model import DType
 from modelconv.script.evaluate.machine import RaisedError
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Block, Const, Expr, MethodCall, Statement, Var
+from modelconv.script.ir.tree import Block, Const, MethodCall, Statement, Var
 from modelconv.script.ir.types import required
 
 _OPTIONS = {
@@ -60,7 +59,7 @@ class _Found:
 def recognize(plan: Plan) -> None:
     nodes = [node for node in plan.nodes.values() if node.torch_class == "MultiheadAttention"]
     nodes = [node for node in nodes if node.path and "forward" in node.methods and not node.hooks]
-    uses = _uses_from_outside(plan, nodes)
+    uses = stock.uses_from_outside(plan, nodes)
     known: dict[Hashable, _Found | None] = {}
     accepted: dict[object, _Found] = {}
     arrays = _Arrays()
@@ -71,51 +70,27 @@ def recognize(plan: Plan) -> None:
             with suppress(NoMatchError, RaisedError):
                 known[key] = _Attention(plan, node, arrays).found()
         found = known[key]
-        if found and all(_is_supported(use, node, found) for use in uses[node]):
+        if found and all(_is_supported(*use, node, found) for use in uses[node]):
             accepted[node.path] = found
             for inner in node.walk():
                 inner.methods, inner.attributes, inner.attribute_types = {}, {}, {}
                 inner.layer = found.layer if inner is node else Layer("Linear")
 
-    def rewritten(block: Block) -> Block:
-        done: list[Statement] = []
-        for statement in block:
-            call = walk.expressions(statement)[0]
-            if isinstance(call, MethodCall) and (found := accepted.get(syntax.path_of(call.owner))):
-                done += _calls(plan, statement, call, found)
-            else:
-                done.append(walk.map_blocks(statement, rewritten))
-        return tuple(done)
+    def replacement(statement: Statement) -> Block | None:
+        call = walk.expressions(statement)[0]
+        if isinstance(call, MethodCall) and (found := accepted.get(syntax.path_of(call.owner))):
+            return _calls(plan, statement, call, found)
+        return None
 
-    plan.rewrite(rewritten)
+    plan.replace_statements(replacement)
 
 
-def _uses_from_outside(plan: Plan, nodes: list[Node]) -> dict[Node, list[Expr | None]]:
-    """Calls and reads of members. None is an assignment, or a call inside an expression."""
-    owners = {inner.path: node for node in nodes for inner in node.walk()}
-    own = {id(inner.methods) for node in nodes for inner in node.walk()}
-    uses: dict[Node, list[Expr | None]] = defaultdict(list)
-    bodies = (
-        x.body for table in plan.method_tables() if id(table) not in own for x in table.values()
-    )
-    for statement in (each for body in bodies for each in walk.statements(body)):
-        if isinstance(statement, tree.SetAttr) and statement.owner.type.names in owners:
-            uses[owners[statement.owner.type.names]].append(None)
-        for whole in walk.expressions(statement):
-            for expr in walk.subexpressions(whole):
-                if isinstance(expr, MethodCall | tree.GetAttr) and expr.owner.type.names in owners:
-                    is_inside = isinstance(expr, MethodCall) and expr is not whole
-                    uses[owners[expr.owner.type.names]].append(None if is_inside else expr)
-    return uses
-
-
-def _is_supported(use: Expr | None, node: Node, found: _Found) -> bool:
+def _is_supported(use: stock.Reach, statement: Statement, node: Node, found: _Found) -> bool:
     if isinstance(use, tree.GetAttr):
         return use.name in _ATTRIBUTES or use.name not in node.attributes
-    if not isinstance(use, MethodCall) or (use.owner.type.names, use.name) != (
-        node.path,
-        "forward",
-    ):
+    if not isinstance(use, MethodCall) or use is not walk.expressions(statement)[0]:
+        return False
+    if (use.owner.type.names, use.name) != (node.path, "forward"):
         return False
     if found.unsafe is None:
         return all(isinstance(operand, Var) for operand in use.operands)

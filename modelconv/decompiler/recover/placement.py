@@ -25,7 +25,7 @@ def _first_weight(node: Node) -> Expr | None:
 
 
 def moved_into(node: Node, function: Function) -> Function:
-    """Code that is cut out of a trace asks its new module for the device, or else its input."""
+    """Make moved code take its device from its new module's weights, or else its input."""
 
     def own(expr: Expr) -> Expr:
         member = asked_for_device(expr)
@@ -37,7 +37,7 @@ def moved_into(node: Node, function: Function) -> Function:
 
 
 def follow_inputs(plan: Plan) -> None:
-    """`zeros_like` and its kin need no device in a model that was all on the CPU."""
+    """Drop the device of `zeros_like` and the like, in a trace that was all on the CPU."""
     tensors = [tensor for node in plan.nodes.values() for tensor in node.tensors.values()]
     if not plan.is_traced or any((x.saved_device or x.device) != "cpu" for x in tensors):
         return

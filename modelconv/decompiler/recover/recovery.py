@@ -13,7 +13,7 @@ from modelconv.decompiler.plan import Layer, Node, Plan
 from modelconv.decompiler.recover import preamble, recurrent, stateless, weighted
 from modelconv.decompiler.recover.preamble import Preamble
 from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, Use
-from modelconv.decompiler.syntax import LayerCall, ModulePath
+from modelconv.decompiler.syntax import LayerCall
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement
 
@@ -43,7 +43,7 @@ def is_internal(node: Node, method: str) -> bool:
 
 
 def only_wraps_an_rnn(node: Node, method: str) -> bool:
-    """What a trace makes of an RNN's `forward`: the call, with the results that were used."""
+    """Whether the method only calls its recurrent layer and picks among the results."""
     if (
         node.layer is None
         or not {"weight_ih_l0", "weight_ih"} & node.tensors.keys()
@@ -82,16 +82,12 @@ def _recover(plan: Plan) -> None:
         id(statement) for site in accepted.values() for statement in site.preamble.statements
     }
 
-    def rewritten(block: Block) -> Block:
-        done: list[Statement] = []
-        for statement in block:
-            if site := accepted.get(id(statement)):
-                done += _calls(plan, statement, site.use)
-            elif id(statement) not in absorbed:
-                done.append(walk.map_blocks(statement, rewritten))
-        return tuple(done)
+    def replacement(statement: Statement) -> Block | None:
+        if site := accepted.get(id(statement)):
+            return _calls(plan, statement, site.use)
+        return () if id(statement) in absorbed else None
 
-    plan.rewrite(rewritten)
+    plan.replace_statements(replacement)
     for site in accepted.values():
         if site.preamble.checked_class:
             site.use.owner.layer = replace(site.use.layer, name=site.preamble.checked_class)
@@ -135,16 +131,12 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
             node.layer, node.attributes, node.attribute_types = layer, {}, {}
 
 
-def _methods_called(plan: Plan) -> set[tuple[ModulePath | None, str]]:
-    """Those that other code than torch's own internals calls."""
-    return {
-        (syntax.path_of(expr.owner), expr.name)
-        for node in plan.nodes.values()
-        for name, function in node.methods.items()
-        if not is_internal(node, name)
-        for expr in walk.all_expressions(function.body)
-        if type(expr) is tree.MethodCall
-    }
+def _methods_called(plan: Plan) -> set[tuple[object, str]]:
+    """The methods that are called from outside torch's own internals."""
+    tables = ((node, node.methods.items()) for node in plan.nodes.values())
+    return plan.methods_called(
+        x for node, table in tables for name, x in table if not is_internal(node, name)
+    )
 
 
 def _calls(plan: Plan, statement: Statement, use: Use) -> Block:

@@ -19,7 +19,7 @@ _CELL_WEIGHTS = {"w_ih": "weight_ih", "w_hh": "weight_hh", "b_ih": "bias_ih", "b
 
 
 def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
-    """`zeros` are the variables that hold nothing but zeros, which is the default state."""
+    """The layer of a call. A state among `zeros` is left out, as it is the default."""
     name, gates = OPERATORS[syntax.operator(call)]
     if name.endswith("Cell"):
         return _cell(plan, call, zeros)

@@ -101,7 +101,7 @@ class Body:
         return [var for var in written if self._uses[var.name] > inside[var.name]]
 
     def results(self, start: int, stop: int) -> list[Var]:
-        """The outputs, without those on the side, which only go to the model's caller."""
+        """The outputs that later code computes with, and does not just return."""
         outputs = self.outputs(start, stop)
         return [var for var in outputs if var.name not in self._returned] or outputs[-1:]
 
@@ -134,7 +134,7 @@ class Body:
 
 
 def _parameter_names(inputs: list[Var]) -> dict[str, str]:
-    """A trace's names are mostly those of some callee, except where they say what is no feature."""
+    """Call the inputs x, y and z, except masks and ids. A trace's other names mislead."""
     names: dict[str, str] = {}
     plain = iter("xyz")
     for variable in inputs:

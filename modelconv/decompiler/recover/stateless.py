@@ -35,7 +35,7 @@ def is_named(node: Node, hints: list[str]) -> bool:
 
 
 def match(statement: Statement, owner: Node) -> tuple[Layer, Expr] | None:
-    """The layer that `owner` would have to be to compute this, and what it would be given."""
+    """The layer that computes the statement in the mode of `owner`, and its input."""
     if not isinstance(statement, Assign) or not isinstance(statement.value, Call):
         return None
     call = statement.value

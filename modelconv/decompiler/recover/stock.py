@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
@@ -15,10 +16,11 @@ from modelconv.decompiler.plan import Layer, Node, Plan, Setting
 from modelconv.decompiler.recover import containers, stateless, stock_recurrent, weighted
 from modelconv.decompiler.recover.unfolding import INPUT, Way, sketch, ways
 from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, require
-from modelconv.decompiler.syntax import LayerCall, ModulePath
+from modelconv.decompiler.syntax import LayerCall
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Call, Expr, Function
+from modelconv.script.ir.tree import Call, Expr, Function, Statement
 
+Reach = tree.MethodCall | tree.GetAttr | tree.SetAttr
 _FORWARD = re.compile(r"forward\d*|forward__[01]")
 _AVERAGE = f"div(1.0, Float(.{COUNTER!r}))"
 _BATCH_NORM_RANKS = {"BatchNorm1d": {2, 3}, "BatchNorm2d": {4}, "BatchNorm3d": {5}}
@@ -33,24 +35,23 @@ _UNBATCHED = {
 
 
 def recognize(plan: Plan) -> None:
-    candidates = {node.path: node for node in plan.nodes.values() if _is_candidate(node)}
+    candidates = list(filter(_is_candidate, plan.nodes.values()))
     if not candidates:
         return
-    calls = _calls_from_outside(plan, candidates)
+    uses, accepted = uses_from_outside(plan, candidates), set()
     known: dict[Hashable, Layer | None] = {}
-    for path, node in list(candidates.items()):
-        called = frozenset(call.name for call in calls[path])
-        key = (*class_of(node), called)
-        if key not in known:
-            known[key] = _layer_or_none(plan, node, called)
-        layer = known[key]
-        if layer is None or not all(_fits(call, layer) for call in calls[path]):
-            del candidates[path]
-            continue
-        node.layer, node.methods, node.attributes, node.attribute_types = layer, {}, {}, {}
+    for node in candidates:
+        called = frozenset(x.name for x, _ in uses[node] if isinstance(x, tree.MethodCall))
+        if (key := (*class_of(node), called)) not in known:
+            known[key] = None
+            with suppress(NoMatchError):
+                known[key] = _layer(plan, node, called)
+        if (layer := known[key]) and all(_fits(use, node, layer) for use, _ in uses[node]):
+            accepted.add(node.path)
+            node.layer, node.methods, node.attributes, node.attribute_types = layer, {}, {}, {}
 
     def redirect(expr: Expr) -> Expr:
-        if not isinstance(expr, tree.MethodCall) or syntax.path_of(expr.owner) not in candidates:
+        if not isinstance(expr, tree.MethodCall) or syntax.path_of(expr.owner) not in accepted:
             return expr
         operands = expr.operands[:1] if _gives_only_input(expr) else expr.operands
         return LayerCall(expr.owner, "forward", operands, expr.type)
@@ -63,26 +64,20 @@ def _is_candidate(node: Node) -> bool:
     return bool(is_layer and node.methods and not (node.children or node.hooks or node.layer))
 
 
-def _calls_from_outside(
-    plan: Plan, candidates: dict[ModulePath, Node]
-) -> dict[ModulePath, list[tree.MethodCall]]:
-    """Also drops the candidates of which other code uses more than today's layer has."""
-    calls = defaultdict(list)
-    own = {id(node.methods) for node in candidates.values()}
-    tables = (methods for methods in plan.method_tables() if id(methods) not in own)
-    for function in [function for methods in tables for function in methods.values()]:
-        for statement in walk.statements(function.body):
-            if isinstance(statement, tree.SetAttr) and statement.owner.type.names:
-                candidates.pop(statement.owner.type.names, None)
-        for expr in walk.all_expressions(function.body):
-            if isinstance(expr, tree.MethodCall):
-                if (path := syntax.path_of(expr.owner)) is not None:
-                    calls[path].append(expr)
-            elif member := syntax.member_of(expr):
-                owner = candidates.get(member[0])
-                if owner is not None and member[1] in owner.attributes:
-                    del candidates[owner.path]
-    return calls
+def uses_from_outside(plan: Plan, nodes: list[Node]) -> dict[Node, list[tuple[Reach, Statement]]]:
+    """Where other code reaches into each of these modules, or into one below it."""
+    owners = {inner.path: node for node in nodes for inner in node.walk()}
+    own = {id(inner.methods) for node in nodes for inner in node.walk()}
+    functions = (
+        x for table in plan.method_tables() if id(table) not in own for x in table.values()
+    )
+    uses = defaultdict(list)
+    for statement in (each for x in functions for each in walk.statements(x.body)):
+        parts = (x for whole in walk.expressions(statement) for x in walk.subexpressions(whole))
+        for use in (statement, *parts):
+            if isinstance(use, Reach) and (path := syntax.path_of(use.owner)) in owners:
+                uses[owners[path]].append((use, statement))
+    return uses
 
 
 def class_of(node: Node) -> tuple[Hashable, ...]:
@@ -96,16 +91,12 @@ def _gives_only_input(call: tree.MethodCall) -> bool:
     return all(syntax.constant(operand) is None for operand in call.operands[1:])
 
 
-def _fits(call: tree.MethodCall, layer: Layer) -> bool:
+def _fits(use: Reach, node: Node, layer: Layer) -> bool:
+    """Whether today's layer can be used in this way too."""
+    if not isinstance(use, tree.MethodCall):
+        return isinstance(use, tree.GetAttr) and use.name not in node.attributes
     takes_state = layer.name in stock_recurrent.NAMES
-    return bool(_FORWARD.fullmatch(call.name)) and (takes_state or _gives_only_input(call))
-
-
-def _layer_or_none(plan: Plan, node: Node, called: frozenset[str]) -> Layer | None:
-    try:
-        return _layer(plan, node, called)
-    except NoMatchError:
-        return None
+    return bool(_FORWARD.fullmatch(use.name)) and (takes_state or _gives_only_input(use))
 
 
 def _layer(plan: Plan, node: Node, called: frozenset[str]) -> Layer:
@@ -124,7 +115,7 @@ def _layer(plan: Plan, node: Node, called: frozenset[str]) -> Layer:
 
 
 def _require_no_other_entries(node: Node, entries: list[str]) -> None:
-    """A public method that the layer's own code never calls was added by someone."""
+    """Refuse a class with a public method that it never calls: its author added that."""
     others = {name for name in node.methods if name not in entries and not name.startswith("_")}
     for function in node.methods.values() if others else ():
         found = walk.all_expressions(function.body)
@@ -212,7 +203,9 @@ def _with_padding_mode(layer: Layer, operand: Expr) -> tuple[Layer, Expr]:
     before, after = amounts[-2::-2], amounts[::-2]
     padding = syntax.collapsed(before)
     if before != after:
-        kernel, dilation = (_per_axis(layer[key], dims) for key in ("kernel_size", "dilation"))
+        kernel, dilation = (
+            syntax.per_axis(layer[key], dims) for key in ("kernel_size", "dilation")
+        )
         totals = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
         require(before == tuple(total // 2 for total in totals) and layer["stride"] == 1)
         require(after == tuple(total - total // 2 for total in totals))
@@ -222,8 +215,3 @@ def _with_padding_mode(layer: Layer, operand: Expr) -> tuple[Layer, Expr]:
         Setting("padding_mode", mode, "zeros", True),
     )
     return replace(layer, settings=settings), operand
-
-
-def _per_axis(value: object, dims: int) -> tuple[int, ...]:
-    assert isinstance(value, int | tuple)
-    return value if isinstance(value, tuple) else (value,) * dims

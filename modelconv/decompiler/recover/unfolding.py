@@ -177,7 +177,7 @@ class _Run(PlanMachine):
 
 
 def _bounded(expr: Expr) -> Expr:
-    """Code that uses each result twice doubles the expression at every step."""
+    """Refuse a huge expression. Code that uses each result twice doubles it at every step."""
     require(len(walk.subexpressions(expr)) <= _MAX_SIZE)
     return expr
 

@@ -167,7 +167,7 @@ def _running_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
 
 
 def _layer_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
-    """Also RMSNorm, which has no bias."""
+    """LayerNorm, or RMSNorm, which has no bias."""
     is_rms = syntax.operator(call) == "rms_norm"
     owner, shape = owner_of(plan, call.get("weight"), inside), known(call, "normalized_shape")
     given = _given(call, owner, "weight", *["bias"] * (not is_rms))
@@ -234,7 +234,7 @@ _NORMS = {
 
 
 def match(plan: Plan, call: Call, inside: Node | None = None) -> Use:
-    """`inside` is the module that a norm without weights would be."""
+    """The layer of a call. A norm without weights is taken to belong to `inside`."""
     name = syntax.operator(call)
     if found := _CONVOLUTION.fullmatch(name):
         return _convolution(plan, call, bool(found[1]), int(found[2]))

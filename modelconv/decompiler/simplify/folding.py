@@ -39,13 +39,12 @@ def fold(block: Block, effects: Effects) -> Block:
             return copied if copied.type == expr.type else expr  # it is a new list already
         return fold_call(expr) if syntax.calls(expr, "__contains__", "__not__") else expr
 
-    return _split_tuples(walk.rewrite_block(block, expression))
+    return syntax.replace_statements(walk.rewrite_block(block, expression), _split_tuple)
 
 
 def scatter_tuples(plan: Plan, function: Function) -> Function:
     """Give each item a variable, where a tuple is made only to be taken apart."""
-    uses, counts = walk.reads(function.body), walk.assignments(function.body)
-    counts.update(parameter.variable.name for parameter in function.parameters)
+    uses, counts = walk.reads(function.body), syntax.definitions(function)
     owners = [e.owner for e in walk.all_expressions(function.body) if isinstance(e, tree.TupleItem)]
     owners += [s.value for s in walk.statements(function.body) if isinstance(s, tree.Unpack)]
     times = Counter(x.name for x in owners if isinstance(x, Var) and x.type.kind is Kind.TUPLE)
@@ -91,21 +90,13 @@ def _is_none(expr: Expr) -> bool | None:
     return None if expr.type.kind in (Kind.OPTIONAL, Kind.NONE, Kind.ANY) else False
 
 
-def _split_tuples(block: Block) -> Block:
+def _split_tuple(statement: Statement) -> Block | None:
     """`a = x` and `b = y`, for `a, b = x, y`; and a plain copy for one that is a cast."""
-    done: list[Statement] = []
-    for statement in block:
-        match statement:
-            case tree.Unpack(targets, tree.MakeTuple(items) as whole) if not (
-                {t.name for t in targets} & {v.name for v in walk.variables(whole)}
-            ):
-                done += map(Assign, targets, items)
-            case Assign(target, tree.Cast() as cast) if isinstance(uncast(cast), Var):
-                done.append(Assign(target, replace(uncast(cast), type=_narrower(cast))))
-            case _:
-                done.append(walk.map_blocks(statement, _split_tuples))
-    return tuple(done)
-
-
-def _narrower(cast: tree.Cast) -> types.Type:
-    return uncast(cast).type if cast.type.kind is Kind.OPTIONAL else cast.type
+    match statement:
+        case tree.Unpack(targets, tree.MakeTuple(items) as whole):
+            if not {t.name for t in targets} & {v.name for v in walk.variables(whole)}:
+                return tuple(map(Assign, targets, items))
+        case Assign(target, tree.Cast() as cast) if isinstance(source := uncast(cast), Var):
+            kind = source.type if cast.type.kind is Kind.OPTIONAL else cast.type
+            return (Assign(target, replace(source, type=kind)),)
+    return None

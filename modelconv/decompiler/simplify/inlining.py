@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -21,15 +20,9 @@ _MAX_DISTANCE = 200
 _MAX_DEPTH = 16
 
 
-def _assignments(function: Function) -> Counter[str]:
-    counts = walk.assignments(function.body)
-    counts.update(parameter.variable.name for parameter in function.parameters)
-    return counts
-
-
 def propagate(function: Function, effects: Effects) -> Function:
     """Replace every use of a variable that only names a literal, a member or another variable."""
-    counts = _assignments(function)
+    counts = syntax.definitions(function)
     values: dict[str, Expr] = {}
 
     def resolve(expr: Expr) -> Expr:
@@ -89,7 +82,9 @@ class Inliner:
         self._effects = effects
         self._wanted = wanted
         uses = walk.reads(function.body)
-        self._single = {n for n, count in _assignments(function).items() if count == uses[n] == 1}
+        self._single = {
+            n for n, count in syntax.definitions(function).items() if count == uses[n] == 1
+        }
 
     def run(self) -> Function:
         return replace(self._function, body=self._block(self._function.body))

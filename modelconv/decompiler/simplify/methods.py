@@ -18,21 +18,16 @@ def inline_calls(plan: Plan, wanted: Callable[[Node, str], bool]) -> None:
     """Inline each `wanted` method that returns only at its end."""
     copied = 0
 
-    def expand(block: Block) -> Block:
+    def expand(statement: Statement) -> Block | None:
         nonlocal copied
-        done: list[Statement] = []
-        for statement in block:
-            call = walk.expressions(statement)[0]
-            is_plain = isinstance(statement, Assign | tree.Unpack | tree.Evaluate | tree.Return)
-            callee = _callee(plan, call, wanted) if is_plain else None
-            if callee is None or copied > _MAX_COPIED_STATEMENTS:
-                done.append(walk.map_blocks(statement, expand))
-                continue
-            copied += sum(1 for _ in walk.statements(callee.body))
-            done += expand(_copy(plan, callee, statement))
-        return tuple(done)
+        is_plain = isinstance(statement, Assign | tree.Unpack | tree.Evaluate | tree.Return)
+        callee = _callee(plan, walk.expressions(statement)[0], wanted) if is_plain else None
+        if callee is None or copied > _MAX_COPIED_STATEMENTS:
+            return None
+        copied += len(walk.statements(callee.body))
+        return syntax.replace_statements(_copy(plan, callee, statement), expand)
 
-    plan.rewrite(expand)
+    plan.replace_statements(expand)
 
 
 def _callee(plan: Plan, call: Expr, wanted: Callable[[Node, str], bool]) -> Function | None:

@@ -39,8 +39,8 @@ def drop_needless_fitting(plan: Plan, function: Function, effects: Effects) -> F
         count = syntax.constant(axes)
         if not isinstance(count, int) or len(found := sizes(tensor)[-count:]) < count:
             return expr
-        lengths = _per_axis(syntax.constant(kernel), count)
-        is_dense = _per_axis(syntax.constant(dilation), count) == (1,) * count
+        lengths = syntax.per_axis(syntax.constant(kernel), count)
+        is_dense = syntax.per_axis(syntax.constant(dilation), count) == (1,) * count
         fits = lengths and all(length <= size for length, size in zip(lengths, found, strict=True))
         return kernel if fits and is_dense else expr
 
@@ -55,12 +55,6 @@ def drop_needless_fitting(plan: Plan, function: Function, effects: Effects) -> F
 
 def _has_input(expr: Expr) -> TypeGuard[Call]:
     return isinstance(expr, Call) and syntax.is_tensor(expr) and bool(walk.children(expr))
-
-
-def _per_axis(value: object, count: int) -> Sizes:
-    values = value if isinstance(value, tuple) else (value,)
-    values = values * count if len(values) == 1 else values
-    return values if len(values) == count and all(type(x) is int for x in values) else ()
 
 
 def _result(plan: Plan, call: Call, given: Sizes) -> Sizes:

@@ -55,7 +55,7 @@ def spell(call: Call, printer: Printer) -> Code | None:
 
 
 def are_pythons(given: Sequence[Argument], arguments: Sequence[Argument]) -> bool:
-    """Whether a method of Python's can take these of its arguments. Positions meant otherwise."""
+    """Whether Python's method takes these by position. Its `start` and `end` differ."""
     has_gap = list(given) != list(arguments[: len(given)])
     return not has_gap and all(argument.name not in ("start", "end") for argument in given)
 
