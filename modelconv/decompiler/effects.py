@@ -19,8 +19,7 @@ class Effects:
     @cached_property
     def shapes_change(self) -> bool:
         helpers = (helper.function for helper in self.plan.program.helpers.values())
-        bodies = (function.body for function in (*helpers, *self.plan.functions()))
-        return any(any(map(changes_shape, walk.all_expressions(body))) for body in bodies)
+        return any(map(changes_shape, self.plan.expressions((*helpers, *self.plan.functions()))))
 
     def _of_helper(self, name: str) -> Effect:
         if name not in self._helpers:
@@ -38,7 +37,7 @@ class Effects:
             case tree.HelperCall():
                 return self._of_helper(expr.name)
             case syntax.LayerCall():
-                layer = self.plan.nodes[expr.owner.type.names].layer
+                layer = self.plan.owner(expr).layer
                 plain = layer is not None and not (layer.has_modes or layer.in_place)
                 return Effect.READS if plain else Effect.WRITES
             case tree.ToList() | tree.TypeTest():

@@ -8,6 +8,7 @@ computed, and nothing is taken from the rewrite that is checked.
 from __future__ import annotations
 
 from collections.abc import Container, Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 from modelconv.decompiler import syntax
@@ -41,20 +42,16 @@ def are_alike(
         return False
 
 
+@dataclass
 class _Listing:
-    def __init__(
-        self,
-        plan: Plan,
-        numbers: dict[Hashable, int],
-        opened: Container[Node],
-        rolled: Container[str],
-        read_as: walk.Rewrite,
-    ) -> None:
-        self._plan, self._numbers, self._read_as = plan, numbers, read_as
-        self._opened, self._rolled = opened, rolled
-        self._steps: list[int] = []
-        # How many blocks are open that may run any number of times.
-        self._depth = 0
+    _plan: Plan
+    _numbers: dict[Hashable, int]
+    _opened: Container[Node]
+    _rolled: Container[str]
+    _read_as: walk.Rewrite
+    _steps: list[int] = field(default_factory=list)
+    # How many blocks are open that may run any number of times.
+    _depth: int = 0
 
     def of(self, function: Function) -> list[int]:
         given = [

@@ -44,11 +44,11 @@ def generate(model: Model, program: tree.Program) -> Generated:
     if not plan.places_agree():
         plan, names, root = _rewritten(model, program, recovers=False)
     data = Data(plan, names)
-    classes, loader = Classes(plan, names, data), Loader(plan, names, data)
+    classes = Classes(data)
     records = dict(classes.records())
-    modules = list(classes.modules(root, loader.ties()))
+    modules = list(classes.modules(root))
     read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ
-    body = "\n\n\n".join([*modules, read, loader.function(root)])
+    body = "\n\n\n".join([*modules, read, Loader(data).function(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
         preamble = support.preamble(body, helpers, records)

@@ -69,7 +69,7 @@ PASSES = (
     Pass("internals", lambda plan: inline_calls(plan, recovery.is_internal)),
     Pass("settle", settle, is_essential=True),
     Pass("idle-calls", containers.drop_idle_calls),
-    Pass("momentum", _then_settle(lambda plan: plan.rewrite(preamble.fix_momentum))),
+    Pass("momentum", _then_settle(preamble.fix_momentum)),
     Pass("copies", copies.call_instead),
     Pass("formulas", _each(formulas.name_formulas)),
     Pass("layers", recovery.recover),

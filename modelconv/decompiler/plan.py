@@ -37,6 +37,10 @@ class Setting:
     by_name: bool = False
 
 
+def option(name: str, value: object, default: object = syntax.UNKNOWN) -> Setting:
+    return Setting(name, value, default, by_name=True)
+
+
 @dataclass(frozen=True)
 class Layer:
     """A class of torch.nn with its arguments."""
@@ -51,9 +55,7 @@ class Layer:
         return next((setting.value for setting in self.settings if setting.name == name), None)
 
     def having(self, **values: object) -> Layer:
-        settings = (
-            replace(each, value=values.get(each.name, each.value)) for each in self.settings
-        )
+        settings = (replace(x, value=values.get(x.name, x.value)) for x in self.settings)
         return replace(self, settings=tuple(settings))
 
     @property
@@ -122,6 +124,10 @@ class Node:
         bare = not (self.tensors or self.attributes or self.methods.keys() - {"forward"})
         return bool(self.children) and is_numbered(self.children) and bare
 
+    def become(self, layer: Layer) -> None:
+        """Take the layer's code and attributes in place of its own."""
+        self.layer, self.methods, self.attributes, self.attribute_types = layer, {}, {}, {}
+
     def walk(self) -> Iterator[Node]:
         yield self
         for child in self.children.values():
@@ -151,12 +157,10 @@ class Plan:
         first: dict[Module, Node] = {}
         for path, code in program.modules.items():
             attributes, methods = dict(code.module.attributes), dict(code.methods)
-            node = self.add(
-                Node(path, code.module, attributes, dict(code.attribute_types), methods)
-            )
+            kinds = dict(code.attribute_types)
+            node = self.add(Node(path, code.module, attributes, kinds, methods, finals=code.finals))
             node.original = first.get(code.module)
             first.setdefault(code.module, node)
-            node.finals = code.finals
             node.hooks = (
                 *(("register_forward_pre_hook", name) for name in code.pre_hooks),
                 *(("register_forward_hook", name) for name in code.hooks),
@@ -203,6 +207,9 @@ class Plan:
         names = [parameter.variable.name for parameter in forward.parameters]
         return self.states_boundaries and not node.path and names != ["input"]
 
+    def owner(self, expr: tree.MethodCall | tree.GetAttr | tree.SetAttr) -> Node:
+        return self.nodes[expr.owner.type.names]
+
     def weight(self, expr: Expr | None) -> Tensor | None:
         """The parameter or buffer that `expr` reads, unless the code may assign another to it."""
         member = syntax.member_of(expr)
@@ -239,8 +246,8 @@ class Plan:
         for methods in self.method_tables():
             yield from methods.values()
 
-    def expressions(self) -> Iterator[Expr]:
-        for function in self.functions():
+    def expressions(self, of: Iterable[Function] | None = None) -> Iterator[Expr]:
+        for function in self.functions() if of is None else of:
             yield from walk.all_expressions(function.body)
 
     def change(self, change: Callable[[Function], Function]) -> None:
@@ -262,24 +269,21 @@ class Plan:
 
     def methods_called(self, by: Iterable[Function] | None = None) -> set[tuple[object, str]]:
         """Each by the path of its module, and its name."""
-        found = (
-            x
-            for each in (self.functions() if by is None else by)
-            for x in walk.all_expressions(each.body)
-        )
+        found = self.expressions(by)
         return {(syntax.path_of(x.owner), x.name) for x in found if type(x) is tree.MethodCall}
+
+    def setters(self) -> Iterator[tuple[Function, tree.SetAttr]]:
+        """Each assignment to a member of a module, and the method that makes it."""
+        for function in self.functions():
+            for statement in walk.statements(function.body):
+                if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:
+                    yield function, statement
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
         return self._at_every_place(set(filter(None, map(syntax.member_of, self.expressions()))))
 
     def members_set(self) -> set[tuple[ModulePath, str]]:
-        assigned = {
-            (statement.owner.type.names, statement.name)
-            for function in self.functions()
-            for statement in walk.statements(function.body)
-            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE
-        }
-        return self._at_every_place(assigned)
+        return self._at_every_place({(x.owner.type.names, x.name) for _, x in self.setters()})
 
     def _at_every_place(self, members: set[tuple[ModulePath, str]]) -> set[tuple[ModulePath, str]]:
         """The members under all the paths of their modules."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -15,6 +15,7 @@ from modelconv.script.operators.records import record
 ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)
 INDEXING = ("slice", "select")
+RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
 # The name of a target that is never read.
 IGNORED = "_"
 
@@ -45,6 +46,13 @@ class Element(tree.MethodCall):
 def module(path: ModulePath) -> Expr:
     """A module by its path from the root, which means the same in every method."""
     return tree.Self(types.module_at(path))
+
+
+def calling_layer(statement: Statement, path: ModulePath, *operands: Expr) -> Statement:
+    """The statement with a call of the layer as its value."""
+    return walk.map_expressions(
+        statement, lambda x: LayerCall(module(path), "forward", operands, x.type)
+    )
 
 
 def path_of(expr: Expr | None) -> ModulePath | None:
@@ -99,6 +107,11 @@ def constant(expr: Expr | None) -> object:
     return UNKNOWN
 
 
+def items(expr: Expr) -> tuple[Expr, ...]:
+    """Those of a list that is written out; any other value is its own only item."""
+    return expr.items if isinstance(expr, tree.MakeList) else (expr,)
+
+
 def operand(call: Call, name: str) -> Expr:
     """What the argument `name` receives, be it the default."""
     given = call.get(name)
@@ -140,10 +153,15 @@ def is_default(argument: Argument, given: Expr | None) -> bool:
     return found == argument.default
 
 
+def given(call: Call) -> list[tuple[Argument, Expr]]:
+    """The arguments that are not at their defaults, with their operands."""
+    pairs = zip(call.schema.arguments, call.operands, strict=False)
+    return [(argument, x) for argument, x in pairs if x and not is_default(argument, x)]
+
+
 def only_gives(call: Call, *names: str) -> bool:
     """Whether every argument but these is at its default."""
-    pairs = zip(call.schema.arguments, call.operands, strict=False)
-    return all(argument.name in names or is_default(argument, given) for argument, given in pairs)
+    return all(argument.name in names for argument, _ in given(call))
 
 
 def tensor_indices(call: Call) -> list[Expr | None] | None:
@@ -181,8 +199,26 @@ def replace_statements(block: Block, change: Callable[[Statement], Block | None]
     return tuple(done)
 
 
-def substitute(expr: Expr, name: str, replacement: Expr) -> Expr:
-    return walk.rewrite(expr, lambda e: replacement if isinstance(e, Var) and e.name == name else e)
+def rebuild(block: Block, add: Callable[[list[Statement], Statement], Block | None]) -> Block:
+    """Build each block anew, the inner ones first. On None from `add`, the statement stays.
+
+    `add` also gets the statements before that one, of which it may take the last back.
+    """
+    done: list[Statement] = []
+    for statement in block:
+        statement = walk.map_blocks(statement, lambda inner: rebuild(inner, add))
+        new = add(done, statement)
+        done += (statement,) if new is None else new
+    return tuple(done)
+
+
+def substitute(statement: Statement, values: Mapping[str, Expr]) -> Statement:
+    """Put these values for their variables, in all but the statement's blocks."""
+
+    def resolve(expr: Expr) -> Expr:
+        return values.get(expr.name, expr) if isinstance(expr, Var) else expr
+
+    return walk.map_expressions(statement, lambda expr: walk.rewrite(expr, resolve))
 
 
 def depth(expr: Expr) -> int:

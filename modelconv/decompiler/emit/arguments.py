@@ -46,7 +46,7 @@ def conversions(function: Function, printer: Expressions) -> Iterator[str]:
         if is_open and not all(_is_blind(user, value) for user, value in uses):
             tests = [f"{name} is not None"] * (kind != variable.type)
             # The model's own calls pass a list itself, and see what is written to it.
-            if _holds_container(kind) and not _is_entry(function, printer):
+            if kind.holds(*_CONTAINERS) and not _is_entry(function, printer):
                 if any(map(_is_loose, kind.args)) or kind.kind is Kind.TUPLE:
                     tests.append(f"not has_type({name}, {printer.names.annotation(kind)})")
                 elif kind.kind is Kind.LIST:
@@ -62,18 +62,14 @@ def conversions(function: Function, printer: Expressions) -> Iterator[str]:
 
 def _is_entry(function: Function, printer: Expressions) -> bool:
     """Whether only a caller from outside runs it."""
-    root = printer.plan.root
-    nodes = (x for method in root.methods.values() for x in walk.all_expressions(method.body))
-    calls = (x for x in nodes if isinstance(x, tree.MethodCall) and syntax.path_of(x.owner) == ())
-    return printer.node is root and all(call.name != function.name for call in calls)
-
-
-def _holds_container(kind: Type) -> bool:
-    return kind.kind in _CONTAINERS or any(map(_holds_container, kind.args))
+    plan, root = printer.plan, printer.plan.root
+    return printer.node is root and ((), function.name) not in plan.methods_called(
+        root.methods.values()
+    )
 
 
 def _holds_int(kind: Type) -> bool:
-    return kind == INT or any(map(_holds_int, kind.args))
+    return kind.holds(Kind.INT)
 
 
 def _is_loose(kind: Type) -> bool:
@@ -152,8 +148,7 @@ def _is_blind(user: Expr | tree.Statement, value: Expr) -> bool:
         return value.type.kind is Kind.FLOAT and (is_real or is_arithmetic)
     if value in user.written or name in ("tensor", "as_tensor", "prim::NumToTensor"):
         return False
-    pairs = zip(user.schema.arguments, user.operands, strict=False)
-    kinds = {required(argument.type).kind for argument, x in pairs if x == value}
+    kinds = {required(argument.type).kind for argument, x in syntax.given(user) if x == value}
     is_floating = syntax.is_tensor(operands[0]) and operands[0].type.facts.floating
     return bool(kinds) and Kind.VARIABLE not in kinds and (is_floating or Kind.NUMBER not in kinds)
 

@@ -8,18 +8,13 @@ from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit import statements
-from modelconv.decompiler.emit.constructors import (
-    Construction,
-    Constructor,
-    as_given,
-    container,
-)
+from modelconv.decompiler.emit.constructors import Construction, Constructor, as_given, container
 from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.expressions import SELF, Expressions
-from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.emit.support import layer_class
+from modelconv.decompiler.emit.ties import Ties
 from modelconv.decompiler.identifiers import class_name, unused
-from modelconv.decompiler.plan import Node, Plan, Setting
+from modelconv.decompiler.plan import Node, Setting
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
@@ -44,21 +39,16 @@ class _Draft:
 
 
 class Classes:
-    def __init__(self, plan: Plan, names: Names, data: Data) -> None:
-        self._plan = plan
-        self._names = names
-        self._data = data
+    def __init__(self, data: Data) -> None:
+        self._data, self._plan, self._names = data, data.plan, data.names
         self._constructions: dict[Node, Construction] = {}
 
     def records(self) -> Iterator[tuple[str, str]]:
         """The file's enums, named tuples and script classes."""
         names = self._names
         for name, values in self._plan.program.enums.items():
-            spelled = names.fields[name].values()
-            fields = [
-                f"{INDENT}{x} = {literal(y).text}"
-                for x, y in zip(spelled, values.values(), strict=True)
-            ]
+            spelled = names.fields[name]
+            fields = [f"{INDENT}{spelled[key]} = {literal(x).text}" for key, x in values.items()]
             yield names.classes[name], _class(f"{names.classes[name]}(Enum)", ["\n".join(fields)])
         for name, kind in self._plan.program.named_tuples.items():
             if names.classes[name] == "PackedSequence":
@@ -73,8 +63,10 @@ class Classes:
             members = self._methods(None, methods, names.fields[name])
             yield names.classes[name], _class(names.classes[name], members)
 
-    def modules(self, root_name: str, root_ending: list[str]) -> Iterator[str]:
+    def modules(self, root_name: str) -> Iterator[str]:
         """Each class after those that it uses."""
+        ties = Ties(self._data, is_loaded=False)
+        root_ending = [*ties.modules(), *ties.members()]
         by_height = defaultdict(list)
         heights: dict[Node, int] = {}
         for node in self._plan.root.bottom_up():
@@ -87,17 +79,14 @@ class Classes:
                 groups[draft.skeleton].append(draft)
             for group in groups.values():
                 for merger in _mergers(group, self._names.globals):
-                    if group[0].node.path:
-                        yield self._shared(
-                            merger, self._names.new_class(*_wishes(merger.drafts)), []
-                        )
-                    else:
-                        yield self._shared(merger, root_name, root_ending)
+                    is_root = not group[0].node.path
+                    name = root_name if is_root else self._names.new_class(*_wishes(merger.drafts))
+                    yield self._shared(merger, name, root_ending if is_root else [])
 
     def _methods(
         self, node: Node | None, methods: dict[str, Function], names: dict[str, str]
     ) -> list[str]:
-        printer = Expressions(self._plan, self._names, self._data, node)
+        printer = Expressions(self._data, node)
         return [
             "\n".join(statements.method(names[name], function, printer))
             for name, function in methods.items()
@@ -121,9 +110,7 @@ class Classes:
             base = Construction(base.name)
         # The methods come first: printing them finds the constants that the module must hold.
         texts = self._methods(node, methods, self._names.members[node].methods)
-        constructor = Constructor(
-            node, base, children, Expressions(self._plan, self._names, self._data, node)
-        )
+        constructor = Constructor(node, base, children, self._data)
         settings: list[Setting] = []
 
         def record(setting: Setting) -> Code:
@@ -191,11 +178,8 @@ class _Merger:
         bound.update((x.name, code) for x, code in passed if x.by_name)
         expanded = self.body(first, lambda _, name: bound.get(name))
         own = self.body(draft, lambda setting, _: literal(setting.value))
-        is_same_class = (first.constructor.bases, first.methods) == (
-            draft.constructor.bases,
-            draft.methods,
-        )
-        return is_same_class and expanded == own
+        has_same_bases = first.constructor.bases == draft.constructor.bases
+        return has_same_bases and first.methods == draft.methods and expanded == own
 
 
 def _class(header: str, members: list[str]) -> str:

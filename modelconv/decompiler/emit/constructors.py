@@ -30,9 +30,8 @@ class Weight:
     depth = 0
 
     def code(self, fill: Fill) -> Code:
-        frozen = [source.raw("requires_grad=False")] * (
-            self.tensor.dtype not in DIFFERENTIABLE_DTYPES
-        )
+        trains = self.tensor.dtype in DIFFERENTIABLE_DTYPES
+        frozen = [] if trains else [source.raw("requires_grad=False")]
         return source.call("nn.Parameter", _empty(self.name, self.tensor, fill), *frozen)
 
 
@@ -93,22 +92,17 @@ class Constructor:
     """The statements of one `__init__`. `base` says what the class derives from."""
 
     def __init__(
-        self,
-        node: Node,
-        base: Construction,
-        children: dict[str, Construction],
-        printer: Expressions,
+        self, node: Node, base: Construction, children: dict[str, Construction], data: Data
     ) -> None:
-        names, data = printer.names, printer.data
         self.base = base
         self.bases = base.name
         if data.sharing.is_stateful(node):
             self.bases = "Stateful" if base.name == "nn.Module" else f"Stateful, {base.name}"
         self._node = node
         self._children = {} if base.items else children
-        self._members = names.members[node]
+        self._members = data.names.members[node]
         self._values = [*self._attributes(data), *self._constants(data)]
-        self._values += self._finals_and_hooks(printer)
+        self._values += self._finals_and_hooks(Expressions(data, node))
         if data.has_file(node):
             self._values[:0] = lines(2, "constants = ", data.reading(node))
 

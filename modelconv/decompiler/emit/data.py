@@ -42,8 +42,7 @@ Reader: TypeAlias = Node | Literal["shared"] | None
 
 class Data:
     def __init__(self, plan: Plan, names: Names) -> None:
-        self._plan = plan
-        self._names = names
+        self.plan, self.names = plan, names
         # Each module reads a file of its own, so that none is read twice.
         self.files: dict[str, dict[str, Value]] = {}
         self._file_of: dict[Reader, str] = {}
@@ -64,10 +63,10 @@ class Data:
             key = self._store(None, "constant", self.constant_value(constant))
             return source.subscript(source.call("read", string(self._file_of[None])), key)
         self.constants.setdefault(node, {}).setdefault(constant.index, constant)
-        return source.raw(f"self.{self._names.members[node].constant(constant.index)}")
+        return source.raw(f"self.{self.names.members[node].constant(constant.index)}")
 
     def constant_value(self, constant: tree.TensorConstant) -> Tensor:
-        tensor = self._plan.program.constants[constant.index]
+        tensor = self.plan.program.constants[constant.index]
         stays = not constant.follows_module and tensor.device != "cpu"
         return replace(tensor, device="cpu") if stays else tensor
 
@@ -104,22 +103,22 @@ class Data:
 
         match value:
             case EnumValue(class_name, member):
-                return source.call(self._names.classes[class_name], literal(member))
+                return source.call(self.names.classes[class_name], literal(member))
             case Instance(class_name, fields) if SETSTATE in fields:
-                state = inner(fields[SETSTATE], self._plan.program.classes[class_name].state_type)
-                owner = self._names.classes[class_name]
-                method = source.raw(f"{owner}.{self._names.fields[class_name][SETSTATE]}")
+                state = inner(fields[SETSTATE], self.plan.program.classes[class_name].state_type)
+                owner = self.names.classes[class_name]
+                method = source.raw(f"{owner}.{self.names.fields[class_name][SETSTATE]}")
                 return source.call("with_state", source.raw(owner), method, state)
             case Instance(class_name, fields):
-                names = self._names.fields[class_name]
-                kinds = self._plan.program.classes[class_name].fields
+                names = self.names.fields[class_name]
+                kinds = self.plan.program.classes[class_name].fields
                 given = (
                     source.keyword(names[key], inner(item, kinds[key]))
                     for key, item in fields.items()
                     if key in kinds
                 )
                 return source.call(
-                    "with_fields", source.raw(self._names.classes[class_name]), *given
+                    "with_fields", source.raw(self.names.classes[class_name]), *given
                 )
             case list():
                 return source.list_of(part(item, 0) for item in value)
@@ -127,7 +126,7 @@ class Data:
                 return source.dict_of((part(key, 0), part(item, 1)) for key, item in value.items())
             case tuple():
                 items = [part(item, index) for index, item in enumerate(value)]
-                name = self._names.classes.get(kind.name)
+                name = self.names.classes.get(kind.name)
                 return source.call(name, *items) if name else source.tuple_of(items)
         return literal(value)
 

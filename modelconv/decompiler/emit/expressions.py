@@ -6,9 +6,9 @@ from typing import assert_never
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.data import Data
-from modelconv.decompiler.emit.names import Names, is_property
+from modelconv.decompiler.emit.names import is_property
 from modelconv.decompiler.emit.support import ENUM_TABLES, layer_class
-from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.plan import Node
 from modelconv.decompiler.spelling import source, tensors, values
 from modelconv.decompiler.spelling.literals import enum, literal, string
 from modelconv.decompiler.spelling.source import Code
@@ -24,11 +24,9 @@ SELF = source.raw("self")
 class Expressions:
     """`node` is the module whose method this is; None in a script class."""
 
-    def __init__(self, plan: Plan, names: Names, data: Data, node: Node | None) -> None:
-        self.plan = plan
-        self.names = names
+    def __init__(self, data: Data, node: Node | None) -> None:
+        self.data, self.plan, self.names = data, data.plan, data.names
         self.node = node
-        self.data = data
         self.varying: set[str] = set()
         # A spelling may ask for an operand and then give way to another, which asks again.
         self._printed: dict[int, tuple[Expr, Code]] = {}
@@ -137,8 +135,6 @@ class Expressions:
         return source.subscript(table, self.expr(cast.value))
 
     def _call(self, call: Call) -> Code:
-        if syntax.operator(call) == "python::as_mask":
-            return source.call("as_mask", self.expr(call["of"]))
         call = _comparing_enums(call)
         if (code := values.spell(call, self)) is not None:
             return code
@@ -151,12 +147,8 @@ class Expressions:
                 raise CodeError(f"{call.schema.name} cannot be written in Python", WEIGHTS_ADVICE)
             code = tensors.fallback(call, self)
             # torch.ops gives a dtype back as its code.
-            is_enum = call.type.kind in ENUM_KINDS
-            return (
-                source.subscript(source.raw(ENUM_TABLES[call.type.kind][0]), code)
-                if is_enum
-                else code
-            )
+            tables = ENUM_TABLES.get(call.type.kind)
+            return source.subscript(source.raw(tables[0]), code) if tables else code
         return source.call("list", code) if call.type.kind is Kind.LIST else code
 
     def _helper(self, call: tree.HelperCall) -> Code:
@@ -174,13 +166,10 @@ class Expressions:
     def _method(self, call: tree.MethodCall) -> Code:
         arguments = [self.expr(operand) for operand in call.operands]
         path = syntax.path_of(call.owner)
+        is_read = is_property(call.name) and not arguments
         if path is None:
             found = self.member(call.owner, call.name)
-            return (
-                found
-                if is_property(call.name) and not arguments
-                else source.call(found, *arguments)
-            )
+            return found if is_read else source.call(found, *arguments)
         node, owner = self.plan.nodes[path], self.expr(call.owner)
         if isinstance(call, syntax.Element):
             *given, item = arguments
@@ -204,11 +193,9 @@ class Expressions:
         # The code calls a module's hooks by itself.
         if call.name == "forward" and node is not self.node and not node.hooks:
             return source.call(owner, *arguments)
-        if is_property(call.name) and not call.operands:
-            return source.attribute(owner, self.names.members[node].methods[call.name])
         # A container inherits its `forward`.
         name = self.names.members[node].methods.get(call.name, "forward")
-        return source.method(owner, name, *arguments)
+        return source.attribute(owner, name) if is_read else source.method(owner, name, *arguments)
 
 
 def _constant(const: tree.Const) -> Code:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from modelconv.decompiler.emit.data import Data
-from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.emit.ties import Ties
-from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.plan import Node
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
@@ -25,10 +24,8 @@ READ_SPARSE = READ.replace("    return", '    with torch.device("cpu"):\n       
 
 
 class Loader:
-    def __init__(self, plan: Plan, names: Names, data: Data) -> None:
-        self._plan = plan
-        self._names = names
-        self._data = data
+    def __init__(self, data: Data) -> None:
+        self._data, self._plan, self._names = data, data.plan, data.names
 
     def function(self, class_name: str) -> str:
         device = self._data.device
@@ -52,7 +49,7 @@ class Loader:
         if self._holds_other_tensors():
             move = "model.to(device)"
             moving = [move] if device else ["if device is not None:", INDENT + move]
-        ties = Ties(self._plan, self._names, self._data, is_loaded=True)
+        ties = Ties(self._data, is_loaded=True)
         text = [
             *lines(0, "def ", source.call("load", parameter), f" -> {class_name}:"),
             *(INDENT + line for line in body),
@@ -72,11 +69,6 @@ class Loader:
 
     def _module(self, node: Node) -> Code:
         return self._names.module(self._plan.root, _MODEL, node.path)
-
-    def ties(self) -> list[str]:
-        """The end of the root's `__init__`."""
-        ties = Ties(self._plan, self._names, self._data, is_loaded=False)
-        return [*ties.modules(), *ties.members()]
 
     def _frozen(self, node: Node) -> Iterator[str]:
         def flags(module: Node) -> dict[str, bool]:
@@ -100,11 +92,10 @@ class Loader:
         needed: dict[Node, bool] = {}
         read = self._plan.members_read()
         for node in self._plan.nodes.values():
-            recorded = node.module.training is not False
             if node.layer is not None and node.layer.training is not None:
                 needed[node] = node.layer.training
-            elif (node.path, "training") in read or _follows_mode(node):
-                needed[node] = recorded
+            elif (node.path, "training") in read or (node.layer and node.layer.has_modes):
+                needed[node] = node.module.training is not False
 
         def visit(node: Node, inherited: bool) -> Iterator[str]:
             below = {needed[inner] for inner in node.walk() if inner in needed}
@@ -112,14 +103,9 @@ class Loader:
             if node is self._plan.root and not needed:
                 mode = bool(node.module.training)
             if mode != inherited:
-                yield from lines(
-                    1, "", source.method(self._module(node), "train" if mode else "eval")
-                )
+                name = "train" if mode else "eval"
+                yield from lines(1, "", source.method(self._module(node), name))
             for child in node.children.values():
                 yield from visit(child, mode)
 
         return visit(self._plan.root, True)
-
-
-def _follows_mode(node: Node) -> bool:
-    return node.layer is not None and node.layer.has_modes

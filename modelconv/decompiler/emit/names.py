@@ -66,6 +66,11 @@ def _renamed(names: Iterable[str], kept: Container[str], *taken: Container[str])
     return {name: chosen[name] for name in names}
 
 
+def in_table(owner: Code, table: str, name: str) -> Code:
+    """A member as nn.Module keeps it, which gets round its checks."""
+    return source.subscript(source.attribute(owner, table), string(name))
+
+
 class Members:
     """How the code reaches the members of one module."""
 
@@ -87,9 +92,7 @@ class Members:
         self.constants: dict[int, str] = {}
 
     def _can_be_set(self, name: str) -> bool:
-        return (
-            name not in self._taken and not name.startswith("__") and "." not in name and name != ""
-        )
+        return bool(name) and name not in self._taken and name[:2] != "__" and "." not in name
 
     def can_hold(self, name: str) -> bool:
         """Whether one more attribute could have this name."""
@@ -105,22 +108,15 @@ class Members:
             self._used.add(self.constants[index])
         return self.constants[index]
 
-    def table(self, name: str) -> str:
-        if name in self._node.children:
-            return "_modules"
-        return "_parameters" if name in self._node.module.parameters else "_buffers"
-
-    def _is_in_table(self, name: str) -> bool:
-        return name not in self.attributes and name != "training" and self.needs_table(name)
-
     def get(self, owner: Code, name: str) -> Code:
         items = self._items
         if name in items and self._node.container.endswith("Dict"):
             return source.subscript(owner, string(name))
         if name in items and self._is_numbered:
             return source.subscript(owner, literal(int(name)))
-        if self._is_in_table(name):
-            return source.subscript(source.attribute(owner, self.table(name)), string(name))
+        if name not in self.attributes and name != "training" and self.needs_table(name):
+            table = "_parameters" if name in self._node.module.parameters else "_buffers"
+            return in_table(owner, "_modules" if name in self._node.children else table, name)
         name = self.attributes.get(name, name)
         if is_identifier(name):
             return source.attribute(owner, name)

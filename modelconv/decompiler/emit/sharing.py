@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.model import Instance, Tensor, Value, parts, tensors_in
 from modelconv.script.analysis.aliases import Aliases, reads_container, shared_operands
-from modelconv.script.ir import tree, walk
+from modelconv.script.ir import tree
 from modelconv.script.ir.types import Kind, alternatives
 
 
@@ -81,13 +81,11 @@ class Sharing:
 
 def mark_assigned_tensors(plan: Plan) -> None:
     """Mark the modules that may be given a Parameter. Renaming variables would hide that."""
-    for function in plan.functions():
-        for statement in walk.statements(function.body):
-            if isinstance(statement, tree.SetAttr) and statement.owner.type.kind is Kind.MODULE:
-                node = plan.nodes[statement.owner.type.names]
-                is_parameter = statement.name in node.module.parameters
-                if not is_parameter and _may_be_old_tensor(statement.value, function):
-                    (node.original or node).may_be_given_parameters = True
+    for function, statement in plan.setters():
+        node = plan.owner(statement)
+        is_parameter = statement.name in node.module.parameters
+        if not is_parameter and _may_be_old_tensor(statement.value, function):
+            (node.original or node).may_be_given_parameters = True
 
 
 def _may_be_old_tensor(value: tree.Expr, function: tree.Function) -> bool:

@@ -9,9 +9,8 @@ from typing import assert_never
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.arguments import conversions
 from modelconv.decompiler.emit.expressions import SELF, Expressions
-from modelconv.decompiler.emit.names import is_property
+from modelconv.decompiler.emit.names import in_table, is_property
 from modelconv.decompiler.spelling import indexing, numbers, source, values
-from modelconv.decompiler.spelling.literals import string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Unpack, Var
@@ -155,7 +154,10 @@ class _Statements:
             return lines(depth, f"{updated.name} {sign} ", printer.expr(walk.children(call)[1]))
         if syntax.calls(call, "Delete"):
             return lines(depth, "del ", source.subscript(*map(printer.expr, walk.children(call))))
-        if sides := indexing.assignment(call, printer) or values.assignment(call, printer):
+        if syntax.calls(call, "_set_item"):
+            items, key, item = map(printer.expr, walk.children(call))
+            return source.assignment(depth, source.subscript(items, key), item)
+        if sides := indexing.assignment(call, printer):
             return lines(depth, f"{sides[0].text} = ", sides[1])
         return lines(depth, "", printer.expr(call))
 
@@ -165,8 +167,7 @@ class _Statements:
         path = syntax.path_of(statement.owner)
         if path is not None and name in printer.plan.nodes[path].module.parameters:
             # nn.Module lets only a Parameter be assigned to one.
-            table = source.attribute(printer.expr(statement.owner), "_parameters")
-            target = source.subscript(table, string(name))
+            target = in_table(printer.expr(statement.owner), "_parameters", name)
         return source.assignment(depth, target, value)
 
     def _steps(self, count: Expr) -> Code:

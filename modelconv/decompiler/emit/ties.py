@@ -10,22 +10,20 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 
 from modelconv.decompiler.emit.data import UNTYPED, Data
-from modelconv.decompiler.emit.names import Names
+from modelconv.decompiler.emit.names import in_table
 from modelconv.decompiler.emit.sharing import memory_of
 from modelconv.decompiler.identifiers import identifier, unused
-from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.plan import Node
 from modelconv.decompiler.spelling import source
-from modelconv.decompiler.spelling.literals import literal, string
+from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.source import Code, lines
 from modelconv.model import Tensor, Value
 from modelconv.script.ir.types import Type
 
 
 class Ties:
-    def __init__(self, plan: Plan, names: Names, data: Data, is_loaded: bool) -> None:
-        self._plan = plan
-        self._names = names
-        self._data = data
+    def __init__(self, data: Data, is_loaded: bool) -> None:
+        self._data, self._names = data, data.names
         self._is_loaded = is_loaded
         self._depth, self._root = (1, "model") if is_loaded else (2, "self")
         # By id, the weight or the variable that holds each object.
@@ -68,9 +66,8 @@ class Ties:
             own = {}
             for index, constant in self._data.constants.get(node, {}).items():
                 tensor = self._data.constant_value(constant)
-                target = source.attribute(
-                    self._module(node), self._names.members[node].constant(index)
-                )
+                name = self._names.members[node].constant(index)
+                target = source.attribute(self._module(node), name)
                 if shared := first.get(index) or self._view(tensor):
                     yield from source.assignment(self._depth, target, shared)
                 first.setdefault(index, target)
@@ -79,7 +76,7 @@ class Ties:
                 self._note(tensor, target)
 
     def _module(self, node: Node) -> Code:
-        return self._names.module(self._plan.root, source.raw(self._root), node.path)
+        return self._names.module(self._data.plan.root, source.raw(self._root), node.path)
 
     def _member(self, node: Node, name: str) -> Code:
         return self._names.members[node].get(self._module(node), name)
@@ -95,8 +92,7 @@ class Ties:
         if home is place:
             self._note(tensor, place)
         elif name in node.module.buffers:  # which must stay one, even if `home` is a Parameter
-            table = source.attribute(self._module(node), "_buffers")
-            self._set(source.subscript(table, string(name)), home)
+            self._set(in_table(self._module(node), "_buffers", name), home)
         else:
             self._set(place, home)
 

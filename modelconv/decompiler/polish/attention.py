@@ -9,6 +9,7 @@ from modelconv.decompiler.effects import Effects
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Call, Expr, Function, Var
+from modelconv.script.operators import build
 
 _NAMES = ("batch", "length", "heads", "head_size")
 
@@ -41,9 +42,8 @@ def name_sizes(function: Function, effects: Effects) -> Function:
     uses = walk.reads(function.body)
     if any(uses[variable.name] != 3 for variable in made):
         return function
-    pair = types.tuple_of(types.INT, types.INT)
     body = [*function.body[:start]]
-    body += (tree.Unpack(names[n : n + 2], tree.MakeTuple(sizes[n : n + 2], pair)) for n in (0, 2))
+    body += (tree.Unpack(names[n : n + 2], build.make_tuple(*sizes[n : n + 2])) for n in (0, 2))
     for index, statement in enumerate(function.body[start:], start):
         match statement:
             case Assign(target, Call(_, [Var() as source, _]) as view) if index in views:

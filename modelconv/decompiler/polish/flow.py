@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
+from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.simplify.branches import are_identical, simplify
 from modelconv.script.ir import tree, walk
@@ -13,7 +15,8 @@ from modelconv.script.ir.tree import Assign, Block, Function, If, Statement, Var
 
 def straighten(function: Function, effects: Effects) -> Function:
     body = simplify(function.body, effects)
-    return replace(function, body=_return_early(_test_in_place(body, walk.reads(body))))
+    body = syntax.rebuild(body, partial(_test_in_place, walk.reads(body)))
+    return replace(function, body=_return_early(body))
 
 
 def _return_early(block: Block) -> Block:
@@ -35,15 +38,11 @@ def _return_early(block: Block) -> Block:
     return block
 
 
-def _test_in_place(block: Block, uses: Counter[str]) -> Block:
+def _test_in_place(uses: Counter[str], done: list[Statement], loop: Statement) -> Block | None:
     """`while condition`, for a flag that is set to it before the loop and after each round."""
-    done: list[Statement] = []
-    for statement in block:
-        statement = walk.map_blocks(statement, lambda inner: _test_in_place(inner, uses))
-        match done[-1:], statement:
-            case [Assign(flag, condition) as start], tree.While(Var() as tested, [*body, last]):
-                if flag == tested and are_identical(start, last) and uses[flag.name] == 1:
-                    done[-1] = tree.While(condition, tuple(body))
-                    continue
-        done.append(statement)
-    return tuple(done)
+    match done[-1:], loop:
+        case [Assign(flag, condition) as start], tree.While(Var() as tested, [*body, last]):
+            if flag == tested and are_identical(start, last) and uses[flag.name] == 1:
+                done.pop()
+                return (tree.While(condition, tuple(body)),)
+    return None

@@ -46,10 +46,8 @@ def _list_of(plan: Plan, expr: Expr) -> Node | None:
         return None
     node, parent = plan.nodes[path], plan.nodes[path[:-1]]
     is_list = parent.container in ("ModuleList", "Sequential") and is_numbered(parent.children)
-    is_plain = not node.hooks and not (
-        isinstance(expr, syntax.LayerCall) and (node.methods or expr.keywords)
-    )
-    return parent if is_list and is_plain else None
+    is_special = isinstance(expr, syntax.LayerCall) and (node.methods or expr.keywords)
+    return parent if is_list and not (node.hooks or is_special) else None
 
 
 def _is_index(expr: Expr) -> bool:
@@ -104,10 +102,8 @@ class _Roller:
         self._stacked: defaultdict[Expr, list[tree.MakeList]] = defaultdict(list)
         for statement in function.body:
             match statement:
-                case Assign(
-                    _, tree.Call(_, [tree.MakeList([*_, Var() as last]) as items, *_]) as call
-                ):
-                    self._stacked[last] += [items] * syntax.calls(call, "stack", "cat")
+                case Assign(_, tree.Call(_, [tree.MakeList([*_, Var() as last]) as items, *_])):
+                    self._stacked[last] += [items] * syntax.calls(statement.value, "stack", "cat")
         # What the statements after a loop read in place of a variable or such a list.
         self._successors: dict[str | int, Var] = {}
         self._defined = {parameter.variable.name for parameter in function.parameters}
@@ -215,8 +211,7 @@ class _Roller:
         if is_each and lists[0]:
             steps = syntax.module(lists[0].path)
         elif first:
-            bounds = (Const(first, types.INT), steps)
-            steps = tree.MakeTuple(bounds, types.tuple_of(types.INT, types.INT))
+            steps = build.make_tuple(Const(first, types.INT), steps)
         return (*before, tree.For(target, steps, tuple(body)))
 
     def _named(self, column: Column) -> Column:
@@ -239,11 +234,8 @@ class _Roller:
             if outside != {1} or not lists:
                 return None
             for item in lists[0].items[: -len(column)]:
-                if (
-                    not isinstance(item, Var)
-                    or item.name not in self._defined
-                    or self._assignments[item.name] != 1
-                ):
+                name = item.name if isinstance(item, Var) else ""
+                if name not in self._defined or self._assignments[name] != 1:
                     return None
             found.append((lists[0], column))
         return found

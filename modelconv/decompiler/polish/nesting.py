@@ -21,10 +21,13 @@ def nest(function: Function, effects: Effects) -> Function:
         """Whether a call gets its own line: any module's but a norm's or an activation's."""
         if not isinstance(expr, tree.MethodCall) or expr.owner.type.kind is not Kind.MODULE:
             return False
-        node = effects.plan.nodes[expr.owner.type.names]
+        node = effects.plan.owner(expr)
         if node.layer is None:
             return True
         return "Norm" not in node.layer.name and (bool(node.tensors) or "Pool" in node.layer.name)
+
+    def has_step(expr: Expr) -> bool:
+        return any(map(is_a_step, walk.subexpressions(expr)))
 
     def reads_well(definition: Assign, user: Statement, merged: Statement) -> bool:
         if isinstance(user, Assign | tree.Return) and isinstance(user.value, Var):
@@ -36,11 +39,7 @@ def nest(function: Function, effects: Effects) -> Function:
             return False
         if syntax.calls(definition.value, *syntax.INDEXING) and _nesting(definition.value) == 0:
             return True
-        if any(map(is_a_step, walk.subexpressions(definition.value))) and any(
-            is_a_step(found)
-            for expr in walk.expressions(user)
-            for found in walk.subexpressions(expr)
-        ):
+        if has_step(definition.value) and any(map(has_step, walk.expressions(user))):
             return False
         expr = walk.expressions(merged)[0]
         return _nesting(expr) <= _MAX_NESTING and _width(expr) <= _MAX_WIDTH
@@ -65,8 +64,7 @@ def _width(expr: Expr) -> int:
     """About how many columns the expression takes."""
     children = walk.children(expr)
     if isinstance(expr, tree.Call):
-        given = zip(expr.schema.arguments, expr.operands, strict=False)
-        children = tuple(x for argument, x in given if x and not syntax.is_default(argument, x))
+        children = tuple(operand for _, operand in syntax.given(expr))
     inner = sum(_width(child) + 2 for child in children)
     if syntax.calls(expr, *syntax.INDEXING):
         return _width(children[0]) + 5

@@ -19,7 +19,6 @@ from modelconv.script.ir.types import Kind, required
 # What a trace calls a parameter that it has no name for.
 _INVENTED = re.compile(r"argument_\d+")
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
-_RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
 _BY_OPERATOR = {"softmax": "weights", "sigmoid": "gate", "arange": "positions", "mean": "mean"}
 _TELLING_LAYER = re.compile(r"[qkv]|query|key|value|gate|shortcut|branch\w*|\w+_embeddings?")
 _BY_KIND = {
@@ -50,20 +49,18 @@ def rename(function: Function, effects: Effects) -> Function:
     for statement in reversed(statements):
         match statement:
             case Assign(target, tree.Call(_, [Var() as original, *_]) as call):
-                if syntax.calls(call, *_RESHAPES):
+                if syntax.calls(call, *syntax.RESHAPES):
                     names.lend(target.name, original.name)
     targets = [(target, each) for each in statements for target in walk.targets(each)]
     # The author's names get the first choice.
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
         names.choose(target, statement)
     parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
-    body = syntax.replace_statements(
-        walk.rename_variables(function.body, names.of), _drop_self_copy
-    )
+    body = syntax.rebuild(walk.rename_variables(function.body, names.of), _drop_self_copy)
     return replace(function, parameters=parameters, body=body)
 
 
-def _drop_self_copy(statement: Statement) -> Block | None:
+def _drop_self_copy(_: object, statement: Statement) -> Block | None:
     match statement:
         case Assign(target, Var() as source) if target.name == source.name:
             return ()
@@ -117,12 +114,9 @@ class _Names:
             taken = {self._chosen.get(other) for member in group for other in self._clashes[member]}
             if isinstance(statement, tree.For):
                 taken |= self._parameters
+            barred = taken, self._reserved, self._exclusive
             wishes = self._wishes(variable, group, statement)
-            name = next(
-                w
-                for w in wishes
-                if w not in taken and w not in self._reserved and w not in self._exclusive
-            )
+            name = next(wish for wish in wishes if not any(wish in names for names in barred))
         self._used.add(name)
         self._chosen.update(dict.fromkeys(group, name))
 
@@ -163,7 +157,7 @@ class _Names:
 def _of_value(value: tree.Expr) -> Iterator[str]:
     """The name of the layer that made it, where that says more than its kind."""
     while isinstance(value, tree.Call) and value.operands and value.operands[0] is not None:
-        if not syntax.calls(value, *_RESHAPES):
+        if not syntax.calls(value, *syntax.RESHAPES):
             yield from filter(None, [_BY_OPERATOR.get(syntax.operator(value))])
             return
         value = value.operands[0]

@@ -71,7 +71,7 @@ def _shared(expr: Expr, effects: Effects) -> list[Expr]:
     if not is_mutable(expr):
         operands = ()
     elif isinstance(expr, syntax.LayerCall):
-        operands = () if effects.plan.nodes[expr.owner.type.names].tensors else operands
+        operands = () if effects.plan.owner(expr).tensors else operands
     elif _may_be_a_view(expr):
         operands = operands[:1]
     elif isinstance(expr, Call) and operands:

@@ -15,14 +15,13 @@ from modelconv.decompiler.recover.boundaries import MAX_INPUTS, Boundaries
 from modelconv.decompiler.recover.containers import ends_contiguous
 from modelconv.decompiler.recover.spans import Body
 from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Assign, Call
 from modelconv.script.operators import build
 
 
 def outline(plan: Plan) -> None:
     # One `forward` cannot stand for what a module did at several places.
-    shared = {
-        place for node in plan.nodes.values() if node.original for place in (node, node.original)
-    }
+    shared = {x for node in plan.nodes.values() if node.original for x in (node, node.original)}
 
     def is_open(node: Node) -> bool:
         return not (plan.states_boundaries and node.module.class_name) and node not in shared
@@ -90,27 +89,19 @@ def _measure_own_width(node: Node) -> None:
     """Write a layer's width as its bias's size, so that layers of all widths share a class."""
     forward, bias = node.methods["forward"], node.tensors.get("bias")
     match forward.body:
-        case [
-            *start,
-            tree.Assign(target, tree.Call(_, [x, tree.MakeList() as shape]) as view),
-            last,
-        ]:
+        case [*start, Assign(target, Call(_, [x, tree.MakeList() as shape]) as view), last]:
             widths = tuple(map(syntax.constant, shape.items[-1:]))
             is_layer = not node.children and syntax.calls(view, "view", "reshape")
             if is_layer and bias and bias.shape == widths:
                 own = tree.GetAttr(syntax.module(node.path), "bias", types.TENSOR)
                 sizes = replace(shape, items=(*shape.items[:-1], build.today("size", own, 0)))
-                view = replace(view, operands=(x, sizes))
-                node.methods["forward"] = replace(
-                    forward, body=(*start, tree.Assign(target, view), last)
-                )
+                step = Assign(target, replace(view, operands=(x, sizes)))
+                node.methods["forward"] = replace(forward, body=(*start, step, last))
 
 
 def _is_function(body: Body, start: int, stop: int) -> bool:
     inputs, outputs = body.inputs(start, stop), body.outputs(start, stop)
-    if len(outputs) != 1 or len(inputs) != 1:
-        return False
-    return all(map(syntax.is_tensor, inputs + outputs))
+    return len(inputs) == len(outputs) == 1 and all(map(syntax.is_tensor, inputs + outputs))
 
 
 def _layer_at(body: Body, index: int, node: Node) -> Layer | None:

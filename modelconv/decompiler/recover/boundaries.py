@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from itertools import filterfalse
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node
@@ -15,7 +16,6 @@ MAX_INPUTS = 3
 # How far a module's work may reach before its first use of a weight, and after its last.
 _MAX_HEAD = 8
 _MAX_TAIL = 24
-_RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
 _RESIDUAL_NAME = re.compile(r"res|block|bottleneck", re.IGNORECASE)
 Span = tuple[int, int]
 
@@ -23,6 +23,10 @@ Span = tuple[int, int]
 def _kind(node: Node) -> object:
     """Equal for modules that are likely of one class."""
     return tuple((name, child.layer and child.layer.name) for name, child in node.children.items())
+
+
+def _has_spare(node: Node, hints: list[str]) -> bool:
+    return any(x.is_empty and stateless.is_named(x, hints) for x in node.children.values())
 
 
 def _holds_only_layers(node: Node) -> bool:
@@ -53,10 +57,8 @@ class Boundaries:
         return stateless.hints(statement) if stateless.match(statement, node) else []
 
     def _free_until(self, stop: int) -> int:
-        return next(
-            (end for end in range(stop, stop + _MAX_TAIL) if not self.body.can_move(end)),
-            stop + _MAX_TAIL,
-        )
+        limit = stop + _MAX_TAIL
+        return next(filterfalse(self.body.can_move, range(stop, limit)), limit)
 
     def _gives_one(self, start: int, stop: int) -> bool:
         return len(self.body.results(start, stop)) == 1
@@ -102,14 +104,8 @@ class Boundaries:
         for first in range(start - 1, start - 1 - _MAX_HEAD, -1):
             if not body.can_move(first):
                 # Nothing stands between the modules of a Sequential.
-                if (
-                    before
-                    and not before.is_empty
-                    and first >= 0
-                    and body.lines[first].calls(before)
-                ):
-                    return first + 1
-                break
+                follows = before and first >= 0 and body.lines[first].calls(before)
+                return first + 1 if follows else best
             if body.outputs(first, stop) != body.outputs(start, stop):
                 continue
             is_size = not any(map(syntax.is_tensor, body.lines[first].writes))
@@ -125,8 +121,8 @@ class Boundaries:
             return stop
         ends = range(stop + 1, self._free_until(stop) + 1)
         end = next((end for end in ends if self._gives_one(start, end)), stop)
-        if any(self._operator(index) in _RESHAPES for index in range(stop, end - 1)):
-            while self._operator(end) in _RESHAPES and self.continues(start, end):
+        if any(self._operator(index) in syntax.RESHAPES for index in range(stop, end - 1)):
+            while self._operator(end) in syntax.RESHAPES and self.continues(start, end):
                 end += 1
         return end
 
@@ -156,11 +152,8 @@ class Boundaries:
             if self.body.inputs(start, index + 1) != inputs:
                 break
             joins = self._operator(index).removesuffix("_") in ("add", "cat", "mul", "sub")
-            if (
-                joins
-                and len(set(self.body.lines[index].reads)) > 1
-                and self._gives_one(start, index + 1)
-            ):
+            reads = set(self.body.lines[index].reads)
+            if joins and len(reads) > 1 and self._gives_one(start, index + 1):
                 is_sublayer = _is_sublayer(node) and self._operator(index).startswith("add")
                 return None if is_sublayer else index + 1
         return None
@@ -171,17 +164,13 @@ class Boundaries:
         hints = self._hints(stop, node)
         if "act" not in hints or not self.continues(start, stop):
             return False
-        if any(x.is_empty and stateless.is_named(x, hints) for x in node.children.values()):
+        if _has_spare(node, hints):
             # Its one layer may be called again, but not from among other blocks.
-            return (
-                after_sum or _holds_only_layers(node) or self._operator(stop - 1).startswith("add")
-            )
+            is_sum = after_sum or self._operator(stop - 1).startswith("add")
+            return is_sum or _holds_only_layers(node)
         if parent.is_list:
             return may_end
-        is_owners = any(
-            x.is_empty and stateless.is_named(x, hints) for x in parent.children.values()
-        )
-        if is_owners and len(node.children) > 1:
+        if _has_spare(parent, hints) and len(node.children) > 1:
             return False
         is_first = all("act" not in self._hints(index, node) for index in range(start, stop))
         return after_sum or (is_first and self._following[_kind(node)] == {self._operator(stop)})

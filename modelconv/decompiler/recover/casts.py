@@ -108,7 +108,7 @@ class _Casts:
             case tree.TupleItem():
                 return _item(self._of(expr.owner), expr.index)
             case tree.MethodCall() if syntax.path_of(expr.owner) is not None:
-                node = self._plan.nodes[expr.owner.type.names]
+                node = self._plan.owner(expr)
                 if not isinstance(expr, syntax.LayerCall):
                     return self.call(node, expr.name, tuple(map(self._of, expr.operands)))
                 return _Source.MODEL if node.tensors else self._of(expr.operands[0])
@@ -133,11 +133,10 @@ class _Casts:
             self._names_halves or self._of(expr["input"]) == _Source.MODEL
         ):
             return expr
-        pairs = zip(expr.schema.arguments, expr.operands, strict=False)
-        strict = {
-            argument.name: x for argument, x in pairs if x and argument.name not in _OF_ANY_DTYPE
-        }
-        tensors = [x for each in strict.values() for x in _tensors(each) if self._of(each)]
+        pairs = syntax.given(expr)
+        strict = {argument.name: x for argument, x in pairs if argument.name not in _OF_ANY_DTYPE}
+        items = (x for each in strict.values() for x in syntax.items(each))
+        tensors = [x for x in items if syntax.is_tensor(x) and self._of(x)]
         # The tensor that is written to keeps its dtype.
         leaders = expr.written or [x for x in tensors if self._of(x) == _Source.MODEL] or tensors
         if not leaders:
@@ -165,12 +164,10 @@ class _Casts:
             return expr
         if _Source.NAMED not in _joined((self._of(expr), self._of(leader))):
             return expr
-        if not all(
-            isinstance(x, Var | tree.GetAttr | tree.Self) for x in walk.subexpressions(leader)
-        ):
-            inner = walk.children(leader)
+        parts = walk.subexpressions(leader)
+        if not all(isinstance(x, Var | tree.GetAttr | tree.Self) for x in parts):
             is_view = isinstance(leader, Call) and record(leader.schema.name).effect == "view"
-            return self._as(expr, inner[0]) if is_view else expr
+            return self._as(expr, parts[1]) if is_view else expr
         return build.today("to", expr, build.today("prim::dtype", leader))
 
 
@@ -184,11 +181,6 @@ def _is_strict(call: Call) -> bool:
 
 def _item(sources: _Sources, index: int) -> _Sources:
     return sources[index] if isinstance(sources, tuple) else sources
-
-
-def _tensors(expr: Expr) -> tuple[Expr, ...]:
-    items = expr.items if isinstance(expr, tree.MakeList) else (expr,)
-    return tuple(filter(syntax.is_tensor, items))
 
 
 def _deciding(call: Call) -> tuple[Expr, ...]:

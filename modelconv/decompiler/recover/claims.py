@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Layer, Node, Plan
 from modelconv.decompiler.recover import stateless
 from modelconv.model import Module
-from modelconv.script.ir import walk
-from modelconv.script.ir.tree import Assign, Block, Statement
+from modelconv.script.ir.tree import Block, Statement
 
 
 def claim(plan: Plan) -> None:
     for node in list(plan.nodes.values()):
-        if node.methods and not node.is_list and node.layer is None and not _is_stated(plan, node):
-            claims = _Claims(plan, node)
+        if not node.is_list and node.layer is None and not _is_stated(plan, node):
+            free = [child for child in node.children.values() if child.is_empty]
             for name, function in node.methods.items():
-                node.methods[name] = replace(function, body=claims.block(function.body))
+                body = syntax.replace_statements(function.body, partial(_claimed, plan, node, free))
+                node.methods[name] = replace(function, body=body)
 
 
 def _is_stated(plan: Plan, node: Node) -> bool:
@@ -26,42 +28,27 @@ def _is_stated(plan: Plan, node: Node) -> bool:
     return plan.states_boundaries and all(x.module.class_name for x in node.children.values())
 
 
-class _Claims:
-    def __init__(self, plan: Plan, node: Node) -> None:
-        self._plan = plan
-        self._node = node
-        self._free = [child for child in node.children.values() if child.is_empty]
-
-    def block(self, block: Block) -> Block:
-        return tuple(walk.map_blocks(self._statement(each), self.block) for each in block)
-
-    def _statement(self, statement: Statement) -> Statement:
-        found = stateless.match(statement, self._node)
-        if found is None or not isinstance(statement, Assign):
-            return statement
-        layer, operand = found
-        # A call that follows this module's mode already does what a layer would.
-        if layer.has_modes and layer.training is None:
-            return statement
-        if (child := self._child(layer, stateless.hints(statement))) is None:
-            return statement
-        child.layer = layer
-        call = syntax.LayerCall(
-            syntax.module(child.path), "forward", (operand,), statement.value.type
-        )
-        return Assign(statement.target, call)
-
-    def _child(self, layer: Layer, hints: list[str]) -> Node | None:
-        for hint in hints:
-            named = [child for child in self._free if stateless.is_named(child, [hint])]
-            for wanted in (None, layer):
-                if child := next((each for each in named if each.layer == wanted), None):
-                    return child
+def _claimed(plan: Plan, node: Node, free: list[Node], statement: Statement) -> Block | None:
+    if (found := stateless.match(statement, node)) is None:
+        return None
+    layer, operand = found
+    # A call that follows this module's mode already does what a layer would.
+    if layer.has_modes and layer.training is None:
+        return None
+    if (child := _named(free, layer, stateless.hints(statement))) is None:
         # Dropout that is on and has no layer was meant to stay on after `.eval()`.
         if not layer.has_modes or layer.training:
             return None
         # Only a layer can be switched on again for fine-tuning.
-        node = self._node
         name = unused("dropout", node.children, node.tensors, node.attributes, node.methods)
-        self._free.append(self._plan.add(Node((*node.path, name), Module())))
-        return self._free[-1]
+        free.append(child := plan.add(Node((*node.path, name), Module())))
+    child.layer = layer
+    return (syntax.calling_layer(statement, child.path, operand),)
+
+
+def _named(free: list[Node], layer: Layer, hints: list[str]) -> Node | None:
+    """The child with the most telling name that is still unused, or else this layer already."""
+    options = product(hints, (None, layer), free)
+    return next(
+        (x for hint, y, x in options if x.layer == y and stateless.is_named(x, [hint])), None
+    )

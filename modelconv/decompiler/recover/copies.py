@@ -35,7 +35,7 @@ def expands_to(plan: Plan, old: Function, new: Function, opened: Container[Node]
         if syntax.calls(expr, "prim::device") and not isinstance(expr.operands[0], tree.Call):
             return tree.Const("device", expr.type)  # code that moves asks another tensor for it
         if isinstance(expr, syntax.LayerCall):
-            owner = plan.nodes[expr.owner.type.names]
+            owner = plan.owner(expr)
             found = None if owner.tensors or not owner.layer else (owner.layer, expr.operands[0])
         elif isinstance(expr, tree.Call) and syntax.is_tensor(expr) and expr.operands:
             owner = plan.nodes[(syntax.member_of(expr.get("train")) or [()])[0]]
@@ -75,13 +75,8 @@ def _as_chain(node: Node, function: Function) -> Function:
         if "forward" in child.methods:
             body = _replaced(body, index, child, uses) or body
         elif (found := stateless.match(body[index], child)) and found[0] == child.layer:
-            owner, kind = syntax.module(child.path), walk.targets(body[index])[0].type
-            call = syntax.LayerCall(owner, "forward", (found[1],), kind)
-            body = (
-                *body[:index],
-                tree.Assign(walk.targets(body[index])[0], call),
-                *body[index + 1 :],
-            )
+            call = syntax.calling_layer(body[index], child.path, found[1])
+            body = (*body[:index], call, *body[index + 1 :])
         if syntax.modules_used(body[index]) != {child.path}:
             break
     return replace(function, body=body)
@@ -178,7 +173,7 @@ class _Copy:
         match = stateless.match(found, owner)
         if match is None or match[0] != owner.layer:
             return found
-        return walk.map_expressions(found, lambda _: replace(call, operands=(match[1],)))
+        return syntax.calling_layer(found, owner.path, match[1])
 
     def _expressions(self, pattern: Expr, found: Expr) -> bool:
         if isinstance(pattern, Var):

@@ -5,18 +5,18 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.simplify.sizes import Known
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, Function, Statement, Var
 from modelconv.script.operators import build
-from modelconv.script.operators.records import record
 
 _SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 _SYNONYMS = {"unsafe_chunk": "chunk", "true_divide": "div"}
@@ -24,26 +24,16 @@ _SYNONYMS = {"unsafe_chunk": "chunk", "true_divide": "div"}
 _TELLING = frozenset(("erf", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"))
 # How many statements a formula may be spread over.
 _REACH = 40
-# The axis of each operator's weight that gives the last size of its result.
-_WIDTH_AXES = {"embedding": 1, "layer_norm": -1, "linear": 0}
 # Marks among what is bound: a number that the code holds as a tensor, and a gate that is
 # computed in place, as the kernels of torch's cells do it.
 _WRAPPED, _IN_PLACE = "wrapped", "in place"
 Bound = dict[str, Expr]
-_Namer = Callable[[Plan, Bound, Mapping[str, int]], Call | None]
-
-
-@dataclass(frozen=True)
-class _Formula:
-    """Its text in Python. A name stands for any value, and `(c := ...)` is a result too."""
-
-    text: str
-    # The call, unless it would refuse a dtype or a shape that the arithmetic may be given.
-    call: _Namer
+# The call, unless it would refuse a dtype or a shape that the arithmetic may be given.
+_Namer = Callable[[Plan, Bound, Known], Call | None]
 
 
 def _activation(name: str, **options: str) -> _Namer:
-    def call(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
+    def call(plan: Plan, bound: Bound, sizes: Known) -> Call | None:
         x, facts = bound["x"], bound["x"].type.facts
         # Between 0-dim tensors, a constant's dtype counts.
         is_float = facts.floating and (facts.has_dims or _WRAPPED not in bound)
@@ -53,18 +43,18 @@ def _activation(name: str, **options: str) -> _Namer:
     return call
 
 
-def _layer_norm(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
+def _layer_norm(plan: Plan, bound: Bound, sizes: Known) -> Call | None:
     weight, bias = plan.weight(bound["w"]), plan.weight(bound["b"])
-    eps, width = plan.number(bound["eps"]), _width(plan, bound["x"], widths)
+    eps, width = plan.number(bound["eps"]), sizes.of(bound["x"])[-1:]
     if weight is None or bias is None or not isinstance(eps, float) or plan.promotes:
         return None
-    if not width or not weight.shape == bias.shape == (width,):
+    if not width or not weight.shape == bias.shape == width:
         return None
     return build.today("layer_norm", bound["x"], [weight.numel], bound["w"], bound["b"], eps)
 
 
 def _cell(name: str) -> _Namer:
-    def call(plan: Plan, bound: Bound, widths: Mapping[str, int]) -> Call | None:
+    def call(plan: Plan, bound: Bound, sizes: Known) -> Call | None:
         """The cell's call, if torch's cell was traced. Other code may rely on broadcasting."""
         members = [syntax.member_of(bound[key]) or ((), "") for key in ("wi", "wh")]
         if [member[1] for member in members] != ["weight_ih", "weight_hh"]:
@@ -80,60 +70,41 @@ def _cell(name: str) -> _Namer:
     return call
 
 
-def _width(plan: Plan, expr: Expr, widths: Mapping[str, int]) -> int:
-    """The last size of a tensor, given those of the variables. 0 if the code does not show it."""
-    if isinstance(expr, Var):
-        return widths.get(expr.name, 0)
-    if tensor := plan.weight(expr):
-        return tensor.shape[-1] if tensor.shape else 0
-    if not isinstance(expr, Call) or not syntax.is_tensor(expr):
-        return 0
-    name, operands = _operator(expr), walk.children(expr)
-    if name in _WIDTH_AXES and (tensor := plan.weight(expr.get("weight"))):
-        return tensor.shape[_WIDTH_AXES[name]] if tensor.shape[1:] or name == "layer_norm" else 0
-    if name in ("view", "reshape") and isinstance(shape := operands[1], tree.MakeList):
-        size = syntax.constant(shape.items[-1]) if shape.items else 0
-        return max(size, 0) if isinstance(size, int) else 0
-    if name in ("add", "div", "mul", "sub"):
-        widest = max(_width(plan, operand, widths) for operand in operands)
-        return widest if widest > 1 else 0
-    return _width(plan, operands[0], widths) if record(name).has_rank("shape") else 0
-
-
-def _gelus(share: str, **options: str) -> Iterator[_Formula]:
+def _gelus(share: str, **options: str) -> Iterator[tuple[str, _Namer]]:
     for text in ("x * 0.5 * {}", "x * (0.5 * {})", "0.5 * (x * {})", "x * {} / 2"):
-        yield _Formula(text.format(f"(1 + {share})"), _activation("gelu", **options))
+        yield text.format(f"(1 + {share})"), _activation("gelu", **options)
 
 
-def _all_formulas() -> Iterator[_Formula]:
+def _all_formulas() -> Iterator[tuple[str, _Namer]]:
+    """Each in Python. A name stands for any value, and `(c := ...)` is a result too."""
     yield from _gelus(f"erf(x / {math.sqrt(2)})")
     yield from _gelus(f"erf(x * {math.sqrt(0.5)})")
     for cube in ("x ** 3", "x * x * x"):
         inner = f"{math.sqrt(2 / math.pi)} * (x + 0.044715 * ({cube}))"
         yield from _gelus(f"tanh({inner})", approximate="tanh")
-    yield _Formula("x * sigmoid(x)", _activation("silu"))
-    yield _Formula("x * tanh(softplus(x))", _activation("mish"))
+    yield "x * sigmoid(x)", _activation("silu")
+    yield "x * tanh(softplus(x))", _activation("mish")
     centred = "(x - mean(x, [-1], True))"
     variance = f"mean({centred} ** 2, [-1], True) + eps"
-    yield _Formula(f"w * ({centred} / sqrt({variance})) + b", _layer_norm)
-    yield _Formula(f"w * ({centred} * rsqrt({variance})) + b", _layer_norm)
+    yield f"w * ({centred} / sqrt({variance})) + b", _layer_norm
+    yield f"w * ({centred} * rsqrt({variance})) + b", _layer_norm
     given, held = "linear(x, wi, bi)", "linear(h, wh, bh)"
     i, f, g, o = (f"chunk({given} + {held}, 4, 1)[{n}]" for n in range(4))
     state = f"(state := sigmoid({f}) * c + sigmoid({i}) * tanh({g}))"
-    yield _Formula(f"sigmoid({o}) * tanh({state})", _cell("lstm_cell"))
+    yield f"sigmoid({o}) * tanh({state})", _cell("lstm_cell")
     r, z, n = ((f"chunk({given}, 3, 1)[{k}]", f"chunk({held}, 3, 1)[{k}]") for k in range(3))
     new = f"tanh({n[0]} + sigmoid({r[0]} + {r[1]}) * {n[1]})"
-    yield _Formula(f"{new} + sigmoid({z[0]} + {z[1]}) * (h - {new})", _cell("gru_cell"))
+    yield f"{new} + sigmoid({z[0]} + {z[1]}) * (h - {new})", _cell("gru_cell")
     for name in ("tanh", "relu"):
-        yield _Formula(f"{name}({given} + {held})", _cell(f"rnn_{name}_cell"))
+        yield f"{name}({given} + {held})", _cell(f"rnn_{name}_cell")
 
 
 @cache
-def _by_operator() -> dict[str, list[tuple[ast.expr, _Formula]]]:
-    table: dict[str, list[tuple[ast.expr, _Formula]]] = {}
-    for formula in _all_formulas():
-        pattern = ast.parse(formula.text, mode="eval").body
-        table.setdefault(_parts(pattern)[0], []).append((pattern, formula))
+def _by_operator() -> dict[str, list[tuple[ast.expr, _Namer]]]:
+    table: dict[str, list[tuple[ast.expr, _Namer]]] = {}
+    for text, namer in _all_formulas():
+        pattern = ast.parse(text, mode="eval").body
+        table.setdefault(_parts(pattern)[0], []).append((pattern, namer))
     return table
 
 
@@ -154,7 +125,7 @@ def name_formulas(function: Function, effects: Effects) -> Function:
     telling = _TELLING.intersection(map(_operator, values))
     if not telling - {"relu"} and not (telling and _has_cells(function)):
         return function
-    return replace(function, body=_Finder(effects.plan, function, effects).block(function.body))
+    return replace(function, body=_Finder(function, effects).block(function.body))
 
 
 def _has_cells(function: Function) -> bool:
@@ -171,10 +142,10 @@ class _Match:
 
 
 class _Finder:
-    def __init__(self, plan: Plan, function: Function, effects: Effects) -> None:
-        self._plan, self._effects = plan, effects
+    def __init__(self, function: Function, effects: Effects) -> None:
+        self._plan, self._effects = effects.plan, effects
         self._uses, self._assignments = walk.reads(function.body), syntax.definitions(function)
-        self._widths: dict[str, int] = {}
+        self._sizes = Known(function, effects)
         self._done: list[Statement | None] = []
         self._defined: dict[str, int] = {}
 
@@ -185,22 +156,16 @@ class _Finder:
             self._done.append(statement)
             if isinstance(statement, Assign):
                 self._name(statement)
-                self._note_width(statement.target, self._done[-1] or statement)
+                self._sizes.note(self._done[-1] or statement)
             for target in walk.targets(statement):
                 self._defined[target.name] = len(self._done) - 1
         return tuple(filter(None, self._done))
 
-    def _note_width(self, target: Var, statement: Statement) -> None:
-        if self._assignments[target.name] == 1 and not self._effects.shapes_change:
-            value = walk.expressions(statement)[0]
-            self._widths[target.name] = _width(self._plan, value, self._widths)
-
     def _name(self, last: Assign) -> None:
-        for pattern, formula in _by_operator().get(_operator(last.value), ()):
+        for pattern, namer in _by_operator().get(_operator(last.value), ()):
             for match in self._matches(pattern, last.value, _Match({})):
-                if not self._stands_alone(match, last) or not (
-                    call := formula.call(self._plan, match.bound, self._widths)
-                ):
+                call = namer(self._plan, match.bound, self._sizes)
+                if not call or not self._stands_alone(match, last):
                     continue
                 for place in {*match.places, len(self._done) - 1}:
                     self._uses.subtract(walk.reads(tuple(filter(None, [self._done[place]]))))

@@ -16,7 +16,7 @@ import numpy as np
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
-from modelconv.decompiler.plan import Layer, Node, Plan, Setting
+from modelconv.decompiler.plan import Layer, Node, Plan, Setting, option
 from modelconv.decompiler.recover import stock
 from modelconv.decompiler.recover.probing import Probe, softmax
 from modelconv.decompiler.recover.weighted import NoMatchError, finished, require
@@ -73,8 +73,7 @@ def recognize(plan: Plan) -> None:
         if found and all(_is_supported(*use, node, found) for use in uses[node]):
             accepted[node.path] = found
             for inner in node.walk():
-                inner.methods, inner.attributes, inner.attribute_types = {}, {}, {}
-                inner.layer = found.layer if inner is node else Layer("Linear")
+                inner.become(found.layer if inner is node else Layer("Linear"))
 
     def replacement(statement: Statement) -> Block | None:
         call = walk.expressions(statement)[0]
@@ -155,9 +154,9 @@ class _Attention:
         for owner, shapes in ((node, own), (projection, below)):
             shapes = dict(list(shapes.items())[: 1 + self._has_bias])
             dtypes.add(finished(owner, "", [], shapes).settings)
-            self._members |= {
-                (owner.path, k): x.value for k, x in owner.attributes.items() if _is_plain(x.value)
-            }
+            for name, attribute in owner.attributes.items():
+                if isinstance(attribute.value, int | float | None):
+                    self._members[owner.path, name] = attribute.value
             for name, shape in shapes.items():
                 scale = width**-0.5 if shape[1:] else 0.5
                 self._members[owner.path, name] = arrays.get(name, *shape, scale=scale)
@@ -188,9 +187,9 @@ class _Attention:
         settings = (
             Setting("embed_dim", self._width),
             Setting("num_heads", heads),
-            Setting("dropout", dropout, 0.0, by_name=True),
-            Setting("bias", self._has_bias, True, by_name=True),
-            Setting("batch_first", batch_first, False, by_name=True),
+            option("dropout", dropout, 0.0),
+            option("bias", self._has_bias, True),
+            option("batch_first", batch_first, False),
         )
         return Layer("MultiheadAttention", (*settings, *self._dtype), mode)
 
@@ -239,16 +238,10 @@ class _Attention:
             )
             output, weights = self._expected(inputs, heads, batch_first, bias)
             weights = weights.mean(1) if given.get("average_attn_weights", True) else weights
-            is_right = (
-                _close(found_weights, weights)
-                if given.get("need_weights", True)
-                else found_weights is None
-            )
-            return (
-                is_right
-                and _close(found, output)
-                and probe.dropped == [dropout] * bool(training and dropout)
-            )
+            has_weights = given.get("need_weights", True)
+            is_right = _close(found_weights, weights) if has_weights else found_weights is None
+            dropped = [dropout] * bool(training and dropout)
+            return is_right and _close(found, output) and probe.dropped == dropped
 
         require(agrees((0, 0, 0)) and agrees((0, 1, 1), training=True))
         require(agrees((0, 1, 2), need_weights=False))
@@ -264,12 +257,8 @@ class _Attention:
                     unsafe[name] |= dtypes
                 elif DType.uint8 in dtypes:
                     took_bytes.append(name)
-        return _Found(
-            self._layer(heads, dropout, batch_first, None),
-            unsafe,
-            tuple(took_bytes),
-            is_fused=self._calls(_FUSED),
-        )
+        layer = self._layer(heads, dropout, batch_first, None)
+        return _Found(layer, unsafe, tuple(took_bytes), is_fused=self._calls(_FUSED))
 
     def _expected(
         self, inputs: list[Any], heads: int, batch_first: bool, bias: Any = 0
@@ -289,10 +278,6 @@ class _Attention:
         output = mixed @ self._members[below, "weight"].T
         output += self._members[below, "bias"] if self._has_bias else 0
         return output if batch_first else output.swapaxes(0, 1), weights
-
-
-def _is_plain(value: object) -> bool:
-    return value is None or isinstance(value, int | float)
 
 
 def _masks() -> Iterator[_Mask]:

@@ -10,11 +10,7 @@ from modelconv.decompiler.recover.weighted import COUNTER, Use, require
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
 
-_CHECKED_RANKS: dict[object, str] = {
-    (2, 3): "BatchNorm1d",
-    (4,): "BatchNorm2d",
-    (5,): "BatchNorm3d",
-}
+_CHECKED_RANKS: dict[object, str] = {(2, 3): "1d", (4,): "2d", (5,): "3d"}
 _SIZE_ARITHMETIC = ("size", "len", "__getitem__", "select", "add", "sub", "mul", "eq", "format")
 # How far before the call a layer's own statements can stand.
 _REACH = 10
@@ -47,7 +43,7 @@ def find(plan: Plan, use: Use, block: Block, index: int) -> Preamble:
     members = map(syntax.member_of, walk.all_expressions(tuple(found)))
     must_count = bool(use.layer["track_running_stats"]) and use.layer.training is not False
     require(list(members).count((use.owner.path, COUNTER)) == must_count)
-    return Preamble(tuple(found), checked)
+    return Preamble(tuple(found), checked and f"BatchNorm{checked}")
 
 
 def _refused_if(statement: Statement) -> Expr | None:
@@ -79,10 +75,7 @@ def _checks_rnn(use: Use, call: Call, statement: Statement) -> bool:
         return False
     left, right = walk.children(condition)
     if syntax.calls(right, "size") and right["self"] == call["input"] and right.get("dim"):
-        return (syntax.constant(left), syntax.value(right, "dim")) == (
-            use.layer.settings[0].value,
-            -1,
-        )
+        return syntax.constant(left) == use.layer["input_size"] and syntax.value(right, "dim") == -1
     if not (syntax.calls(left, "size") and isinstance(right, tree.MakeList)):
         return False
     return left["self"] in walk.subexpressions(call["hx"]) and len(right.items) == 3
@@ -107,14 +100,12 @@ def _counts(plan: Plan, use: Use, block: Block) -> bool:
         case [tree.Evaluate(step)] if syntax.calls(step, "add_"):
             pass
         case [Assign(total, step), tree.SetAttr(owner, name, stored)] if stored == total:
+            return _counts(plan, use, (tree.SetAttr(owner, name, step),))
+        case [tree.SetAttr(owner, name, step)] if syntax.calls(step, "add", "add_"):
             if (syntax.path_of(owner), name) != counter:
                 return False
-        case [tree.SetAttr(owner, name, step)] if (syntax.path_of(owner), name) == counter:
-            pass
         case _:
             return False
-    if not syntax.calls(step, "add", "add_"):
-        return False
     return syntax.member_of(step.get("self")) == counter and plan.adds_one(step)
 
 
@@ -130,18 +121,18 @@ def _checks_size(block: Block, tensor: Expr) -> bool:
     )
 
 
-def fix_momentum(block: Block) -> Block:
+def fix_momentum(plan: Plan) -> None:
     """Make a batch norm's momentum a literal. 1.0 set it to 0 outside training, to no effect."""
-    done: list[Statement] = []
-    for statement in block:
-        match statement:
-            case Assign(target, Call() as call) if syntax.calls(call, "batch_norm"):
-                names = {variable.name for variable in walk.variables(call["momentum"])}
-                setters = [x for x in done[-_REACH:] if names & walk.assignments((x,)).keys()]
-                if setters and (momentum := _momentum(setters[-1], call)):
-                    statement = Assign(target, call.giving(momentum=momentum))
-        done.append(walk.map_blocks(statement, fix_momentum))
-    return tuple(done)
+    plan.rewrite(lambda block: syntax.rebuild(block, _with_momentum))
+
+
+def _with_momentum(done: list[Statement], statement: Statement) -> Block | None:
+    if isinstance(statement, Assign) and syntax.calls(call := statement.value, "batch_norm"):
+        names = {variable.name for variable in walk.variables(call["momentum"])}
+        setters = [x for x in done[-_REACH:] if names & walk.assignments((x,)).keys()]
+        if setters and (momentum := _momentum(setters[-1], call)):
+            return (Assign(statement.target, call.giving(momentum=momentum)),)
+    return None
 
 
 def _momentum(statement: Statement, call: Call) -> Expr | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Layer, Node, Plan
 from modelconv.decompiler.recover.evaluation import PlanMachine
-from modelconv.decompiler.recover.weighted import NoMatchError, require
+from modelconv.decompiler.recover.weighted import BATCH_NORMS, NoMatchError, require
 from modelconv.script.analysis.effects import changes_shape
 from modelconv.script.evaluate.machine import Scope
 from modelconv.script.ir import tree, walk
@@ -23,8 +23,8 @@ _SAME_RANK = ("shape", "same", "piece", "normalized", "resized")
 # No old release convolved a tensor without a batch axis.
 _CONVOLUTION = re.compile(r"conv(?:_?transpose)?([123])d")
 # Each layer that makes one call for any rank, and its class for a rank. Dropout2d only warns.
-_CLASSES: dict[str, dict[int | None, str]] = {
-    "BatchNorm": {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"},
+_CLASSES: dict[str, dict[int, str]] = {
+    "BatchNorm": BATCH_NORMS,
     "InstanceNorm": {3: "InstanceNorm1d", 4: "InstanceNorm2d", 5: "InstanceNorm3d"},
     "Dropout2d": {3: "Dropout1d", 5: "Dropout3d"},
 }
@@ -51,7 +51,7 @@ def resolve(plan: Plan) -> None:
 def _for_inputs(node: Node, layer: Layer, inputs: set[_Known]) -> Layer:
     classes = _CLASSES[layer.name]
     is_instance_norm = layer.name == "InstanceNorm"
-    names = {classes.get(x.rank, node.torch_class if is_instance_norm else "") for x in inputs}
+    names = {classes.get(x.rank or 0, node.torch_class if is_instance_norm else "") for x in inputs}
     if len(names) != 1 or (name := names.pop()) not in classes.values():
         return layer
     if is_instance_norm and not layer["num_features"]:
@@ -104,10 +104,9 @@ class _Ranks(PlanMachine):
         self.given[node].add(given)
         if node.layer is None or node.layer.name in _OTHER_RANK:
             return None
-        found = _CONVOLUTION.fullmatch(node.layer.name.lower())
-        return (
-            _Known(int(found[1]) + 2, node.layer["out_channels"]) if found else _Known(given.rank)
-        )
+        if found := _CONVOLUTION.fullmatch(node.layer.name.lower()):
+            return _Known(int(found[1]) + 2, node.layer["out_channels"])
+        return _Known(given.rank)
 
     def operator(self, call: Call, operands: list[Any]) -> _Known | None:
         require(not changes_shape(call))

@@ -44,11 +44,7 @@ def is_internal(node: Node, method: str) -> bool:
 
 def only_wraps_an_rnn(node: Node, method: str) -> bool:
     """Whether the method only calls its recurrent layer and picks among the results."""
-    if (
-        node.layer is None
-        or not {"weight_ih_l0", "weight_ih"} & node.tensors.keys()
-        or not node.path
-    ):
+    if not (node.layer and node.path and {"weight_ih_l0", "weight_ih"} & node.tensors.keys()):
         return False
     return not any(
         isinstance(expr, Call | tree.HelperCall)
@@ -78,13 +74,13 @@ def _recover(plan: Plan) -> None:
             _find(plan, function.body, recurrent.zero_states(function.body), sites)
     _choose_layers(plan, list(sites.values()))
     accepted = {key: s for key, s in sites.items() if s.use.owner.layer == s.use.layer}
-    absorbed = {
-        id(statement) for site in accepted.values() for statement in site.preamble.statements
-    }
+    absorbed = {id(each) for site in accepted.values() for each in site.preamble.statements}
 
     def replacement(statement: Statement) -> Block | None:
         if site := accepted.get(id(statement)):
-            return _calls(plan, statement, site.use)
+            if site.use.layer.name in ("GRU", "LSTM", "RNN"):
+                return recurrent.statements(plan, statement, site.use)
+            return (syntax.calling_layer(statement, site.use.owner.path, *site.use.operands),)
         return () if id(statement) in absorbed else None
 
     plan.replace_statements(replacement)
@@ -93,7 +89,7 @@ def _recover(plan: Plan) -> None:
             site.use.owner.layer = replace(site.use.layer, name=site.preamble.checked_class)
 
 
-def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Site]) -> None:
+def _find(plan: Plan, block: Block, zeros: set[str], sites: dict[int, _Site]) -> None:
     for index, statement in enumerate(block):
         for inner in walk.blocks(statement):
             _find(plan, inner, zeros, sites)
@@ -109,14 +105,11 @@ def _find(plan: Plan, block: Block, zeros: dict[str, Expr], sites: dict[int, _Si
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
     """Make each module the layer of its first use. Uses that disagree stay as they are."""
     first: dict[Node, Layer] = {}
-    for site in sites:
-        first.setdefault(site.use.owner, site.use.layer)
     counter_uses = Counter(map(syntax.member_of, plan.expressions()))
     for site in sites:
-        if first[site.use.owner] == site.use.layer:
-            counter_uses.subtract(
-                map(syntax.member_of, walk.all_expressions(site.preamble.statements))
-            )
+        if first.setdefault(site.use.owner, site.use.layer) == site.use.layer:
+            absorbed = walk.all_expressions(site.preamble.statements)
+            counter_uses.subtract(map(syntax.member_of, absorbed))
     changed = {path for path, name in plan.members_set() if name != COUNTER}
     read = plan.members_read()
     for node, layer in first.items():
@@ -139,32 +132,15 @@ def _methods_called(plan: Plan) -> set[tuple[object, str]]:
     )
 
 
-def _calls(plan: Plan, statement: Statement, use: Use) -> Block:
-    (call,) = walk.expressions(statement)
-    if use.layer.name in ("GRU", "LSTM", "RNN"):
-        return recurrent.statements(plan, statement, use)
-    layer_call = LayerCall(syntax.module(use.owner.path), "forward", use.operands, call.type)
-    return (walk.map_expressions(statement, lambda _: layer_call),)
-
-
-def _only_statement(function: Function) -> Assign | None:
-    match function.body:
-        case [Assign(target) as statement, tree.Return(result)] if result == target:
-            return statement
-    return None
-
-
 def _is_just(node: Node, function: Function) -> Layer | None:
     """The layer, if the method does nothing but apply one to its argument."""
-    statement = _only_statement(function)
-    if statement is None or len(function.parameters) != 1:
-        return None
-    argument = function.parameters[0].variable
-    if node.layer is not None:
-        call = LayerCall(syntax.module(node.path), "forward", (argument,), statement.value.type)
-        return node.layer if statement.value == call else None
-    found = stateless.match(statement, node)
-    return found[0] if found and found[1] == argument and node.path and not node.tensors else None
+    match function.parameters, function.body:
+        case [tree.Parameter(x)], [Assign(target) as step, tree.Return(result)] if result == target:
+            if node.layer is not None:
+                return node.layer if step == syntax.calling_layer(step, node.path, x) else None
+            found = stateless.match(step, node)
+            return found[0] if found and found[1] == x and node.path and not node.tensors else None
+    return None
 
 
 def dissolve_methods(plan: Plan) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Plan, Setting
+from modelconv.decompiler.plan import Plan, Setting, option
 from modelconv.decompiler.recover import packing, weighted
 from modelconv.decompiler.recover.weighted import NoMatchError, Use, known, require
 from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Block, Call, Expr, Unpack, Var
+from modelconv.script.operators import build
 
 # The class, and how many gates it has.
 OPERATORS = {"lstm": ("LSTM", 4), "gru": ("GRU", 3), "rnn_tanh": ("RNN", 1), "rnn_relu": ("RNN", 1)}
@@ -18,7 +17,7 @@ OPERATORS |= {f"{key}_cell": (f"{name}Cell", gates) for key, (name, gates) in OP
 _CELL_WEIGHTS = {"w_ih": "weight_ih", "w_hh": "weight_hh", "b_ih": "bias_ih", "b_hh": "bias_hh"}
 
 
-def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
+def match(plan: Plan, call: Call, zeros: set[str]) -> Use:
     """The layer of a call. A state among `zeros` is left out, as it is the default."""
     name, gates = OPERATORS[syntax.operator(call)]
     if name.endswith("Cell"):
@@ -52,12 +51,12 @@ def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
         Setting("input_size", inputs),
         Setting("hidden_size", hidden),
         weighted.setting(call, "num_layers", 1),
-        Setting("bias", known(call, "has_biases"), True, by_name=True),
-        Setting("batch_first", not is_packed and known(call, "batch_first"), False, by_name=True),
+        option("bias", known(call, "has_biases"), True),
+        option("batch_first", not is_packed and known(call, "batch_first"), False),
         # It acts between layers, and torch warns of it where there is only one.
-        Setting("dropout", dropout if layers > 1 else 0.0, 0.0, by_name=True),
+        option("dropout", dropout if layers > 1 else 0.0, 0.0),
         weighted.setting(call, "bidirectional", False),
-        Setting("proj_size", outputs if projection else 0, 0, by_name=True),
+        option("proj_size", outputs if projection else 0, 0),
         *_nonlinearity(call),
     ]
     found = weighted.finished(owner, name, settings, shapes, weighted.mode(call, "train", owner))
@@ -65,10 +64,10 @@ def match(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
 
 
 def _nonlinearity(call: Call) -> list[Setting]:
-    return [Setting("nonlinearity", "relu", by_name=True)] * ("relu" in syntax.operator(call))
+    return [option("nonlinearity", "relu")] * ("relu" in syntax.operator(call))
 
 
-def _cell(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
+def _cell(plan: Plan, call: Call, zeros: set[str]) -> Use:
     name, gates = OPERATORS[syntax.operator(call)]
     owner = weighted.owner_of(plan, call["w_ih"])
     given = {k: v for k, v in _CELL_WEIGHTS.items() if syntax.value(call, k) is not None}
@@ -81,7 +80,7 @@ def _cell(plan: Plan, call: Call, zeros: Mapping[str, Expr]) -> Use:
     settings = [
         Setting("input_size", inputs),
         Setting("hidden_size", hidden),
-        Setting("bias", len(given) == 4, True, by_name=True),
+        option("bias", len(given) == 4, True),
         *_nonlinearity(call),
     ]
     layer = weighted.finished(owner, name, settings, dict(zip(given.values(), sizes, strict=False)))
@@ -94,27 +93,27 @@ def _sequence(call: Call) -> Expr:
     return packing.sequence(call["data"], call["batch_sizes"])
 
 
-def _state(state: Expr, zeros: Mapping[str, Expr]) -> tuple[Expr, ...]:
-    parts = state.items if isinstance(state, tree.MakeList) else (state,)
+def _state(state: Expr, zeros: set[str]) -> tuple[Expr, ...]:
+    parts = syntax.items(state)
     if all(isinstance(part, Var) and part.name in zeros for part in parts):
         return ()
     if syntax.is_tensor(state):
         return (state,)
     require(isinstance(state, tree.MakeList) and len(parts) == 2)
-    return (tree.MakeTuple(parts, types.tuple_of(types.TENSOR, types.TENSOR)),)
+    return (build.make_tuple(*parts),)
 
 
-def zero_states(body: Block) -> dict[str, Expr]:
+def zero_states(body: Block) -> set[str]:
     """The variables that are set to zeros once, and only measured or given to an RNN."""
     starts: list[Expr] = []
     for expr in walk.all_expressions(body):
         if syntax.calls(expr, *OPERATORS):
-            starts += expr["hx"].items if isinstance(expr["hx"], tree.MakeList) else [expr["hx"]]
+            starts += syntax.items(expr["hx"])
         elif syntax.calls(expr, "size"):
             starts.append(expr["self"])
     uses, assignments = walk.reads(body), walk.assignments(body)
     return {
-        statement.target.name: statement.value
+        statement.target.name
         for statement in walk.statements(body)
         if isinstance(statement, tree.Assign)
         and syntax.calls(statement.value, "zeros", "new_zeros")

@@ -11,8 +11,9 @@ from modelconv.decompiler.identifiers import stem
 from modelconv.decompiler.plan import Node
 from modelconv.decompiler.recover import placement
 from modelconv.decompiler.syntax import IGNORED, ModulePath
-from modelconv.script.ir import tree, types, walk
+from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
+from modelconv.script.operators import build
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +107,8 @@ class Body:
         return [var for var in outputs if var.name not in self._returned] or outputs[-1:]
 
     def call_layer(self, index: int, node: Node, operand: Expr) -> None:
-        statement = self.lines[index].statement
-        kind = walk.expressions(statement)[0].type
-        call = syntax.LayerCall(syntax.module(node.path), "forward", (operand,), kind)
-        self._replace(index, index + 1, walk.map_expressions(statement, lambda _: call))
+        call = syntax.calling_layer(self.lines[index].statement, node.path, operand)
+        self._replace(index, index + 1, call)
 
     def move(self, start: int, stop: int, node: Node) -> None:
         """Make the span the `forward` of `node`, and call that instead."""
@@ -120,17 +119,14 @@ class Body:
         def rename(variable: Var) -> Var:
             return Var(names.get(variable.name, variable.name), variable.type)
 
-        whole: Expr = result
-        if outputs[1:]:
-            whole = tree.MakeTuple(outputs, types.tuple_of(*(var.type for var in outputs)))
+        whole = build.make_tuple(*outputs) if outputs[1:] else result
         body = (*(line.statement for line in self.lines[start:stop]), tree.Return(whole))
         parameters = tuple(tree.Parameter(rename(variable)) for variable in inputs)
         forward = Function("forward", parameters, whole.type, walk.rename_variables(body, rename))
         node.methods["forward"] = placement.moved_into(node, forward)
         call = tree.MethodCall(syntax.module(node.path), "forward", tuple(inputs), whole.type)
-        self._replace(
-            start, stop, tree.Unpack(outputs, call) if outputs[1:] else Assign(result, call)
-        )
+        statement = tree.Unpack(outputs, call) if outputs[1:] else Assign(result, call)
+        self._replace(start, stop, statement)
 
 
 def _parameter_names(inputs: list[Var]) -> dict[str, str]:
@@ -140,9 +136,8 @@ def _parameter_names(inputs: list[Var]) -> dict[str, str]:
     for variable in inputs:
         name = stem(variable.name)
         name = "mask" if "mask" in name else name if name.endswith("_ids") else ""
-        names[variable.name] = (
-            f"{name if name and f'{name}.' not in names.values() else next(plain)}."
-        )
+        is_new = name and f"{name}." not in names.values()
+        names[variable.name] = f"{name if is_new else next(plain)}."
     return names
 
 

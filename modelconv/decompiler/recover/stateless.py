@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Layer, Node, Setting
+from modelconv.decompiler.plan import Layer, Node, Setting, option
 from modelconv.decompiler.recover.weighted import NoMatchError, known, mode, require
 from modelconv.decompiler.simplify.sizes import FITTED_KERNEL
 from modelconv.script.ir import walk
@@ -17,6 +17,12 @@ _BY_POSITION = re.compile(
     r"kernel_size|negative_slope|output_size|p|(up|down)scale_factor|groups|lambd"
 )
 _PADS = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}
+# Where a layer has other defaults than its operator.
+_OWN_DEFAULTS: dict[str, dict[str, object]] = {
+    "InstanceNorm": {"eps": 1e-5},
+    "Unfold": {"dilation": 1, "padding": 0, "stride": 1},
+    "Flatten": {"start_dim": 1},
+}
 _PAD = re.compile(r"(reflect|replicat)ion_pad[123]d")
 _UPSAMPLE = re.compile(r"upsample_([a-z]+)[123]d")
 
@@ -40,13 +46,9 @@ def match(statement: Statement, owner: Node) -> tuple[Layer, Expr] | None:
         return None
     call = statement.value
     try:
-        return _pad(call) or _upsample(call) or _fitted(call, owner), call[_input(call)]
+        return _pad(call) or _upsample(call) or _fitted(call, owner), walk.children(call)[0]
     except NoMatchError:
         return None
-
-
-def _input(call: Call) -> str:
-    return call.schema.arguments[0].name
 
 
 def padding(call: Expr) -> tuple[str, tuple[int, ...], Expr] | None:
@@ -60,8 +62,7 @@ def padding(call: Expr) -> tuple[str, tuple[int, ...], Expr] | None:
     else:
         return None
     amounts = syntax.constant(call.operands[1])
-    is_known = isinstance(amounts, tuple) and len(amounts) in (2, 4, 6)
-    if not (is_known and isinstance(mode, str) and isinstance(amounts, tuple)):
+    if not (isinstance(mode, str) and isinstance(amounts, tuple) and len(amounts) in (2, 4, 6)):
         return None
     return mode, amounts, call["self"]
 
@@ -83,10 +84,10 @@ def _upsample(call: Call) -> Layer | None:
     given = {x.name: known(call, x.name) for x in call.schema.arguments[1:]}
     require(not any(value for key, value in given.items() if key.startswith("scales")))
     settings = (
-        Setting("size", syntax.collapsed(given["output_size"]), None, by_name=True),
-        Setting("scale_factor", syntax.collapsed(given.get("scale_factors")), None, by_name=True),
-        Setting("mode", found[1], "nearest", by_name=True),
-        Setting("align_corners", given.get("align_corners"), None, by_name=True),
+        option("size", syntax.collapsed(given["output_size"]), None),
+        option("scale_factor", syntax.collapsed(given.get("scale_factors")), None),
+        option("mode", found[1], "nearest"),
+        option("align_corners", given.get("align_corners"), None),
     )
     return Layer("Upsample", settings)
 
@@ -97,9 +98,7 @@ def _fitted(call: Call, owner: Node) -> Layer:
     if not isinstance(kernel, HelperCall) or kernel.name != FITTED_KERNEL:
         return _layer(call, owner)
     tensor, _, size, padding, dilation = kernel.operands
-    require(
-        tensor == call[_input(call)] and syntax.only_gives(call, "self", "kernel_size", "stride")
-    )
+    require(tensor == call["self"] and syntax.only_gives(call, "self", "kernel_size", "stride"))
     size_is, *others = (syntax.collapsed(syntax.constant(x)) for x in (size, padding, dilation))
     require(isinstance(size_is, int) and others == [0, 1])
     layer = _layer(call.giving(kernel_size=size), owner)
@@ -115,19 +114,14 @@ def _layer(call: Call, owner: Node) -> Layer:
         tensors = ("weight", "bias", "running_mean", "running_var")
         require(known(call, "use_input_stats") and all(known(call, x) is None for x in tensors))
     else:
-        require(syntax.only_gives(call, _input(call), "train", *names))
+        require(syntax.only_gives(call, call.schema.arguments[0].name, "train", *names))
     require("inplace" in arguments or not name.endswith("_"))
     values = {key: syntax.collapsed(known(call, key)) for key in names}
     defaults = {a.name: syntax.collapsed(a.default) for a in call.schema.arguments if a.has_default}
     if "stride" in values:
         defaults["stride"] = values["kernel_size"]
         values["stride"] = values["stride"] or values["kernel_size"]
-    if kind == "InstanceNorm":
-        defaults["eps"] = 1e-5
-    if kind == "Unfold":
-        defaults |= {"dilation": 1, "padding": 0, "stride": 1}
-    if kind == "Flatten":
-        defaults["start_dim"] = 1
+    defaults |= _OWN_DEFAULTS.get(kind, {})
     if kind == "Hardtanh":
         low, high = values["min_val"], values["max_val"]
         require(isinstance(low, int | float) and isinstance(high, int | float) and low < high)
@@ -136,16 +130,12 @@ def _layer(call: Call, owner: Node) -> Layer:
     if "p" in values:
         require(isinstance(values["p"], float) and 0 <= values["p"] <= 1)
     settings = [
-        Setting(
-            key, value, defaults.get(key, syntax.UNKNOWN), by_name=not _BY_POSITION.fullmatch(key)
-        )
+        Setting(key, value, defaults.get(key, syntax.UNKNOWN), not _BY_POSITION.fullmatch(key))
         for key, value in values.items()
     ]
     if kind == "InstanceNorm":
-        settings.insert(
-            0,
-            Setting("num_features", syntax.constant(owner.finals.get("num_features", syntax.NONE))),
-        )
+        features = syntax.constant(owner.finals.get("num_features", syntax.NONE))
+        settings.insert(0, Setting("num_features", features))
     if "inplace" in arguments:
-        settings.append(Setting("inplace", name.endswith("_"), False, by_name=True))
+        settings.append(option("inplace", name.endswith("_"), False))
     return Layer(kind, tuple(settings), mode(call, "train", owner) if "p" in values else None)

@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Layer, Node, Plan, Setting
+from modelconv.decompiler.plan import Layer, Node, Plan, option
 from modelconv.decompiler.recover import containers, stateless, stock_recurrent, weighted
 from modelconv.decompiler.recover.unfolding import INPUT, Way, sketch, ways
-from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, require
+from modelconv.decompiler.recover.weighted import BATCH_NORMS, COUNTER, NoMatchError, require
 from modelconv.decompiler.syntax import LayerCall
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
@@ -23,7 +23,6 @@ from modelconv.script.ir.tree import Call, Expr, Function, Statement
 Reach = tree.MethodCall | tree.GetAttr | tree.SetAttr
 _FORWARD = re.compile(r"forward\d*|forward__[01]")
 _AVERAGE = f"div(1.0, Float(.{COUNTER!r}))"
-_BATCH_NORM_RANKS = {"BatchNorm1d": {2, 3}, "BatchNorm2d": {4}, "BatchNorm3d": {5}}
 # The rank at which each of these adds a batch axis for its call.
 _UNBATCHED = {
     "InstanceNorm1d": {2},
@@ -48,7 +47,7 @@ def recognize(plan: Plan) -> None:
                 known[key] = _layer(plan, node, called)
         if (layer := known[key]) and all(_fits(use, node, layer) for use, _ in uses[node]):
             accepted.add(node.path)
-            node.layer, node.methods, node.attributes, node.attribute_types = layer, {}, {}, {}
+            node.become(layer)
 
     def redirect(expr: Expr) -> Expr:
         if not isinstance(expr, tree.MethodCall) or syntax.path_of(expr.owner) not in accepted:
@@ -68,9 +67,7 @@ def uses_from_outside(plan: Plan, nodes: list[Node]) -> dict[Node, list[tuple[Re
     """Where other code reaches into each of these modules, or into one below it."""
     owners = {inner.path: node for node in nodes for inner in node.walk()}
     own = {id(inner.methods) for node in nodes for inner in node.walk()}
-    functions = (
-        x for table in plan.method_tables() if id(table) not in own for x in table.values()
-    )
+    functions = (x for each in plan.method_tables() if id(each) not in own for x in each.values())
     uses = defaultdict(list)
     for statement in (each for x in functions for each in walk.statements(x.body)):
         parts = (x for whole in walk.expressions(statement) for x in walk.subexpressions(whole))
@@ -102,7 +99,7 @@ def _fits(use: Reach, node: Node, layer: Layer) -> bool:
 def _layer(plan: Plan, node: Node, called: frozenset[str]) -> Layer:
     entries = [name for name in node.methods if _FORWARD.fullmatch(name)]
     require(entries and (node.path or entries == ["forward"]))
-    _require_no_other_entries(node, entries)
+    _require_no_other_entries(plan, node, entries)
     found: list[tuple[Way, Layer]] = []
     for name in entries:
         if node.torch_class not in stock_recurrent.NAMES:
@@ -114,13 +111,12 @@ def _layer(plan: Plan, node: Node, called: frozenset[str]) -> Layer:
     return layer
 
 
-def _require_no_other_entries(node: Node, entries: list[str]) -> None:
+def _require_no_other_entries(plan: Plan, node: Node, entries: list[str]) -> None:
     """Refuse a class with a public method that it never calls: its author added that."""
     others = {name for name in node.methods if name not in entries and not name.startswith("_")}
-    for function in node.methods.values() if others else ():
-        found = walk.all_expressions(function.body)
-        others -= {expr.name for expr in found if isinstance(expr, tree.MethodCall)}
-    require(not others)
+    require(
+        not others or others <= {name for _, name in plan.methods_called(node.methods.values())}
+    )
 
 
 def _agreed(found: list[tuple[Way, Layer]]) -> Layer:
@@ -164,8 +160,8 @@ def _of_way(plan: Plan, node: Node, way: Way) -> Layer:
         raise NoMatchError
     layer, operand = _of_call(plan, node, replace(call, type=way.result.type), way)
     require(sketch(operand) == ("unsqueeze(x, 0)" if is_unbatched else "x"))
-    if layer.name == "BatchNorm" and name in _BATCH_NORM_RANKS:
-        require(way.rank is None or way.rank in _BATCH_NORM_RANKS[name])
+    if layer.name == "BatchNorm" and name in BATCH_NORMS.values():
+        require(way.rank is None or BATCH_NORMS.get(way.rank) == name)
         layer = replace(layer, name=name)
     # An early Dropout3d never asks for the rank, and so makes the call of Dropout2d.
     is_ranked = layer.name == "InstanceNorm" or (layer.name == "Dropout2d" and way.rank)
@@ -203,15 +199,10 @@ def _with_padding_mode(layer: Layer, operand: Expr) -> tuple[Layer, Expr]:
     before, after = amounts[-2::-2], amounts[::-2]
     padding = syntax.collapsed(before)
     if before != after:
-        kernel, dilation = (
-            syntax.per_axis(layer[key], dims) for key in ("kernel_size", "dilation")
-        )
+        kernel, dilation = (syntax.per_axis(layer[x], dims) for x in ("kernel_size", "dilation"))
         totals = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
         require(before == tuple(total // 2 for total in totals) and layer["stride"] == 1)
         require(after == tuple(total - total // 2 for total in totals))
         padding = "same"
-    settings = (
-        *layer.having(padding=padding).settings,
-        Setting("padding_mode", mode, "zeros", True),
-    )
+    settings = (*layer.having(padding=padding).settings, option("padding_mode", mode, "zeros"))
     return replace(layer, settings=settings), operand

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import product
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import PACKED_SEQUENCE, Layer, Node, Plan
 from modelconv.decompiler.recover import recurrent
 from modelconv.decompiler.recover.unfolding import INPUT, Way, sketch, ways
@@ -15,7 +14,7 @@ from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Var
 from modelconv.script.ir.types import Kind, Type, required
 
-NAMES = words("GRU GRUCell LSTM LSTMCell RNN RNNCell")
+NAMES = {name for name, _ in recurrent.OPERATORS.values()}
 
 
 def layers(plan: Plan, node: Node, function: Function) -> Iterator[tuple[Way, Layer]]:
@@ -44,7 +43,7 @@ def _of_way(plan: Plan, node: Node, way: Way, given: Expr, state: Expr) -> Layer
     call = next(found, None)
     if call is None or any(effect is not call for effect in way.effects):
         raise NoMatchError
-    use = recurrent.match(plan, call, {})
+    use = recurrent.match(plan, call, set())
     layer = use.layer
     require(use.owner is node and layer.name == node.torch_class)
     if given != INPUT:
@@ -75,7 +74,7 @@ def _of_way(plan: Plan, node: Node, way: Way, given: Expr, state: Expr) -> Layer
 
 
 def _require_state(call: Call, given: Expr, expected: list[str]) -> None:
-    parts = call["hx"].items if isinstance(call["hx"], tree.MakeList) else (call["hx"],)
+    parts = syntax.items(call["hx"])
     if given == syntax.NONE:
         require(all(syntax.calls(part, "zeros") for part in parts))
     else:

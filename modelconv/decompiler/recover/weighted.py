@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.plan import Layer, Node, Plan, Setting
+from modelconv.decompiler.plan import Layer, Node, Plan, Setting, option
 from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 
 COUNTER = "num_batches_tracked"
+BATCH_NORMS = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
 _CONVOLUTION = re.compile(r"conv(_transpose)?([123])d")
 _DEFAULT_MOMENTUM = 0.1
 
@@ -41,7 +42,7 @@ def known(call: Call, name: str) -> object:
 
 
 def setting(call: Call, name: str, default: object) -> Setting:
-    return Setting(name, syntax.collapsed(known(call, name)), default, by_name=True)
+    return option(name, syntax.collapsed(known(call, name)), default)
 
 
 def mode(call: Call, name: str, owner: Node) -> bool | None:
@@ -80,7 +81,7 @@ def finished(
     dtypes = {tensor.dtype for key, tensor in tensors.items() if key != COUNTER}
     require(len(dtypes) <= 1 and dtypes <= FLOATING_DTYPES)
     require(all(tensor.numel for tensor in tensors.values()))
-    dtype = Setting("dtype", next(iter(dtypes), DType.float32), DType.float32, by_name=True)
+    dtype = option("dtype", next(iter(dtypes), DType.float32), DType.float32)
     return Layer(name, (*settings, dtype), training)
 
 
@@ -106,7 +107,7 @@ def _linear(plan: Plan, call: Call) -> Use:
     settings = [
         Setting("in_features", shape[1]),
         Setting("out_features", shape[0]),
-        Setting("bias", bool(bias), True, by_name=True),
+        option("bias", bool(bias), True),
     ]
     shapes = {"weight": shape, **dict.fromkeys(bias, shape[:1])}
     return Use(owner, finished(owner, "Linear", settings, shapes), (call["input"],))
@@ -124,9 +125,9 @@ def _convolution(plan: Plan, call: Call, transposed: bool, dims: int) -> Use:
     settings = [
         Setting("in_channels", inputs),
         Setting("out_channels", outputs),
-        Setting("kernel_size", syntax.collapsed(shape[2:]), by_name=True),
+        option("kernel_size", syntax.collapsed(shape[2:])),
         *(setting(call, name, default) for name, default in defaults.items()),
-        Setting("bias", bool(bias), True, by_name=True),
+        option("bias", bool(bias), True),
     ]
     require(all(not isinstance(s.value, tuple) or len(s.value) == dims for s in settings))
     padding, stride = known(call, "padding"), syntax.collapsed(known(call, "stride"))
@@ -155,10 +156,10 @@ def _running_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
         momentum = _DEFAULT_MOMENTUM
     settings = [
         Setting("num_features", shape[0]),
-        Setting("eps", eps, 1e-5, by_name=True),
-        Setting("momentum", momentum, _DEFAULT_MOMENTUM, by_name=True),
-        Setting("affine", bool(affine), is_batch, by_name=True),
-        Setting("track_running_stats", bool(tracked), is_batch, by_name=True),
+        option("eps", eps, 1e-5),
+        option("momentum", momentum, _DEFAULT_MOMENTUM),
+        option("affine", bool(affine), is_batch),
+        option("track_running_stats", bool(tracked), is_batch),
     ]
     shapes = dict.fromkeys(given, shape) | ({COUNTER: ()} if tracked else {})
     name = "BatchNorm" if is_batch else "InstanceNorm"
@@ -176,13 +177,12 @@ def _layer_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
     settings = [
         Setting("normalized_shape", shape[0] if len(shape) == 1 else shape),
         setting(call, "eps", None if is_rms else 1e-5),
-        Setting("elementwise_affine", bool(given), True, by_name=True),
-        Setting("bias", is_rms or given != ["weight"], True, by_name=True),
+        option("elementwise_affine", bool(given), True),
+        option("bias", is_rms or given != ["weight"], True),
     ]
     name = "RMSNorm" if is_rms else "LayerNorm"
-    return Use(
-        owner, finished(owner, name, settings, dict.fromkeys(given, shape)), (call["input"],)
-    )
+    layer = finished(owner, name, settings, dict.fromkeys(given, shape))
+    return Use(owner, layer, (call["input"],))
 
 
 def _group_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
@@ -196,7 +196,7 @@ def _group_norm(plan: Plan, call: Call, inside: Node | None) -> Use:
         Setting("num_groups", groups),
         Setting("num_channels", channels),
         setting(call, "eps", 1e-5),
-        Setting("affine", bool(given), True, by_name=True),
+        option("affine", bool(given), True),
     ]
     shapes = dict.fromkeys(given, (channels,))
     return Use(owner, finished(owner, "GroupNorm", settings, shapes), (call["input"],))
@@ -209,7 +209,7 @@ def _embedding(plan: Plan, call: Call) -> Use:
     settings = [
         Setting("num_embeddings", shape[0]),
         Setting("embedding_dim", shape[1]),
-        Setting("padding_idx", None if padding == -1 else padding, None, by_name=True),
+        option("padding_idx", None if padding == -1 else padding, None),
         setting(call, "scale_grad_by_freq", False),
         setting(call, "sparse", False),
     ]

@@ -19,19 +19,17 @@ def _logical(word: str, left: Expr, right: Expr) -> Expr:
 
 
 def simplify(block: Block, effects: Effects) -> Block:
-    done: list[Statement] = []
-    for statement in block:
-        statement = walk.map_blocks(statement, lambda inner: simplify(inner, effects))
+    def add(done: list[Statement], statement: Statement) -> Block | None:
         if done and isinstance(done[-1], tree.Raise | tree.Return):
-            break
+            return ()
         if not isinstance(statement, If):
-            done.append(statement)
-            continue
+            return None
         if done and (threaded := _thread(done[-1], statement)) is not None:
             done.pop()
             statement = threaded
-        done.extend(_simplify_if(statement, effects))
-    return tuple(done)
+        return _simplify_if(statement, effects)
+
+    return syntax.rebuild(block, add)
 
 
 def _simplify_if(statement: If, effects: Effects) -> Block:
@@ -48,9 +46,7 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
     match body, orelse:
         case [If(inner, inner_body, [])], []:
             return (If(_logical("and", condition, inner), tuple(inner_body), ()), *shared)
-        case [*_], [If(second, same, rest)] if len(body) == len(same) and all(
-            map(are_identical, body, same)
-        ):
+        case [*_], [If(second, same, rest)] if body == same and all(map(are_identical, body, same)):
             return (If(_logical("or", condition, second), body, rest), *shared)
         case [Assign(target, yes)], [Assign(other, no)] if target == other:
             if (value := _boolean(condition, yes, no)) is not None:

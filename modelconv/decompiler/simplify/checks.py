@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from itertools import permutations
 
+from modelconv.decompiler import syntax
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Statement
 
@@ -17,16 +19,14 @@ _TORCHS_OWN = re.compile(
 
 
 def drop_torchs_own(block: Block) -> Block:
-    done: list[Statement] = []
-    for statement in block:
-        match statement := walk.map_blocks(statement, drop_torchs_own):
-            case tree.If(_, body, orelse) if _only_refuses(body):
-                done += (tree.Evaluate(statement.condition), *orelse)
-            case tree.If(_, body, orelse) if _only_refuses(orelse):
-                done += (tree.Evaluate(statement.condition), *body)
-            case _:
-                done.append(statement)
-    return tuple(done)
+    def add(_: object, statement: Statement) -> Block | None:
+        if isinstance(statement, tree.If):
+            for refusal, kept in permutations(walk.blocks(statement)):
+                if _only_refuses(refusal):
+                    return (tree.Evaluate(statement.condition), *kept)
+        return None
+
+    return syntax.rebuild(block, add)
 
 
 def _only_refuses(block: Block) -> bool:
@@ -34,8 +34,8 @@ def _only_refuses(block: Block) -> bool:
     if not block or not isinstance(block[-1], tree.Raise):
         return False
     parts = list(walk.all_expressions(block))
-    if any(
-        isinstance(x, tree.MethodCall) or (isinstance(x, tree.Call) and x.written) for x in parts
+    if any(isinstance(x, tree.MethodCall) for x in parts) or any(
+        x.written for x in walk.calls(block)
     ):
         return False
     return any(isinstance(x, tree.Const) and _TORCHS_OWN.match(str(x.value)) for x in parts)

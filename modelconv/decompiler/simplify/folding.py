@@ -20,8 +20,8 @@ def fold(block: Block, effects: Effects) -> Block:
         match expr:
             case tree.TupleItem(tree.MakeTuple(items) as whole, index):
                 return items[index] if effects.of(whole) is Effect.NONE else expr
-            case tree.Call(_, [tree.TensorConstant(index), Const(int(axis))]) if syntax.calls(
-                expr, "size"
+            case tree.Call(
+                tree.Schema("aten::size"), [tree.TensorConstant(index), Const(int(axis))]
             ):
                 # A trace of `x.data.size()` measures a copy of the example.
                 shape = effects.plan.program.constants[index].shape
@@ -51,14 +51,10 @@ def scatter_tuples(plan: Plan, function: Function) -> Function:
     scattered = {name for name in times if (uses[name], counts[name]) == (times[name], 1)}
     tuples: dict[str, Expr] = {}
 
-    def resolve(expr: Expr) -> Expr:
-        return tuples.get(expr.name, expr) if isinstance(expr, Var) else expr
-
     def visit(block: Block) -> Block:
         done: list[Statement] = []
         for statement in block:
-            statement = walk.map_expressions(statement, lambda e: walk.rewrite(e, resolve))
-            match statement:
+            match statement := syntax.substitute(statement, tuples):
                 case Assign(Var(name), tree.MakeTuple(items) as whole) if name in scattered:
                     parts = tuple(plan.temporary(item.type) for item in items)
                     done += map(Assign, parts, items)

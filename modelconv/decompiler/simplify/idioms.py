@@ -25,12 +25,10 @@ def restore(plan: Plan, block: Block) -> Block:
     def expression(expr: Expr) -> Expr:
         return restore_call(plan, expr) if isinstance(expr, Call) else without_allowance(expr)
 
-    def statements(inner: Block) -> Block:
-        return tuple(
-            walk.map_blocks(_pool(each), statements) for each in _no_grad(plan, inner, block)
-        )
+    def add(done: list[Statement], statement: Statement) -> Block | None:
+        return _pool(statement) or _no_grad(plan, done, statement, block)
 
-    return statements(walk.rewrite_block(block, expression))
+    return syntax.rebuild(walk.rewrite_block(block, expression), add)
 
 
 def restore_call(plan: Plan, call: Call) -> Call:
@@ -159,24 +157,18 @@ def _nll_loss(call: Call) -> Call | None:
     return replace(call, schema=replace(call.schema, name="aten::nll_loss"))
 
 
-def _no_grad(plan: Plan, block: Block, whole: Block) -> Block:
+def _no_grad(plan: Plan, done: list[Statement], last: Statement, whole: Block) -> Block | None:
     """Use torch's own `no_grad` in place of the copy of its class that the file holds."""
-    done: list[Statement] = []
-    for statement in block:
-        match done[-2:], statement:
-            case [
-                tree.Assign(made, tree.NewObject()),
-                tree.Evaluate(tree.MethodCall(owner, "__init__")),
-            ], tree.With(manager, None) if (
-                made == owner == manager
-                and _only_stops_gradients(plan, made.type.name)
-                and walk.reads(whole)[made.name] == 2
-            ):
-                manager = syntax.make_call("python::no_grad", made.type)
-                done[-2:] = [replace(statement, manager=manager)]
-            case _:
-                done.append(statement)
-    return tuple(done)
+    match *done[-2:], last:
+        case [
+            tree.Assign(made, tree.NewObject()),
+            tree.Evaluate(tree.MethodCall(owner, "__init__")),
+            tree.With(manager, None, body),
+        ] if made == owner == manager and _only_stops_gradients(plan, made.type.name):
+            if walk.reads(whole)[made.name] == 2:
+                del done[-2:]
+                return (tree.With(syntax.make_call("python::no_grad", made.type), None, body),)
+    return None
 
 
 def _only_stops_gradients(plan: Plan, name: str) -> bool:
@@ -187,18 +179,14 @@ def _only_stops_gradients(plan: Plan, name: str) -> bool:
         for expr in walk.all_expressions(methods[method].body)
         if isinstance(expr, Call | tree.MethodCall)
     ]
-    wanted = [
-        ("is_grad_enabled",),
-        ("set_grad_enabled", False),
-        ("set_grad_enabled", syntax.UNKNOWN),
-    ]
+    wanted = [("is_grad_enabled",), *(("set_grad_enabled", x) for x in (False, syntax.UNKNOWN))]
     return name.endswith("autograd.grad_mode.no_grad") and found == wanted
 
 
-def _pool(statement: Statement) -> Statement:
+def _pool(statement: Statement) -> Block | None:
     match statement:
         case tree.Unpack([values, indices], Call() as call) if indices.name == IGNORED:
             if syntax.operator(call) in _POOLS and not call.schema.overload:
                 schema = _schema(call.short_name.removesuffix("_with_indices"))
-                return tree.Assign(values, Call(schema, call.operands, values.type))
-    return statement
+                return (tree.Assign(values, Call(schema, call.operands, values.type)),)
+    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
@@ -25,9 +25,6 @@ def propagate(function: Function, effects: Effects) -> Function:
     counts = syntax.definitions(function)
     values: dict[str, Expr] = {}
 
-    def resolve(expr: Expr) -> Expr:
-        return values.get(expr.name, expr) if isinstance(expr, Var) else expr
-
     def never_changes(value: Expr) -> bool:
         match value:
             case Var():
@@ -41,7 +38,7 @@ def propagate(function: Function, effects: Effects) -> Function:
     def visit(block: Block, in_loop: bool) -> Block:
         kept = []
         for statement in block:
-            statement = walk.map_expressions(statement, lambda e: walk.rewrite(e, resolve))
+            statement = syntax.substitute(statement, values)
             if (
                 isinstance(statement, Assign)
                 and counts[statement.target.name] == 1
@@ -52,7 +49,7 @@ def propagate(function: Function, effects: Effects) -> Function:
                 values[statement.target.name] = statement.value
                 continue
             looping = in_loop or isinstance(statement, tree.For | tree.While)
-            kept.append(walk.map_blocks(statement, lambda b, loop=looping: visit(b, loop)))  # type: ignore[misc]
+            kept.append(walk.map_blocks(statement, partial(visit, in_loop=looping)))
         return tuple(kept)
 
     return replace(function, body=visit(function.body, False))
@@ -82,9 +79,7 @@ class Inliner:
         self._effects = effects
         self._wanted = wanted
         uses = walk.reads(function.body)
-        self._single = {
-            n for n, count in syntax.definitions(function).items() if count == uses[n] == 1
-        }
+        self._single = {x for x, n in syntax.definitions(function).items() if n == uses[x] == 1}
 
     def run(self) -> Function:
         return replace(self._function, body=self._block(self._function.body))
@@ -111,7 +106,7 @@ class Inliner:
         self, definition: Assign, between: list[_Placed | None], user: Statement
     ) -> Statement | None:
         name, value = definition.target.name, definition.value
-        merged = walk.map_expressions(user, lambda expr: syntax.substitute(expr, name, value))
+        merged = syntax.substitute(user, {name: value})
         if not self._wanted(definition, user, merged):
             return None
         if max(map(syntax.depth, walk.expressions(merged))) > _MAX_DEPTH:

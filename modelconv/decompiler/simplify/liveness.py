@@ -91,10 +91,7 @@ class Liveness:
                 return tree.Evaluate(value) if check or self._effects.writes(value) else None
             case tree.If():
                 other = set(live)
-                body, orelse = (
-                    self._block(statement.body, live),
-                    self._block(statement.orelse, other),
-                )
+                body, orelse = map(self._block, walk.blocks(statement), (live, other))
                 live |= other
                 return tree.If(statement.condition, body, orelse)
             case tree.For() | tree.While():

@@ -35,7 +35,7 @@ def _settled(plan: Plan, function: Function, effects: Effects) -> Function:
         function = replace(function, body=branches.simplify(checks.drop_torchs_own(body), effects))
         if function == before:
             break
-    return _name_result(plan, sizes.drop_needless_fitting(plan, function, effects))
+    return _name_result(plan, sizes.drop_needless_fitting(function, effects))
 
 
 def _is_an_argument(definition: Assign, user: Statement, merged: Statement) -> bool:

@@ -1,75 +1,89 @@
-"""Drops the helper that shrinks a pooling kernel to its input, where the kernel surely fits."""
+"""The last sizes of tensors, as far as the code shows them, and what they make needless."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TypeGuard
+from itertools import takewhile
+from typing import cast
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
 from modelconv.script.evaluate.shapes.values import RULES, Misfit, Shaped
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.tree import Call, Expr, Function, Var
+from modelconv.script.ir.tree import Call, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind, required
 from modelconv.script.operators.records import record
 
 FITTED_KERNEL = "fitted_kernel"
 _WINDOWED = re.compile(r"(?:conv|max_pool|avg_pool)([123])d")
+# The axis of each operator's weight that gives the last size of its result.
+_WIDTH_AXES = {"embedding": 1, "layer_norm": -1, "linear": 0}
 # The sizes of a tensor's last axes, as far back as they are known.
 Sizes = tuple[int, ...]
 
 
-def drop_needless_fitting(plan: Plan, function: Function, effects: Effects) -> Function:
-    if effects.shapes_change or FITTED_KERNEL not in plan.program.helpers:
-        return function
-    counts = walk.assignments(function.body)
-    known: dict[str, Sizes] = {}
+class Known:
+    """Learns the sizes of each variable that is assigned once, from the statements in order."""
 
-    def sizes(expr: Expr) -> Sizes:
+    def __init__(self, function: Function, effects: Effects) -> None:
+        self._effects, self._counts = effects, syntax.definitions(function)
+        self._variables: dict[str, Sizes] = {}
+
+    def note(self, statement: Statement) -> None:
+        if isinstance(statement, tree.Assign) and self._counts[statement.target.name] == 1:
+            self._variables[statement.target.name] = self.of(statement.value)
+
+    def of(self, expr: Expr) -> Sizes:
+        plan = self._effects.plan
+        if self._effects.shapes_change:
+            return ()
         if isinstance(expr, Var):
-            return known.get(expr.name, ())
-        return _result(plan, expr, sizes(walk.children(expr)[0])) if _has_input(expr) else ()
+            return self._variables.get(expr.name, ())
+        if tensor := plan.weight(expr):
+            return tensor.shape
+        operands = walk.children(expr)
+        if not (isinstance(expr, Call) and syntax.is_tensor(expr) and operands):
+            return ()
+        name = syntax.operator(expr).removesuffix("_")
+        if name in _WIDTH_AXES and (shape := self.of(expr.get("weight") or syntax.NONE)):
+            return (shape[_WIDTH_AXES[name]],) if shape[1:] or name == "layer_norm" else ()
+        if name in ("view", "reshape") and isinstance(operands[1], tree.MakeList):
+            sizes = map(syntax.constant, reversed(operands[1].items))
+            last = takewhile(lambda size: isinstance(size, int) and size >= 0, sizes)
+            return cast(Sizes, tuple(last)[::-1])
+        if name in ("add", "div", "mul", "sub", "true_divide"):
+            widest = max(max(self.of(operand)[-1:] for operand in operands), (1,))
+            return widest if widest != (1,) else ()
+        if windowed := _WINDOWED.fullmatch(name):
+            return _after_windows(plan, expr, self.of(operands[0]), int(windowed[1]))
+        return self.of(operands[0]) if record(name).has_rank("shape", "normalized") else ()
+
+
+def drop_needless_fitting(function: Function, effects: Effects) -> Function:
+    """Drop the helper that shrinks a pooling kernel to its input, where the kernel surely fits."""
+    if FITTED_KERNEL not in effects.plan.program.helpers:
+        return function
+    known = Known(function, effects)
 
     def unfitted(expr: Expr) -> Expr:
         if not isinstance(expr, tree.HelperCall) or expr.name != FITTED_KERNEL:
             return expr
         tensor, axes, kernel, _, dilation = expr.operands
         count = syntax.constant(axes)
-        if not isinstance(count, int) or len(found := sizes(tensor)[-count:]) < count:
+        if not isinstance(count, int) or len(found := known.of(tensor)[-count:]) < count:
             return expr
         lengths = syntax.per_axis(syntax.constant(kernel), count)
         is_dense = syntax.per_axis(syntax.constant(dilation), count) == (1,) * count
         fits = lengths and all(length <= size for length, size in zip(lengths, found, strict=True))
         return kernel if fits and is_dense else expr
 
-    body = []
+    body: list[Statement] = []
     for statement in function.body:
-        (statement,) = walk.rewrite_block((statement,), unfitted)
-        if isinstance(statement, tree.Assign) and counts[statement.target.name] == 1:
-            known[statement.target.name] = sizes(statement.value)
-        body.append(statement)
+        body += walk.rewrite_block((statement,), unfitted)
+        known.note(body[-1])
     return replace(function, body=tuple(body))
-
-
-def _has_input(expr: Expr) -> TypeGuard[Call]:
-    return isinstance(expr, Call) and syntax.is_tensor(expr) and bool(walk.children(expr))
-
-
-def _result(plan: Plan, call: Call, given: Sizes) -> Sizes:
-    name = syntax.operator(call)
-    if record(name.removesuffix("_")).has_rank("shape", "normalized"):
-        return given
-    if name in ("view", "reshape") and isinstance(shape := call.operands[1], tree.MakeList):
-        last: Sizes = ()
-        for size in map(syntax.constant, reversed(shape.items)):
-            if not isinstance(size, int) or size < 0:
-                break
-            last = (size, *last)
-        return last
-    windowed = _WINDOWED.fullmatch(name)
-    return _after_windows(plan, call, given, int(windowed[1])) if windowed else ()
 
 
 def _after_windows(plan: Plan, call: Call, given: Sizes, count: int) -> Sizes:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.spelling import indexing, source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import walk
-from modelconv.script.ir.tree import Argument, Call, Expr
+from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 
 # Methods of `bytes`, which know only ASCII as C++ does, and count bytes.
@@ -46,17 +44,16 @@ def spell(call: Call, printer: Printer) -> Code | None:
         return source.method(printer.expr(operands[0]), name, printer.expr(stripped))
     if name in _DIGITS:
         return source.method(data, "isdigit")
-    arguments = call.schema.arguments[1:]
-    given = [a for a in arguments if not syntax.is_default(a, call.get(a.name))]
-    if name not in _METHODS or not are_pythons(given, arguments):
+    if name not in _METHODS or not has_pythons_arguments(call):
         return None
-    result = source.method(data, name, *(encoded(call[a.name]) for a in given))
+    result = source.method(data, name, *(encoded(x) for _, x in syntax.given(call)[1:]))
     return source.method(result, "decode") if call.type.kind is Kind.STR else result
 
 
-def are_pythons(given: Sequence[Argument], arguments: Sequence[Argument]) -> bool:
-    """Whether Python's method takes these by position. Its `start` and `end` differ."""
-    has_gap = list(given) != list(arguments[: len(given)])
+def has_pythons_arguments(call: Call) -> bool:
+    """Whether Python's method takes them by position. Its `start` and `end` differ."""
+    given = tuple(argument for argument, _ in syntax.given(call))
+    has_gap = given != call.schema.arguments[: len(given)]
     return not has_gap and all(argument.name not in ("start", "end") for argument in given)
 
 

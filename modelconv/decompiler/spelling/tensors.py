@@ -67,11 +67,8 @@ def fallback(call: Call, printer: Printer) -> Code:
         positional.pop()
     arguments = [printer.expr(syntax.operand(call, argument.name)) for argument, _ in positional]
     arguments += [printer.expr(x) for x in call.operands[len(given) :] if x is not None]
-    arguments += [
-        source.keyword(argument.name, printer.expr(operand))
-        for argument, operand in given
-        if argument.keyword_only and operand and not syntax.is_default(argument, operand)
-    ]
+    named = [(argument.name, x) for argument, x in syntax.given(call) if argument.keyword_only]
+    arguments += (source.keyword(name, printer.expr(x)) for name, x in named)
     return source.call(callee, *arguments)
 
 
@@ -126,8 +123,7 @@ def _deformed_convolution(call: Call, printer: Printer) -> Code | None:
 
 def _operator(call: Call, printer: Printer) -> Code | None:
     name, sign = syntax.operator(call), "" if call.schema.mutates else syntax.form(call, "sign")
-    given = zip(call.schema.arguments, call.operands, strict=False)
-    operands = [x for argument, x in given if x is not None and not syntax.is_default(argument, x)]
+    operands = [operand for _, operand in syntax.given(call)]
     if sign and len(operands) == 1:
         return source.unary(sign, printer.expr(operands[0]))
     if len(operands) != 2 or not syntax.is_tensor(operands[0]):

@@ -16,6 +16,14 @@ from modelconv.script.operators import build
 
 _SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
 _OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
+# The calls that are a function of all their operands.
+_FUNCTIONS = {
+    **{f"python::{name}": name for name in ("PackedSequence", "as_mask")},
+    "prim::Print": "print",
+    "dict": "dict",
+    "python::no_grad": "torch.no_grad",
+    **{name: f"torch.{name}" for name in ("device", "manual_seed")},
+}
 _OWN_TEXT = (Kind.FLOAT, Kind.COMPLEX, Kind.NUMBER, Kind.TENSOR, Kind.ANY, Kind.ENUM)
 _SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
 
@@ -23,9 +31,7 @@ _SIMPLE_FIELD = re.compile(r"[\w.()\[\], *+-]+")
 def spell(call: Call, printer: Printer) -> Code | None:
     """The Python form of a call that is no operation on a tensor, or else None."""
     name, operands = syntax.operator(call), walk.children(call)
-    if (
-        code := strings.spell(call, printer) or _any_type(name, call, operands, printer)
-    ) is not None:
+    if code := strings.spell(call, printer) or _any_type(name, call, operands, printer):
         return code
     if not operands or syntax.is_tensor(operands[0]):
         return None
@@ -35,14 +41,6 @@ def spell(call: Call, printer: Printer) -> Code | None:
     if any(syntax.is_tensor(expr) for expr in (call, *operands)):
         return None
     return numbers.spell(name, call, operands, printer)
-
-
-def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
-    """The two sides of `items[key] = value`, for a call whose result is not used."""
-    if syntax.operator(call) != "_set_item":
-        return None
-    items, key, item = map(printer.expr, walk.children(call))
-    return source.subscript(items, key), item
 
 
 def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
@@ -68,16 +66,12 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         case "__is__" | "__isnot__" | "python::and" | "python::or", [first, second]:
             sign = syntax.form(call, "sign") or name.removeprefix("python::")
             return source.binary(printer.expr(first), sign, printer.expr(second))
-        case "python::PackedSequence", _:
-            return source.call("PackedSequence", *map(printer.expr, operands))
         case "len" | "prim::abs", [item]:
             return source.call(name.removeprefix("prim::"), printer.operand(item))
         case "ScalarImplicit", [tensor]:
             return source.method(printer.expr(tensor), "item")
         case "python::copy", [tensor]:
             return source.method(printer.expr(tensor), "clone")
-        case "prim::Print", _:
-            return source.call("print", *map(printer.expr, operands))
         case "warn", [message, *_]:
             return source.call("warnings.warn", printer.expr(message), source.raw("stacklevel=2"))
         case "format", [tree.Const(str() as template), *fields]:
@@ -93,11 +87,7 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.raw("False")
         case "str", [item]:
             code = _field(item, printer)
-            return code if _is_written_otherwise(item) else source.call("str", code)
-        case "python::no_grad", []:
-            return source.call("torch.no_grad")
-        case "device", _:
-            return source.call("torch.device", *map(printer.expr, operands))
+            return code if _is_written_otherwise(item.type) else source.call("str", code)
         case "Generator", _ if [x.type for x in operands] == [DEVICE, INT]:
             made = source.call("torch.Generator", printer.operand(operands[0]))
             return source.method(made, "manual_seed", printer.expr(operands[1]))
@@ -105,14 +95,12 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.method(printer.expr(owner), name, *map(printer.expr, rest))
         case "dict", []:
             return source.dict_of(())
-        case "dict", [pairs]:
-            return source.call("dict", printer.expr(pairs))
         case "Size", [item]:
             return printer.expr(item)
         case "prim::TupleIndex", [items, index]:
             return source.subscript(printer.expr(items), printer.expr(index))
-        case "manual_seed", [seed]:
-            return source.call("torch.manual_seed", printer.expr(seed))
+    if name in _FUNCTIONS:
+        return source.call(_FUNCTIONS[name], *map(printer.expr, operands))
     return None
 
 
@@ -139,26 +127,17 @@ def _conversion(builtin: str, operands: tuple[Expr, ...], printer: Printer) -> C
     return source.call(builtin, *map(printer.expr, operands))
 
 
-def _is_written_otherwise(value: Expr) -> bool:
-    """Whether TorchScript's text of it may differ from Python's, as `2.` does from `2.0`."""
-
-    def differs(kind: Type, is_inside: bool) -> bool:
-        is_quoted = is_inside and kind.kind in (Kind.STR, Kind.DEVICE)
-        return (
-            kind.kind in _OWN_TEXT
-            or is_quoted
-            or bool(kind.names)
-            or any(
-                differs(inner, is_inside or kind.kind is not Kind.OPTIONAL) for inner in kind.args
-            )
-        )
-
-    return differs(value.type, False)
+def _is_written_otherwise(kind: Type, is_inside: bool = False) -> bool:
+    """Whether TorchScript's text of such a value may differ from Python's, as `2.` from `2.0`."""
+    if kind.kind in _OWN_TEXT or kind.names or (is_inside and kind.kind in (Kind.STR, Kind.DEVICE)):
+        return True
+    is_inside |= kind.kind is not Kind.OPTIONAL
+    return any(_is_written_otherwise(inner, is_inside) for inner in kind.args)
 
 
 def _field(value: Expr, printer: Printer) -> Code:
     code = printer.expr(tree.Cast(value, INT) if value.type.kind in ENUMS else value)
-    return source.call("as_text", code) if _is_written_otherwise(value) else code
+    return source.call("as_text", code) if _is_written_otherwise(value.type) else code
 
 
 def _percent_format(template: Expr, values: Expr, printer: Printer) -> Code:
@@ -206,7 +185,7 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
     if name in ("keys", "values", "items"):
         return source.call("list", source.method(printer.expr(owner), name))
     if name == "sort":
-        flags = [(a.name, x) for a, x in _given(call)[1:]]
+        flags = [(a.name, x) for a, x in syntax.given(call)[1:]]
         flagged = (source.keyword(flag, printer.expr(x)) for flag, x in flags)
         return source.method(printer.expr(owner), name, *flagged)
     if name == "join":
@@ -215,22 +194,15 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
         separator = syntax.operand(call, "separator")
         if not strings.is_separator(separator):
             return None
-        limit = [printer.expr(x) for argument, x in _given(call) if argument.name == "max"]
+        limit = [printer.expr(x) for argument, x in syntax.given(call) if argument.name == "max"]
         return source.method(printer.expr(owner), name, printer.expr(separator), *limit)
     if name.endswith("partition") and not strings.is_separator(rest[0]):
         return None
-    if syntax.form(call, "container"):
-        given = _given(call)
-        if not strings.are_pythons([argument for argument, _ in given], call.schema.arguments):
-            return None
+    if syntax.form(call, "container") and strings.has_pythons_arguments(call):
+        given = syntax.given(call)
         return source.method(printer.expr(owner), name, *(printer.expr(x) for _, x in given[1:]))
     if name in ("add_", "mul_"):
         return source.method(printer.expr(owner), f"__i{name[:-1]}__", printer.expr(rest[0]))
     if name in ("add", "mul", "eq", "ne") and len(rest) == 1:
         return source.binary(printer.expr(owner), syntax.form(call, "sign"), printer.expr(rest[0]))
     return None
-
-
-def _given(call: Call) -> list[tuple[tree.Argument, Expr]]:
-    pairs = zip(call.schema.arguments, call.operands, strict=False)
-    return [(a, x) for a, x in pairs if x is not None and not syntax.is_default(a, x)]
