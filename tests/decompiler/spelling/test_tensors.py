@@ -35,7 +35,7 @@ ENUMS = {
 def printed(expr):
     plan = Plan(tree.Program({(): tree.ModuleCode(Module(), {}, {})}))
     names = Names(plan)
-    return Expressions(plan, names, Data(plan, names), plan.root).expr(expr).text
+    return Expressions(Data(plan, names), plan.root).expr(expr).text
 
 
 def evaluated(text, variables):
