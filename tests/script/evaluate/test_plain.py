@@ -11,7 +11,7 @@ from modelconv import script
 from modelconv.runtime.build import build
 from modelconv.runtime.reference import Reference
 from modelconv.script.evaluate.machine import RaisedError
-from tests.script import plain_calls
+from tests.script.evaluate import plain_calls
 from tests.script.upgrading import model_of
 
 RAISES = object()
