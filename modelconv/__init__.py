@@ -31,16 +31,11 @@ __all__ = [
 
 # Each name is imported at its first use, so that only those who need torch wait for it.
 _HOMES = {
+    **{name: f"api.{name}" for name in ("convert", "inspect", "load", "load_state_dict", "verify")},
+    **dict.fromkeys(("IterationResult", "Migration"), "migration"),
     "ConversionReport": "api.convert",
-    "IterationResult": "migration",
-    "Migration": "migration",
     "Summary": "api.inspect",
     "VerificationReport": "api.verify",
-    "convert": "api.convert",
-    "inspect": "api.inspect",
-    "load": "api.load",
-    "load_state_dict": "api.load_state_dict",
-    "verify": "api.verify",
 }
 
 if not TYPE_CHECKING:

@@ -92,9 +92,6 @@ class Step:
 
     @contextmanager
     def holding(self, operation: str, nbytes: int) -> Iterator[None]:
-        if not nbytes:
-            yield
-            return
         fields = {
             "step_id": self.id,
             "operation": operation,
@@ -107,11 +104,6 @@ class Step:
         finally:
             self._held_bytes -= nbytes
             self.emit("MemoryLogRawDeallocation", **fields)
-
-    def pieces(self, operation: str, source: Iterator[Piece]) -> Iterator[Piece]:
-        for piece in source:
-            with self.holding(operation, len(piece)):
-                yield piece
 
     def tensor(self, name: str, value: torch.Tensor) -> None:
         dtype = str(value.dtype).removeprefix("torch.")
@@ -162,19 +154,24 @@ def step(target: Target | None, handle: str, step_id: int = 0) -> Iterator[Step 
 def holding(operation: str, nbytes: int) -> AbstractContextManager[None]:
     """Log a buffer that lives as long as the `with` block."""
     current = _current.get()
-    return current.holding(operation, nbytes) if current else nullcontext()
+    return current.holding(operation, nbytes) if current and nbytes else nullcontext()
 
 
 def hold(operation: str, nbytes: int) -> None:
     """Log a buffer that lives until the work on this file ends."""
     if current := _current.get():
-        current.until_end.enter_context(current.holding(operation, nbytes))
+        current.until_end.enter_context(holding(operation, nbytes))
 
 
 def pieces(operation: str, source: Iterator[Piece]) -> Iterator[Piece]:
     """Log each piece of a stream as a buffer that lives until the next is asked for."""
-    current = _current.get()
-    return current.pieces(operation, source) if current else source
+    return _logged(operation, source) if _current.get() else source
+
+
+def _logged(operation: str, source: Iterator[Piece]) -> Iterator[Piece]:
+    for piece in source:
+        with holding(operation, len(piece)):
+            yield piece
 
 
 def tensor(name: str, value: torch.Tensor) -> None:

@@ -14,34 +14,35 @@ from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
+from modelconv.errors import DamagedError
 from modelconv.releases import Releases
+from modelconv.text import printable
 
 if TYPE_CHECKING:
     import ast
 
 
 class DType(Enum):
-    """An element type, named as in torch, with its ScalarType code and its size in bytes."""
+    """An element type, as torch has it: its ScalarType code, its bytes and its class of storage."""
 
-    uint8 = (0, 1)
-    int8 = (1, 1)
-    int16 = (2, 2)
-    int32 = (3, 4)
-    int64 = (4, 8)
-    float16 = (5, 2)
-    float32 = (6, 4)
-    float64 = (7, 8)
-    complex64 = (9, 8)
-    complex128 = (10, 16)
-    bool = (11, 1)
-    qint8 = (12, 1)
-    quint8 = (13, 1)
-    qint32 = (14, 4)
-    bfloat16 = (15, 2)
+    uint8 = (0, 1, "ByteStorage")
+    int8 = (1, 1, "CharStorage")
+    int16 = (2, 2, "ShortStorage")
+    int32 = (3, 4, "IntStorage")
+    int64 = (4, 8, "LongStorage")
+    float16 = (5, 2, "HalfStorage")
+    float32 = (6, 4, "FloatStorage")
+    float64 = (7, 8, "DoubleStorage")
+    complex64 = (9, 8, "ComplexFloatStorage")
+    complex128 = (10, 16, "ComplexDoubleStorage")
+    bool = (11, 1, "BoolStorage")
+    qint8 = (12, 1, "QInt8Storage")
+    quint8 = (13, 1, "QUInt8Storage")
+    qint32 = (14, 4, "QInt32Storage")
+    bfloat16 = (15, 2, "BFloat16Storage")
 
-    def __init__(self, code: int, itemsize: int) -> None:
-        self.code = code
-        self.itemsize = itemsize
+    def __init__(self, code: int, itemsize: int, storage_class: str) -> None:
+        self.code, self.itemsize, self.storage_class = code, itemsize, storage_class
 
     __hash__ = object.__hash__  # Enum's own is written in Python
 
@@ -50,10 +51,12 @@ DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
 DIFFERENTIABLE_DTYPES = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 SETSTATE = "__setstate__"
-QUANTIZED_DTYPES = frozenset({DType.qint8, DType.quint8, DType.qint32})
+# The least and the greatest integer of each quantized dtype.
+RANGES = {DType.quint8: (0, 255), DType.qint8: (-128, 127), DType.qint32: (-(2**31), 2**31 - 1)}
+QUANTIZED_DTYPES = frozenset(RANGES)
 # What follows the key of a quantized weight where it is written as plain integers.
 SCALE, ZERO_POINT = "_scale", "_zero_point"
-_NUMBER_FORMATS = {
+NUMBER_FORMATS = {
     DType.uint8: "B",
     DType.int8: "b",
     DType.int16: "h",
@@ -85,6 +88,11 @@ class Storage:
         for chunk in self.chunks():
             data += chunk
         return data
+
+    def check_length(self, found: int) -> None:
+        if found != self.nbytes:
+            name = printable(self.name)
+            raise DamagedError(f"record '{name}' has {found:,} bytes, not {self.nbytes:,}")
 
 
 @dataclass(frozen=True)
@@ -133,19 +141,19 @@ class Tensor:
     def of(
         cls, numbers: Sequence[float], dtype: DType, shape: tuple[int, ...], device: str = "cpu"
     ) -> Tensor:
-        data = struct.pack(f"<{len(numbers)}{_NUMBER_FORMATS[dtype]}", *numbers)
+        data = struct.pack(f"<{len(numbers)}{NUMBER_FORMATS[dtype]}", *numbers)
         strides = contiguous_strides(shape)
         return cls(Storage.of("numbers", data), dtype, shape, strides, device=device)
 
     def numbers(self) -> tuple[int | float, ...] | None:
         """The elements of a small tensor, if they are plain numbers that lie in order."""
-        if self.dtype not in _NUMBER_FORMATS or not self.is_contiguous or self.sparse:
+        if self.dtype not in NUMBER_FORMATS or not self.is_contiguous or self.sparse:
             return None
         start, data = self.offset * self.dtype.itemsize, b""
         for chunk in self.storage.chunks():
             data += chunk[max(start, 0) : max(start + self.nbytes, 0)]
             start -= len(chunk)
-        return struct.unpack(f"<{self.numel}{_NUMBER_FORMATS[self.dtype]}", data)
+        return struct.unpack(f"<{self.numel}{NUMBER_FORMATS[self.dtype]}", data)
 
     @property
     def companions(self) -> tuple[Tensor, ...]:

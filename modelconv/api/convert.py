@@ -141,14 +141,8 @@ def convert(
     destination_name = shown(destination)
     rename, inputs = as_renames(rename), as_texts(inputs)
     check_callback(progress, "progress")
-    output.check_options(
-        constants=constants,
-        rename=bool(rename),
-        salvage=salvage,
-        inputs=bool(inputs),
-        dynamic=dynamic,
-        method=as_method(method) is not None,
-    )
+    output.check_options(inputs=inputs, dynamic=dynamic, method=as_method(method))
+    output.check_options(constants=constants, rename=rename, salvage=salvage)
     device = device_name(map_location)
     misfits = [output.misreading(destination_name)] if output.misreads(destination_name) else []
     if device != "cpu" and not output.records_device:
@@ -164,16 +158,9 @@ def convert(
         with naming(source_name):
             target.check(given)
 
+    reading = records, from_format, names_from, written_by
     with (
-        open_source(
-            source,
-            records=records,
-            from_format=from_format,
-            names_from=names_from,
-            written_by=written_by,
-            salvage=salvage,
-            memory_log=memory_log,
-        ) as opened,
+        open_source(source, *reading, salvage=salvage, memory_log=memory_log) as opened,
         _staged(target, source, opened, given) as temporary,
     ):
         model = convertible(opened.model)

@@ -7,11 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from modelconv.errors import OptionError
-from modelconv.model import (
-    Device,
-    Model,
-    Tensor,
-)
+from modelconv.model import Device, Model, Tensor
 from modelconv.tensors.changing import with_changed_tensors
 from modelconv.text import counted, printable
 

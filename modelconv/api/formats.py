@@ -38,14 +38,14 @@ class Format:
             f" {self.misread_suffix} for another format; rename it to end in {self.suffix}"
         )
 
-    def check_options(self, **options: bool) -> None:
-        """Refuse the options, given by name, that this format would have to ignore."""
+    def check_options(self, **options: object) -> None:
+        """Refuse those of `convert`'s options that this format would have to ignore."""
         for name, flag in (("inputs", "input"), ("dynamic", "dynamic"), ("method", "method")):
-            if options.pop(name, False) and not self.needs_inputs:
+            if options.get(name) and not self.needs_inputs:
                 cause = f"--{flag} has no meaning for {self.name}"
                 raise OptionError(cause, "It goes with --to export and --to onnx.")
-        for name, given in options.items():
-            if given and self.holds_code:
+        for name in ("constants", "rename", "salvage"):
+            if options.get(name) and self.holds_code:
                 cause = f"--{name} has no meaning for {self.name}"
                 raise OptionError(cause, "It goes with --to state-dict and --to safetensors.")
 

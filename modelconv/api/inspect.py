@@ -94,14 +94,8 @@ def inspect(
     Raises:
         ModelConvError: the source is refused, damaged or cannot be read.
     """
-    with open_source(
-        source,
-        records=records,
-        from_format=from_format,
-        names_from=names_from,
-        written_by=written_by,
-        reads_weights=False,
-    ) as opened:
+    reading = records, from_format, names_from, written_by
+    with open_source(source, *reading, reads_weights=False) as opened:
         model = opened.model
         summary = _summarize(model, name_of(source))
         if summary.has_code:
@@ -120,6 +114,7 @@ def _summarize(model: Model, source: str) -> Summary:
         for path, module in model.root.walk()
     )
     state = [tensor for _, tensor in model.root.state()]
+    doubt = f"{model.open_keys}; name the release with --written-by"
     return Summary(
         source=source,
         format=model.format,
@@ -137,24 +132,16 @@ def _summarize(model: Model, source: str) -> Summary:
         tensors=len(state),
         elements=sum(tensor.numel for tensor in state),
         nbytes=sum(storage.nbytes for storage in {tensor.storage for tensor in state}),
-        warnings=(*model.warnings, *_open_keys(model)),
+        warnings=(*model.warnings, *([doubt] if model.open_keys else [])),
     )
-
-
-def _open_keys(model: Model) -> list[str]:
-    return [f"{model.open_keys}; name the release with --written-by"] if model.open_keys else []
 
 
 def _module(
     path: tuple[str, ...], module: Module, methods: tuple[str, ...], owners: dict[Storage, str]
 ) -> ModuleSummary:
+    kinds = dict.fromkeys(module.parameters, "parameter")
     tensors = tuple(
-        _tensor(
-            ".".join((*path, name)),
-            "parameter" if name in module.parameters else "buffer",
-            tensor,
-            owners,
-        )
+        _tensor(".".join((*path, name)), kinds.get(name, "buffer"), tensor, owners)
         for name, tensor in replace(module, submodules={}).state()
     )
     attributes = {name: attribute.type for name, attribute in module.attributes.items()}

@@ -36,17 +36,10 @@ def load(
     Raises:
         ModelConvError: the source or its code is refused, or it is damaged or cannot be read.
     """
+    reading = records, from_format, names_from, written_by
     with (
         collector_paused(),
-        open_prepared(
-            source,
-            map_location=map_location,
-            records=records,
-            from_format=from_format,
-            names_from=names_from,
-            written_by=written_by,
-            memory_log=memory_log,
-        ) as model,
+        open_prepared(source, *reading, map_location=map_location, memory_log=memory_log) as model,
     ):
         module, generated = build(for_code(model, dequantize)[0], finds_fixed_sizes=True)
     warn_caller(model, generated.warnings)

@@ -37,14 +37,8 @@ def load_state_dict(
         ModelConvError: the source is refused, damaged or cannot be read.
     """
     device = device_name(map_location)
-    with open_source(
-        source,
-        records=records,
-        from_format=from_format,
-        names_from=names_from,
-        written_by=written_by,
-        memory_log=memory_log,
-    ) as opened:
+    reading = records, from_format, names_from, written_by
+    with open_source(source, *reading, memory_log=memory_log) as opened:
         model = convertible(opened.model)
         weights = collect_weights(
             model, device, constants=constants, dequantize=dequantize, rename=rename

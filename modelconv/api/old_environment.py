@@ -14,7 +14,7 @@ def release_to_ask(model: Model) -> str | None:
 
 
 def setup_command(release: str) -> str:
-    """It makes the environment `old-torch`, with a Python and a numpy that the release takes."""
+    """The command that makes the environment `old-torch`, with a fitting Python and numpy."""
     number = tuple(map(int, release.split(".")))
     python, numpy = ("3.11", "numpy") if number >= (2, 3) else ("3.8", "'numpy<1.20'")
     python = "3.7" if number < (1, 5) else python

@@ -72,11 +72,11 @@ def downloaded(
 @contextmanager
 def open_source(
     source: Source,
-    *,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    *,
     salvage: bool = False,
     memory_log: Target | None = None,
     reads_weights: bool = True,
@@ -109,11 +109,11 @@ def open_source(
 
 @contextmanager
 def open_prepared(
-    source: Source, *, map_location: MapLocation = "cpu", **reading: Any
+    source: Source, *reading: Any, map_location: MapLocation = "cpu", **options: Any
 ) -> Iterator[Model]:
     """A model that has something to convert, with its tensors on `map_location`."""
     device = device_name(map_location)
-    with open_source(source, **reading) as opened:
+    with open_source(source, *reading, **options) as opened:
         yield on_device(convertible(opened.model), device)[0]
 
 

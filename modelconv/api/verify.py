@@ -120,16 +120,9 @@ def verify(
     run = run or question.has_inputs or against is not None
     if not run and (method or tolerance is not None):
         raise OptionError("--method and --tolerance go with a run", "Add --run or --against.")
+    reading = records, from_format, names_from, written_by
     with ExitStack() as stack:
-        model = stack.enter_context(
-            open_prepared(
-                source,
-                records=records,
-                from_format=from_format,
-                names_from=names_from,
-                written_by=written_by,
-            )
-        )
+        model = stack.enter_context(open_prepared(source, *reading))
         path, file = stack.enter_context(downloaded(converted)), None
         digests = digests or against is not None
         if digests and isinstance(source, str | os.PathLike):
@@ -137,7 +130,7 @@ def verify(
         old = None if against is None else _interpreter(against, model, file)
         with naming(name):
             output = FORMATS[format_of(path)]
-            output.check_options(inputs=False, constants=constants, rename=bool(rename))
+            output.check_options(constants=constants, rename=rename)
             if run and not output.holds_code:
                 advice = f"Leave out {'--against' if old else '--run and --input'}."
                 raise OptionError("it holds weights only, and cannot run", advice)
@@ -157,7 +150,9 @@ def verify(
         judge = GraphJudge if output.needs_inputs else Judge
         if old and file:
             runs = compare_against(model, file, path, output.name, question, old)
-            states.warnings += _not_judged(states.unmatched)
+            if unmatched := states.unmatched:
+                judged = f"judged by the answers alone ({counted(len(unmatched), 'difference')})"
+                states.warnings.append(f"weights under other keys were {judged}: {unmatched[0]}")
             states.unmatched.clear()
             if output.needs_inputs and not runs.differences:
                 # One input shows neither a forgotten state nor a wrong size.
@@ -252,12 +247,3 @@ def _interpreter(against: Location, model: Model, file: Path | None) -> Interpre
         cause = f"no torch.jit.load opens a {model.format}"
         raise OptionError(cause, "Leave out --against.")
     return Interpreter(as_location(against, "against"), setup_command(release))
-
-
-def _not_judged(differences: list[str]) -> list[str]:
-    if not differences:
-        return []
-    count = counted(len(differences), "difference")
-    return [
-        f"weights under other keys were judged by the answers alone ({count}): {differences[0]}"
-    ]

@@ -34,12 +34,9 @@ _OPENING = {
 }
 # What to hand the loader in place of a path whose suffix would mislead it.
 _CONTENT = {"state-dict": 'open({path}, "rb")', "onnx": 'open({path}, "rb").read()'}
-_SOURCE_FLAGS = {
-    "records": "--records",
-    "from_format": "--from",
-    "names_from": "--names-from",
-    "written_by": "--written-by",
-}
+
+
+_READING = ("records", "from_format", "names_from", "written_by")
 
 
 @click.command()
@@ -81,12 +78,8 @@ def convert(source: str, destination: str, **options: Any) -> None:
 
 
 def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping[str, Any]) -> None:
-    flags = [
-        word
-        for name, flag in _SOURCE_FLAGS.items()
-        if options[name] is not None
-        for word in (flag, shown(options[name]))
-    ]
+    given = (x for x in convert.params if x.name in _READING and options[x.name] is not None)
+    flags = [word for x in given for word in (x.opts[0], shown(options[x.name or ""]))]
     has_code = "The source also has code, which a file of weights does not hold."
     if not report.code_checked:
         say(f"{has_code} To see whether it converts:")
@@ -109,11 +102,8 @@ def _show_result(report: modelconv.ConversionReport) -> None:
     name, how = report.destination, "Open it with"
     if urls.is_url(name):  # no loader takes one
         local = urls.local_path(name)
-        name, how = (
-            (str(local), how)
-            if local
-            else (posixpath.basename(name.rstrip("/")), "Download it, then")
-        )
+        name = str(local) if local else posixpath.basename(name.rstrip("/"))
+        how = how if local else "Download it, then"
     say(f"Wrote {printable(report.destination)} ({facts}). {how}:")
     if FORMATS[report.format].is_folder:
         name = os.path.join(name, "model.py")

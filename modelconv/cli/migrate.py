@@ -88,7 +88,10 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
     reports.sort(key=lambda report: report.source)
     show = _to_stderr if as_json else say
     if check:
-        _show_forecast(reports, as_json, show)
+        for line in forecast.in_json(reports) if as_json else ():
+            click.echo(line)
+        for line in forecast.in_words(reports):
+            show(line)
     else:
         _show_problems(reports)
     _show_summary(reports, show, options["dry_run"], check)
@@ -109,15 +112,6 @@ def _resumable(dry_run: bool) -> Iterator[None]:
 
 def _to_stderr(line: str) -> None:
     click.echo(printable(line), err=True)
-
-
-def _show_forecast(
-    reports: Sequence[FileReport], as_json: bool, show: Callable[[str], None]
-) -> None:
-    for line in forecast.in_json(reports) if as_json else ():
-        click.echo(line)
-    for line in forecast.in_words(reports):
-        show(line)
 
 
 def _show_problems(reports: Sequence[FileReport]) -> None:

@@ -115,9 +115,7 @@ conversion_options = _together(
 
 def check_usage(options: Mapping[str, Any], destination: str = "") -> None:
     """Exit with code 2 if one of `conversion_options` does not go with the format."""
-    names = ("constants", "rename", "salvage", "inputs", "dynamic", "method")
     try:
-        output = choose_format(options["to"], destination)
-        output.check_options(**{name: bool(options.get(name)) for name in names})
+        choose_format(options["to"], destination).check_options(**options)
     except OptionError as error:
         raise click.UsageError(f"{error.cause}. {error.advice}") from error

@@ -37,7 +37,7 @@ def escape_unencodable() -> None:
 
 
 def discard_unprinted() -> None:
-    """Else Python tries again at exit to write what a full disk refused, and complains."""
+    """Drop what a full disk refused, or Python would try it again at exit and complain."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -20,6 +20,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from modelconv.errors import ModelConvError
+
 Result = TypeVar("Result")
 
 # On a cluster nobody tells a worker that the migration is over.
@@ -27,7 +29,7 @@ _IDLE_SECONDS = 30.0
 _START_SECONDS = 300.0
 
 
-class WorkerLostError(Exception):
+class WorkerLostError(ModelConvError):
     """The child died or was stopped. The text says how."""
 
 
@@ -82,8 +84,10 @@ class _Child:
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             self.stop()
             if overdue.is_set():
-                raise WorkerTimeoutError(f"it was stopped after {timeout:g} seconds") from None
-            raise WorkerLostError(_describe_death(self.process.returncode)) from None
+                cause = f"timed out: it was stopped after {timeout:g} seconds"
+                raise WorkerTimeoutError(cause, "Give it more time with --timeout.") from None
+            cause = _describe_death(self.process.returncode)
+            raise WorkerLostError(cause, "If memory ran out, use fewer --jobs.") from None
         finally:
             if timer:
                 timer.cancel()
@@ -105,7 +109,7 @@ def _describe_death(status: int) -> str:
 
 
 class _Children:
-    """Those of one migration in this process."""
+    """The child processes that one migration has in this process."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

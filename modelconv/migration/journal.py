@@ -86,7 +86,7 @@ def _decode(line: bytes) -> Claim | None:
 
 
 class Journal:
-    """Both tables are keyed by the output's name."""
+    """The finished outputs and the open claims in NEW, each by the output's name."""
 
     def __init__(self, new: Place) -> None:
         self.finished: dict[str, Finished] = {}

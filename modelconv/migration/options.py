@@ -21,7 +21,6 @@ from modelconv.storage.ownership import sha256
 from modelconv.storage.urls import is_url
 
 _FOR_ONE_FILE = ("source", "destination", "records", "check_code")
-_DEPENDING_ON_FORMAT = ("constants", "rename", "salvage", "inputs", "method")
 _FLAGS = {
     "example_inputs": "example_inputs",
     "from_format": "--from",
@@ -49,7 +48,7 @@ _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
 
 
 def checked_options(to: Format, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that differ from `convert`'s defaults, each in one form that any worker can use."""
+    """The options that differ from `convert`'s defaults, in a form that any worker can use."""
     parameters = inspect.signature(convert).parameters
     options = {}
     for name, value in given.items():
@@ -59,7 +58,7 @@ def checked_options(to: Format, given: Mapping[str, Any]) -> dict[str, Any]:
             value = _NORMAL_FORMS[name](value)
         if value != parameters[name].default:
             options[name] = value
-    to.check_options(**{name: name in options for name in _DEPENDING_ON_FORMAT})
+    to.check_options(**options)
     return options
 
 

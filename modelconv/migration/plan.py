@@ -13,7 +13,7 @@ from modelconv.migration import survey
 from modelconv.migration.journal import COPY, Claim, Journal
 from modelconv.migration.naming import folded, name_outputs
 from modelconv.migration.options import changed_options
-from modelconv.migration.results import FileReport
+from modelconv.migration.results import FileReport, Status
 from modelconv.migration.survey import Item, Role
 from modelconv.migration.tasks import Job, Settings, report_of
 from modelconv.readers import Identity, Kind
@@ -130,9 +130,8 @@ class Plan:
 
     def _without_output(self, name: str) -> FileReport:
         if item := self.items.get(name):
-            if item.role is Role.UNREADABLE:
-                return FileReport(source=name, status="failed", cause=item.description)
-            return FileReport(source=name, status="skipped", cause=item.description)
+            status: Status = "failed" if item.role is Role.UNREADABLE else "skipped"
+            return FileReport(source=name, status=status, cause=item.description)
         if name in self._listing:
             return FileReport(source=name, status="skipped", cause="not selected")
         return FileReport(source=name, status="failed", cause="OLD has no such file")
@@ -159,21 +158,11 @@ class Plan:
                 return FileReport(source=item.name, status="skipped", cause=cause)
             changes = changed_options(previous, claim.to, recipe)
         # Another source's output may go only if that source is being given a new one.
-        if (
-            previous is not None
-            and previous.source not in self._outputs
-            and not self._settings.force
-        ):
+        if previous and previous.source not in self._outputs and not self._settings.force:
             cause = f"its output {output} already exists, as that of {previous.source}"
             advice = "Delete that, or use --force."
             return FileReport(source=item.name, status="failed", cause=cause, advice=advice)
-        return Job(
-            item=item,
-            claim=claim,
-            previous=previous,
-            is_name_free=output_stamp is None,
-            changed_options=changes,
-        )
+        return Job(item, claim, previous, output_stamp is None, changes)
 
     def warnings(self) -> tuple[str, ...]:
         warnings = [

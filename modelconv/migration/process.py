@@ -107,8 +107,7 @@ class Migration:
         if not (self._old.is_shared and self._new.is_shared):
             jobs = 1  # the files are converted in this process
         self._executor, self._jobs = executor, jobs or _usable_cores()
-        self._dry_run, self._progress = dry_run, progress
-        self._log_target = memory_log
+        self._progress, self._log_target = progress, memory_log
         self._log: Log | None = None
         self._step_ids = itertools.count(1)
         self._journal = Journal(self._new)
@@ -147,17 +146,11 @@ class Migration:
             self._survey()
             decisions = self._plan.decide(list(self._plan.items))
 
-        def names_with(*statuses: str) -> tuple[str, ...]:
-            return tuple(
-                name
-                for name, decision in decisions.items()
-                if ("pending" if isinstance(decision, Job) else decision.status) in statuses
-            )
-
+        statuses = {x: "pending" if isinstance(y, Job) else y.status for x, y in decisions.items()}
         return State(
-            pending=names_with("pending", "failed"),
-            finished=names_with("unchanged"),
-            skipped=names_with("skipped"),
+            pending=tuple(name for name in statuses if statuses[name] in ("pending", "failed")),
+            finished=tuple(name for name in statuses if statuses[name] == "unchanged"),
+            skipped=tuple(name for name in statuses if statuses[name] == "skipped"),
             warnings=self._plan.warnings(),
         )
 
@@ -188,7 +181,7 @@ class Migration:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         with ExitStack() as held:
-            if self._lock is None and not self._dry_run:
+            if self._lock is None and not self._settings.dry_run:
                 mirror_folder(self._old, self._new, "")
                 self._lock = held.enter_context(locked(self._new))
                 held.callback(setattr, self, "_lock", None)
@@ -203,7 +196,7 @@ class Migration:
 
     def _survey(self) -> None:
         self._plan.survey(self._identify)
-        if self._settings.copy_others and not self._dry_run:
+        if self._settings.copy_others and not self._settings.dry_run:
             for name in self._plan.empty_folders:
                 if not (self._new / name).is_diverted():
                     mirror_folder(self._old, self._new, name)
@@ -225,19 +218,18 @@ class Migration:
         for name, decision in decisions.items():
             if isinstance(decision, FileReport):
                 tell(decision)
-            elif self._dry_run and not self._settings.only_checks:
+            elif self._settings.dry_run and not self._settings.only_checks:
                 report = FileReport(source=name, status="planned", output=decision.claim.output)
                 tell(replace(report, changed_options=decision.changed_options))
             else:
                 jobs.append(replace(decision, step_id=next(self._step_ids) if self._log else 0))
-        if jobs:
-            (self._check_jobs if self._settings.only_checks else self._run_jobs)(jobs, tell)
+        if jobs and self._settings.only_checks:
+            with self._running(tasks.migrate_file, jobs, tasks.lost) as outcomes:
+                for outcome in outcomes:
+                    tell(outcome.report)
+        elif jobs:
+            self._run_jobs(jobs, tell)
         return reports
-
-    def _check_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
-        with self._running(tasks.migrate_file, jobs, tasks.lost) as outcomes:
-            for outcome in outcomes:
-                tell(outcome.report)
 
     def _run_jobs(self, jobs: Sequence[Job], tell: Callable[[FileReport], None]) -> None:
         lock = self._lock

@@ -29,7 +29,7 @@ def leave_receipt(new: Place, output: str, checksum: str, scratch: Path, check: 
 
 
 def remove_receipts(new: Place, saved: Iterable[Finished], *, are_latest: bool) -> None:
-    """Remove those that records in the journal make needless.
+    """Remove the receipts that records in the journal make needless.
 
     If the records `are_latest`, no other receipt for their outputs is needed either.
     """

@@ -9,7 +9,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -71,7 +71,7 @@ class Settings:
         return open_tree(self.new_url)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Job:
     item: Item
     claim: Claim
@@ -92,28 +92,15 @@ class Outcome:
 
 
 def report_of(record: Finished, status: Status) -> FileReport:
-    return FileReport(
-        source=record.source,
-        status=status,
-        output=record.output,
-        source_sha256=record.source_sha256,
-        output_sha256=record.output_sha256,
-        changes=record.changes,
-        warnings=record.warnings,
-        notes=record.notes,
-        code_left_behind=record.code_left_behind,
-        verified=record.verified,
-    )
+    """A report with every field that it has in common with the journal's record."""
+    shared = {x.name: vars(record)[x.name] for x in fields(FileReport) if x.name in vars(record)}
+    return FileReport(status=status, **shared)
 
 
 def failure(name: str, error: BaseException) -> FileReport:
     advice = ""
     if isinstance(error, ModelConvError):
         cause, advice = error.cause, error.advice
-    elif isinstance(error, isolation.WorkerTimeoutError):
-        cause, advice = f"timed out: {error}", "Give it more time with --timeout."
-    elif isinstance(error, isolation.WorkerLostError):
-        cause, advice = str(error), "If memory ran out, use fewer --jobs."
     elif isinstance(error, OSError) and error.strerror:
         cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     else:
@@ -284,12 +271,7 @@ def _bring_up_to_date(
 
 
 def _publish(
-    settings: Settings,
-    job: Job,
-    sources: Path,
-    staged: Path,
-    written: str,
-    present: Output | None,
+    settings: Settings, job: Job, sources: Path, staged: Path, written: str, present: Output | None
 ) -> None:
     new, output = settings.new, job.claim.output
     if job.item.role is not Role.LINK:
@@ -305,7 +287,7 @@ def _publish(
 
 
 def _releases_of(settings: Settings, job: Job, source: Path) -> str:
-    """Those that may have written the source, as the journal has them. Empty if none is asked."""
+    """The releases that may have written the source, or "" if no option depends on them."""
     options = settings.recipes.settled.options
     if job.claim.to != COPY and (settings.modern or "written_by" in options):
         reading = {name: options[name] for name in ("from_format", "salvage") if name in options}
@@ -336,10 +318,5 @@ def _produce(recipe: Recipe, job: Job, source: Path, staged: Path) -> dict[str, 
 
     # Checking code that is left behind would double the time for a small model.
     report = convert(source, staged, to=job.claim.to, check_code=False, **recipe.options)
-    return {
-        "changes": tuple(report.changes),
-        "warnings": tuple(report.warnings),
-        "notes": tuple(report.notes),
-        "code_left_behind": report.code_left_behind,
-        "lost": list(report.lost),
-    }
+    kept = ("changes", "warnings", "notes", "code_left_behind")
+    return {"lost": list(report.lost), **{name: getattr(report, name) for name in kept}}

@@ -21,6 +21,13 @@ def damaged(cause: str) -> DamagedError:
     return DamagedError(cause, OR_SALVAGE)
 
 
+def salvaged(
+    salvage: bool, kind: type[ModelConvError] = ModelConvError
+) -> tuple[type[ModelConvError], ...]:
+    """The errors to catch where only `salvage` goes on past damage."""
+    return (kind,) if salvage else ()
+
+
 def changed(name: str) -> DamagedError:
     return DamagedError(
         f"{name} changed while the model was being read", "Try again when nothing writes to it."

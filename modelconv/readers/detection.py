@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -52,11 +52,9 @@ def open_model(
     with ExitStack() as stack:
         if salvage:  # whatever still fails is past saving
             stack.enter_context(indispensable())
-        records_path = None if records is None else Path(records)
-        names_path = None if names_from is None else Path(names_from)
-        model = _Opener(stack, records_path, names_path, from_format, written_by, salvage).open(
-            file
-        )
+        records_path, names_path = (None if x is None else Path(x) for x in (records, names_from))
+        opener = _Opener(stack, records_path, names_path, from_format, written_by, salvage)
+        model = opener.open(file)
         path = file if isinstance(file, Path) else getattr(file, "name", None)
         named = (path, records, names_from)
         inputs = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
@@ -105,15 +103,13 @@ class _Opener:
                     error.advice = f"If --from may be wrong, try without it. {error.advice}".strip()
                 raise error from None
             raise self.wrong_format(found.format) from error
-        if not model.nothing_to_convert:
-            return model
-        try:
-            found = by_content.file(blob, path)
-        except ModelConvError:
-            return model
-        if found.nothing_to_convert:
-            return model
-        raise self.wrong_format(found.format)
+        found = model
+        if model.nothing_to_convert:
+            with suppress(ModelConvError):
+                found = by_content.file(blob, path)
+        if model.nothing_to_convert and not found.nothing_to_convert:
+            raise self.wrong_format(found.format)
+        return model
 
     def wrong_format(self, found: str) -> OptionError:
         return OptionError(
@@ -162,7 +158,7 @@ class _Opener:
     def archive(self, root: Records) -> Model:
         names = root.top_level()
         if layout.is_torch_save(root):
-            raise neighbours.torch_save_file()
+            raise neighbours.refusal(*neighbours.TORCH_SAVE)
         if layout.is_pickled(names):
             return self.pickled(root)
         keys = layout.descriptor_keys(names)

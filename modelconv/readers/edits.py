@@ -27,7 +27,7 @@ def ownerless(what: str, names: Sequence[str]) -> list[str]:
 
 
 def ownerless_records(records: Records, used: Iterable[str], *folders: str) -> list[str]:
-    """Only names that torch gives count, so that an editor's backup does not."""
+    """The slip of unused records. Only torch's own names count, not an editor's backup."""
     found = {plain_spelling(key) for folder in folders for key in records.names(folder)}
     names = sorted(found.difference(map(plain_spelling, used)))
     return ownerless("records", [key for key in names if re.fullmatch(r"\w+/\d+|code/.*\.py", key)])

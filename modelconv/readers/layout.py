@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from modelconv.errors import DamagedError, ModelConvError, OptionError
-from modelconv.model import Storage
 from modelconv.readers import neighbours, sniffing
-from modelconv.readers.blob import open_blob
+from modelconv.readers.blob import Blob, open_blob
 from modelconv.readers.folder_records import FolderRecords
 from modelconv.readers.records import Records, find_root
 from modelconv.readers.zip_records import ZipRecords
@@ -44,7 +43,7 @@ def is_pickled(names: list[str]) -> bool:
 
 
 def descriptor_keys(names: list[str]) -> list[str]:
-    """Those of a folder's names that may be its descriptor, before their content is looked at."""
+    """The names in a folder that may be its descriptor, before their content is looked at."""
     if JSON_DESCRIPTOR in names:
         return [JSON_DESCRIPTOR]
     if _has_records(names):
@@ -103,13 +102,13 @@ def _has_more_than_a_folder(names: list[str]) -> bool:
     return len(names) != 1 or not names[0].endswith("/") or _has_records(names)
 
 
-class NoRecords(Records):
-    """For a descriptor that stands alone, which is enough only for a model with no contents."""
+class NoRecords(ZipRecords):
+    """An empty zip, for a lone descriptor. That is enough only for a model with no contents."""
 
     checksummed = False
 
-    def _copies(self, key: str) -> list[Storage]:
-        return []
+    def __init__(self) -> None:
+        super().__init__(Blob.of(b""), {}, is_damaged=False)
 
     def missing(self, key: str) -> DamagedError:
         return DamagedError(
@@ -117,12 +116,3 @@ class NoRecords(Records):
             "Put its records (tensors/, code/) beside it, or in a zip of the same stem,"
             " or name their folder or zip with `modelconv convert --records`.",
         )
-
-    def names(self, folder: str) -> list[str]:
-        return []
-
-    def top_level(self) -> list[str]:
-        return []
-
-    def below(self, folder: str) -> Records:
-        return self

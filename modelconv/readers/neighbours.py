@@ -13,7 +13,7 @@ _WHAT_IS_READ = (
     " and the protobuf files of PySyft 0.2."
 )
 _UNPACK = "Unpack it, and convert the model inside."
-_TORCH_SAVE = (
+TORCH_SAVE = (
     "an ordinary torch.save file",
     "It needs no conversion: open it with torch.load(path, weights_only=True).",
 )
@@ -32,7 +32,7 @@ _BY_HEAD = (
         "a PYTORCH1 container, from a preview build before PyTorch 1.0",
         "No release reads it. Export the model again from its source, or use that preview build.",
     ),
-    (rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a", *_TORCH_SAVE),
+    (rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a", *TORCH_SAVE),
     (
         rb"\x80[\x02-\x05]",
         "a Python pickle",
@@ -98,10 +98,6 @@ def unknown_file(head: bytes) -> UnknownFormatError:
     return UnknownFormatError(
         f"this is no model file that modelconv knows (it starts with {head[:12]!r})", _WHAT_IS_READ
     )
-
-
-def torch_save_file() -> UnknownFormatError:
-    return refusal(*_TORCH_SAVE)
 
 
 def unknown_archive(names: list[str], container: str) -> UnknownFormatError:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from modelconv.model import Storage
 from modelconv.readers.blob import Blob
+from modelconv.readers.pysyft import wire
+from modelconv.readers.pysyft.wire import LENGTH_DELIMITED, VARINT
 from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC, listed_names
 
 HEAD_BYTES = 1024
 
-VARINT, LENGTH_DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 _FIELDS_LOOKED_AT = 32
 _ZIP_END_BYTES = 22
 _MODELDEF_KEYS = (b'"protoVersion"', b'"proto_version"', b'"mainModule"', b'"main_module"')
@@ -77,24 +79,17 @@ def _leading_fields(blob: Blob) -> list[tuple[int, int]]:
     """The number and wire type of the first top-level fields, were this a protobuf message."""
     fields: list[tuple[int, int]] = []
     position = 0
-    while position < blob.size and len(fields) < _FIELDS_LOOKED_AT:
-        tag, position = _varint(blob, position)
-        number, wire_type = divmod(tag, 8)
-        if wire_type in (VARINT, LENGTH_DELIMITED):
-            value, position = _varint(blob, position)
-            position += value if wire_type == LENGTH_DELIMITED else 0
-        elif wire_type in _FIXED_SIZES:
-            position += _FIXED_SIZES[wire_type]
-        else:
-            break
-        fields.append((number, wire_type))
+    with suppress(IndexError, ValueError):  # a number is cut short, or is none
+        while len(fields) < _FIELDS_LOOKED_AT:
+            data = memoryview(blob.read(position, 2 * wire.LONGEST_VARINT))
+            tag, end = wire.varint(data, 0)
+            number, wire_type = divmod(tag, 8)
+            if wire_type not in (VARINT, LENGTH_DELIMITED, *wire.FIXED_BYTES):
+                break
+            fields.append((number, wire_type))
+            if wire_type in wire.FIXED_BYTES:
+                position += end + wire.FIXED_BYTES[wire_type]
+            else:
+                value, end = wire.varint(data, end)
+                position += end + (value if wire_type == LENGTH_DELIMITED else 0)
     return fields
-
-
-def _varint(blob: Blob, position: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(blob.read(position, 10)):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, position + index + 1
-    return value, blob.size

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from modelconv import memory_log
 from modelconv.readers.blob import Blob
 from modelconv.readers.damage import damaged
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 PIECE_BYTES = 1 << 20
 # Below this, starting a thread costs about as much as the checksum that it would take over.
@@ -24,47 +27,41 @@ def stored(
     blob: Blob, start: int, size: int, crc: int | None, name: str
 ) -> Iterator[bytes | memoryview]:
     """The `size` bytes at `start`. Each piece is valid until the next is asked for."""
-    return memory_log.pieces(f"read {name}", _stored(blob, start, size, crc, name))
-
-
-def _stored(
-    blob: Blob, start: int, size: int, crc: int | None, name: str
-) -> Iterator[bytes | memoryview]:
     if size < THREADED_FROM_BYTES:
         data = blob.read(start, size)
         if crc is not None:
             _compare(blob, zlib.crc32(data), crc, name)
-        yield data
+        with memory_log.holding(f"read {name}", size):
+            yield data
         return
+    from concurrent.futures import ThreadPoolExecutor
+
     buffers = [_take_buffer() for _ in range(min(_PIECES_IN_FLIGHT, -(-size // PIECE_BYTES)))]
-    checksum = None if crc is None else _BackgroundChecksum()
-    try:
+    # The CRC up to each piece in flight. A second thread computes it, which frees the GIL.
+    sums: deque[Future[int]] = deque(maxlen=len(buffers))
+    with ThreadPoolExecutor(1, "modelconv-crc") as thread:
         for index, offset in enumerate(range(0, size, PIECE_BYTES)):
-            if checksum and index >= len(buffers):
-                checksum.wait_for_oldest()
+            if len(sums) == len(buffers):
+                sums[0].result()  # its buffer is the next to be filled
             piece = buffers[index % len(buffers)][: size - offset]
             blob.fill(start + offset, piece)
-            if checksum:
-                checksum.add(piece)
-            yield piece
-    finally:
-        if checksum:
-            checksum.close()
-    if checksum and crc is not None:
-        _compare(blob, checksum.result(), crc, name)
+            if crc is not None:
+                sums.append(thread.submit(_summed, piece, sums[-1] if sums else None))
+            with memory_log.holding(f"read {name}", len(piece)):
+                yield piece
+    if crc is not None:
+        _compare(blob, sums[-1].result(), crc, name)
     _spare_buffers.extend(buffers)
+
+
+def _summed(piece: memoryview, before: Future[int] | None) -> int:
+    return zlib.crc32(piece, before.result() if before else 0)
 
 
 def inflated(
     blob: Blob, start: int, packed_size: int, size: int, crc: int, name: str
 ) -> Iterator[bytes]:
     """The `size` bytes that the deflate stream at `start` holds, and never more."""
-    return memory_log.pieces(f"read {name}", _inflated(blob, start, packed_size, size, crc, name))
-
-
-def _inflated(
-    blob: Blob, start: int, packed_size: int, size: int, crc: int, name: str
-) -> Iterator[bytes]:
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     position, end = start, start + packed_size
     produced = found_crc = 0
@@ -81,7 +78,8 @@ def _inflated(
         if produced > size or not (packed or piece):
             break
         found_crc = zlib.crc32(piece, found_crc)
-        yield piece
+        with memory_log.holding(f"read {name}", len(piece)):
+            yield piece
     if produced != size:
         raise damaged(f"record {name} does not inflate to the {size:,} bytes that the zip lists")
     _compare(blob, found_crc, crc, name)
@@ -100,34 +98,3 @@ def _take_buffer() -> memoryview:
         return _spare_buffers.pop()
     except IndexError:
         return memoryview(bytearray(PIECE_BYTES))
-
-
-class _BackgroundChecksum:
-    """A CRC computed on a second thread while the first reads and writes. Both free the GIL."""
-
-    def __init__(self) -> None:
-        from queue import SimpleQueue
-
-        self._waiting: SimpleQueue[memoryview | None] = SimpleQueue()
-        self._summed: SimpleQueue[None] = SimpleQueue()
-        self._crc = 0
-        self._thread = threading.Thread(target=self._run, name="modelconv-crc", daemon=True)
-        self._thread.start()
-
-    def _run(self) -> None:
-        while (piece := self._waiting.get()) is not None:
-            self._crc = zlib.crc32(piece, self._crc)
-            self._summed.put(None)
-
-    def add(self, piece: memoryview) -> None:
-        self._waiting.put(piece)
-
-    def wait_for_oldest(self) -> None:
-        self._summed.get()
-
-    def close(self) -> None:
-        self._waiting.put(None)
-
-    def result(self) -> int:
-        self._thread.join()
-        return self._crc

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from modelconv import limits
@@ -58,6 +58,7 @@ def unpickle(
         raise damaged(f"{name} is a broken pickle: {error} at byte {machine.position}") from error
 
 
+@dataclass(slots=True, eq=False)
 class _Cell:
     """A value with its expanded size and its depth.
 
@@ -65,13 +66,10 @@ class _Cell:
     the pickle of a cycle needs.
     """
 
-    __slots__ = ("depth", "sealed", "size", "value")
-
-    def __init__(self, value: Any, size: int = 1) -> None:
-        self.value = value
-        self.size = size
-        self.depth = 0
-        self.sealed = False
+    value: Any
+    size: int = 1
+    depth: int = 0
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,25 +90,17 @@ _CHARACTERS_PER_VALUE = 16
 _LONGEST_GLOBAL = 1024
 
 
+@dataclass
 class _Machine:
-    def __init__(
-        self,
-        data: bytes,
-        position: int,
-        name: str,
-        known_globals: Mapping[tuple[str, str], Global],
-        persistent_load: Callable[[Any], object] | None,
-        max_depth: int,
-    ) -> None:
-        self.data = data
-        self.position = position
-        self.name = name
-        self.known_globals = known_globals
-        self.persistent_load = persistent_load
-        self.max_depth = max_depth
-        self.stack: list[_Cell] = []
-        self.marks: list[int] = []
-        self.memo: dict[int, _Cell] = {}
+    data: bytes
+    position: int
+    name: str
+    known_globals: Mapping[tuple[str, str], Global]
+    persistent_load: Callable[[Any], object] | None
+    max_depth: int
+    stack: list[_Cell] = field(default_factory=list)
+    marks: list[int] = field(default_factory=list)
+    memo: dict[int, _Cell] = field(default_factory=dict)
 
     def run(self, numbers: Mapping[str, struct.Struct], text_errors: str) -> Any:
         stack = self.stack

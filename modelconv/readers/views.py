@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import mul
 
 from modelconv import limits
-from modelconv.errors import DamagedError, UnsupportedError
-from modelconv.model import ChannelQuantization, DType, Tensor
+from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.model import RANGES, ChannelQuantization, DType, Tensor
 from modelconv.readers.damage import OR_SALVAGE
 
 Sizes = tuple[int, ...]
@@ -21,18 +22,53 @@ _CHANNEL_DTYPES = (
     (DType.float32, DType.int64),
     (DType.float32, DType.float32),
 )
-_ZERO_POINTS = {
-    DType.quint8: range(256),
-    DType.qint8: range(-128, 128),
-    DType.qint32: range(-(1 << 31), 1 << 31),
-}
+_ZERO_POINTS = {dtype: range(low, high + 1) for dtype, (low, high) in RANGES.items()}
 
 
-def check_view(tensor: Tensor, what: str) -> Tensor:
-    """Return `tensor` if it is sound and inside its storage. `what` is as in "tensor fc.bias"."""
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    """Stands for a value that cannot be carried over, until its name is known for the message."""
+
+    kind: type[ModelConvError]
+    # Completes a sentence about the value, as in "is a sparse tensor".
+    fault: str
+    advice: str
+    holds_weights: bool = True
+    # The weights of a quantized or mobile layer, which live outside its state_dict.
+    is_packed: bool = False
+
+    def error(self, what: str) -> ModelConvError:
+        return self.kind(f"{what} {self.fault}", self.advice)
+
+
+class ViewChecker:
+    """Checks each tensor once, and what all of them expand to together."""
+
+    def __init__(self) -> None:
+        self._checked: set[Tensor] = set()
+        self._expansion = 0
+
+    def check(self, value: object, what: str) -> Tensor:
+        """Return `value` if it is a sound tensor. `what` is as in "tensor fc.bias"."""
+        if isinstance(value, Unusable):
+            raise value.error(what)
+        if not isinstance(value, Tensor):
+            raise DamagedError(f"{what} holds something that is no tensor", OR_SALVAGE)
+        if value not in self._checked:
+            _check_view(value, what)
+            if added := _expansion(value):
+                views = f"the views up to {what}" if self._expansion else what
+                size = f"the expanded size of {views} (stride 0 or overlapping rows)"
+                limits.require(self._expansion + added, limits.MAX_EXPANDED_BYTES, size)
+                self._expansion += added
+            self._checked.add(value)
+        return value
+
+
+def _check_view(tensor: Tensor, what: str) -> None:
     limits.require(len(tensor.shape), limits.MAX_RANK, f"the rank of {what}")
     for part in tensor.companions:
-        check_view(part, what)
+        _check_view(part, what)
     fault = _sparse_fault(tensor) if tensor.sparse else _layout_fault(tensor)
     if fault := fault or _quantization_fault(tensor):
         raise DamagedError(f"{what} {fault}", OR_SALVAGE)
@@ -40,20 +76,12 @@ def check_view(tensor: Tensor, what: str) -> Tensor:
         raise UnsupportedError(
             f"{what} is on the unknown device {tensor.device[:40]!r}", OR_SALVAGE
         )
-    check_expansion(expansion(tensor), what)
-    return tensor
 
 
-def expansion(tensor: Tensor) -> int:
+def _expansion(tensor: Tensor) -> int:
     """How many bytes more than its storage a view takes when it is written whole."""
-    if tensor.sparse:
-        return sum(map(expansion, tensor.companions))
-    return max(0, tensor.nbytes - tensor.storage.nbytes)
-
-
-def check_expansion(nbytes: int, what: str) -> None:
-    what = f"the expanded size of {what} (stride 0 or overlapping rows)"
-    limits.require(nbytes, limits.MAX_EXPANDED_BYTES, what)
+    own = 0 if tensor.sparse else max(0, tensor.nbytes - tensor.storage.nbytes)
+    return sum(map(_expansion, tensor.companions), own)
 
 
 def _layout_fault(tensor: Tensor) -> str:

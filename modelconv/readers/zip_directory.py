@@ -6,14 +6,16 @@ so that a flipped bit can hide a record, and it cannot read a zip that has lost 
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from modelconv import limits
 from modelconv.errors import DamagedError, LimitError
 from modelconv.readers.blob import Blob
-from modelconv.readers.damage import damaged
+from modelconv.readers.damage import damaged, salvaged
 
 LOCAL_MAGIC = b"PK\3\4"
 END_MAGIC = b"PK\5\6"
@@ -55,17 +57,12 @@ def read_entries(blob: Blob, *, salvage: bool = False) -> tuple[list[Entry], boo
     """The records in the order of the file, and whether `salvage` has passed over damage."""
     try:
         listed = list(_listed(blob))
-    except DamagedError:
-        if not salvage:
-            raise
+    except salvaged(salvage, DamagedError):
         return list(_scanned(blob)), True
     entries: list[Entry] = []
     for entry in sorted(listed, key=lambda entry: entry.header_offset):
-        try:
+        with suppress(*salvaged(salvage, DamagedError)):
             entries.append(_placed(blob, entry, entries[-1] if entries else None))
-        except DamagedError:
-            if not salvage:
-                raise
     return entries, len(entries) < len(listed)
 
 
@@ -228,8 +225,6 @@ def _closed_by_trailer(blob: Blob, entry: Entry, offset: int) -> Entry | None:
 
 
 def _signatures(blob: Blob) -> Iterator[tuple[int, bytes]]:
-    import re
-
     pattern = re.compile(LOCAL_MAGIC + b"|" + _TRAILER_MAGIC)
     for start in range(0, blob.size, limits.MIB):
         for match in pattern.finditer(blob.read(start, limits.MIB + len(LOCAL_MAGIC) - 1)):

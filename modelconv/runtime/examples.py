@@ -100,7 +100,7 @@ class Example:
         return replace(self, sizes={**self.sizes, name: size})
 
     def widened(self) -> Iterator[Example]:
-        """With negative or large values in one tensor of integers, unless it has a range."""
+        """Examples with negative or large values in one tensor of integers that has no range."""
         for index, (_, leaf) in enumerate(self.named_leaves()):
             if isinstance(leaf, torch.Tensor):
                 axes, dtype = tuple(leaf.shape), str(leaf.dtype).removeprefix("torch.")
@@ -217,7 +217,7 @@ def needs_arguments(program: Program) -> bool:
 
 
 def takes_gradients(program: Program) -> bool:
-    nodes = (x for function in walk.functions(program) for x in walk.all_expressions(function.body))
+    nodes = walk.nodes(program)
     return any(isinstance(x, Call) and x.short_name in ("grad", "backward") for x in nodes)
 
 

@@ -70,10 +70,13 @@ def causes(error: BaseException) -> list[BaseException]:
 def reason(error: BaseException) -> str:
     """The gist of an error whose text may run to pages."""
     root = causes(error)[-1]
-    lines = [line.strip() for line in str(root).splitlines() if line.strip()]
-    if not lines:
-        return type(root).__name__
+    return gist(str(root)) or type(root).__name__
+
+
+def gist(text: str) -> str:
+    """The line that says what went wrong, in an error of any release's torch."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     # The TorchScript interpreter puts its own traceback first.
     line = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]
-    cut = f"{line[:_LONGEST_REASON]}..." if len(line) > _LONGEST_REASON else line.rstrip(".")
+    cut = f"{line[:_LONGEST_REASON]}..." if len(line) > _LONGEST_REASON else line.rstrip(":.")
     return printable(cut)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from dataclasses import replace
+from functools import cache
 
 from modelconv.errors import OptionError
 from modelconv.runtime.examples import examples, how_to_give_inputs
@@ -41,7 +42,7 @@ def find_inputs(program: Program) -> tuple[tuple[str, ...], ...]:
 class _Judge:
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._trials: dict[Inputs, Trial] = {}
+        self.real_run = cache(self._run)
         # How far the best run came, its inputs, and why it failed.
         self.furthest: tuple[int, tuple[str, ...], str] | None = None
 
@@ -49,15 +50,8 @@ class _Judge:
         dry = self._search.dry_trial(inputs)
         return self.real_run(inputs) if dry.fits else dry
 
-    def real_run(self, inputs: Inputs) -> Trial:
-        if inputs not in self._trials:
-            self._trials[inputs] = self._run(
-                self._search.signature.texts(self._search.typed(inputs))
-            )
-        return self._trials[inputs]
-
-    def _run(self, texts: tuple[str, ...]) -> Trial:
-        failures = []
+    def _run(self, inputs: Inputs) -> Trial:
+        texts, failures = self._search.signature.texts(self._search.typed(inputs)), []
         for example in examples(self._search.program, texts, None)[0]:
             source = Watched(self._search.program, self._search.deadline)
             try:

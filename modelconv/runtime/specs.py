@@ -133,12 +133,8 @@ class Specs:
 def _number(text: str, kind: Type) -> object:
     if kind.kind is Kind.BOOL:
         return bool(["false", "true"].index(text.strip().lower()))
-    is_whole = re.fullmatch(r"\s*[-+]?[0-9]+\s*", text)
-    return (
-        int(text)
-        if kind.kind is Kind.INT or (kind.kind is Kind.NUMBER and is_whole)
-        else float(text)
-    )
+    is_whole = kind.kind is Kind.NUMBER and re.fullmatch(r"\s*[-+]?[0-9]+\s*", text)
+    return int(text) if is_whole or kind.kind is Kind.INT else float(text)
 
 
 def _bounds(text: str) -> tuple[float, float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -43,11 +42,9 @@ class TensorBuilder:
                 return self.tensor(value)
             case Device():
                 return torch.device(value.name)
-            case list() | tuple():
-                return type(value)(map(self.value, value))
-            case dict():
-                kind = OrderedDict if isinstance(value, OrderedDict) else dict
-                return kind((self.value(key), self.value(item)) for key, item in value.items())
+            case list() | tuple() | dict():
+                items: Any = value.items() if isinstance(value, dict) else value
+                return type(value)(map(self.value, items))
         return value
 
 
@@ -81,9 +78,7 @@ def _read(storage: Storage) -> torch.Tensor:
         start, filled = filled, filled + len(chunk)
         if filled <= storage.nbytes:
             target[start:filled] = chunk
-    if filled != storage.nbytes:
-        name = printable(storage.name)
-        raise DamagedError(f"record '{name}' has {filled:,} bytes, not {storage.nbytes:,}")
+    storage.check_length(filled)
     return data
 
 

@@ -65,10 +65,10 @@ def no_check() -> None:
 
 
 class Place(ABC):
-    """Names below a place are literal and have `/` between their parts. A write gives a file its
-    name only when it is whole. `str` gives a name for messages, without secrets.
+    """A file or a folder. Names below it are literal, and have `/` between their parts.
 
-    It raises `ModelConvError`, or on this machine `OSError`.
+    A write gives a file its name only when it is whole. `str` gives a name for messages, without
+    secrets. It raises `ModelConvError`, or on this machine `OSError`.
     """
 
     # The path or URL that it, or the folder that led to it, was located by.
@@ -210,8 +210,7 @@ class Place(ABC):
             self.put(scratch / "data")
 
     def append(self, data: bytes, *, sync: bool) -> None:
-        """Without `can_append`, this writes the whole file again."""
-        self.write((self.read() or b"") + data)
+        raise NotImplementedError("only a place with `can_append` does this")
 
     def create(self, data: bytes) -> None:
         """Write this file unless it exists. Only a bucket does that in one step, so read it."""

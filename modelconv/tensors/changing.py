@@ -4,67 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, cast
 
-from modelconv.model import (
-    Attribute,
-    ChannelQuantization,
-    Device,
-    Instance,
-    Model,
-    Module,
-    SavedState,
-    Sparse,
-    Tensor,
-)
+from modelconv import model as parts
+from modelconv.model import Device, Model, Tensor
 
-_Part = TypeVar("_Part")
-Change = Callable[[Tensor | Device], Tensor | Device]
+# The fields through which each kind of part can hold tensors.
+_HOLDING: dict[type, tuple[str, ...]] = {
+    Model: ("constants", "other_constants", "root"),
+    parts.Module: ("parameters", "buffers", "attributes", "submodules", "saved_state"),
+    parts.Attribute: ("value",),
+    parts.SavedState: ("value",),
+    parts.Instance: ("fields",),
+    parts.ChannelQuantization: ("scales", "zero_points"),
+    parts.Sparse: ("parts",),
+}
 
 
-def with_changed_tensors(model: Model, change: Change) -> Model:
+def with_changed_tensors(
+    model: Model, change: Callable[[Tensor | Device], Tensor | Device]
+) -> Model:
     """The model with `change` applied once to each of its tensors and devices."""
-    apply = _Changer(change).apply
-    constants, others = apply(model.constants), apply(model.other_constants)
-    return replace(model, root=apply(model.root), constants=constants, other_constants=others)
+    # By id, so that what was one object stays one. The original is kept to keep its id.
+    done: dict[int, tuple[object, Any]] = {}
 
-
-class _Changer:
-    def __init__(self, change: Change) -> None:
-        self._change = change
-        # By id, so that what was one object stays one. The original is kept to keep its id.
-        self._done: dict[int, tuple[object, Any]] = {}
-
-    def apply(self, part: _Part) -> _Part:
+    def changed(part: Any) -> Any:
         if part is None or isinstance(part, int | float | str):
             return part
-        if id(part) not in self._done:
-            self._done[id(part)] = (part, self._rebuild(part))
-        done: _Part = self._done[id(part)][1]
-        return done
+        if id(part) not in done:
+            done[id(part)] = part, rebuilt(part)
+        return done[id(part)][1]
 
-    def _rebuild(self, part: object) -> object:
+    def rebuilt(part: Any) -> Any:
         match part:
             case Tensor() if part.companions:
-                return self._change(self._with_changed(part, "quantization", "sparse"))
+                return change(with_changed(part, ("quantization", "sparse")))
             case Tensor() | Device():
-                return self._change(part)
-            case ChannelQuantization():
-                return self._with_changed(part, "scales", "zero_points")
-            case Sparse():
-                return self._with_changed(part, "parts")
-            case Module():
-                members = "parameters", "buffers", "attributes", "submodules", "saved_state"
-                return self._with_changed(part, *members)
-            case Attribute() | SavedState():
-                return self._with_changed(part, "value")
-            case Instance():
-                return self._with_changed(part, "fields")
+                return change(part)
             case list() | tuple():
-                return type(part)([self.apply(item) for item in part])
+                return type(part)(map(changed, part))
             case Mapping():
-                return {self.apply(key): self.apply(item) for key, item in part.items()}
-        return part
+                return {changed(key): changed(item) for key, item in part.items()}
+        fields = next((x for kind, x in _HOLDING.items() if isinstance(part, kind)), ())
+        return with_changed(part, fields) if fields else part
 
-    def _with_changed(self, part: Any, *fields: str) -> Any:
-        return replace(part, **{name: self.apply(getattr(part, name)) for name in fields})
+    def with_changed(part: Any, fields: tuple[str, ...]) -> Any:
+        return replace(part, **{name: changed(getattr(part, name)) for name in fields})
+
+    return cast(Model, changed(model))

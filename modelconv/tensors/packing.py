@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from modelconv import limits
-from modelconv.errors import DamagedError, LimitError
+from modelconv.errors import LimitError
 from modelconv.model import Storage, Tensor
 from modelconv.text import byte_size, printable
 
@@ -15,9 +14,8 @@ Bytes = bytes | memoryview
 _LARGEST_ELEMENT = 16
 
 
-class _Packer(Protocol):
-    def take(self, position: int, chunk: memoryview) -> Iterable[tuple[int, Bytes]]:
-        """Given the storage's next chunk, the packed pieces now known, with their positions."""
+# Given the storage's next chunk and its position, the packed pieces now known, with theirs.
+_Packer = Callable[[int, memoryview], Iterable[tuple[int, Bytes]]]
 
 
 def pack(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, int, Bytes]]:
@@ -56,9 +54,7 @@ def whole_elements(storage: Storage) -> Iterator[memoryview]:
         end = len(data) if total >= storage.nbytes else len(data) - len(data) % _LARGEST_ELEMENT
         rest = bytes(data[end:])
         yield data[:end]
-    if total != storage.nbytes:
-        name = printable(storage.name)
-        raise DamagedError(f"record '{name}' has {total:,} bytes, not {storage.nbytes:,}")
+    storage.check_length(total)
 
 
 def _pack_storage(
@@ -75,7 +71,7 @@ def _pack_storage(
             key, tensor = waiting.pop()
             active.append((key, _end(tensor), _packer(tensor)))
         for key, _, packer in active:
-            for place, piece in packer.take(position, chunk):
+            for place, piece in packer(position, chunk):
                 yield key, place, piece
         active = [entry for entry in active if entry[1] > chunk_end]
         position = chunk_end
@@ -93,17 +89,8 @@ def _end(tensor: Tensor) -> int:
 
 def _packer(tensor: Tensor) -> _Packer:
     if tensor.is_contiguous:
-        return _Slice(_start(tensor), _end(tensor))
+        start, end = _start(tensor), _end(tensor)
+        return lambda at, chunk: [(max(at - start, 0), chunk[max(start - at, 0) : end - at])]
     from modelconv.tensors.gather import Gather  # which imports numpy
 
-    return Gather(tensor, _end(tensor))
-
-
-class _Slice:
-    def __init__(self, start: int, end: int) -> None:
-        self._start = start
-        self._end = end
-
-    def take(self, position: int, chunk: memoryview) -> Iterator[tuple[int, Bytes]]:
-        first = max(self._start, position)
-        yield first - self._start, chunk[first - position : self._end - position]
+    return Gather(tensor, _end(tensor)).take

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ from modelconv.errors import OptionError
 from modelconv.model import Model
 from modelconv.releases import version
 from modelconv.runtime.examples import Example, Question, what_the_code_shows
-from modelconv.runtime.running import Arguments, quietly, reason, run
+from modelconv.runtime.running import Arguments, gist, quietly, reason, run
 from modelconv.runtime.values import copied, dense, differences, map_leaves, spell, tensors
 from modelconv.verification.compare import CALLS, Comparison, record
 from modelconv.verification.converted import Converted, opened
-from modelconv.verification.interpreter import Interpreter, gist
+from modelconv.verification.interpreter import Interpreter
 from modelconv.verification.original import Subject
 
 # Of the arguments and results of submodules, which are held to find the first that differs.
@@ -94,11 +95,9 @@ def _locate(
     calls = _calls_of_submodules(converted, example)
     answers: dict[str, Sequence[torch.Tensor]] = {}
     if calls:
-        try:
+        with suppress(OptionError):
             given = {path: arguments for path, (arguments, _) in calls.items()}
             answers = old.ask({**request, "submodules": given})["results"]
-        except OptionError:
-            answers = {}
     # A trace may have given a submodule other results than its class had.
     comparable = [x for x in answers if [*map(spell, answers[x])] == [*map(spell, calls[x][1])]]
     for path in comparable:

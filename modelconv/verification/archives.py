@@ -4,68 +4,52 @@ from __future__ import annotations
 
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from modelconv.limits import MIB
 from modelconv.model import DType
 from modelconv.text import printable
 
-_CHUNK_BYTES = 1 << 20
 _STORAGE_FOLDERS = ("data/", "constants/")
-# The numbering of torch.export's schema.
-_EXPORTED_DTYPES = {
-    1: DType.uint8,
-    2: DType.int8,
-    3: DType.int16,
-    4: DType.int32,
-    5: DType.int64,
-    6: DType.float16,
-    7: DType.float32,
-    8: DType.float64,
-    10: DType.complex64,
-    11: DType.complex128,
-    12: DType.bool,
-    13: DType.bfloat16,
-}
+# torch.export's schema counts them from 1, and has no quantized ones.
+_EXPORTED_DTYPES = {x.code + 1: x for x in DType if x.code <= DType.bool.code}
+_EXPORTED_DTYPES[13] = DType.bfloat16
 
 
 def same_code(converted: Path, reference: Path) -> bool:
-    with zipfile.ZipFile(converted) as ours, zipfile.ZipFile(reference) as theirs:
-        # With one list of names, no second record can stand in for one that was compared.
-        if ours.namelist() != theirs.namelist():
-            return False
-        names = [name for name in theirs.namelist() if _record(name).startswith("code/")]
-        return all(_same_record(ours, theirs, name) for name in names)
+    return _changed_records(converted, reference, ("code/",)) == []
 
 
 def changed_storages(converted: Path, reference: Path) -> list[str]:
+    return [
+        f"record '{printable(name)}', a constant or an attribute, has other values"
+        for name in _changed_records(converted, reference, _STORAGE_FOLDERS) or ()
+    ]
+
+
+def _changed_records(
+    converted: Path, reference: Path, folders: tuple[str, ...]
+) -> list[str] | None:
+    """None if the zips list other names, where a second record could stand in for a sound one."""
     with zipfile.ZipFile(converted) as ours, zipfile.ZipFile(reference) as theirs:
         if ours.namelist() != theirs.namelist():
-            return []
-        return [
-            f"record '{printable(_record(name))}', a constant or an attribute, has other values"
-            for name in theirs.namelist()
-            if _record(name).startswith(_STORAGE_FOLDERS) and not _same_record(ours, theirs, name)
-        ]
-
-
-def _record(name: str) -> str:
-    return name.partition("/")[2]
+            return None
+        keys = {
+            x: key for x in theirs.namelist() if (key := x.partition("/")[2]).startswith(folders)
+        }
+        return [key for name, key in keys.items() if not _same_record(ours, theirs, name)]
 
 
 def _same_record(ours: zipfile.ZipFile, theirs: zipfile.ZipFile, name: str) -> bool:
-    if ours.getinfo(name).file_size != theirs.getinfo(name).file_size:
-        return False
-    try:
-        with ours.open(name) as left, theirs.open(name) as right:
-            while chunk := left.read(_CHUNK_BYTES):
-                if chunk != right.read(_CHUNK_BYTES):
-                    return False
-    except zipfile.BadZipFile:
-        return False
-    return True
+    if ours.getinfo(name).file_size == theirs.getinfo(name).file_size:
+        with suppress(zipfile.BadZipFile), ours.open(name) as left, theirs.open(name) as right:
+            pieces = iter(lambda: left.read(MIB), b"")
+            return all(piece == right.read(MIB) for piece in pieces)
+    return False
 
 
 def exported_weights(path: Path) -> dict[str, torch.Tensor] | None:

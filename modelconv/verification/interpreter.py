@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.runtime.running import gist
 from modelconv.text import printable
 from modelconv.verification import other_side
 
 # These describe this interpreter, and would mislead the other.
 _OWN_SETTINGS = ("PYTHONHOME", "PYTHONPATH", "__PYVENV_LAUNCHER__")
-_LONGEST_REASON = 300
 
 
 class Interpreter:
@@ -74,10 +74,3 @@ class Interpreter:
             end = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             cause = f"{self._name} ended without an answer ({end}){said and ': '}{said}"
             raise OptionError(cause, f"It must be Python 3.6 or later. {self._advice}")
-
-
-def gist(text: str) -> str:
-    """The line that says what went wrong, in an error of any release's torch."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    line = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]
-    return printable(line[:_LONGEST_REASON].rstrip(":."))

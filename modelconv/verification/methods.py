@@ -43,8 +43,7 @@ def compare_methods(model: Model, path: Path, format: str, question: Question) -
 def _entry_points(program: tree.Program) -> list[str]:
     """`forward`, and then the root's methods that the code does not call itself."""
     root = program.modules[()]
-    nodes = (x for function in walk.functions(program) for x in walk.all_expressions(function.body))
-    calls = (x for x in nodes if isinstance(x, tree.MethodCall))
+    calls = (x for x in walk.nodes(program) if isinstance(x, tree.MethodCall))
     called = {x.name for x in calls if x.owner.type == types.module_at(())} - {"forward"}
     names = [x for x in public_methods(program) if x not in (*called, *root.pre_hooks, *root.hooks)]
     return sorted(names, key=lambda name: name != "forward")

@@ -81,7 +81,7 @@ class Subject:
 
         A traced call has one. The layer that replaces it follows `train()` on purpose.
         """
-        nodes = [x for f in walk.functions(self.program) for x in walk.all_expressions(f.body)]
+        nodes = [*walk.nodes(self.program)]
         calls = (x for x in nodes if isinstance(x, tree.Call))
         modes = (x[name] for x in calls for name in _MODES if name in x.schema.positions)
         reads = (x for x in nodes if isinstance(x, tree.GetAttr) and x.name == "training")

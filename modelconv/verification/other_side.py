@@ -66,11 +66,8 @@ def read(stem: str) -> Any:
             return {decoded(key): decoded(item) for key, item in part["dict"]}
         if "complex" in part:
             return complex(*part["complex"])
-        return (
-            [decoded(x) for x in part["list"]]
-            if "list" in part
-            else tuple(map(decoded, part["tuple"]))
-        )
+        items = [decoded(x) for x in part.get("list", part.get("tuple"))]
+        return items if "list" in part else tuple(items)
 
     with open(stem + ".json") as file, numpy.load(stem + ".npz", allow_pickle=False) as arrays:
         return decoded(json.load(file))

@@ -18,7 +18,7 @@ def members_of(source: Reference) -> dict[str, Any]:
 
 
 def members_named(module: object, keys: Iterable[str]) -> dict[str, Any]:
-    """Those that the module has under these keys, which an edit or a renaming may have changed."""
+    """The module's members under these keys. An edit or a renaming may have removed some."""
     found = {}
     for key in keys:
         # TorchScript raises a RuntimeError for a value of a class that Python does not know.

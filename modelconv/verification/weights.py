@@ -11,6 +11,7 @@ import torch
 
 from modelconv.model import SCALE, DType, Storage, Tensor
 from modelconv.runtime.tensors import TensorBuilder
+from modelconv.runtime.values import spell
 from modelconv.text import counted, printable, some_of
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -131,7 +132,7 @@ def _difference(got: object, want: torch.Tensor) -> str:
     if not isinstance(got, torch.Tensor) or got.layout != want.layout or got.is_meta:
         return f"is no {'dense' if want.layout == torch.strided else 'sparse'} tensor with values"
     if (got.dtype, got.shape) != (want.dtype, want.shape):
-        return f"is {_kind(got)}, not {_kind(want)}"
+        return f"is {spell(got)}, not {spell(want)}"
     if want.is_quantized and _quantization(got) != _quantization(want):
         return f"has {_quantization(got)}, not {_quantization(want)}"
     got, want = got.detach().cpu(), want.detach()
@@ -145,10 +146,6 @@ def _difference(got: object, want: torch.Tensor) -> str:
         if got.stride(axis) == want.stride(axis) == 0 and want.size(axis):
             got, want = got.narrow(axis, 0, 1), want.narrow(axis, 0, 1)
     return "" if torch.equal(_bits(got), _bits(want)) else "has other values"
-
-
-def _kind(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
 def _quantization(tensor: torch.Tensor) -> str:

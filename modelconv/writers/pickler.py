@@ -25,24 +25,6 @@ from modelconv.model import (
     Tensor,
 )
 
-_STORAGE_CLASSES = {
-    DType.uint8: "ByteStorage",
-    DType.int8: "CharStorage",
-    DType.int16: "ShortStorage",
-    DType.int32: "IntStorage",
-    DType.int64: "LongStorage",
-    DType.float16: "HalfStorage",
-    DType.float32: "FloatStorage",
-    DType.float64: "DoubleStorage",
-    DType.complex64: "ComplexFloatStorage",
-    DType.complex128: "ComplexDoubleStorage",
-    DType.bool: "BoolStorage",
-    DType.qint8: "QInt8Storage",
-    DType.quint8: "QUInt8Storage",
-    DType.qint32: "QInt32Storage",
-    DType.bfloat16: "BFloat16Storage",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Tagged:
@@ -191,7 +173,7 @@ class _Pickler:
         self.records[f"{self._folder}/{key}"] = _cut(tensor.storage, count * tensor.dtype.itemsize)
         self.out += pickle.MARK
         self._string("storage")
-        self._global(f"torch.{_STORAGE_CLASSES[tensor.dtype]}")
+        self._global(f"torch.{tensor.dtype.storage_class}")
         self._string(key)
         self._string(tensor.device)
         self.save(count)

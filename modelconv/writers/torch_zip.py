@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from modelconv.errors import DamagedError, UnsupportedError
+from modelconv.errors import UnsupportedError
 from modelconv.model import Storage
 from modelconv.text import printable
 from modelconv.writers.options import Progress, ignore_progress
@@ -68,10 +68,7 @@ class TorchZip:
             if storage.crc32 is None:
                 crc = zlib.crc32(chunk, crc)
             self._output.write(chunk)
-        copied = self._output.position - start
-        if copied != storage.nbytes:
-            name = printable(storage.name)
-            raise DamagedError(f"record '{name}' has {copied:,} bytes, not {storage.nbytes:,}")
+        storage.check_length(self._output.position - start)
         return crc if storage.crc32 is None else storage.crc32
 
     def _finish(self) -> None:

@@ -35,7 +35,7 @@ def test_the_docs_state_every_limit():
         ("MAX_DIRECTORY_BYTES", "zip's directory"),
         ("MAX_TENSORS", "number of tensors"),
         ("MAX_MODULES", "number of modules"),
-        ("MAX_MEMBERS", "number of parameters"),
+        ("MAX_MEMBERS", "number of members"),
         ("MAX_KEY_CHARACTERS", "length of a key"),
         ("MAX_ALL_KEY_CHARACTERS", "length of all keys"),
         ("MAX_RANK", "rank of tensor"),

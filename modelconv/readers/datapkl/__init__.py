@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,14 +9,15 @@ from typing import Any, TypeVar
 
 from modelconv import limits, script
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
-from modelconv.model import Model, Module, Tensor, tensors_in
+from modelconv.model import Model, Tensor, tensors_in
 from modelconv.readers import edits
-from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
+from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor, salvaged
 from modelconv.readers.datapkl.modules import TreeReader, checked_value
 from modelconv.readers.datapkl.pickles import PickledModule, PickleReader, holds_weights
 from modelconv.readers.datapkl.release import check_byte_order, releases_of, unknown_version
-from modelconv.readers.datapkl.tensors import ViewChecker
+from modelconv.readers.members import check_keys
 from modelconv.readers.records import Records
+from modelconv.readers.views import ViewChecker
 from modelconv.releases import Release, Releases
 from modelconv.text import some_of
 
@@ -32,9 +32,7 @@ def read_archive(
     def dispensable(read: Callable[[], _Part], otherwise: _Part) -> _Part:
         try:
             return read()
-        except ModelConvError:
-            if not salvage:
-                raise
+        except salvaged(salvage):
             return otherwise
 
     check_byte_order(records)
@@ -55,7 +53,8 @@ def read_archive(
         raise DamagedError("data.pkl holds no module", FETCH_AGAIN)
     tree = TreeReader(release, views, salvage)
     root = tree.read(pickled)
-    _check_keys(root)
+    limits.require(sum(1 for _ in root.state()), limits.MAX_TENSORS, "the number of tensors")
+    check_keys(root)
     no_constants: dict[int, object] = {}
     table = dispensable(lambda: _constants(pickles, views, later), no_constants)
     constants = {index: value for index, value in table.items() if isinstance(value, Tensor)}
@@ -148,11 +147,3 @@ def _check_whole(model: Model) -> None:
             "it was saved after optimize_for_inference, which leaves weights out of a file",
             "The file from before that step is needed. --salvage writes what is there.",
         )
-
-
-def _check_keys(root: Module) -> None:
-    keys = Counter(key for key, _ in root.state())
-    limits.require(keys.total(), limits.MAX_TENSORS, "the number of tensors")
-    for key, count in keys.items():
-        if count > 1:
-            raise DamagedError(f"two tensors have the name {key}", FETCH_AGAIN)

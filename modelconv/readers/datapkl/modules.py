@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from modelconv import limits
-from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.errors import DamagedError, UnsupportedError
 from modelconv.model import (
     Attribute,
     Device,
@@ -19,7 +20,7 @@ from modelconv.model import (
     Value,
     parts,
 )
-from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
+from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor, salvaged
 from modelconv.readers.datapkl.declarations import ClassDeclaration
 from modelconv.readers.datapkl.pickles import (
     NATIVE_CLASSES,
@@ -27,8 +28,8 @@ from modelconv.readers.datapkl.pickles import (
     PickledModule,
     holds_weights,
 )
-from modelconv.readers.datapkl.tensors import Unusable, ViewChecker
-from modelconv.readers.declared_types import check_kind
+from modelconv.readers.members import TreeSize, check_kind, described, is_int64
+from modelconv.readers.views import Unusable, ViewChecker
 from modelconv.releases import Release
 from modelconv.text import some_of
 
@@ -55,7 +56,7 @@ class TreeReader:
         self._release = release
         self._views = views
         self._salvage = salvage
-        self._module_count = self._member_count = self._key_characters = 0
+        self._size = TreeSize()
         self._modules: dict[PickledModule, Module] = {}
         self._is_checkpoint = False
 
@@ -68,16 +69,16 @@ class TreeReader:
         declaration = pickled.declaration or _guessed_declaration(pickled.state)
         if not depth:
             self._is_checkpoint = not (declaration.has_methods or "training" in declaration.members)
-        self._count(declaration, prefix, depth)
+        self._size.add(declaration.members, prefix, depth)
         if strays := declaration.strays():
-            cause = f"{_described(prefix)} declares {some_of(strays)}, which belongs to nothing"
+            cause = f"{described(prefix)} declares {some_of(strays)}, which belongs to nothing"
             self.slips.append(cause)
         if declaration.has_setstate:
             return self._saved_module(pickled, declaration, prefix)
         if not isinstance(pickled.state, dict) or set(pickled.state) != set(declaration.members):
             raise DamagedError(
                 f"data.pkl and the class {pickled.class_name} disagree on the members"
-                f" of {_described(prefix)}",
+                f" of {described(prefix)}",
                 FETCH_AGAIN,
             )
         members = _Members()
@@ -90,21 +91,6 @@ class TreeReader:
             else:
                 self._add(members, declaration, name, value, prefix + name)
         return Module(**vars(members), class_name=pickled.class_name)
-
-    def _count(self, declaration: ClassDeclaration, prefix: str, depth: int) -> None:
-        self._module_count += 1
-        self._member_count += len(declaration.members)
-        longest = len(prefix) + max(map(len, declaration.members), default=0)
-        limits.require(depth, limits.MAX_MODULE_DEPTH, "the nesting of modules")
-        limits.require(self._module_count, limits.MAX_MODULES, "the number of modules")
-        limits.require(self._member_count, limits.MAX_MEMBERS, "the number of members")
-        limits.require(longest, limits.MAX_KEY_CHARACTERS, "the length of a member's full name")
-        self._key_characters += sum(len(prefix) + len(name) for name in declaration.members)
-        limits.require(
-            self._key_characters, limits.MAX_ALL_KEY_CHARACTERS, "the length of all keys"
-        )
-        if "" in declaration.members:
-            raise DamagedError(f"{_described(prefix)} has a member with no name", FETCH_AGAIN)
 
     def _add(
         self, members: _Members, declaration: ClassDeclaration, name: str, value: Any, key: str
@@ -122,12 +108,9 @@ class TreeReader:
             self._leave_out(unusable, key)
             members.left_out[name] = unusable.fault
         else:
-            try:
+            with suppress(*salvaged(self._salvage)):
                 check_kind(checked_value(value, key, self._views), type_text, key)
                 members.attributes[name] = Attribute(type_text, value)
-            except ModelConvError:
-                if not self._salvage:
-                    raise
 
     def _is_buffer(
         self, declaration: ClassDeclaration, name: str, is_tensor: bool, key: str = ""
@@ -156,9 +139,7 @@ class TreeReader:
     def _tensor(self, value: object, key: str) -> Tensor:
         try:
             return self._views.check(value, f"tensor {key}")
-        except ModelConvError as error:
-            if not self._salvage:
-                raise
+        except salvaged(self._salvage) as error:
             return lost_tensor(key, error)
 
     def _may_have_state(self, declaration: ClassDeclaration) -> bool:
@@ -189,9 +170,7 @@ class TreeReader:
         parameters = tuple(name for name in members if name in declaration.parameters)
         try:
             value = checked_value(pickled.state, f"{prefix}__getstate__", self._views)
-        except ModelConvError as error:
-            if not self._salvage:
-                raise
+        except salvaged(self._salvage) as error:
             names = [name for name, text in members.items() if text == "Tensor"]
             return Module(buffers={name: lost_tensor(prefix + name, error) for name in names})
         is_listed = declaration.buffers is not None
@@ -216,7 +195,7 @@ def checked_value(value: Any, key: str, views: ViewChecker) -> Value:
                 f"{what} holds a module inside a container",
                 "Hold it in a ModuleList or ModuleDict, and save the model again.",
             )
-        elif not isinstance(part, _PLAIN) and not _is_int64(part):
+        elif not isinstance(part, _PLAIN) and not is_int64(part):
             raise damaged(f"{what} holds something that is no TorchScript value")
     checked: Value = value
     return checked
@@ -229,7 +208,7 @@ def _unrestorable(pickled: PickledModule, prefix: str) -> UnsupportedError:
     )
     weights = "packed parameters" if packed else "weights"
     return UnsupportedError(
-        f"{_described(prefix)} ({pickled.class_name}) builds its {weights} in __setstate__,"
+        f"{described(prefix)} ({pickled.class_name}) builds its {weights} in __setstate__,"
         " from objects that modelconv does not convert",
         USE_TORCH,
     )
@@ -248,14 +227,6 @@ def _guessed_declaration(state: Any) -> ClassDeclaration:
 
 
 def _first_unusable(value: object) -> Unusable | None:
-    """A packed one, if there is any."""
+    """A part that cannot be carried over. Packed weights come first, as they stop the reading."""
     found = (part for part, _ in parts(value) if isinstance(part, Unusable))
     return max(found, key=lambda part: part.is_packed, default=None)
-
-
-def _is_int64(value: object) -> bool:
-    return isinstance(value, int) and -(1 << 63) <= value < 1 << 63
-
-
-def _described(prefix: str) -> str:
-    return f"module {prefix[:-1]}" if prefix else "the root module"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from modelconv.model import Tensor
-from modelconv.readers.views import check_view
+from modelconv.readers.views import ViewChecker
 from modelconv.tensors.prepacked import Packed, cell, conv, early_cell, layer
 
 _LONGEST_SETTINGS = 16
@@ -59,7 +59,8 @@ def _conv_of_numbers(weight: Tensor, bias: Any, numbers: list[Any]) -> Packed | 
 def _integers(tensors: list[Any]) -> list[int]:
     if not all(isinstance(x, Tensor) and x.numel <= _LONGEST_SETTINGS for x in tensors):
         raise TypeError("a packed convolution has no settings")
-    return [int(y) for x in tensors for y in check_view(x, "a packed convolution").numbers() or ()]
+    checked = (ViewChecker().check(x, "a packed convolution") for x in tensors)
+    return [int(number) for tensor in checked for number in tensor.numbers() or ()]
 
 
 def _cell(state: Any) -> Packed | None:

@@ -9,14 +9,16 @@ from functools import partial
 from typing import Any
 
 from modelconv import limits
-from modelconv.errors import ModelConvError, UnsupportedError
+from modelconv.errors import UnsupportedError
 from modelconv.model import SETSTATE, Device, EnumValue, Instance, Storage, Tensor, parts
-from modelconv.readers.damage import damaged, indispensable
+from modelconv.readers.damage import damaged, indispensable, salvaged
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
 from modelconv.readers.datapkl.packed import described
-from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
+from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable
+from modelconv.readers.members import list_globals
 from modelconv.readers.records import Records, read_code
 from modelconv.readers.unpickler import Global, unpickle
+from modelconv.readers.views import Unusable
 
 NATIVE_CLASSES = "__torch__.torch.classes."
 _TORCHS_OWN_CLASSES = ("quantized", "rnn", "xnnpack", "sparse", "mkldnn", "metal", "vulkan")
@@ -65,9 +67,7 @@ class PickleReader:
             return Global(build=partial(_native_object, class_name))
         try:
             declaration = self._declaration(qualifier, name)
-        except ModelConvError:
-            if not self._salvage:
-                raise
+        except salvaged(self._salvage):
             return Global(build=partial(PickledModule, class_name, None))
         if declaration.is_module:
             return Global(build=partial(PickledModule, class_name, declaration))
@@ -134,12 +134,6 @@ def _native_object(class_name: str, state: Any) -> Instance | Unusable:
     return described(name, state) or Unusable(UnsupportedError, fault, USE_TORCH, weights, weights)
 
 
-def _typed_list(kinds: tuple[type, ...], items: Any) -> object:
-    if type(items) is not list or any(type(item) not in kinds for item in items):
-        raise TypeError(f"a list of {kinds[0].__name__} holds something else")
-    return items
-
-
 def _device(name: Any) -> Device:
     if type(name) is not str:
         raise TypeError("a device has no name")
@@ -152,18 +146,9 @@ def _complex(real: Any, imaginary: Any) -> complex:
     return complex(real, imaginary)
 
 
-_LISTS: dict[str, tuple[type, ...]] = {
-    "int": (int,),
-    "double": (float,),
-    "bool": (bool,),
-    "tensor": (Tensor, Unusable),
-}
 _ARCHIVE_GLOBALS = {
     **TENSOR_GLOBALS,
-    **{
-        ("torch.jit._pickle", f"build_{name}list"): Global(call=partial(_typed_list, kinds))
-        for name, kinds in _LISTS.items()
-    },
+    **list_globals(Tensor, Unusable),
     ("torch.jit._pickle", "restore_type_tag"): Global(call=lambda value, _type: value),
     ("torch", "device"): Global(call=_device),
     ("builtins", "complex"): Global(call=_complex),

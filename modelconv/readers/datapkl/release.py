@@ -61,13 +61,9 @@ def _early_release(records: Records) -> str:
         with suppress(ModelConvError):
             if match := _FIRST_RANGE.match(records.read(key, limits.MAX_PICKLE_BYTES)):
                 return "1.4" if match["at_zero"] else "1.3"
-    return _by_imports(records, [key for key in keys if key.endswith(".py")])
-
-
-def _by_imports(records: Records, keys: list[str]) -> str:
-    """Where code is spread over several records, 1.3 imports one from another and 1.4 does not."""
+    # Where code is spread over several records, 1.3 imports one from another and 1.4 does not.
     with suppress(ModelConvError):
-        copies = [records.get(key) for key in keys]
+        copies = [records.get(key) for key in keys if key.endswith(".py")]
         if len(copies) > 1 and sum(copy.nbytes for copy in copies) <= limits.MAX_CODE_BYTES:
             imports = any("\nimport __torch__" in read_code(copy) for copy in copies)
             return "1.3" if imports else "1.4"

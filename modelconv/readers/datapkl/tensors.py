@@ -17,46 +17,13 @@ from modelconv.model import (
     Storage,
     Tensor,
 )
-from modelconv.readers import views
 from modelconv.readers.damage import OR_SALVAGE
 from modelconv.readers.unpickler import Global
+from modelconv.readers.views import Unusable
 
-_STORAGE_DTYPES = {
-    "Byte": DType.uint8,
-    "Char": DType.int8,
-    "Short": DType.int16,
-    "Int": DType.int32,
-    "Long": DType.int64,
-    "Half": DType.float16,
-    "Float": DType.float32,
-    "Double": DType.float64,
-    "ComplexFloat": DType.complex64,
-    "ComplexDouble": DType.complex128,
-    "Bool": DType.bool,
-    "QInt8": DType.qint8,
-    "QUInt8": DType.quint8,
-    "QInt32": DType.qint32,
-    "BFloat16": DType.bfloat16,
-}
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
 _LOW_HALVES, _HIGH_HALVES = bytes(x & 15 for x in range(256)), bytes(x >> 4 for x in range(256))
 _RESAVE = "Load the file with the program that wrote it, and save"
-
-
-@dataclass(frozen=True, eq=False)
-class Unusable:
-    """Stands for a value that cannot be carried over, until its name is known for the message."""
-
-    kind: type[ModelConvError]
-    # Completes a sentence about the value, as in "is a sparse tensor".
-    fault: str
-    advice: str
-    holds_weights: bool = True
-    # The weights of a quantized or mobile layer, which live outside its state_dict.
-    is_packed: bool = False
-
-    def error(self, what: str) -> ModelConvError:
-        return self.kind(f"{what} {self.fault}", self.advice)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,27 +88,6 @@ def _one_to_a_byte(typed: _TypedStorage) -> _TypedStorage:
             yield bytes(wide)
 
     return replace(typed, storage=Storage(packed.name, 2 * packed.nbytes, chunks))
-
-
-class ViewChecker:
-    """Checks each tensor once, and what all of them expand to together."""
-
-    def __init__(self) -> None:
-        self._checked: set[Tensor] = set()
-        self._expansion = 0
-
-    def check(self, value: object, what: str) -> Tensor:
-        if isinstance(value, Unusable):
-            raise value.error(what)
-        if not isinstance(value, Tensor):
-            raise DamagedError(f"{what} holds something that is no tensor", OR_SALVAGE)
-        if value not in self._checked:
-            views.check_view(value, what)
-            expansion = self._expansion + views.expansion(value)
-            views.check_expansion(expansion, f"the views up to {what}")
-            self._expansion = expansion
-            self._checked.add(value)
-        return value
 
 
 def with_grad_flag(tensor: Tensor, requires_grad: bool) -> Tensor:
@@ -240,5 +186,5 @@ TENSOR_GLOBALS = {
     ("torch.serialization", "_get_layout"): Global(call=lambda name: name),
     ("torch", "Size"): Global(call=lambda dims: dims),
     **{("torch", scheme): Global(meaning=scheme) for scheme in _SCHEMES},
-    **{("torch", f"{name}Storage"): Global(meaning=of) for name, of in _STORAGE_DTYPES.items()},
+    **{("torch", dtype.storage_class): Global(meaning=dtype) for dtype in DType},
 }

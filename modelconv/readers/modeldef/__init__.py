@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from modelconv.errors import DamagedError, ModelConvError
-from modelconv.model import Model, Module, Source, Storage
+from modelconv.model import Model, Source, Storage
 from modelconv.readers import edits
-from modelconv.readers.damage import FETCH_AGAIN, indispensable
+from modelconv.readers.damage import indispensable, salvaged
+from modelconv.readers.members import check_keys
 from modelconv.readers.modeldef.descriptor import read_descriptor, text_of
 from modelconv.readers.modeldef.modules import TreeReader
 from modelconv.readers.modeldef.tensors import TensorTable
@@ -30,14 +30,12 @@ def read_modeldef(record: Storage, records: Records, *, salvage: bool = False) -
     tensors = TensorTable(descriptor.tensors, records, salvage)
     tree = TreeReader(records, tensors, salvage)
     root = tree.read(descriptor.main_module)
-    _check_keys(root)
+    check_keys(root)
     unclaimed = tensors.unclaimed()
     constants = tensors.all()
     try:
         extra_files = records.extra_files()
-    except ModelConvError:
-        if not salvage:
-            raise
+    except salvaged(salvage):
         extra_files = {}
     libraries = _libraries(records)
     producer, release = _PRODUCERS[descriptor.proto_version]
@@ -74,12 +72,3 @@ def _libraries(records: Records) -> dict[str, Source]:
     if "libs.py" in records.top_level():
         libraries[""] = records.source("libs.py")
     return libraries
-
-
-def _check_keys(root: Module) -> None:
-    """A name with a dot can spell the key of a submodule's tensor, and would replace it."""
-    seen: set[str] = set()
-    for key, _ in root.state():
-        if key in seen:
-            raise DamagedError(f"two tensors have the name {key}", FETCH_AGAIN)
-        seen.add(key)

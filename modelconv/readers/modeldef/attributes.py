@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from modelconv import limits
 from modelconv.errors import ModelConvError
-from modelconv.model import Tensor, Value
-from modelconv.readers.damage import damaged
+from modelconv.model import Tensor, Value, parts
+from modelconv.readers.damage import damaged, salvaged
+from modelconv.readers.members import is_int64, list_globals, typed_list
 from modelconv.readers.records import Records
 from modelconv.readers.unpickler import Global, unpickle
 
@@ -26,9 +27,7 @@ class AttributeTable:
             if KEY in records:
                 self._values = parse_table(records.read(KEY, limits.MAX_PICKLE_BYTES), tensor_of)
                 self._fault = None
-        except ModelConvError as error:
-            if not salvage:
-                raise
+        except salvaged(salvage) as error:
             self._fault = error
 
     def get(self, index: int, name: str) -> Value:
@@ -58,40 +57,18 @@ def parse_table(data: bytes, tensor_of: Callable[[int], Tensor]) -> list[Value]:
 
     known_globals = {
         ("torch.jit._pickle", "build_tensor_from_id"): Global(call=tensor),
-        ("torch.jit._pickle", "build_intlist"): Global(call=_list_of(int)),
-        ("torch.jit._pickle", "build_doublelist"): Global(call=_list_of(float)),
-        ("torch.jit._pickle", "build_boollist"): Global(call=_list_of(bool)),
-        ("torch.jit._pickle", "build_tensorlist"): Global(call=_list_of(Tensor)),
+        **list_globals(Tensor),
         # protoVersion 2
         ("__main__", "TensorID"): Global(build=tensor),
-        ("__main__", "IntList"): Global(build=_list_of(int)),
+        ("__main__", "IntList"): Global(build=partial(typed_list, (int,))),
     }
     depth = limits.MAX_ATTRIBUTE_DEPTH
     table, _ = unpickle(data, KEY, known_globals, signed_bytes=True, any_text=True, max_depth=depth)
     if not isinstance(table, list | tuple):
         raise damaged(f"{KEY} holds a {type(table).__name__}, not a table")
-    _check_values(table)
-    return list(table)
-
-
-def _list_of(kind: type) -> Callable[[Any], list[Any]]:
-    def checked(items: Any) -> list[Any]:
-        if type(items) is not list or any(type(item) is not kind for item in items):
-            raise TypeError(f"a list of {kind.__name__} holds something else")
-        return items
-
-    return checked
-
-
-def _check_values(table: object) -> None:
-    pending = [table]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list | tuple):
-            pending += value
-        elif isinstance(value, dict):
-            pending += (*value, *value.values())
-        elif isinstance(value, Global):
+    for value, _ in parts(table):
+        if isinstance(value, Global):
             raise damaged(f"{KEY} holds a global in place of a value")
-        elif isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+        if isinstance(value, int) and not is_int64(value):
             raise damaged(f"{KEY} holds an int that overflows 64 bits")
+    return list(table)

@@ -6,6 +6,7 @@ from functools import cache
 
 from modelconv.errors import DamagedError
 from modelconv.model import Source
+from modelconv.readers.members import described
 from modelconv.readers.records import Records, check_key, read_code
 
 
@@ -47,7 +48,3 @@ class CodeRecords:
             " and unzipping has lost one",
             "Convert the original zip, or only the weights.",
         )
-
-
-def described(prefix: str) -> str:
-    return f"module {prefix[:-1]}" if prefix else "the root module"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,7 @@ from modelconv import limits
 from modelconv._protos.modeldef_pb2 import PROTO_VERSION_NEWEST, ModelDef
 from modelconv.errors import DamagedError, LimitError, UnknownFormatError, UnsupportedError
 from modelconv.model import Storage
+from modelconv.readers.members import check_tree_size
 from modelconv.readers.records import decode_text, read_whole
 from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json, names_modeldef_fields
 from modelconv.text import some_of
@@ -144,8 +146,6 @@ def _misspelt(document: Any) -> Iterator[str]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        from collections import Counter
-
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {repeated[:80]!r} appears twice in one object")
     return fields
@@ -174,12 +174,6 @@ def _check_outline(document: Any, name: str) -> None:
 def _items(message: Any, field: str) -> list[Any]:
     value = message.get(field) if isinstance(message, dict) else None
     return value if isinstance(value, list) else []
-
-
-def check_tree_size(depth: int, modules: int, members: int) -> None:
-    limits.require(depth, limits.MAX_MODULE_DEPTH, "the nesting of modules")
-    limits.require(modules, limits.MAX_MODULES, "the number of modules")
-    limits.require(members, limits.MAX_MEMBERS, "the number of parameters and attributes")
 
 
 def text_of(field: str | bytes) -> str:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from modelconv import limits
 from modelconv._protos.modeldef_pb2 import AttributeDef, ModuleDef
-from modelconv.errors import DamagedError, ModelConvError
+from modelconv.errors import DamagedError
 from modelconv.model import Attribute, DType, Module, SavedState, Tensor
-from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor
-from modelconv.readers.declared_types import check_kind
+from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor, salvaged
+from modelconv.readers.members import TreeSize, check_kind, described
 from modelconv.readers.modeldef.attributes import AttributeTable
-from modelconv.readers.modeldef.code import CodeRecords, described
-from modelconv.readers.modeldef.descriptor import check_tree_size, text_of
+from modelconv.readers.modeldef.code import CodeRecords
+from modelconv.readers.modeldef.descriptor import text_of
 from modelconv.readers.modeldef.tensors import TensorTable
 from modelconv.readers.records import Records
 
@@ -38,15 +37,18 @@ class TreeReader:
         self._salvage = salvage
         self.attributes = AttributeTable(records, tensors.get, salvage)
         self._code = CodeRecords(records)
-        self._module_count = self._member_count = self._key_characters = 0
+        self._size = TreeSize()
 
     def read(self, definition: ModuleDef, prefix: str = "", depth: int = 0) -> Module:
         """`prefix` is what the keys of the module's members start with."""
-        self._module_count += 1
-        self._member_count += len(definition.parameters) + len(definition.attributes)
-        check_tree_size(depth, self._module_count, self._member_count)
-        self._check_names(definition, prefix)
-        for name in _fields_not_carried_over(definition):
+        groups = (definition.parameters, definition.attributes, definition.submodules)
+        names = [text_of(member.name) for group in groups for member in group]
+        self._size.add(names, prefix, depth)
+        if len(set(names)) < len(names):
+            name = Counter(names).most_common(1)[0][0]
+            raise DamagedError(f"{described(prefix)} has two members named {name}", FETCH_AGAIN)
+        nets = ["caffe2_nets"] if definition.caffe2_nets else []
+        for name in (*nets, *filter(definition.HasField, _ARENAS_NOT_CARRIED_OVER)):
             self.warnings.append(f"the {name} of {described(prefix)} is not carried over")
         members = self._members(definition, prefix)
         training = self._take_training_flag(members)
@@ -66,21 +68,6 @@ class TreeReader:
             },
         )
 
-    def _check_names(self, definition: ModuleDef, prefix: str) -> None:
-        groups = (definition.parameters, definition.attributes, definition.submodules)
-        names = [text_of(member.name) for group in groups for member in group]
-        lengths = [len(prefix) + len(name) for name in names]
-        self._key_characters += sum(lengths)
-        limits.require(max(lengths, default=0), limits.MAX_KEY_CHARACTERS, "the length of a key")
-        limits.require(
-            self._key_characters, limits.MAX_ALL_KEY_CHARACTERS, "the length of all keys"
-        )
-        if "" in names:
-            raise DamagedError(f"{described(prefix)} has a member with no name", FETCH_AGAIN)
-        if len(set(names)) < len(names):
-            name = Counter(names).most_common(1)[0][0]
-            raise DamagedError(f"{described(prefix)} has two members named {name}", FETCH_AGAIN)
-
     def _members(self, definition: ModuleDef, prefix: str) -> _Members:
         members = _Members()
         for parameter in definition.parameters:
@@ -96,9 +83,7 @@ class TreeReader:
             key = prefix + attribute.name
             try:
                 self._add_attribute(attribute, key, has_state, members)
-            except ModelConvError as error:
-                if not self._salvage:
-                    raise
+            except salvaged(self._salvage) as error:
                 if attribute.type in ("Tensor", "Optional[Tensor]"):
                     members.buffers[attribute.name] = lost_tensor(key, error)
         return members
@@ -129,12 +114,9 @@ class TreeReader:
         if flag is None or not _is_flag(flag):
             return None
         del members.buffers["training"]
-        try:
-            return _is_nonzero(flag)
-        except ModelConvError:
-            if not self._salvage:
-                raise
-            return None
+        with suppress(*salvaged(self._salvage)):
+            return any(flag.numbers() or ())
+        return None
 
     def _saved_state(
         self, definition: ModuleDef, members: _Members, prefix: str
@@ -143,9 +125,7 @@ class TreeReader:
             return None
         try:
             value = self.attributes.get(definition.get_state_attribute_id, f"{prefix}__getstate__")
-        except ModelConvError as error:
-            if not self._salvage:
-                raise
+        except salvaged(self._salvage) as error:
             for name, type_text in members.built_by_setstate.items():
                 if type_text == "Tensor":
                     members.buffers[name] = lost_tensor(prefix + name, error)
@@ -154,17 +134,6 @@ class TreeReader:
         return SavedState(value, built, buffers=tuple(x for x in built if built[x] == "Tensor"))
 
 
-def _fields_not_carried_over(definition: ModuleDef) -> Iterator[str]:
-    if definition.caffe2_nets:
-        yield "caffe2_nets"
-    yield from filter(definition.HasField, _ARENAS_NOT_CARRIED_OVER)
-
-
 def _is_flag(tensor: Tensor) -> bool:
     small = tensor.storage.nbytes <= _LARGEST_STORAGE_OF_A_FLAG
     return small and tensor.numel == 1 and tensor.dtype in (DType.int64, DType.uint8)
-
-
-def _is_nonzero(flag: Tensor) -> bool:
-    start = flag.offset * flag.dtype.itemsize
-    return any(flag.storage.read()[start : start + flag.dtype.itemsize])

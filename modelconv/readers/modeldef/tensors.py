@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 from modelconv._protos import modeldef_pb2 as schema
 from modelconv.errors import ModelConvError, UnsupportedError
 from modelconv.model import FLOATING_DTYPES, DType, Quantization, Storage, Tensor
-from modelconv.readers import views
-from modelconv.readers.damage import OR_SALVAGE, damaged, lost_tensor
+from modelconv.readers.damage import OR_SALVAGE, damaged, lost_tensor, salvaged
 from modelconv.readers.modeldef.descriptor import text_of
 from modelconv.readers.records import Records
+from modelconv.readers.views import ViewChecker
 
 _DTYPES = {
     schema.FLOAT: DType.float32,
@@ -43,16 +43,14 @@ class TensorTable:
         self._tensors: dict[int, Tensor] = {}
         self._storages: dict[str, tuple[Storage, DType]] = {}
         self._views: dict[Hashable, Tensor] = {}
-        self._expansion = 0
+        self._checker = ViewChecker()
 
     def get(self, index: int, name: str = "") -> Tensor:
         if index not in self._tensors:
             what = f"tensor {name or index}"
             try:
                 self._tensors[index] = self._build(index, what)
-            except ModelConvError as error:
-                if not self._salvage:
-                    raise
+            except salvaged(self._salvage) as error:
                 self._tensors[index] = lost_tensor(what, error)
         return self._tensors[index]
 
@@ -83,10 +81,7 @@ class TensorTable:
             if quantized
             else None,
         )
-        views.check_view(tensor, what)
-        if added := views.expansion(tensor):
-            views.check_expansion(self._expansion + added, f"the views up to {what}")
-            self._expansion += added
+        self._checker.check(tensor, what)
         if definition.requires_grad and not tensor.requires_grad:
             self.warnings.append(
                 f"{what} loses requires_grad, which torch no longer allows for {dtype.name}"

@@ -58,13 +58,6 @@ def is_msgpack(payload: bytes | memoryview) -> bool:
     return _MSGPACK.match(payload) is not None
 
 
-def msgpack_refusal() -> UnknownFormatError:
-    return UnknownFormatError(
-        "this is a msgpack payload, as PySyft's default serializer writes, not protobuf",
-        "Load it with the PySyft that wrote it, and save it with torch.save or as protobuf.",
-    )
-
-
 def refuse_base64(head: bytes) -> None:
     """Raise for text that holds a message in base64, bare or as a string of JavaScript."""
     if re.search(rb"[\0-\x08\x0e-\x1f]", head):
@@ -168,7 +161,7 @@ def _is_id(fields: Fields) -> bool:
 
 
 def _is_placeholder(fields: Fields) -> bool:
-    """Its Id moved from field 1 to field 3 in June 2020."""
+    """A Placeholder's Id moved from field 1 to field 3 in June 2020."""
     return _is_id(fields.child(1 if 1 in fields.blocks else 3))
 
 

@@ -15,7 +15,7 @@ from modelconv.errors import DamagedError, ModelConvError, OptionError, UnknownF
 from modelconv.model import Model, Module
 from modelconv.readers import layout
 from modelconv.readers.blob import Blob
-from modelconv.readers.damage import FETCH_AGAIN, OR_SALVAGE, damaged
+from modelconv.readers.damage import FETCH_AGAIN, OR_SALVAGE, damaged, salvaged
 from modelconv.readers.datapkl import read_archive
 from modelconv.readers.pysyft import framing, kinds, wire
 from modelconv.readers.pysyft.kinds import Kind
@@ -61,7 +61,10 @@ def read_message(
     data, frame = framing.unframe(blob.read(0, blob.size))
     memory_log.hold("PySyft message", len(data))
     if kinds.is_msgpack(data):
-        raise kinds.msgpack_refusal()
+        raise UnknownFormatError(
+            "this is a msgpack payload, as PySyft's default serializer writes, not protobuf",
+            "Load it with the PySyft that wrote it, and save it with torch.save or as protobuf.",
+        )
     fields = wire.split(memoryview(data))
     told = kind or _detect(fields, framed=bool(frame))
     contents = _Reader(data, fields, told, salvage, written_by).read()
@@ -127,29 +130,24 @@ def _owner_of_state(function: Module, state: Module, entries: Sequence[Entry]) -
     )
 
 
+@dataclass
 class _Reader:
-    def __init__(
-        self,
-        data: bytes,
-        fields: wire.Fields,
-        kind: Kind,
-        salvage: bool,
-        written_by: Releases | None,
-    ) -> None:
-        self._data = data
-        self._fields = fields
-        self._kind = kind
-        self._salvage = salvage
-        self._written_by = written_by
-        self._tensors = TensorReader(salvage)
+    _data: bytes
+    _fields: wire.Fields
+    _kind: Kind
+    _salvage: bool
+    _written_by: Releases | None
+
+    def __post_init__(self) -> None:
+        self._tensors = TensorReader(self._salvage)
 
     def read(self) -> _Contents:
         tensors, parse = self._tensors, self._parse
         readers: dict[Kind, Callable[[], _Contents]] = {
-            Kind.TorchTensor: lambda: _one(tensors.tensor(parse(types.TorchTensor), "0")),
-            Kind.TensorData: lambda: _one(tensors.tensor_data(parse(types.TensorData), "0")),
-            Kind.Parameter: lambda: _one(tensors.parameter(parse(types.Parameter), "0")),
-            Kind.ObjectMessage: lambda: self._object(parse(containers.ObjectMessage)),
+            Kind.TorchTensor: lambda: self._tensor(parse(types.TorchTensor)),
+            Kind.TensorData: lambda: _Contents([tensors.tensor_data(parse(types.TensorData), "0")]),
+            Kind.Parameter: lambda: _Contents([tensors.parameter(parse(types.Parameter), "0")]),
+            Kind.ObjectMessage: lambda: self._tensor(parse(containers.ObjectMessage).tensor),
             Kind.SyftMessage: self._syft_message,
             Kind.BaseDataset: self._dataset,
             Kind.State: self._bare_state,
@@ -170,14 +168,14 @@ class _Reader:
             cause = f"the PySyft {self._kind.name} is cut short or corrupt"
             raise DamagedError(cause, advice) from error
 
-    def _object(self, message: containers.ObjectMessage) -> _Contents:
-        return _one(self._tensors.tensor(message.tensor, "0"))
+    def _tensor(self, message: types.TorchTensor) -> _Contents:
+        return _Contents([self._tensors.tensor(message, "0")])
 
     def _syft_message(self) -> _Contents:
         message = self._parse(containers.SyftMessage)
         held = message.WhichOneof("contents") or "empty"
         if held == "object":
-            return self._object(message.object)
+            return self._tensor(message.object.tensor)
         if held == "empty":
             lost = "; PySyft wrote an empty message for anything that it could not serialize"
             return _Contents(details={"value": "empty"}, emptiness=lost)
@@ -243,9 +241,7 @@ class _Reader:
             )
         try:
             return replace(contents, script=self._archive(plan.torchscript))
-        except ModelConvError as error:
-            if not (self._salvage and contents.entries):
-                raise
+        except salvaged(self._salvage and bool(contents.entries)) as error:
             return replace(contents, warnings=(error.cause,))
 
     def _script_message(self) -> _Contents:
@@ -268,10 +264,6 @@ class _Reader:
     def _memory_format(self) -> _Contents:
         name = self._parse(types.MemoryFormat).memory_format_type
         return _value("torch." + name.removeprefix("torch."))
-
-
-def _one(entry: Entry) -> _Contents:
-    return _Contents([entry])
 
 
 def _value(text: str) -> _Contents:

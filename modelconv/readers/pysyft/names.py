@@ -40,7 +40,7 @@ class Names:
 
 
 def read_names(path: Path) -> Names:
-    """Only the description of the file is read."""
+    """The keys and shapes in a state_dict or safetensors file. No tensor data is read."""
     try:
         with open_blob(path) as blob:
             names = _names_in(blob, str(path))

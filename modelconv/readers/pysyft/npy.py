@@ -7,21 +7,13 @@ import re
 
 from modelconv import limits
 from modelconv.errors import UnsafeError, UnsupportedError
-from modelconv.model import DType, Storage, Tensor, contiguous_strides
+from modelconv.model import QUANTIZED_DTYPES, DType, Storage, Tensor, contiguous_strides
 from modelconv.readers.damage import OR_SALVAGE, damaged
 
+# numpy's codes, as "<f4": the byte order where it matters, the kind and the size.
 _DTYPES = {
-    "|b1": DType.bool,
-    "|u1": DType.uint8,
-    "|i1": DType.int8,
-    "<i2": DType.int16,
-    "<i4": DType.int32,
-    "<i8": DType.int64,
-    "<f2": DType.float16,
-    "<f4": DType.float32,
-    "<f8": DType.float64,
-    "<c8": DType.complex64,
-    "<c16": DType.complex128,
+    f"{'<' if dtype.itemsize > 1 else '|'}{dtype.name[0]}{dtype.itemsize}": dtype
+    for dtype in set(DType) - {DType.bfloat16, *QUANTIZED_DTYPES}
 }
 _START = re.compile(rb"\x93NUMPY(?:\x01\x00(..)|[\x02\x03]\x00(....))", re.DOTALL)
 _HEADER = re.compile(

@@ -11,6 +11,8 @@ from modelconv import limits
 from modelconv._protos.syft_torch_pb2 import TensorData
 from modelconv.errors import UnsupportedError
 from modelconv.model import (
+    FLOATING_DTYPES,
+    NUMBER_FORMATS,
     QUANTIZED_DTYPES,
     DType,
     Quantization,
@@ -19,19 +21,8 @@ from modelconv.model import (
     contiguous_strides,
 )
 from modelconv.readers.damage import OR_SALVAGE, damaged
+from modelconv.tensors.plain import INTEGERS
 
-# How struct packs each dtype. The floats are not here: their bytes are taken as they stand.
-_INTEGER_CODES = {
-    DType.bool: "?",
-    DType.uint8: "B",
-    DType.int8: "b",
-    DType.int16: "h",
-    DType.int32: "i",
-    DType.int64: "q",
-    DType.quint8: "B",
-    DType.qint8: "b",
-    DType.qint32: "i",
-}
 _VALUES_AT_ONCE = 1 << 16
 _CONTENTS = "contents_"
 
@@ -51,7 +42,7 @@ def read_tensor_data(message: TensorData, what: str) -> Tensor:
         raise damaged(f"{what} has {count:,} {dtype.name} values for the dims {list(shape)}")
     if message.is_quantized != (dtype in QUANTIZED_DTYPES):
         raise damaged(f"{what} is {dtype.name}, which its flag is_quantized contradicts")
-    chunks = _integers if dtype in _INTEGER_CODES else _floats
+    chunks = _floats if dtype in FLOATING_DTYPES else _integers
     return Tensor(
         Storage(what, count * dtype.itemsize, partial(chunks, message, dtype, what)),
         dtype,
@@ -65,10 +56,11 @@ def read_tensor_data(message: TensorData, what: str) -> Tensor:
 
 def _integers(message: TensorData, dtype: DType, what: str) -> Iterator[bytes | memoryview]:
     values = getattr(message, _CONTENTS + dtype.name)
+    code = "?" if dtype is DType.bool else NUMBER_FORMATS[INTEGERS.get(dtype, dtype)]
     for start in range(0, len(values), _VALUES_AT_ONCE):
         part = values[start : start + _VALUES_AT_ONCE]
         try:
-            piece = struct.pack(f"<{len(part)}{_INTEGER_CODES[dtype]}", *part)
+            piece = struct.pack(f"<{len(part)}{code}", *part)
         except struct.error as error:
             raise damaged(f"{what} has a value that {dtype.name} cannot hold") from error
         yield piece

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from modelconv._protos import syft_torch_pb2 as schema
 from modelconv._protos.syft_containers_pb2 import StateTensor
-from modelconv.errors import ModelConvError, UnsupportedError
+from modelconv.errors import UnsupportedError
 from modelconv.model import Tensor
-from modelconv.readers.damage import OR_SALVAGE, damaged, lost_tensor
-from modelconv.readers.datapkl.tensors import ViewChecker, with_grad_flag
+from modelconv.readers.damage import OR_SALVAGE, damaged, lost_tensor, salvaged
+from modelconv.readers.datapkl.tensors import with_grad_flag
 from modelconv.readers.pysyft.npy import read_npy
 from modelconv.readers.pysyft.tensor_data import read_tensor_data
 from modelconv.readers.pysyft.torch_save import read_torch_save
+from modelconv.readers.views import ViewChecker
 
 GRADIENT_SUFFIX = "_grad"
 
@@ -56,8 +57,9 @@ class TensorReader:
             return entry
         # A shared tensor is written once for each of its places, with one id.
         earlier, first = self._by_id.setdefault(entry.tensor.labels["id"], (message, entry))
-        shared = earlier is not message and _same_bytes(earlier, message)
-        return replace(first, key=key) if shared else entry
+        if earlier is message or earlier.SerializeToString() != message.SerializeToString():
+            return entry
+        return replace(first, key=key)
 
     def tensor(self, message: schema.TorchTensor, key: str) -> Entry:
         tensor = self._or_lost(lambda: self._unwrapped(message, f"tensor {key}"), key)
@@ -89,9 +91,7 @@ class TensorReader:
     def _or_lost(self, read: Callable[[], Tensor], key: str) -> Tensor:
         try:
             return read()
-        except ModelConvError as error:
-            if not self._salvage:
-                raise
+        except salvaged(self._salvage) as error:
             lost = lost_tensor(key, error)
             self._lost.add(lost)
             return lost
@@ -127,7 +127,3 @@ def _contents(message: schema.TorchTensor, what: str) -> object:
         case _, None:
             raise damaged(f"{what} is cut short or corrupt: it has no contents")
     raise damaged(f"{what} is cut short or corrupt: its serializer does not fit its contents")
-
-
-def _same_bytes(first: StateTensor, second: StateTensor) -> bool:
-    return first.SerializeToString() == second.SerializeToString()

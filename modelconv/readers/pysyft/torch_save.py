@@ -6,14 +6,13 @@ of its storages), and then each storage as a count of elements and their bytes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from modelconv.model import Storage
 from modelconv.readers.damage import damaged
-from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable, Unusable
+from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable
 from modelconv.readers.unpickler import unpickle
+from modelconv.readers.views import Unusable
 
 _PREAMBLE = (0x1950A86A20F9469CFC6C, 1001)
 _COUNT_BYTES = 8
@@ -34,12 +33,9 @@ def read_torch_save(data: bytes, what: str) -> object:
     sizes: dict[str, int] = {}
     contents: dict[str, memoryview] = {}
 
-    def chunks(key: str) -> Iterator[memoryview]:
-        yield contents[key]
-
     def promise(key: str, nbytes: int) -> Storage:
         sizes[key] = nbytes
-        return Storage(what, nbytes, partial(chunks, key))
+        return Storage(what, nbytes, lambda: iter((contents[key],)))
 
     storages = StorageTable(promise)
     value, position = read_description(data, what, storages)

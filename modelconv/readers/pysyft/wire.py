@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from modelconv import limits
 
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
-_LONGEST_VARINT = 10
+VARINT, LENGTH_DELIMITED = 0, 2
+FIXED_BYTES = {1: 8, 5: 4}
+LONGEST_VARINT = 10
 # No message of PySyft has so high a number. Higher ones count as this, to bound the memory.
 _OTHER_NUMBER = 32
 
@@ -68,7 +68,7 @@ def varints(data: memoryview, most: int) -> list[int] | None:
     position = 0
     try:
         while position < len(data) and len(numbers) < most:
-            number, position = _varint(data, position)
+            number, position = varint(data, position)
             numbers.append(number)
     except (IndexError, ValueError):
         return None
@@ -81,17 +81,17 @@ def _each_field(data: memoryview) -> Iterator[tuple[int, int | memoryview]]:
     while position < len(data):
         count += 1
         limits.require(count, limits.MAX_MESSAGE_FIELDS, "the number of fields in a message")
-        tag, start = _varint(data, position)
+        tag, start = varint(data, position)
         number, wire_type = min(tag >> 3, _OTHER_NUMBER), tag & 7
         value: int | memoryview
-        if number and wire_type == _VARINT:
-            value, position = _varint(data, start)
-        elif number and wire_type == _LENGTH_DELIMITED:
-            length, start = _varint(data, start)
+        if number and wire_type == VARINT:
+            value, position = varint(data, start)
+        elif number and wire_type == LENGTH_DELIMITED:
+            length, start = varint(data, start)
             position = start + length
             value = data[start:position]
-        elif number and wire_type in _FIXED_BYTES:
-            position = start + _FIXED_BYTES[wire_type]
+        elif number and wire_type in FIXED_BYTES:
+            position = start + FIXED_BYTES[wire_type]
             value = int.from_bytes(data[start:position], "little")
         else:
             raise ValueError("this is no tag")
@@ -100,9 +100,9 @@ def _each_field(data: memoryview) -> Iterator[tuple[int, int | memoryview]]:
         raise ValueError("the last field is cut short")
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
+def varint(data: memoryview, position: int) -> tuple[int, int]:
     value = 0
-    for index in range(_LONGEST_VARINT):
+    for index in range(LONGEST_VARINT):
         byte = data[position + index]
         value |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:

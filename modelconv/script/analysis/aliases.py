@@ -7,16 +7,16 @@ from modelconv.script.ir.tree import Call, Expr, Function, Var
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators.records import record
 
-_SHARED = (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.ANY)
+SHARED = (Kind.TENSOR, Kind.LIST, Kind.DICT, Kind.CLASS, Kind.ANY)
 
 
 def _key(value: Expr) -> str | None:
     match value:
         case Var():
-            return value.name if value.type.holds(*_SHARED) else None
+            return value.name if value.type.holds(*SHARED) else None
         case tree.TensorConstant():
             return f"constant {value.index}"
-        case tree.GetAttr() if value.type.holds(*_SHARED):
+        case tree.GetAttr() if value.type.holds(*SHARED):
             return f"member {value.name}"
     return None
 
@@ -25,7 +25,7 @@ def _sources(value: Expr) -> list[str]:
     """The variables, members and constants whose memory `value` may share."""
     if key := _key(value):
         return [key]
-    if not value.type.holds(*_SHARED):
+    if not value.type.holds(*SHARED):
         return []
     operands = walk.children(value)
     if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from modelconv.script.analysis.aliases import SHARED
 from modelconv.script.frontend.typer.helper_library import helper
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr
@@ -11,17 +12,7 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.records import record
 
-_MUTABLE = (
-    Kind.TENSOR,
-    Kind.LIST,
-    Kind.DICT,
-    Kind.CLASS,
-    Kind.GENERATOR,
-    Kind.TUPLE,
-    Kind.OPTIONAL,
-    Kind.UNION,
-    Kind.ANY,
-)
+_MUTABLE = (*SHARED, Kind.GENERATOR, Kind.TUPLE, Kind.OPTIONAL, Kind.UNION)
 
 
 class Effect(IntEnum):

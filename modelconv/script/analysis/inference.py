@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
 
 from modelconv.model import FLOATING_DTYPES, Tensor
 from modelconv.releases import Release
@@ -180,10 +181,8 @@ class _Run:
                 items = (item.type for item in value.items)
                 return replace(value.type, args=tuple(map(_as, value.type.args, items)))
             case tree.MakeList() if value.items and value.type.args[0] == types.TENSOR:
-                first = value.items[0].type
-                for item in value.items[1:]:
-                    first = merge(first, item.type)
-                return types.list_of(_as(types.TENSOR, first))
+                common = reduce(merge, (item.type for item in value.items))
+                return types.list_of(_as(types.TENSOR, common))
             case tree.TupleItem():
                 return value.owner.type.args[value.index]
             case tree.Cast() if value.value.type == types.optional(value.type):

@@ -44,8 +44,8 @@ class Origins:
 
     def written(self) -> set[Call]:
         """The calls whose result, or a view of it, an in-place operator is given."""
-        values = ((method, x) for method, call in self.calls for x in _written_tensors(call))
-        return self.of(values, shared_operands)
+        values = ((method, x) for method, call in self.calls for x in call.written)
+        return self.of((x for x in values if x[1].type.kind is Kind.TENSOR), shared_operands)
 
     def _record(self, method: Method, statement: tree.Statement) -> None:
         for place, value in self._moves(method, statement):
@@ -75,10 +75,6 @@ class Origins:
             for container in node.written:
                 if container.type.kind is not Kind.TENSOR and (place := _place(method, container)):
                     yield from ((place, operand) for operand in walk.children(node))
-
-
-def _written_tensors(call: Call) -> Iterator[Expr]:
-    return (operand for operand in call.written if operand.type.kind is Kind.TENSOR)
 
 
 def _callee(call: tree.MethodCall) -> Method:

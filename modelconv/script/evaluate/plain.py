@@ -88,7 +88,7 @@ def _slice(items: Any, start: int | None, end: int | None, step: int) -> object:
 
 
 def _extreme(is_better: Compute) -> Compute:
-    """With a NaN, the order of the comparison decides the result."""
+    """`min` or `max`, comparing in the order of C++, which decides the result for a NaN."""
 
     def pick(first: Any, second: Any = None) -> object:
         if second is not None:

@@ -14,7 +14,7 @@ from modelconv.script.evaluate.shapes.values import Key, Literal
 from modelconv.script.frontend.refusals import module_title
 from modelconv.script.inputs.search import OutOfTime, Search, others, size_of
 from modelconv.script.inputs.signature import Group, Inputs
-from modelconv.script.ir import tree, walk
+from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Program
 from modelconv.text import printable
 
@@ -44,10 +44,8 @@ def warnings_for(program: Program) -> tuple[str, ...]:
 def _may_fix_sizes(program: Program) -> bool:
     """Whether a module that can be a trace gives sizes to an operator."""
     traces = (code for path, code in program.modules.items() if _is_straight(program, path))
-    nodes = (
-        x for code in traces for y in code.methods.values() for x in walk.all_expressions(y.body)
-    )
-    calls = (x for x in nodes if isinstance(x, tree.Call) and "pool" not in x.short_name)
+    bodies = (method.body for code in traces for method in code.methods.values())
+    calls = (x for body in bodies for x in walk.calls(body) if "pool" not in x.short_name)
     return any(x.name in SIZE_ARGUMENTS for call in calls for x in call.schema.arguments)
 
 

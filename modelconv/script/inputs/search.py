@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -133,13 +134,11 @@ class Search:
     def free_axes(self, inputs: Inputs) -> list[Group]:
         """The groups of axes that also take other sizes."""
         free: list[Group] = []
-        try:
+        with suppress(OutOfTime):
             for group in self.signature.groups(inputs, squares=False):
                 is_new = not any(set(group) & set(other) for other in free)
                 if is_new and all(self.attempt(x).fits for x in others(inputs, group)):
                     free.append(group)
-        except OutOfTime:
-            pass
         return sorted(free)
 
     def _improved(self, inputs: Inputs, seen: set[tuple[int, ...]]) -> Inputs | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import is_
-from typing import TypeVar, assert_never
+from typing import Any, TypeVar
 
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Block, Call, Expr, Statement, Var
@@ -21,7 +21,17 @@ _Node = TypeVar("_Node")
 _LEAVES = frozenset(
     {tree.Const, Var, tree.Self, tree.TensorConstant, tree.Uninitialized, tree.NewObject}
 )
-_WITH_BLOCKS = frozenset({tree.If, tree.For, tree.While, tree.With})
+# The fields with the expressions that each statement evaluates, in that order, and with its blocks.
+_EVALUATED: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((tree.Assign, tree.Return, tree.Unpack, tree.Evaluate), ("value",)),
+    **dict.fromkeys((tree.If, tree.While), ("condition",)),
+    tree.For: ("count",),
+    tree.SetAttr: ("value", "owner"),
+    tree.Raise: ("message",),
+    tree.With: ("manager",),
+}
+_BLOCKS: dict[type, tuple[str, ...]] = dict.fromkeys((tree.For, tree.While, tree.With), ("body",))
+_BLOCKS[tree.If] = ("body", "orelse")
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -99,65 +109,29 @@ def _rewritten(change: Rewrite, expr: Expr) -> Expr:
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """What a statement itself evaluates, leaving out the blocks inside it."""
-    match statement:
-        case tree.Assign() | tree.Return() | tree.Unpack() | tree.Evaluate():
-            return (statement.value,)
-        case tree.If() | tree.While():
-            return (statement.condition,)
-        case tree.For():
-            return (statement.count,)
-        case tree.SetAttr():
-            return (statement.value, statement.owner)
-        case tree.Raise():
-            return (statement.message,)
-        case tree.With():
-            return (statement.manager,)
-    assert_never(statement)
+    assert type(statement) in _EVALUATED, f"{statement!r} should be unreachable"
+    return tuple([getattr(statement, name) for name in _EVALUATED[type(statement)]])
 
 
 def map_expressions(statement: Statement, change: Rewrite) -> Statement:
     old = expressions(statement)
-    new = tuple(map(change, old))
+    new: tuple[Any, ...] = tuple(map(change, old))
     if new[0] is old[0] and new[-1] is old[-1]:
         return statement
-    match statement:
-        case tree.Assign():
-            return tree.Assign(statement.target, new[0], statement.line)
-        case tree.Return() | tree.Unpack() | tree.Evaluate():
-            return replace(statement, value=new[0])
-        case tree.If() | tree.While():
-            return replace(statement, condition=new[0])
-        case tree.For():
-            return replace(statement, count=new[0])
-        case tree.SetAttr():
-            return replace(statement, value=new[0], owner=new[1])
-        case tree.Raise():
-            return replace(statement, message=new[0])
-        case tree.With():
-            return replace(statement, manager=new[0])
-    assert_never(statement)
+    if type(statement) is tree.Assign:  # by far the commonest, and `replace` is slow
+        return tree.Assign(statement.target, new[0], statement.line)
+    return replace(statement, **dict(zip(_EVALUATED[type(statement)], new, strict=True)))
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
-    if type(statement) in _WITH_BLOCKS:
-        match statement:
-            case tree.If():
-                return (statement.body, statement.orelse)
-            case tree.For() | tree.While() | tree.With():
-                return (statement.body,)
-    return ()
+    names = _BLOCKS.get(type(statement))
+    return tuple([getattr(statement, name) for name in names]) if names else ()
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    if type(statement) in _WITH_BLOCKS:
-        match statement:
-            case tree.If():
-                body, orelse = change(statement.body), change(statement.orelse)
-                if not (are_same(body, statement.body) and are_same(orelse, statement.orelse)):
-                    return tree.If(statement.condition, body, orelse)
-            case tree.For() | tree.While() | tree.With():
-                if not are_same(body := change(statement.body), statement.body):
-                    return replace(statement, body=body)
+    for name in _BLOCKS.get(type(statement), ()):
+        new: Any = change(old := getattr(statement, name))
+        statement = statement if are_same(new, old) else replace(statement, **{name: new})
     return statement
 
 
@@ -181,7 +155,7 @@ def statements(block: Block) -> list[Statement]:
     found: list[Statement] = []
     for statement in block:
         found.append(statement)
-        if type(statement) in _WITH_BLOCKS:
+        if type(statement) in _BLOCKS:
             for inner in blocks(statement):
                 found += statements(inner)
     return found

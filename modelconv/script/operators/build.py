@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import TypeAlias
 
 from modelconv.model import DType
 from modelconv.releases import Release
-from modelconv.script.ir import types
-from modelconv.script.ir.tree import (
-    Call,
-    Const,
-    Expr,
-    Literal,
-    MakeList,
-    MakeTuple,
-    Schema,
-    TupleItem,
-)
+from modelconv.script.ir import tree, types
+from modelconv.script.ir.tree import Call, Const, Expr, Literal, MakeList, MakeTuple, Schema
 from modelconv.script.operators import qualified
 from modelconv.script.operators.overloads import resolve
 from modelconv.script.operators.schemas import old_schemas, saved_schemas, today_schemas
@@ -47,40 +39,34 @@ def expression(value: Operand) -> Expr:
 
 def today(name: str, /, *operands: Operand, **keywords: Operand) -> Call:
     """A call of today's operator `name`, which is in `aten` unless it has a namespace."""
-    return _call(today_schemas, "today's", name, operands, keywords)
+    if not (schemas := today_schemas(qualified(name))):
+        raise Unexpressible("today's PyTorch has no such operator")
+    return _call([schemas], operands, keywords, f"today's {name} does")
 
 
 def old(name: str, /, *operands: Operand, **keywords: Operand) -> Call:
     """A call of an operator of 1.0 to 1.4, which the later rules go on to upgrade."""
-    return _call(old_schemas, "the old", name, operands, keywords)
+    return _call([old_schemas(qualified(name))], operands, keywords, f"the old {name} does")
 
 
 def saved(release: Release, name: str, /, *operands: Operand, **keywords: Operand) -> Call:
     """A call as a file of any `release` would mean it, which the later rules go on to upgrade."""
-    given = [expression(operand) for operand in operands]
-    named = {key: expression(operand) for key, operand in keywords.items()}
-    for schemas in saved_schemas(qualified(name), release):
-        if call := resolve(schemas, given, named):
-            return call
-    raise Unexpressible(f"it did not take {spell_types(given, named)}")
+    return _call(saved_schemas(qualified(name), release), operands, keywords, "it did")
 
 
 def _call(
-    table: Callable[[str], Sequence[Schema]],
-    era: str,
-    name: str,
+    groups: Sequence[Sequence[Schema]],
     operands: Sequence[Operand],
     keywords: Mapping[str, Operand],
+    subject: str,
 ) -> Call:
+    """The call of an overload in the first group that has one to fit."""
     given = [expression(operand) for operand in operands]
     named = {key: expression(operand) for key, operand in keywords.items()}
-    schemas = table(qualified(name))
-    if not schemas:
-        raise Unexpressible("today's PyTorch has no such operator")
-    call = resolve(schemas, given, named)
-    if call is None:
-        raise Unexpressible(f"{era} {name} does not take {spell_types(given, named)}")
-    return call
+    for schemas in groups:
+        if call := resolve(schemas, given, named):
+            return call
+    raise Unexpressible(f"{subject} not take {spell_types(given, named)}")
 
 
 def spell_types(operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> str:
@@ -89,15 +75,18 @@ def spell_types(operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> str:
     return f"({', '.join(listed)})"
 
 
+def operands_of(call: Call) -> tuple[list[Expr], dict[str, Expr]]:
+    """The operands that it has by position, and those that only a keyword can give."""
+    pairs = [(a, x) for a, x in zip_longest(call.schema.arguments, call.operands) if x]
+    named = {a.name: x for a, x in pairs if a and a.keyword_only}
+    return [x for a, x in pairs if not (a and a.keyword_only)], named
+
+
 def as_today(call: Call, name: str | None = None) -> Call:
     """The same operands given to today's operator of the same name, or of `name`."""
-    arguments = call.schema.arguments
-    pairs = [(a, x) for a, x in zip(arguments, call.operands, strict=False) if x is not None]
-    # The names of dims are gone, and a call that gave none loses nothing.
-    pairs = [(a, x) for a, x in pairs if a.name != "names" or not is_none(x)]
-    operands = [operand for argument, operand in pairs if not argument.keyword_only]
-    operands += [extra for extra in call.operands[len(arguments) :] if extra is not None]
-    keywords = {argument.name: operand for argument, operand in pairs if argument.keyword_only}
+    if call.get("names") and is_none(call["names"]):  # dims have no names any more
+        call = call.giving(names=None)
+    operands, keywords = operands_of(call)
     return today(name or call.schema.name, *operands, **keywords)
 
 
@@ -109,7 +98,7 @@ def item(owner: Expr, index: int) -> Expr:
     """One item of a tuple."""
     if isinstance(owner, MakeTuple):
         return owner.items[index]
-    return TupleItem(owner, index, owner.type.args[index])
+    return tree.TupleItem(owner, index, owner.type.args[index])
 
 
 def is_none(value: Expr | None) -> bool:

@@ -24,23 +24,13 @@ OLD, LATER = Releases.of("1.0-1.4"), Releases.of("1.5-")
 NAMESPACES = ("aten", "prim", "profiler", "quantized", "torchvision")
 
 _TYPES = {
-    "Tensor": types.TENSOR,
-    "int": types.INT,
-    "SymInt": types.INT,
-    "DeviceIndex": types.INT,
-    "QScheme": types.INT,
-    "float": types.FLOAT,
-    "complex": types.COMPLEX,
-    "bool": types.BOOL,
+    # Schemas spell these as code does.
+    **{str(x): x for x in (types.TENSOR, types.INT, types.FLOAT, types.COMPLEX, types.BOOL)},
+    **{str(x): x for x in (types.STR, types.DEVICE, types.GENERATOR, *map(Type, types.ENUMS))},
+    **dict.fromkeys(("SymInt", "DeviceIndex", "QScheme"), types.INT),
     "SymBool": types.BOOL,
     "Scalar": types.NUMBER,
-    "str": types.STR,
     "NoneType": types.NONE,
-    "Device": types.DEVICE,
-    "Generator": types.GENERATOR,
-    "ScalarType": types.DTYPE,
-    "Layout": types.LAYOUT,
-    "MemoryFormat": types.MEMORY_FORMAT,
 }
 _NAMED_DEFAULTS = {"float": 6, "long": 4, "strided": 0, "contiguous_format": 0, "Mean": 1}
 # Many schemas say `int` for these.
@@ -74,12 +64,9 @@ def _lines(table: str) -> dict[str, list[str]]:
     return dict(by_name)
 
 
+@cache
 def old_names() -> frozenset[str]:
     return frozenset(_lines("old.txt"))
-
-
-def is_old_name(name: str) -> bool:
-    return name in _lines("old.txt")
 
 
 @cache
@@ -125,7 +112,7 @@ def _groups(name: str, possible: Releases, assumed: Version) -> tuple[tuple[Sche
 def is_saved_name(name: str, releases: Releases) -> bool:
     """Whether a file of one of these releases could call it."""
     if releases.last in OLD:
-        return is_old_name(name)
+        return name in old_names()
     return bool(_registered("later.txt", name, _with_nightly(releases)))
 
 
@@ -136,11 +123,9 @@ def _with_nightly(releases: Releases) -> Releases:
 
 
 def _registered(table: str, name: str, releases: Releases) -> list[str]:
-    def overlaps(other: Releases) -> bool:
-        return other.first <= releases.last and releases.first <= other.last
-
     lines = (line.rpartition(" @") for line in _lines(table).get(name, ()))
-    return [x for x, _, ranges in lines if any(map(overlaps, map(Releases.of, ranges.split(","))))]
+    spans = ((text, map(Releases.of, ranges.split(","))) for text, _, ranges in lines)
+    return [text for text, found in spans if any(map(releases.shared_with, found))]
 
 
 def parse_schema(text: str, old: bool = False, marked: bool = True) -> Schema:

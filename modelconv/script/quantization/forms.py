@@ -6,16 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from modelconv.model import (
-    SCALE,
-    ZERO_POINT,
-    Device,
-    DType,
-    Handle,
-    Model,
-    Module,
-    Tensor,
-)
+from modelconv.model import SCALE, ZERO_POINT, Device, DType, Handle, Model, Module, Tensor
 from modelconv.tensors.changing import with_changed_tensors
 from modelconv.tensors.plain import as_plain_tensors, plain_parts
 from modelconv.tensors.prepacked import as_qint8

@@ -82,6 +82,8 @@ _TRAINING = (
     "the model was traced in training mode, so {}."
     " .eval() stops that only in the layers that --to python recovers"
 )
+_TIES = "the indices of equal values, and of NaN, may differ from the old ones"
+_UNSORTED = "with sorted=False the order was accidental, and is another today"
 _DROPOUTS = "dropout feature_dropout alpha_dropout feature_alpha_dropout"
 
 _caution(
@@ -101,39 +103,15 @@ _caution(
 _caution(
     "baked_slopes", "rrelu rrelu_", "1.0-", _TRAINING.format("its slopes are random"), _is_random
 )
-_caution(
-    "order_of_ties",
-    "sort argsort median mode kthvalue",
-    "1.0-1.6",
-    "the indices of equal values, and of NaN, may differ from the old ones",
-    _gives_indices,
-)
-_caution(
-    "order_of_middle_ties",
-    "median mode",
-    "1.7-1.8",
-    "the indices of equal values, and of NaN, may differ from the old ones",
-    _gives_indices,
-)
-_caution(
-    "order_of_top_ties",
-    "topk",
-    "1.0-1.1",
-    "the indices of equal values, and of NaN, may differ from the old ones",
-    _gives_indices,
-)
-_caution(
-    "unsorted_order",
-    "_unique _unique2 topk",
-    "1.0-1.4",
-    "with sorted=False the order was accidental, and is another today",
-    _is_unsorted,
-)
+_caution("order_of_ties", "sort argsort median mode kthvalue", "1.0-1.6", _TIES, _gives_indices)
+_caution("order_of_middle_ties", "median mode", "1.7-1.8", _TIES, _gives_indices)
+_caution("order_of_top_ties", "topk", "1.0-1.1", _TIES, _gives_indices)
+_caution("unsorted_order", "_unique _unique2 topk", "1.0-1.4", _UNSORTED, _is_unsorted)
 _caution(
     "unsorted_unique",
     "_unique _unique2",
     "1.5-2.2",
-    "with sorted=False the order was accidental, and is another today",
+    _UNSORTED,
     lambda call, _: build.literal(call["sorted"]) is False,
 )
 _caution(

@@ -175,9 +175,14 @@ def shift(call: Call, site: Site) -> Expr | None:
     is_plain = dtypes.isdisjoint(FLOATING_DTYPES) if is_left else dtypes == {DType.uint8}
     if is_plain and count.type.kind in (Kind.INT, Kind.TENSOR):
         return None
-    if not is_tensor(count):
-        count = site.helper("cast_number", count, tensor)
-    return stored(call, site.helper("shift_left" if is_left else "shift_right", tensor, count))
+    return _shifted(call, site, "shift_right")
+
+
+def _shifted(call: Call, site: Site, rightwards: str) -> Expr:
+    tensor, count = call["self"], call["other"]
+    count = count if is_tensor(count) else site.helper("cast_number", count, tensor)
+    is_left = "lshift" in call.short_name or "left" in call.short_name
+    return stored(call, site.helper("shift_left" if is_left else rightwards, tensor, count))
 
 
 @rule(
@@ -193,12 +198,7 @@ def float_shift(call: Call, site: Site) -> Expr | None:
     tensor, count = call["self"], call["other"]
     if is_integral(tensor) and count.type.kind in (Kind.INT, Kind.TENSOR):
         return None
-    if not is_tensor(count):
-        count = site.helper("cast_number", count, tensor)
-    is_left = "lshift" in call.short_name or "left" in call.short_name
-    return stored(
-        call, site.helper("shift_left" if is_left else "signed_shift_right", tensor, count)
-    )
+    return _shifted(call, site, "signed_shift_right")
 
 
 @rule("angle of a real number kept 0", "angle", "1.4-1.7")

@@ -24,12 +24,10 @@ def out_argument_rule(rules: Iterable[Rule]) -> Rule:
 
 
 def _out_argument(call: Call, site: Site) -> Expr | None:
-    pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=False) if x]
-    outs = [x for argument, x in pairs if argument.keyword_only and argument.mutated]
+    positional, named = build.operands_of(call)
+    outs = [named.pop(x.name) for x in call.schema.arguments if x.mutated and x.name in named]
     if not outs:
         return None
-    positional = [x for argument, x in pairs if not argument.keyword_only]
-    named = {a.name: x for a, x in pairs if a.keyword_only and not a.mutated}
     if site.release.before("1.5"):
         plain = build.old(call.schema.name, *positional, **named)
     else:

@@ -7,7 +7,7 @@ import re
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build, qualified
-from modelconv.script.operators.schemas import is_old_name, old_names
+from modelconv.script.operators.schemas import old_names
 from modelconv.script.passes.site import Site
 from modelconv.script.rules.rule import rule
 
@@ -83,14 +83,12 @@ def public_name(kernel: str) -> str | None:
     names = [_OTHER_KERNEL_NAMES.get(stem, stem), f"thnn_{stem}"]
     if match[2] and stem.startswith("conv"):
         names = names[1:]  # `conv2d` took no kernel size
-    return next((name for name in names if is_old_name(f"aten::{name}")), None)
+    return next((name for name in names if f"aten::{name}" in old_names()), None)
 
 
 def _called(name: str, call: Call, site: Site) -> Expr:
     """The operands given to `name`: as an old call, for the later rules, if there was one."""
-    pairs = [(a, x) for a, x in zip(call.schema.arguments, call.operands, strict=True) if x]
-    positional = [operand for argument, operand in pairs if not argument.keyword_only]
-    named = {argument.name: operand for argument, operand in pairs if argument.keyword_only}
+    positional, named = build.operands_of(call)
     try:
         return build.saved(site.release, name, *positional, **named)
     except build.Unexpressible:
@@ -121,7 +119,7 @@ def kernel_name(call: Call, site: Site) -> Expr | None:
     if name.startswith("thnn_conv") and call.type.args:
         raise build.Unexpressible("it also returns the buffers of the backward pass")
     public = _called(name, call, site)
-    if public.type != call.type and is_old_name(f"aten::{name}_forward"):
+    if public.type != call.type and f"aten::{name}_forward" in old_names():
         return build.old(f"{name}_forward", *children(call))
     return public
 

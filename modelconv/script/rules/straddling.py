@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from modelconv.releases import VERSIONS, Release, Releases, Version
-from modelconv.script.ir.tree import Call, Expr, Schema
+from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.overloads import literal_as
 from modelconv.script.operators.schemas import later_schemas
@@ -31,14 +31,10 @@ def release_for(rule: Rule, call: Call, site: Site) -> Release:
 def _with_the_overload(call: Call, possible: Releases) -> Releases:
     """The releases, without those at either end of its range that lacked the call's overload."""
 
-    def shape(schema: Schema) -> list[str]:
-        return [argument.name for argument in schema.arguments]
-
     def had_it(at: Version) -> bool:
         schemas = later_schemas(call.schema.name, Releases(at, at))
-        return any(
-            x.overload == call.schema.overload or shape(x) == shape(call.schema) for x in schemas
-        )
+        names = [*call.schema.positions]
+        return any(x.overload == call.schema.overload or [*x.positions] == names for x in schemas)
 
     found = [at for at in VERSIONS if at in possible and had_it(at)]
     return Releases(found[0], found[-1]) if found else possible

@@ -55,7 +55,7 @@ def _plain(name: str) -> str:
 
 
 class Archive(Backend):
-    """Its `filesystem` is its `Members`."""
+    """A zip or a tar. In place of a file system, it has the table of its members."""
 
     read_only = "an archive can only be read"
     lists_at_once = True

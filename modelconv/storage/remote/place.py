@@ -38,7 +38,7 @@ PAUSES = (0.0, 0.5, 1.5, 4.0)
 
 @dataclass(frozen=True)
 class RemotePlace(Place):
-    """On any store:
+    """A place behind a URL. Whatever the store:
 
     - Absence is told only if the store says so, and all else is an error.
     - A fault that may pass is tried again, on a new connection.

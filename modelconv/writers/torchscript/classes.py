@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from modelconv.errors import DamagedError, UnsupportedError
 from modelconv.model import SETSTATE, Device, EnumValue, Instance, Module, Tensor, Value, type_of
+from modelconv.script.evaluate.machine import PYTHON_TYPES
 from modelconv.script.frontend.allow_list import HOOK_LISTS
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, module_title
 from modelconv.script.ir.tree import Const, Expr, Function, MakeTuple, ModuleCode, Program
@@ -30,14 +31,9 @@ from modelconv.writers.torchscript.printer import (
 _MODULES = "__torch__.modelconv.modules"
 _STATE_METHODS = {"__getstate__": "_saved_getstate", "__setstate__": "_saved_setstate"}
 _PYTHON_TYPES: dict[Kind, tuple[type, ...]] = {
+    **{kind: (python,) for kind, python in PYTHON_TYPES.items()},
     Kind.TENSOR: (Tensor,),
-    Kind.INT: (int,),
-    Kind.FLOAT: (float,),
-    Kind.COMPLEX: (complex,),
-    Kind.BOOL: (bool,),
     Kind.NUMBER: (int, float),
-    Kind.STR: (str,),
-    Kind.NONE: (type(None),),
     Kind.DEVICE: (Device,),
 }
 
@@ -101,9 +97,7 @@ class Classes:
         if module.training is not None or not (self._is_checkpoint and module.class_name):
             # A file that does not record the mode loaded as training.
             stored["training"] = "bool", module.training is not False
-        for name, tensor in module.parameters.items():
-            stored[name] = "Tensor", tensor
-        for name, tensor in module.buffers.items():
+        for name, tensor in {**module.parameters, **module.buffers}.items():
             stored[name] = "Tensor", tensor
         for name, attribute in module.attributes.items():
             kind = code.attribute_types[name]

@@ -9,13 +9,7 @@ from typing import Any
 
 from modelconv import limits, model
 from modelconv.model import DType
-from modelconv.script.evaluate.machine import (
-    Machine,
-    Object,
-    OutOfBudgetError,
-    RaisedError,
-    Scope,
-)
+from modelconv.script.evaluate.machine import Machine, OutOfBudgetError, RaisedError, Scope
 from modelconv.script.evaluate.shapes import dtypes, numbers, views
 from modelconv.script.evaluate.shapes.values import (
     RULES,
@@ -190,7 +184,7 @@ class DryRun(Machine):
         return (result, *indices) if call.type.kind is Kind.TUPLE else result
 
     def _named(self, call: Call, operands: list[Any]) -> dict[str, Any]:
-        path = next(x.type.names for x in reversed(self.selves) if _is_module(x))
+        path = next(x.type.names for x in reversed(self.selves) if x and x.type.kind is Kind.MODULE)
         named: dict[str, Any] = {"op": call.short_name.removesuffix("_")}
         for argument, value in zip(call.schema.arguments, operands, strict=False):
             if argument.name in SIZE_ARGUMENTS and isinstance(value, list):
@@ -207,10 +201,6 @@ class DryRun(Machine):
         literal = Literal(self._repairs.get(key, size))
         literal.key, literal.path, literal.line = key, path, self._line
         return literal
-
-
-def _is_module(owner: Object | None) -> bool:
-    return owner is not None and owner.type.kind is Kind.MODULE
 
 
 def _is_absurd(value: object) -> bool:

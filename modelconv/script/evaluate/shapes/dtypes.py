@@ -29,7 +29,7 @@ def _dtype(x: Shaped, o: Operands) -> object:
 
 
 def with_dtype(result: Shaped, o: Operands) -> Shaped:
-    """It stays tied to an input only as long as it has that one's dtype."""
+    """The result with its dtype. It keeps an input's demands only while it has that dtype."""
     dtype = _result_dtype(o)
     is_tied = o.get("dtype") is None and dtype is result.assumed_dtype
     return replace(result, dtype=dtype, demands=result.demands if is_tied else None)

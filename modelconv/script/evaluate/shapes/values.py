@@ -99,7 +99,7 @@ class Shaped:
             raise Misfit(blames_dtype=True)
 
     def enters(self, weight: Shaped, layer: str) -> None:
-        """It must have the dtype of this weight."""
+        """Note that the tensor goes into a layer, and so needs the dtype of its weight."""
         if self.demands and weight.saved:
             self.demands.layers[weight.saved, layer] = None
         self.demand(weight.dtype if weight.dtype in FLOATING_DTYPES else None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from modelconv.model import DTYPE_OF_CODE, DType
+from modelconv.model import DTYPE_OF_CODE, RANGES, DType
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
-from modelconv.script.quantization.lowering.grids import RANGES, UNCHANGED, Grid, is_rounded, merged
+from modelconv.script.quantization.lowering.grids import UNCHANGED, Grid, is_rounded, merged
 from modelconv.script.quantization.lowering.knowledge import given
 from modelconv.script.quantization.lowering.values import Values
 

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from modelconv.model import DType
+from modelconv.model import RANGES, DType
 from modelconv.script.ir.types import Kind, Type
-
-RANGES = {
-    DType.quint8: (0, 255),
-    DType.qint8: (-128, 127),
-    DType.qint32: (-(2**31), 2**31 - 1),
-}
 
 
 @dataclass(frozen=True)

@@ -214,9 +214,6 @@ def _state_of(value: object) -> State:
 def given(call: Call) -> list[Expr]:
     """The operands, with the defaults of those that are left out."""
 
-    def default(value: tree.Literal | tuple[tree.Literal, ...]) -> Expr:
-        listed: list[Operand] | None = list(value) if isinstance(value, tuple) else None
-        return build.expression(listed if isinstance(value, tuple) else value)
-
-    pairs = zip(call.schema.arguments, call.operands, strict=False)
-    return [operand or default(argument.default) for argument, operand in pairs]
+    defaults: list[Any] = [argument.default for argument in call.schema.arguments]
+    pairs = zip(call.operands, defaults, strict=False)
+    return [x or build.expression(list(y) if isinstance(y, tuple) else y) for x, y in pairs]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from modelconv.model import DType, Packing
+from modelconv.model import RANGES, DType, Packing
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
 from modelconv.script.quantization.lowering.activations import finished
-from modelconv.script.quantization.lowering.grids import RANGES, Grid
+from modelconv.script.quantization.lowering.grids import Grid
 from modelconv.script.quantization.lowering.knowledge import Weights, given
 from modelconv.script.quantization.lowering.values import Values
 
@@ -45,11 +45,8 @@ def _exactly(
 
 def _linear(call: Call, values: Values) -> Expr:
     name, operands = call.short_name, given(call)
-    packed = (
-        Weights({"weight": operands[1]}, Packing())
-        if "qnnpack" in name
-        else values.packed(operands[1])
-    )
+    is_plain = "qnnpack" in name
+    packed = Weights({"weight": operands[1]}, Packing()) if is_plain else values.packed(operands[1])
     if exact := _exactly(call, values, packed, "linear", []):
         return exact
     # Up to 1.2 the bias was an operand, and quantized too.
@@ -183,10 +180,8 @@ def _recurrent(call: Call, values: Values) -> Expr:
         return today(kind, x, *before, call["hx"], weights, has_biases, *settings, *after)
     x = site.bind(today("transpose", x, 0, 1)) if time_is_second else x
     state = site.bind(today("stack", call["hx"] if kind == "lstm" else [call["hx"]]))
-    steps, modes = (
-        _steps(packs[0].packing.reduce_range, values),
-        (call["dropout"], call["train"]),
-    )
+    steps = _steps(packs[0].packing.reduce_range, values)
+    modes = call["dropout"], call["train"]
     both_ways = site.helper("dynamic_rnn", x, sizes, state, weights, steps, 1 + int(both), *modes)
     y, final = (build.item(result, at) for result in [site.bind(both_ways)] for at in (0, 1))
     y = site.bind(today("transpose", y, 0, 1)) if time_is_second else y

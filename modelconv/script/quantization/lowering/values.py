@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelconv.model import SCALE, ZERO_POINT, DType
+from modelconv.model import RANGES, SCALE, ZERO_POINT, DType
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Expr, GetAttr
 from modelconv.script.operators import build
 from modelconv.script.operators.build import Operand, Unexpressible, today
-from modelconv.script.quantization.lowering.grids import RANGES, Grid, is_rounded
+from modelconv.script.quantization.lowering.grids import Grid, is_rounded
 from modelconv.script.quantization.lowering.knowledge import Knowledge, Member, Weights
 
 _UNKNOWN_WEIGHTS = "which packed weights it is given is known only at run time"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from modelconv.errors import ModelConvError
@@ -21,12 +22,9 @@ def unpacked(model: Model, salvage: bool) -> Model:
 
     def each(root: Module, change: Callable[[Module], Module]) -> Module:
         def attempt(module: Module) -> Module:
-            try:
-                return change(module)
-            except ModelConvError:
-                if not salvage:
-                    raise
-                return module
+            with suppress(ModelConvError) if salvage else nullcontext():
+                module = change(module)
+            return module
 
         return root.changed(attempt)
 
