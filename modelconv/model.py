@@ -179,7 +179,8 @@ class Tensor:
 
     @property
     def is_contiguous(self) -> bool:
-        wanted = contiguous_strides(self.shape)
+        if (wanted := contiguous_strides(self.shape)) == self.strides:
+            return True
         pairs = zip(self.shape, self.strides, wanted, strict=True)
         return self.numel == 0 or all(size == 1 or got == want for size, got, want in pairs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 from collections import Counter
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ _DTYPES = {
     DType.complex64: "C64",
 }
 _METADATA = "__metadata__"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # The safetensors package opens no file with a longer header.
 _MAX_HEADER_BYTES = 100_000_000
 _USE_STATE_DICT = "Convert with --to state-dict."
@@ -59,7 +61,7 @@ def _check(key: str, tensor: Tensor) -> None:
     if tensor.dtype not in _DTYPES:
         cause = f"tensor '{name}' is {tensor.dtype.name}, which safetensors cannot hold"
         raise UnsupportedError(cause, _USE_STATE_DICT)
-    if key == _METADATA or any("\ud800" <= char <= "\udfff" for char in key):
+    if key == _METADATA or _SURROGATE.search(key):
         raise UnsupportedError(
             f"safetensors cannot hold a tensor named '{name}'",
             "Give it another name with --rename OLD=NEW, or convert with --to state-dict.",
