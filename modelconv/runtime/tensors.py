@@ -35,7 +35,7 @@ class TensorBuilder:
             memory_log.tensor(name or tensor.storage.name, self._tensors[tensor])
         return self._tensors[tensor]
 
-    def value(self, value: object) -> object:
+    def value(self, value: object) -> Any:
         """`value` with torch's tensors and devices inside its lists, tuples and dicts."""
         match value:
             case Tensor():

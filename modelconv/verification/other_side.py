@@ -66,7 +66,7 @@ def read(stem: str) -> Any:
             return {decoded(key): decoded(item) for key, item in part["dict"]}
         if "complex" in part:
             return complex(*part["complex"])
-        items = [decoded(x) for x in part.get("list", part.get("tuple"))]
+        items = [decoded(x) for x in part["list" if "list" in part else "tuple"]]
         return items if "list" in part else tuple(items)
 
     with open(stem + ".json") as file, numpy.load(stem + ".npz", allow_pickle=False) as arrays:
