@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 
 from modelconv.model import Storage
+from modelconv.readers import wire
 from modelconv.readers.blob import Blob
-from modelconv.readers.pysyft import wire
-from modelconv.readers.pysyft.wire import LENGTH_DELIMITED, VARINT
+from modelconv.readers.wire import LENGTH_DELIMITED, VARINT
 from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC, listed_names
 
 HEAD_BYTES = 1024

@@ -8,7 +8,7 @@ from enum import Enum
 
 from modelconv.errors import UnknownFormatError
 from modelconv.readers.pysyft import framing
-from modelconv.readers.pysyft.wire import Fields, split, varints
+from modelconv.readers.wire import Fields, split, varints
 
 
 class Kind(Enum):

@@ -13,11 +13,11 @@ from modelconv._protos import syft_containers_pb2 as containers
 from modelconv._protos import syft_torch_pb2 as types
 from modelconv.errors import DamagedError, ModelConvError, OptionError, UnknownFormatError
 from modelconv.model import Model, Module
-from modelconv.readers import layout
+from modelconv.readers import layout, wire
 from modelconv.readers.blob import Blob
 from modelconv.readers.damage import FETCH_AGAIN, OR_SALVAGE, damaged, salvaged
 from modelconv.readers.datapkl import read_archive
-from modelconv.readers.pysyft import framing, kinds, wire
+from modelconv.readers.pysyft import framing, kinds
 from modelconv.readers.pysyft.kinds import Kind
 from modelconv.readers.pysyft.names import Names, named
 from modelconv.readers.pysyft.tensors import Entry, TensorReader, labels_of
