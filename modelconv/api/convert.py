@@ -38,7 +38,7 @@ from modelconv.memory_log import Target
 from modelconv.model import Model, Module, Tensor, tensors_in
 from modelconv.redaction import shown
 from modelconv.script.quantization.forms import for_code
-from modelconv.storage import locate, urls
+from modelconv.storage import companions, locate, urls
 from modelconv.storage.names import RECORD_FILES, RECORD_FOLDERS
 from modelconv.storage.ownership import write_manifest
 from modelconv.storage.staging import Destination
@@ -61,6 +61,8 @@ class ConversionReport:
     source: str
     destination: str
     format: str
+    # The destination, and then the files that belong beside it.
+    files: tuple[str, ...] = ()
     # The number of state_dict entries, and the size of the output on disk.
     tensors: int
     nbytes: int
@@ -104,7 +106,7 @@ def convert(
 ) -> ConversionReport:
     """Convert `source` (a path, a URL or a binary file object) and write `destination`.
 
-    The destination appears whole or not at all.
+    The destination appears whole or not at all, with any files that belong beside it.
 
     Args:
         to: "state-dict", "safetensors", "torchscript", "python", "export" or "onnx".
@@ -153,7 +155,8 @@ def convert(
     ):
         raise OutputError("the memory log and the output need two names", file=destination)
     given = list(_locations(source, records, names_from))
-    target = Destination(locate(destination), force, output.is_folder)
+    place = locate(destination)
+    target = Destination(place, force, output.is_folder, output.companions(place.name))
     if not all(map(urls.local_path, given)):  # before a download is spent on it
         with naming(source_name):
             target.check(given)
@@ -161,7 +164,7 @@ def convert(
     reading = records, from_format, names_from, written_by
     with (
         open_source(source, *reading, salvage=salvage, memory_log=memory_log) as opened,
-        _staged(target, source, opened, given) as temporary,
+        _staged(target, source, opened, given, inputs) as temporary,
     ):
         model = convertible(opened.model)
         if output.holds_code:
@@ -189,6 +192,8 @@ def convert(
         written = output.write(prepared, temporary, options)
         if output.is_folder:
             write_manifest(temporary)
+        if beside := target.written(temporary):
+            companions.record(temporary, beside)
         unchecked = () if model.checksummed else (NOT_CHECKSUMMED,)
         code_left_behind, code_checked = (
             (False, False) if output.holds_code else _account_for_code(model, weights, check_code)
@@ -200,8 +205,9 @@ def convert(
             source=source_name,
             destination=destination_name,
             format=output.name,
+            files=(destination_name, *(str(place.beside(name)) for name in beside)),
             tensors=len(weights.state),
-            nbytes=_size_on_disk(temporary),
+            nbytes=sum(map(_size_on_disk, (temporary, *map(temporary.with_name, beside)))),
             checksummed=model.checksummed,
             code_left_behind=code_left_behind,
             code_checked=code_checked,
@@ -251,11 +257,11 @@ def _locations(*inputs: Any) -> Iterator[str]:
 
 
 def _staged(
-    target: Destination, source: Source, opened: Opened, given: list[str]
+    target: Destination, source: Source, opened: Opened, given: list[str], texts: Sequence[str]
 ) -> AbstractContextManager[Path]:
     """Where to write an output that replaces no input, and is no more open than any."""
     inputs = [*given, *opened.records, *_input_paths(opened.model)]
-    target.check(inputs)
+    target.check([*inputs, *filter(os.path.isfile, texts)])
     files: list[str | Path | int] = list(filter(None, map(urls.final_path, inputs)))
     if isinstance(source, io.FileIO | io.BufferedReader | io.BufferedRandom):
         with suppress(OSError):

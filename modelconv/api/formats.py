@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import TYPE_CHECKING
 
 from modelconv.errors import OptionError
@@ -24,10 +24,17 @@ class Format:
     records_device: bool = True
     # The suffix for which its stock loader expects another format.
     misread_suffix: str = ""
+    has_companions: bool = False
 
     @property
     def suffix(self) -> str:
         return self.suffixes[0] if self.suffixes else ""
+
+    def companions(self, name: str) -> tuple[str, ...]:
+        """The files that may belong beside the output `name`: saved state and external data."""
+        if not self.has_companions:
+            return ()
+        return PurePosixPath(name).with_suffix(".state.npz").as_posix(), f"{name}.data"
 
     def misreads(self, path: str | PurePath) -> bool:
         return bool(self.misread_suffix) and str(path).endswith(self.misread_suffix)
@@ -75,7 +82,14 @@ FORMATS = {
         Format("torchscript", (".ts", ".ot"), holds_code=True),
         Format("python", (), holds_code=True, is_folder=True),
         Format("export", (".pt2",), holds_code=True, needs_inputs=True),
-        Format("onnx", (".onnx",), holds_code=True, needs_inputs=True, misread_suffix=".ort"),
+        Format(
+            "onnx",
+            (".onnx",),
+            holds_code=True,
+            needs_inputs=True,
+            misread_suffix=".ort",
+            has_companions=True,
+        ),
     )
 }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
-from modelconv.api.formats import FORMATS
+from modelconv.api.formats import FORMATS, Format
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.weights import Renames, collect_weights
@@ -25,8 +25,9 @@ from modelconv.runtime.build import restore
 from modelconv.runtime.examples import Question
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.script.quantization.forms import for_code
+from modelconv.storage import companions, locate
 from modelconv.tensors.plain import as_plain_tensors
-from modelconv.text import counted
+from modelconv.text import counted, printable
 from modelconv.verification.against import compare_against
 from modelconv.verification.compare import Comparison, Judge, OutputComparison, compare_runs, drift
 from modelconv.verification.digests import digest
@@ -134,6 +135,7 @@ def verify(
             if run and not output.holds_code:
                 advice = f"Leave out {'--against' if old else '--run and --input'}."
                 raise OptionError("it holds weights only, and cannot run", advice)
+            lacking = _gather_companions(converted, path, output)
         sums = [digest(x) if x and digests else None for x in (file, path)]
         saved = model
         if output.holds_code:
@@ -181,7 +183,7 @@ def verify(
         format=output.name,
         tensors=states.tensors,
         ran=bool(runs.methods),
-        differences=(*states.differences, *states.unmatched, *runs.differences),
+        differences=(*lacking, *states.differences, *states.unmatched, *runs.differences),
         warnings=tuple(dict.fromkeys((*warnings, *runs.warnings))),
         source_sha256=sums[0],
         converted_sha256=sums[1],
@@ -194,6 +196,17 @@ def verify(
         outputs=tuple(runs.outputs),
         first_differing_module=runs.first_differing_module,
     )
+
+
+def _gather_companions(converted: Location, path: Path, output: Format) -> list[str]:
+    """Put them beside the local `path`, and tell which are not as they were written."""
+    wanted = companions.recorded(locate(path)) if output.has_companions else {}
+    # After a renaming, the graph still names its data, and the state goes by the new name.
+    names = {*wanted, *output.companions(path.name)}
+    companions.fetch(locate(converted), path, names)
+    found = companions.digests_beside(locate(path), names if wanted else ()).values()
+    lacking = (name for name, checksum in wanted.items() if checksum not in found)
+    return [f"'{printable(x)}', which belongs beside it, is missing or changed" for x in lacking]
 
 
 def _read(path: Path, name: str, format: str, source: Model, trusted: bool) -> Found:

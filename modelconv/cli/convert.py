@@ -104,7 +104,7 @@ def _show_result(report: modelconv.ConversionReport) -> None:
         local = urls.local_path(name)
         name = str(local) if local else posixpath.basename(name.rstrip("/"))
         how = how if local else "Download it, then"
-    say(f"Wrote {printable(report.destination)} ({facts}). {how}:")
+    say(f"Wrote {printable(' and '.join(report.files))} ({facts}). {how}:")
     if FORMATS[report.format].is_folder:
         name = os.path.join(name, "model.py")
     path = json.dumps(name, ensure_ascii=False)  # a literal of Python and of C++

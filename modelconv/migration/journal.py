@@ -11,7 +11,7 @@ from typing import Any
 
 from modelconv.errors import OutputError
 from modelconv.storage.faults import reaching
-from modelconv.storage.names import is_plain_name
+from modelconv.storage.names import is_base_name, is_plain_name
 from modelconv.storage.ownership import stamp
 from modelconv.storage.place import Place
 
@@ -33,6 +33,13 @@ class Claim:
     output: str
     # The format, or "copy".
     to: str
+    # The files that were last written beside the output, each as "SHA-256  name".
+    companion_digests: tuple[str, ...] = ()
+
+    @property
+    def companions(self) -> dict[str, str]:
+        """The digest of each by its name in the output's folder."""
+        return {line[66:]: line[:64] for line in self.companion_digests}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +71,20 @@ _JSON_TYPES = {"str": str, "bool": bool, "tuple[str, ...]": list}
 
 def _encode(record: Claim) -> bytes:
     event = "finished" if isinstance(record, Finished) else "claim"
-    return json.dumps({"event": event, **vars(record)}).encode() + b"\n"
+    values = {name: x for name, x in vars(record).items() if x or name != "companion_digests"}
+    return json.dumps({"event": event, **values}).encode() + b"\n"
 
 
 def _decode(line: bytes) -> Claim | None:
     """None for a line that a crash has torn. At worst its file is done again."""
     try:
-        given = {"flags": [], "releases": "", "verified": "", **json.loads(line)}
+        given: dict[str, Any] = {
+            "flags": [],
+            "releases": "",
+            "verified": "",
+            "companion_digests": [],
+        }
+        given |= json.loads(line)
         kind = _EVENTS[given["event"]]
         values: dict[str, Any] = {}
         for field in fields(kind):
@@ -82,7 +96,9 @@ def _decode(line: bytes) -> Claim | None:
         return None
     if not _RELEASES.fullmatch(values.get("releases", "")):
         return None
-    return kind(**values) if is_plain_name(values["output"]) else None
+    record = kind(**values)
+    is_safe = is_plain_name(record.output) and all(map(is_base_name, record.companions))
+    return record if is_safe else None
 
 
 class Journal:

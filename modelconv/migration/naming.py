@@ -7,7 +7,7 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from modelconv.api.formats import Format
 from modelconv.migration.journal import Claim
@@ -27,7 +27,7 @@ def folded(name: str) -> str:
 
 
 def name_outputs(
-    models: Iterable[str], copies: Iterable[str], to: Format, owners: Mapping[str, Claim]
+    models: Collection[str], copies: Iterable[str], to: Format, owners: Mapping[str, Claim]
 ) -> dict[str, str]:
     """Source -> output. `owners` has the names that earlier runs gave out."""
     outputs = {name: name for name in copies}
@@ -41,7 +41,8 @@ def name_outputs(
             outputs[claim.source] = output
             waiting.remove(claim.source)
 
-    taken = {folded(name) for name in (*outputs.values(), *folders)}
+    kept = (x for name in set(models) - waiting for x in to.companions(outputs[name]))
+    taken = {folded(name) for name in (*outputs.values(), *folders, *kept)}
     owner_of = {folded(output): claim.source for output, claim in owners.items()}
     preferred = {name: _SUFFIX.sub("", name) + to.suffix for name in waiting}
     demand = Counter(map(folded, preferred.values()))
@@ -54,9 +55,9 @@ def name_outputs(
             (f"{name}.{number}{to.suffix}" for number in itertools.count(2)),
         )
         for candidate in candidates:
-            key = folded(candidate)
-            if key not in taken and owner_of.get(key, name) == name:
+            keys = [folded(each) for each in (candidate, *to.companions(candidate))]
+            if all(key not in taken and owner_of.get(key, name) == name for key in keys):
                 outputs[name] = candidate
-                taken.add(key)
+                taken.update(keys)
                 break
     return outputs

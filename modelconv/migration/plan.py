@@ -11,8 +11,9 @@ from modelconv.api.written_by import LATER
 from modelconv.errors import OptionError
 from modelconv.migration import survey
 from modelconv.migration.journal import COPY, Claim, Journal
-from modelconv.migration.naming import folded, name_outputs
+from modelconv.migration.naming import ancestors, folded, name_outputs
 from modelconv.migration.options import changed_options
+from modelconv.migration.replacing import whole_stamp
 from modelconv.migration.results import FileReport, Status
 from modelconv.migration.survey import Item, Role
 from modelconv.migration.tasks import Job, Settings, report_of
@@ -39,6 +40,7 @@ class Plan:
         self._identities: dict[tuple[str, str], Identity] = {}
         self._outputs: dict[str, str] = {}
         self._twins: dict[str, str] = {}
+        self._taken: set[str] = set()
         self._model_of_record: dict[str, str] = {}
 
     def survey(self, identify: Identify) -> None:
@@ -57,6 +59,8 @@ class Plan:
         models = [name for name, item in self.items.items() if item.role is Role.MODEL]
         copies = [name for name, item in self.items.items() if self._is_copied(item)]
         self._outputs = name_outputs(models, copies, settings.to, self._journal.owners())
+        names = self._outputs.values() if settings.to.has_companions else ()
+        self._taken = {folded(x) for name in names for x in (name, *ancestors(name))}
         self._twins = {} if settings.dry_run else self._find_twins()
 
     def _find_twins(self) -> dict[str, str]:
@@ -120,7 +124,10 @@ class Plan:
 
     def decide(self, names: Sequence[str]) -> dict[str, FileReport | Job]:
         """A job for each file that needs work, and a report for each of the rest."""
-        found = stamps(self._new, [self._outputs[name] for name in names if name in self._outputs])
+        outputs = [self._outputs[name] for name in names if name in self._outputs]
+        records = {self._new / name: self._journal.finished.get(name) for name in outputs}
+        now = self._new.each(lambda place: whole_stamp(place, records[place]), outputs)
+        found = dict(zip(outputs, now, strict=True))
         return {
             name: self._decide(self.items[name], found[self._outputs[name]])
             if name in self._outputs
@@ -141,9 +148,11 @@ class Plan:
         if twin := self._twins.get(output):
             cause = f"NEW's disk takes its output {output} and {twin} for one name"
             return FileReport(source=item.name, status="failed", cause=cause, advice="Rename one.")
-        claim = Claim(
-            source=item.name, output=output, to=self._settings.to.name if is_model else COPY
-        )
+        to = self._settings.to.name if is_model else COPY
+        # Companions stay ours when their main file is gone, as after a kill.
+        earlier = self._journal.claims.get(output) or self._journal.finished.get(output)
+        digests = earlier.companion_digests if earlier else ()
+        claim = Claim(source=item.name, output=output, to=to, companion_digests=digests)
         previous = None if output_stamp is None else self._journal.finished.get(output)
         changes: tuple[str, ...] = ()
         if previous is not None:
@@ -162,7 +171,10 @@ class Plan:
             cause = f"its output {output} already exists, as that of {previous.source}"
             advice = "Delete that, or use --force."
             return FileReport(source=item.name, status="failed", cause=cause, advice=advice)
-        return Job(item, claim, previous, output_stamp is None, changes)
+        # A name that an earlier run gave out stays, even if another output now needs one beside it.
+        possible = self._settings.to.companions(output) if is_model else ()
+        barred = tuple(name for name in possible if folded(name) in self._taken)
+        return Job(item, claim, previous, output_stamp is None, changes, barred)
 
     def warnings(self) -> tuple[str, ...]:
         warnings = [

@@ -11,12 +11,15 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from modelconv.api.formats import FORMATS
 from modelconv.errors import OutputError
-from modelconv.migration.journal import Finished
-from modelconv.storage.ownership import Digests, Folder, digest, sha256
+from modelconv.migration.journal import COPY, Claim, Finished
+from modelconv.storage.companions import digests_beside
+from modelconv.storage.ownership import Digests, Folder, digest, sha256, stamp
 from modelconv.storage.place import Check, Info, Node, Place
 
 RECEIPTS = ".modelconv-receipts"
+_DELETE_OR_FORCE = "Delete that, or use --force."
 
 
 def _receipt(output: str, checksum: str = "") -> str:
@@ -34,12 +37,47 @@ def remove_receipts(new: Place, saved: Iterable[Finished], *, are_latest: bool) 
     If the records `are_latest`, no other receipt for their outputs is needed either.
     """
     if (new / RECEIPTS).is_folder():
-        needless = {_receipt(r.output, "" if are_latest else r.output_sha256) for r in saved}
+        needless = {
+            _receipt(record.output, "" if are_latest else checksum)
+            for record in saved
+            for checksum in (record.output_sha256, *record.companions.values())
+        }
         names = (f"{RECEIPTS}/{name}" for name in (new / RECEIPTS).walk())
         spent = [name for name in names if {name, name[: name.rfind("-") + 1]} & needless]
         with suppress(OSError):
             new.each(lambda receipt: receipt.remove(), spent)
         (new / RECEIPTS).remove_if_empty()
+
+
+def whole_stamp(output: Place, record: Claim | None) -> str | None:
+    """A text that changes with the output or any of its companions. None if it is absent."""
+    if (own := stamp(output)) is None or record is None:
+        return own
+    return " ".join([own, *(stamp(output.beside(name)) or "" for name in record.companions)])
+
+
+def outgoing_companions(new: Place, claim: Claim, fresh: Digests, force: bool) -> list[str]:
+    """The companions that `fresh` ones replace, and stale ones of ours. No other is replaced."""
+    # A killed run may have left some that the journal does not know.
+    output, outgoing = new / claim.output, []
+    possible = () if claim.to == COPY else FORMATS[claim.to].companions(output.name)
+    for name, checksum in digests_beside(output, sorted({*claim.companions, *possible})).items():
+        is_known = checksum in (claim.companions.get(name), fresh.get(name))
+        if checksum and (is_known or (new / _receipt(claim.output, checksum)).info()):
+            outgoing.append(name)
+        elif name in fresh:
+            what = f"{name}, which belongs beside its output {claim.output},"
+            if not checksum or name not in claim.companions:
+                raise _not_ours(what)
+            if not force:
+                raise OutputError(f"{what} was changed since it was written", _DELETE_OR_FORCE)
+            outgoing.append(name)
+    return outgoing
+
+
+def _not_ours(name: str) -> OutputError:
+    cause = f"{name} already exists, and nothing shows that a migration wrote it"
+    return OutputError(cause, "Move it away or delete it. Not even --force replaces it.")
 
 
 class Output:
@@ -66,7 +104,8 @@ class Output:
     def is_as_written(self, record: Finished) -> bool:
         """Whether all that we wrote is there, unedited. The user's files may lie beside it."""
         if not self.folder:
-            return self.checksum == record.output_sha256
+            beside = digests_beside(self._store / self._name, record.companions)
+            return (self.checksum, beside) == (record.output_sha256, record.companions)
         written = self._vouched_for(self.folder, record)
         return digest(self.folder.digests(written)) == record.output_sha256
 
@@ -88,10 +127,9 @@ class Output:
             if self.checksum == fresh.checksum or self._is_recorded(self.checksum, previous):
                 return
             if not is_ours:
-                cause = f"{name} already exists, and nothing shows that a migration wrote it"
-                raise OutputError(cause, "Move it away or delete it. Not even --force replaces it.")
+                raise _not_ours(name)
         how = "was changed since it was written" if previous else "already exists"
-        raise OutputError(f"{name} {how}", "Delete that, or use --force.")
+        raise OutputError(f"{name} {how}", _DELETE_OR_FORCE)
 
     def _is_recorded(self, checksum: str, previous: Finished | None) -> bool:
         if previous is not None and checksum == previous.output_sha256:

@@ -16,6 +16,8 @@ class FileReport:
     source: str
     status: Status
     output: str | None = None
+    # The files that belong beside the output, relative to NEW too.
+    companions: tuple[str, ...] = ()
     source_sha256: str | None = None
     output_sha256: str | None = None
     # The rules that fired.

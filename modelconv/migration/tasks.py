@@ -22,7 +22,7 @@ from modelconv.migration import isolation
 from modelconv.migration.journal import COPY, Claim, Finished
 from modelconv.migration.naming import ancestors
 from modelconv.migration.options import Recipe, Recipes, changed_options
-from modelconv.migration.replacing import Output, leave_receipt
+from modelconv.migration.replacing import Output, leave_receipt, outgoing_companions, whole_stamp
 from modelconv.migration.results import FileReport, Status
 from modelconv.migration.survey import Item, Role, Selection
 from modelconv.migration.verifying import verified
@@ -30,10 +30,11 @@ from modelconv.readers import Identity, Kind, identify, open_model
 from modelconv.readers.layout import PICKLED_ROOT
 from modelconv.redaction import redacted
 from modelconv.storage import locate, open_tree
+from modelconv.storage.companions import recorded
 from modelconv.storage.disk import restrict, sync_tree, temporary_path
 from modelconv.storage.lock import check_permit
-from modelconv.storage.ownership import digest, sha256, stamp
-from modelconv.storage.place import Place
+from modelconv.storage.ownership import Digests, digest, sha256
+from modelconv.storage.place import Companions, Place
 from modelconv.text import counted, some_of
 
 Result = TypeVar("Result")
@@ -80,6 +81,8 @@ class Job:
     is_name_free: bool
     # For a dry run: how the options differ from those of the output that is there.
     changed_options: tuple[str, ...] = ()
+    # The names of companions that other outputs need.
+    barred: tuple[str, ...] = ()
     # 0 where there is no memory log.
     step_id: int = 0
 
@@ -94,7 +97,9 @@ class Outcome:
 def report_of(record: Finished, status: Status) -> FileReport:
     """A report with every field that it has in common with the journal's record."""
     shared = {x.name: vars(record)[x.name] for x in fields(FileReport) if x.name in vars(record)}
-    return FileReport(status=status, **shared)
+    folder = posixpath.dirname(record.output)
+    beside = tuple(posixpath.join(folder, name) for name in record.companions)
+    return FileReport(status=status, companions=beside, **shared)
 
 
 def failure(name: str, error: BaseException) -> FileReport:
@@ -225,7 +230,7 @@ def _bring_up_to_date(
     if names_from and (new / output).holds([names_from], as_folder=True):
         raise OutputError(f"its output {output} is the file of --names-from", "Move that away.")
     is_candidate = previous and not previous.lacks_check(settings.verify)
-    if previous and is_candidate and (now := stamp(new / output)) is not None:
+    if previous and is_candidate and (now := whole_stamp(new / output, previous)) is not None:
         before = (previous.source, previous.options, previous.source_sha256)
         if before == (job.item.name, fingerprint, checksum) and (
             now == previous.output_stamp
@@ -244,20 +249,23 @@ def _bring_up_to_date(
     fresh = Output.at(locate(staging), staged.name)
     assert fresh is not None
     written = fresh.checksum
+    beside = {} if job.claim.to == COPY else _companions(settings, job, staged)
     # Only now, since the user may have been at work for as long as we were.
     if present := Output.at(new, output):
         present.check_replaceable(fresh, previous, settings.force)
+    together = Companions([*beside], outgoing_companions(new, job.claim, beside, settings.force))
     if not settings.only_checks:
-        _publish(settings, job, sources, staged, written, present)
+        _publish(settings, job, sources, staged, [written, *beside.values()], present, together)
+    claim = replace(job.claim, companion_digests=tuple(f"{y}  {x}" for x, y in beside.items()))
     if keys := facts.pop("lost", None):  # as for `convert`, a salvaged file is no success
         cause = f"damage lost {counted(len(keys), 'tensor')}: {some_of(keys)}"
         verb = "would be" if settings.only_checks else "are"
         raise DamagedError(cause, f"The intact ones {verb} in {output}.")
     record = Finished(
-        **vars(job.claim),
+        **vars(claim),
         options=fingerprint,
         source_stamp=job.item.stamp,
-        output_stamp=stamp(new / output) or "",
+        output_stamp=whole_stamp(new / output, claim) or "",
         source_sha256=checksum,
         output_sha256=written,
         flags=() if job.claim.to == COPY else recipe.flags,
@@ -270,8 +278,24 @@ def _bring_up_to_date(
     return record, replace(report, changed_options=changes)
 
 
+def _companions(settings: Settings, job: Job, staged: Path) -> Digests:
+    """The files that were written beside `staged`, if their names are free."""
+    found = recorded(locate(staged)) if settings.to.has_companions else {}
+    for name in job.barred:
+        if posixpath.basename(name) in found:
+            cause = f"its output {job.claim.output} needs {name}, which another output has"
+            raise OutputError(cause, "Rename the source of that one, or --exclude it.")
+    return found
+
+
 def _publish(
-    settings: Settings, job: Job, sources: Path, staged: Path, written: str, present: Output | None
+    settings: Settings,
+    job: Job,
+    sources: Path,
+    staged: Path,
+    checksums: Sequence[str],
+    present: Output | None,
+    companions: Companions,
 ) -> None:
     new, output = settings.new, job.claim.output
     if job.item.role is not Role.LINK:
@@ -279,11 +303,11 @@ def _publish(
             (new / output).pass_on_modes(staged)
         restrict(staged, (sources / name for name in job.item.files))
     check = partial(check_permit, new, settings.permit)
-    leave_receipt(new, output, written, staged.parent.parent, check)
+    for checksum in checksums:
+        leave_receipt(new, output, checksum, staged.parent.parent, check)
     mirror_folder(settings.old, new, posixpath.dirname(output))
-    (new / output).publish(
-        staged, present.folder.entries if present and present.folder else (), check
-    )
+    replaced = present.folder.entries if present and present.folder else ()
+    (new / output).publish(staged, replaced, check, companions)
 
 
 def _releases_of(settings: Settings, job: Job, source: Path) -> str:

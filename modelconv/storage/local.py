@@ -5,9 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -40,6 +41,13 @@ class LocalPlace(Place):
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=self.path / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def beside(self, name: str) -> Self:
+        return replace(self, path=self.path.with_name(name))
 
     def name_of(self, location: str) -> str:
         if path := local_path(location):
@@ -102,7 +110,8 @@ class LocalPlace(Place):
         if not replaces and not is_folder:
             # Unlike a rename, this fails if another process has taken the name meanwhile.
             with suppress(OSError):  # the name is taken, or the file system has no hard links
-                return os.link(staged, target)
+                os.link(staged, target)
+                return staged.unlink()  # now, since it changes the file's stamp
             if self.info():
                 raise already_exists(self)
         if not (replaces and info and (is_folder or info.is_folder)):
@@ -115,6 +124,12 @@ class LocalPlace(Place):
         finally:
             if not os.path.lexists(target):
                 os.rename(previous, target)
+
+    def set_aside(self, scratch: Path) -> Callable[[], None]:
+        if not os.path.lexists(self.path):
+            return no_check
+        os.rename(self.path, kept := scratch / os.urandom(8).hex())
+        return partial(os.rename, kept, self.path)
 
     def append(self, data: bytes, *, sync: bool) -> None:
         with open(self.path, "ab") as file:

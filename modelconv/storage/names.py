@@ -14,3 +14,8 @@ def is_plain_name(name: str) -> bool:
     """Whether a key, joined to a local folder, stays inside it. A bucket allows any key."""
     parts = name.replace(os.sep, "/").split("/")
     return not ({"", ".", ".."} & set(parts) or "\0" in name or os.path.splitdrive(name)[0])
+
+
+def is_base_name(name: str) -> bool:
+    """Whether it names a file in a folder itself."""
+    return is_plain_name(name) and "/" not in name.replace(os.sep, "/")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple, Self, TypeAlias, TypeVar
@@ -60,6 +60,18 @@ class Readable(NamedTuple):
     records: Sequence[str] = ()
 
 
+class Companions(NamedTuple):
+    """The names of the files that belong beside an output's main file."""
+
+    # They lie beside the staged main file.
+    fresh: Sequence[str] = ()
+    # They are in the store now, and go with the main file that is replaced.
+    outgoing: Sequence[str] = ()
+
+
+NO_COMPANIONS = Companions()
+
+
 def no_check() -> None:
     pass
 
@@ -85,6 +97,15 @@ class Place(ABC):
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The last part of its path, or a stand-in where no file on this machine can have that."""
+
+    @abstractmethod
+    def beside(self, name: str) -> Self:
+        """Another name in the same folder."""
 
     @abstractmethod
     def name_of(self, location: str) -> str:
@@ -218,13 +239,20 @@ class Place(ABC):
             self.write(data)
 
     def publish(
-        self, staged: Path, replaced: Collection[str] | None = (), check: Check = no_check
+        self,
+        staged: Path,
+        replaced: Collection[str] | None = (),
+        check: Check = no_check,
+        companions: Companions = NO_COMPANIONS,
     ) -> None:
         """Give this name to a finished file or folder in a scratch folder.
 
         If a folder has the name now, `replaced` is all that it holds. With None, the name must be
         free. `check` may raise to stop it, and is called before each change.
         """
+
+        if companions.fresh or companions.outgoing:
+            return self._publish_together(staged, replaced, check, companions)
 
         # File by file, the code goes first and comes last, so that a folder that can be imported
         # is whole. The hidden manifest goes last and comes first.
@@ -247,6 +275,45 @@ class Place(ABC):
         names = (x.relative_to(staged).as_posix() for x in staged.rglob("*") if x.is_file())
         for name in sorted(names, key=order):
             (self / name).put(staged / name, check)
+
+    def _publish_together(
+        self, staged: Path, replaced: Collection[str] | None, check: Check, companions: Companions
+    ) -> None:
+        """The main file goes first and comes last, so it never stands beside another's companions.
+
+        After a failure the new ones are taken away, and on a disk the old files come back.
+        """
+        outgoing = [*([] if replaced is None else [self]), *map(self.beside, companions.outgoing)]
+        for name in companions.fresh:
+            disk.sync(file := staged.with_name(name))
+            self.beside(name).pass_on_modes(file)
+            disk.restrict(file, [staged])
+        undo: list[Callable[[], None]] = []
+        is_last_step = False
+        try:
+            for place in outgoing:
+                check()
+                undo.append(place.set_aside(staged.parent))
+            for name in companions.fresh:
+                is_free = name not in companions.outgoing
+                self.beside(name).put(staged.with_name(name), check, replaces=not is_free)
+                undo.append(self.beside(name).remove)
+            is_last_step = True
+            self.publish(staged, replaced, check)
+        except BaseException as error:
+            with suppress(ModelConvError, OSError):
+                # A main file that has arrived in spite of the error needs its companions.
+                may_have_arrived = is_last_step and not isinstance(error, NameTakenError)
+                has_arrived = may_have_arrived and self.info("write")
+                for step in () if has_arrived else reversed(undo):
+                    check()
+                    step()
+            raise
+
+    def set_aside(self, scratch: Path) -> Callable[[], None]:
+        """Take this file away. The result brings it back, where the store can do that."""
+        self.remove()
+        return no_check
 
     # A server has no modes, links or names that differ only in case, and needs no folders.
 
@@ -274,5 +341,9 @@ class Place(ABC):
         return None
 
 
+class NameTakenError(OutputError):
+    pass
+
+
 def already_exists(place: Place) -> OutputError:
-    return OutputError(f"{place} already exists", "Add --force to replace it.")
+    return NameTakenError(f"{place} already exists", "Add --force to replace it.")

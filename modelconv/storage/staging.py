@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from modelconv.errors import OutputError
-from modelconv.storage import disk
+from modelconv.storage import disk, locate
+from modelconv.storage.companions import digests_beside, recorded
 from modelconv.storage.faults import Denied
 from modelconv.storage.ownership import Folder
-from modelconv.storage.place import Node, Place, already_exists
+from modelconv.storage.place import Companions, Node, Place, already_exists
 
 _ADVICE = {
     errno.ENOSPC: "Free some space, or write to another disk.",
@@ -27,16 +28,19 @@ class Destination:
     place: Place
     force: bool = False
     is_folder: bool = False
+    # The names of the files that the output may have beside it.
+    companions: Sequence[str] = ()
 
-    def check(self, inputs: Iterable[str] = ()) -> None:
+    def check(self, inputs: Collection[str] = ()) -> None:
         """Refuse now what writing would refuse. `inputs` are paths and URLs that must survive."""
         with self._writing():
             self.place.check_writable()
-            if self.place.holds(inputs, as_folder=self.is_folder):
-                raise OutputError(
-                    f"the output {self.place} is the input, or a part of it",
-                    "Choose another name: the input is never replaced, even with --force.",
-                )
+            for place in (self.place, *map(self.place.beside, self.companions)):
+                if place.holds(inputs, as_folder=self.is_folder):
+                    raise OutputError(
+                        f"the output {place} is the input, or a part of it",
+                        "Choose another name: the input is never replaced, even with --force.",
+                    )
             self._replaced()
 
     @contextmanager
@@ -46,13 +50,43 @@ class Destination:
         On a disk, nothing has changed after an exception.
         """
         with self._writing(), self.place.scratch() as scratch:
-            yield (output := scratch / "output")
+            # A file that names its companions must be written under its own name.
+            yield (output := scratch / (self.place.name if self.companions else "output"))
+            fresh = self.written(output)
             disk.sync_tree(output)
             self.place.pass_on_modes(output)
             disk.restrict(output, sources)
-            self.place.publish(output, self._replaced(output))
+            replaced = self._replaced(output)
+            together = Companions(fresh, self._outgoing(output, fresh))
+            self.place.publish(output, replaced, companions=together)
         with suppress(OSError):  # the output is whole under either name
             disk.sync(scratch.parent)
+
+    def written(self, output: Path) -> list[str]:
+        """The companions that have been written beside a staged output."""
+        return [name for name in self.companions if output.with_name(name).exists()]
+
+    def _outgoing(self, output: Path, fresh: Sequence[str]) -> list[str]:
+        """The companions to take away: those in the way of `fresh` ones, and stale ones of ours."""
+        outgoing = []
+        for name in fresh:
+            place = self.place.beside(name)
+            if self.force:
+                Destination(place, force=True).check()
+                outgoing.append(name)
+            elif place.info("write"):
+                # An equal file, as a killed run leaves, is no loss.
+                here, staged = (digests_beside(x, [name]) for x in (self.place, locate(output)))
+                if here != staged:
+                    raise already_exists(place)
+                outgoing.append(name)
+        if self.force and self.companions:
+            with suppress(Denied, PermissionError):  # the right to write may be the only one
+                ours = recorded(self.place)
+                stale = [name for name in self.companions if name in ours and name not in fresh]
+                found = digests_beside(self.place, stale)
+                outgoing += (name for name in found if found[name] == ours[name])
+        return outgoing
 
     def _replaced(self, fresh: Path | None = None) -> Collection[str] | None:
         """The files in the folder that `fresh` is to replace, as `Place.publish` takes them."""

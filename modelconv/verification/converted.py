@@ -168,6 +168,7 @@ def _onnx(path: Path) -> Converted:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # It logs past sys.stderr, and raises the same text anyway.
     options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever its suffix
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def call(*arguments: object) -> list[torch.Tensor]:

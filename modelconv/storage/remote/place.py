@@ -18,7 +18,12 @@ from modelconv.errors import ModelConvError, OutputError
 from modelconv.readers import Kind, identify
 from modelconv.readers.damage import changed
 from modelconv.storage import faults, urls
-from modelconv.storage.names import RECORD_FILES, RECORD_FOLDERS, TEMPORARY_PREFIX, is_plain_name
+from modelconv.storage.names import (
+    RECORD_FILES,
+    RECORD_FOLDERS,
+    TEMPORARY_PREFIX,
+    is_base_name,
+)
 from modelconv.storage.place import (
     Check,
     Info,
@@ -67,7 +72,12 @@ class RemotePlace(Place):
         path, below = self.backend.join(self.path, name), posixpath.join(self.below, name)
         return replace(self, path=path, label=_joined(self.label, name), below=below)
 
-    def _beside(self, name: str) -> Self:
+    @property
+    def name(self) -> str:
+        name = self.backend.split(self.path)[1].partition("?")[0]
+        return name if is_base_name(name) else "model"
+
+    def beside(self, name: str) -> Self:
         first, colons, rest = self.label.partition("::")
         label = f"{first.rpartition('/')[0]}/{colons}{rest}"
         folder, below = self.backend.split(self.path)[0], posixpath.join(self.below, "..")
@@ -160,9 +170,8 @@ class RemotePlace(Place):
 
     @contextmanager
     def as_local(self) -> Iterator[Path]:
-        name = self.backend.split(self.path)[1].partition("?")[0]
         with tempfile.TemporaryDirectory(prefix="modelconv-") as scratch:
-            copy = Path(scratch, name if is_plain_name(name) and "/" not in name else "model")
+            copy = Path(scratch, self.name)
             if is_folder := self.is_folder():
                 copy.mkdir()
             yield self.fetch(self.files() if is_folder else [""], copy)
@@ -183,7 +192,7 @@ class RemotePlace(Place):
         """Fetch what lies beside a bare descriptor, wherever the reader may look for it."""
         files = {descriptor.stem + ".zip", *RECORD_FILES}
         for name in {*files, descriptor.stem, *RECORD_FOLDERS} - {descriptor.name}:
-            place = self._beside(name)
+            place = self.beside(name)
             with suppress(faults.Denied):  # a store that hides its folders denies what it lacks
                 is_file = name in files and (info := place.info()) and not info.is_folder
                 if found := [""] if is_file else [] if name in files else list(place.files()):
@@ -237,7 +246,7 @@ class RemotePlace(Place):
         if backend.is_bucket:
             return self._attempt("write", lambda: backend.send(local, self.path, check))
         size = local.stat().st_size
-        temporary = self._beside(f"{TEMPORARY_PREFIX}-{os.urandom(8).hex()}")
+        temporary = self.beside(f"{TEMPORARY_PREFIX}-{os.urandom(8).hex()}")
         is_begun = False
 
         def has_arrived() -> bool:
