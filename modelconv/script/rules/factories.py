@@ -69,7 +69,7 @@ def literal_dtype(call: Call, site: Site) -> Expr | None:
 
 def _gives_default_dtype(call: Call) -> bool:
     kinds = {operand.type.kind for operand in children(call)}
-    if call.short_name == "tensor":
+    if call.short_name in ("tensor", "as_tensor"):
         return _element(call) == types.FLOAT
     if call.short_name in ("arange", "full"):
         return Kind.FLOAT in kinds
@@ -78,12 +78,14 @@ def _gives_default_dtype(call: Call) -> bool:
 
 @rule(
     "",
-    f"{_FLOAT_FACTORIES} full arange randint randperm tensor tril_indices triu_indices",
+    f"{_FLOAT_FACTORIES} full arange randint randperm tensor as_tensor tril_indices triu_indices",
     "1.0-",
     takes_out=True,
 )
 def host_defaults(call: Call, site: Site) -> Expr | None:
     """Write out float32 and the CPU, since the program that runs the model may set others."""
+    if call.short_name == "as_tensor" and _element(call) == types.TENSOR:
+        return None
     result = call
     if _gives_default_dtype(call):
         result = _with_default_dtype(call, DType.float32, site) or call
