@@ -36,6 +36,8 @@ class Effects:
                 return of_call(expr, self.shapes_change)
             case tree.HelperCall():
                 return self._of_helper(expr.name)
+            case tree.FunctionCall():
+                return Effect.WRITES if expr.acts else Effect.READS
             case syntax.LayerCall():
                 layer = self.plan.owner(expr).layer
                 plain = layer is not None and not (layer.has_modes or layer.in_place)

@@ -51,7 +51,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
     body = "\n\n\n".join([*modules, read, Loader(data).function(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
-        preamble = support.preamble(body, helpers, records)
+        preamble = support.preamble(body, helpers, records, classes.functions())
         source = f"{_docstring(model, root)}\n\n{preamble}\n\n\n{body}\n"
         compiled(source, "model.py")
     except SyntaxError as error:
@@ -75,6 +75,7 @@ def _rewritten(model: Model, program: tree.Program, recovers: bool) -> tuple[Pla
     root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
     # A class that is named later is used only in an `__init__`, where no variable can hide it.
     plan.reserved = frozenset(names.globals)
+    names.name_functions()
     for step in passes.PASSES:
         if recovers or step.is_essential:
             step.run(plan)

@@ -149,6 +149,9 @@ class Plan:
         self.nodes: dict[ModulePath, Node] = {}
         # The methods of the script classes, by class.
         self.classes = {name: dict(found.methods) for name, found in program.classes.items()}
+        # The free functions, and the names that they have in the generated file.
+        self.library = dict(program.functions)
+        self.function_names: dict[str, str] = {}
         # The globals of the generated file, which no variable may hide.
         self.reserved: frozenset[str] = frozenset()
         # By id, the methods that `settle` gave, which it need not look at again.
@@ -240,7 +243,10 @@ class Plan:
         return Var(f"{hint}.{next(self._temporaries)}", kind)
 
     def method_tables(self) -> list[dict[str, Function]]:
-        return [node.methods for node in self.nodes.values()] + list(self.classes.values())
+        return [node.methods for node in self.nodes.values()] + [
+            *self.classes.values(),
+            self.library,
+        ]
 
     def functions(self) -> Iterator[Function]:
         for methods in self.method_tables():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TypeGuard
 
 from modelconv.script.ir import tree, types, walk
@@ -162,6 +163,12 @@ def given(call: Call) -> list[tuple[Argument, Expr]]:
 def only_gives(call: Call, *names: str) -> bool:
     """Whether every argument but these is at its default."""
     return all(argument.name in names for argument, _ in given(call))
+
+
+def plain_defaults(function: tree.Function) -> dict[str, Expr]:
+    """The defaults of a free function's last parameters, as far as they are literals."""
+    last = takewhile(lambda x: isinstance(x.default, Const), reversed(function.parameters))
+    return {x.variable.name: x.default for x in last if x.default}
 
 
 def tensor_indices(call: Call) -> list[Expr | None] | None:

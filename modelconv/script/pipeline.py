@@ -7,23 +7,24 @@ from typing import NamedTuple
 
 from modelconv.model import Model
 from modelconv.releases import Release, Releases
-from modelconv.script.analysis.inference import Inference
 from modelconv.script.analysis.origins import Origins
 from modelconv.script.frontend.allow_list import Check
 from modelconv.script.frontend.archive import Archive
 from modelconv.script.frontend.classes import exemplars
 from modelconv.script.frontend.refusals import refuse
+from modelconv.script.frontend.typer.library import MustPaste
 from modelconv.script.frontend.typer.program import ArchiveContext
-from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, instances, repeats, sizes, strides
+from modelconv.script.passes import devices, functions, instances, repeats, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
 from modelconv.script.quantization import lowering
+from modelconv.script.rules.contexts import infer_facts
 from modelconv.script.rules.engine import apply_rules
 
 Run = Callable[[Program, Upgrade], Program]
+_ATTEMPTS = 3
 
 
 class Pass(NamedTuple):
@@ -37,30 +38,16 @@ def _each(step: Callable[[Site], Function]) -> Run:
     return lambda program, upgrade: upgrade.each(program, step)
 
 
-def _infer_facts(program: Program, upgrade: Upgrade) -> Program:
-    inference = Inference(program, upgrade.release, upgrade.assigned_members)
-
-    def step(site: Site) -> Function:
-        for node in walk.all_expressions(site.function.body):
-            if isinstance(node, tree.TensorConstant) and site.aliases.is_written(node):
-                upgrade.written_constants.add(node.index)
-        function = inference.annotate(site.function, is_entry=site.owner == ())
-        if (simpler := simplify(function)) != function:  # with fewer branches, more is known
-            function = inference.annotate(simpler, is_entry=site.owner == ())
-        return function
-
-    return upgrade.each(program, step)
-
-
 def _find_writes(program: Program, upgrade: Upgrade) -> Program:
     upgrade.written_results = Origins(program).written()
     return program
 
 
 PASSES = (
+    Pass("functions", "1.5-", functions.describe_calls),
     Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
     Pass("repeats", "1.6-", repeats.merge_across_modes),
-    Pass("facts", "1.0-", _infer_facts),
+    Pass("facts", "1.0-", infer_facts),
     Pass("sizes", "1.0-", _each(sizes.lower_sizes)),
     Pass("copies", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("writes", "1.0-1.8", _find_writes),
@@ -74,17 +61,36 @@ PASSES = (
 
 
 def stages(model: Model) -> Iterator[tuple[str, Program]]:
-    """The program as it is typed, and then after each pass, by that one's name."""
-    release = Release(model.releases or Releases.of("1.2"))
+    """The program as it is typed, and then after each pass, by that one's name.
+
+    It starts again if a free function turns out not to stay one, and at last with all pasted.
+    """
     archive = Archive(model)
     check = Check(archive)
     if check.offences:
         raise refuse(check.offences)
     # Each quantized layer has scales of its own, which the code of the others depends on.
     is_quantized = lowering.has_quantized(check.operators)
+    # Before 1.5, most results depend on the strides and dtypes of the code around them.
+    keeps = not is_quantized and model.releases is not None and model.releases.first >= (1, 5)
+    pasted: set[str] = set()
+    for _ in range(_ATTEMPTS if keeps else 0):
+        try:
+            yield from _stages(archive, check, is_quantized, lambda name: name not in pasted)
+            return
+        except MustPaste as error:
+            pasted.update(error.names)
+    yield from _stages(archive, check, is_quantized, lambda _: False)
+
+
+def _stages(
+    archive: Archive, check: Check, is_quantized: bool, may_keep: Callable[[str], bool]
+) -> Iterator[tuple[str, Program]]:
+    model = archive.model
+    release = Release(model.releases or Releases.of("1.2"))
     classes = exemplars(archive, check.members, shared=not is_quantized)
     upgrade = Upgrade(model, release, classes, check.assigned_members, is_quantized=is_quantized)
-    context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars)
+    context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars, may_keep)
     yield "typer", (program := context.program())
     upgrade.finals = context.finals
     upgrade.warnings.update(context.warnings)
@@ -92,7 +98,10 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
         upgrade.changes["fork", "forked work run in place"] = context.forks
     for name, releases, run in PASSES:
         if release.possible.shared_with(Releases.of(releases)):
-            program = run(program, upgrade)
+            before, program = program, run(program, upgrade)
+            # A rule may have refused for want of a literal that a function gives.
+            if upgrade.to_paste or (upgrade.offences and before.functions):
+                raise MustPaste(*(upgrade.to_paste or before.functions))
             if upgrade.offences:
                 raise refuse(upgrade.offences)
             yield name, program

@@ -5,7 +5,7 @@ They are written only where the method could tell 2 from 2.0, or a tuple from a 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.expressions import Expressions
@@ -37,12 +37,14 @@ def conversions(function: Function, printer: Expressions) -> Iterator[str]:
     for parameter in function.parameters:
         variable = parameter.variable
         name, kind = variable.name, required(variable.type)
-        if kind == INT and (coded := _coded_kind(function, variable)):
+        if kind == INT and (coded := _coded_kind(function, variable, printer.plan.library)):
             yield f"{INDENT * 2}{name} = {ENUM_TABLES[coded][1]}.get({name}, {name})"
             continue
         # Few callers pass a bool or a tensor for an int, so the inner methods trust theirs.
         is_open = _is_entry(function, printer) if kind == INT else _is_loose(kind)
-        uses = _uses(function, variable, _holds_int if kind == INT else _is_loose)
+        uses = _uses(
+            function, variable, _holds_int if kind == INT else _is_loose, printer.plan.library
+        )
         if is_open and not all(_is_blind(user, value) for user, value in uses):
             tests = [f"{name} is not None"] * (kind != variable.type)
             # The model's own calls pass a list itself, and see what is written to it.
@@ -102,10 +104,14 @@ def _converted(value: str, kind: Type, names: Names) -> str:
 
 
 def _uses(
-    function: Function, variable: Var, follows: Callable[[Type], bool]
+    function: Function,
+    variable: Var,
+    follows: Callable[[Type], bool],
+    library: Mapping[str, Function],
+    seen: set[tuple[str, Var]] | None = None,
 ) -> Iterator[tuple[Expr | tree.Statement, Expr]]:
     """Each node that takes the argument, or a part of it whose type `follows`, with that part."""
-    held = {variable.name}
+    held, seen = {variable.name}, seen or set()
 
     def is_held(expr: Expr) -> bool:
         if isinstance(expr, Var):
@@ -121,6 +127,11 @@ def _uses(
         yield from ((statement, x) for x in walk.expressions(statement) if is_held(x))
     for node in walk.all_expressions(function.body):
         yield from ((node, x) for x in walk.children(node) if is_held(x))
+    for call in walk.function_calls(function.body):
+        for parameter, operand in zip(library[call.name].parameters, call.operands, strict=True):
+            if (place := (call.name, parameter.variable)) not in seen and is_held(operand):
+                seen.add(place)
+                yield from _uses(library[call.name], parameter.variable, follows, library, seen)
 
 
 def _passes(node: Expr) -> bool:
@@ -153,9 +164,9 @@ def _is_blind(user: Expr | tree.Statement, value: Expr) -> bool:
     return bool(kinds) and Kind.VARIABLE not in kinds and (is_floating or Kind.NUMBER not in kinds)
 
 
-def _coded_kind(function: Function, variable: Var) -> Kind | None:
+def _coded_kind(function: Function, variable: Var, library: Mapping[str, Function]) -> Kind | None:
     """What an int stands for, since a parameter such as a dtype is saved as one."""
-    for user, _ in _uses(function, variable, _holds_int):
+    for user, _ in _uses(function, variable, _holds_int, library):
         beside = walk.children(user) if isinstance(user, Call) and user.type == BOOL else ()
         kinds = [x.value.type for x in beside if isinstance(x, tree.Cast)]
         kinds += [user.type] if isinstance(user, tree.Cast) else []

@@ -83,6 +83,14 @@ class Classes:
                     name = root_name if is_root else self._names.new_class(*_wishes(merger.drafts))
                     yield self._shared(merger, name, root_ending if is_root else [])
 
+    def functions(self) -> dict[str, str]:
+        """Each free function is printed after its callers, which show what arguments vary."""
+        printer, texts = Expressions(self._data, None), {}
+        for name, function in reversed(self._plan.library.items()):
+            own = self._plan.function_names[name]
+            texts[own] = "\n".join(statements.free_function(own, function, printer))
+        return dict(reversed(texts.items()))
+
     def _methods(
         self, node: Node | None, methods: dict[str, Function], names: dict[str, str]
     ) -> list[str]:

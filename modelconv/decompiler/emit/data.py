@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -47,6 +47,8 @@ class Data:
         self.files: dict[str, dict[str, Value]] = {}
         self._file_of: dict[Reader, str] = {}
         self.sharing = Sharing(plan)
+        # For each free function, the parameters that are given more than sizes and settings.
+        self.varying = defaultdict[str, set[str]](set)
         self.constants: dict[Node, dict[int, tree.TensorConstant]] = {}
         tensors = set(plan.program.constants.values())
         for node in plan.nodes.values():

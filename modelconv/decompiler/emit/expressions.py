@@ -9,7 +9,7 @@ from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.names import is_property
 from modelconv.decompiler.emit.support import ENUM_TABLES, layer_class
 from modelconv.decompiler.plan import Node
-from modelconv.decompiler.spelling import source, tensors, values
+from modelconv.decompiler.spelling import numbers, source, tensors, values
 from modelconv.decompiler.spelling.literals import enum, literal, string
 from modelconv.decompiler.spelling.source import Code
 from modelconv.errors import CodeError
@@ -89,6 +89,8 @@ class Expressions:
                 return self._call(expr)
             case tree.HelperCall():
                 return self._helper(expr)
+            case tree.FunctionCall():
+                return self._free_function(expr)
             case tree.MethodCall():
                 return self._method(expr)
         assert_never(expr)
@@ -152,16 +154,26 @@ class Expressions:
         return source.call("list", code) if call.type.kind is Kind.LIST else code
 
     def _helper(self, call: tree.HelperCall) -> Code:
-        parameters = self.plan.program.helpers[call.name].function.parameters
-        arguments, by_name = [], False
-        for parameter, operand in zip(parameters, call.operands, strict=False):
-            if operand == parameter.default:
+        function = self.plan.program.helpers[call.name].function
+        return self._function(call.name, function, call.operands)
+
+    def _free_function(self, call: tree.FunctionCall) -> Code:
+        function = self.plan.library[call.name]
+        for parameter, operand in zip(function.parameters, call.operands, strict=True):
+            if numbers.varies(operand, self.varying):
+                self.data.varying[call.name].add(parameter.variable.name)
+        return self._function(self.plan.function_names[call.name], function, call.operands)
+
+    def _function(self, name: str, function: tree.Function, operands: tuple[Expr, ...]) -> Code:
+        arguments, by_name, defaults = [], False, syntax.plain_defaults(function)
+        for parameter, operand in zip(function.parameters, operands, strict=False):
+            default, code = defaults.get(parameter.variable.name), self.expr(operand)
+            if default and self.expr(default) == code:
                 by_name = True
                 continue
             by_name |= isinstance(syntax.constant(operand), bool)
-            code = self.expr(operand)
             arguments.append(source.keyword(parameter.variable.name, code) if by_name else code)
-        return source.call(call.name, *arguments)
+        return source.call(name, *arguments)
 
     def _method(self, call: tree.MethodCall) -> Code:
         arguments = [self.expr(operand) for operand in call.operands]

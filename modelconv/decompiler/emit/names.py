@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from modelconv.decompiler.plan import PACKED_SEQUENCE, Node, Plan, is_numbered
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import Code
+from modelconv.script.ir import walk
 from modelconv.script.ir.types import ANY_LIST, ANY_TUPLE, Kind, Type, required
 from modelconv.text import printable
 
@@ -163,6 +165,18 @@ class Names:
     def members(self) -> dict[Node, Members]:
         """Named on first use, since the passes decide which members are left."""
         return {node: Members(node) for node in self._plan.nodes.values()}
+
+    def name_functions(self) -> None:
+        """A function yields its name to a parameter of a method that calls it."""
+        plan = self._plan
+        hidden = defaultdict[str, set[str]](set)
+        for caller in plan.functions():
+            for call in walk.function_calls(caller.body) if caller.name not in plan.library else ():
+                hidden[call.name].update(x.variable.name for x in caller.parameters)
+        for name in reversed(plan.library):
+            wish = identifier(name.rpartition(".")[2], "function")
+            plan.function_names[name] = unused(wish, self.globals, hidden[name])
+            self.globals.add(plan.function_names[name])
 
     def new_class(self, *wishes: str) -> str:
         name = unused(next(filter(None, map(class_name, wishes))), self.globals)

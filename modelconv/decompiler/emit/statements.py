@@ -35,18 +35,38 @@ def method(name: str, function: Function, printer: Expressions) -> list[str]:
             prologue += lines(3, f"{variable.name} = ", printer.expr(default))
     prologue += conversions(function, printer)
     printer.varying = numbers.varying(
-        function, printer.node.methods.values() if printer.node else ()
+        function,
+        printer.node.methods.values() if printer.node else (),
+        (x.variable.name for x in function.parameters),
     )
+    header, body = _definition(name, parameters, function, printer, 1)
+    if is_property(function.name) and not function.parameters:
+        header.insert(0, f"{INDENT}@property")
+    return [*header, *prologue, *body]
+
+
+def free_function(name: str, function: Function, printer: Expressions) -> list[str]:
+    """Only the model's own code calls it, so its arguments have their declared types."""
+    parameters, defaults = [], syntax.plain_defaults(function)
+    for variable in (parameter.variable for parameter in function.parameters):
+        code = source.raw(f"{variable.name}: {printer.names.annotation(variable.type)}")
+        default = defaults.get(variable.name)
+        parameters.append(source.join(code, " = ", printer.expr(default)) if default else code)
+    printer.varying = numbers.varying(function, (), printer.data.varying[function.name])
+    header, body = _definition(name, parameters, function, printer, 0)
+    return header + body
+
+
+def _definition(
+    name: str, parameters: list[Code], function: Function, printer: Expressions, depth: int
+) -> tuple[list[str], list[str]]:
     returns = f" -> {printer.names.annotation(function.returns)}:"
     body = function.body
     match body[-1:]:
         case [tree.Return(tree.Const(None))] if function.returns.kind is Kind.NONE:
             body = body[:-1]
-    statements = _Statements(printer, function)
-    header = lines(1, "def ", source.call(name, *parameters), returns)
-    if is_property(function.name) and not function.parameters:
-        header.insert(0, f"{INDENT}@property")
-    return [*header, *prologue, *statements.block(body, 2)]
+    header = lines(depth, "def ", source.call(name, *parameters), returns)
+    return header, _Statements(printer, function).block(body, depth + 1)
 
 
 def _can_be_a_default(default: Expr, variable: Var) -> bool:

@@ -240,14 +240,16 @@ def _names_in(text: str) -> set[str]:
     return names
 
 
-def preamble(body: str, helpers: Mapping[str, str], records: Mapping[str, str]) -> str:
+def preamble(
+    body: str, helpers: Mapping[str, str], records: Mapping[str, str], functions: Mapping[str, str]
+) -> str:
     """What must stand before `body`. Each helper and record comes after those that it uses."""
-    used = _names_in(body)
-    definitions = []
-    for name, text in reversed({**_tables(), **_DEFINITIONS, **helpers, **records}.items()):
-        if name in used:
-            definitions.append(text.strip("\n"))
-            used |= _names_in(text)
+    texts = {**_tables(), **_DEFINITIONS, **helpers, **records, **functions}
+    used, pending = set[str](), [body]
+    while pending:
+        used |= (new := _names_in(pending.pop()) - used)
+        pending += (texts[name] for name in new if name in texts)
+    definitions = [text.strip("\n") for name, text in reversed(texts.items()) if name in used]
     standard = [line for name, line in _STANDARD_IMPORTS.items() if name in used]
     from_torch = [line for name, line in _TORCH_IMPORTS.items() if name in used]
     if "torchvision" in used:

@@ -73,6 +73,8 @@ def _width(expr: Expr) -> int:
             return len(stem(expr.name)) or 2
         case tree.Const():
             return min(len(repr(expr.value)), 12)
+        case tree.FunctionCall():
+            return inner + len(expr.name.rpartition(".")[2]) - len("self, ")
         case tree.Self():
             return len(".".join(("self", *expr.type.names[-2:])))
         case tree.GetAttr() | tree.HelperCall():

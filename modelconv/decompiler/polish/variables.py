@@ -35,7 +35,8 @@ _BY_KIND = {
 def rename(function: Function, effects: Effects) -> Function:
     liveness = Liveness(function, effects)
     function = liveness.function
-    names = _Names(liveness, effects.plan.reserved)
+    called = {effects.plan.function_names[x.name] for x in walk.function_calls(function.body)}
+    names = _Names(liveness, effects.plan.reserved | called)
     statements = list(walk.statements(function.body))
     for parameter in function.parameters:
         names.keep(parameter.variable.name)

@@ -10,7 +10,7 @@ from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.recover.weighted import NoMatchError
 from modelconv.script.evaluate.machine import Machine, OutOfBudgetError
 from modelconv.script.ir.tree import Function
-from modelconv.script.ir.types import Kind, Type
+from modelconv.script.ir.types import LIBRARY, Kind, Type
 
 _CANNOT_TELL = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -37,6 +37,8 @@ class PlanMachine(Machine):
         raise NoMatchError
 
     def method(self, owner: Type, name: str) -> Function:
+        if owner == LIBRARY:
+            return self.plan.library[name]
         if owner.kind is not Kind.MODULE:
             raise NoMatchError
         return self.plan.nodes[owner.names].methods[name]

@@ -23,22 +23,22 @@ _PARTIAL = words("""
 """)
 
 
-def varying(function: Function, siblings: Iterable[Function]) -> set[str]:
+def varying(function: Function, siblings: Iterable[Function], given: Iterable[str]) -> set[str]:
     """The variables, and members as `.name`, that are more than sizes and settings.
 
     Arithmetic on the rest is written plainly, since it stays inside each function's domain.
     """
     statements = (x for sibling in siblings for x in walk.statements(sibling.body))
     found = {f".{x.name}" for x in statements if isinstance(x, tree.SetAttr)}
-    found |= {parameter.variable.name for parameter in function.parameters}
+    found.update(given)
     found |= {name for name, count in walk.assignments(function.body).items() if count > 1}
     for statement in walk.statements(function.body):
-        if isinstance(statement, tree.For) or _varies(walk.expressions(statement)[0], found):
+        if isinstance(statement, tree.For) or varies(walk.expressions(statement)[0], found):
             found.update(target.name for target in walk.targets(statement))
     return found
 
 
-def _varies(expr: Expr, varying: Set[str]) -> bool:
+def varies(expr: Expr, varying: Set[str]) -> bool:
     match expr:
         case Call() if syntax.calls(expr, "size", "numel", "dim"):
             return False
@@ -49,7 +49,7 @@ def _varies(expr: Expr, varying: Set[str]) -> bool:
         case tree.GetAttr() if f".{expr.name}" in varying:
             return True
     is_open = expr.type.kind in (Kind.TENSOR, Kind.CLASS)
-    return is_open or any(_varies(child, varying) for child in walk.children(expr))
+    return is_open or any(varies(child, varying) for child in walk.children(expr))
 
 
 def spell(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
@@ -63,7 +63,7 @@ def spell(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -
         return source.call(name, *codes)
     if name == "neg":
         return source.unary("-", codes[0])
-    is_varying = any(_varies(operand, printer.varying) for operand in operands)
+    is_varying = any(varies(operand, printer.varying) for operand in operands)
     if name in _PARTIAL:
         if not (is_float and kinds <= set(_NUMBERS)):
             return None
@@ -72,7 +72,7 @@ def spell(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -
         return source.call(f"math.{name}", *codes)
     if name == "div" and Kind.COMPLEX in kinds:
         return None
-    if name == "div" and (_varies(operands[1], printer.varying) or build.literal(operands[1]) == 0):
+    if name == "div" and (varies(operands[1], printer.varying) or build.literal(operands[1]) == 0):
         return source.call("quotient", *codes)
     if name == "remainder" and kinds != {Kind.INT}:
         return None  # TorchScript adds the divisor on the way, which rounds

@@ -28,6 +28,8 @@ def _sources(value: Expr) -> list[str]:
     if not value.type.holds(*SHARED):
         return []
     operands = walk.children(value)
+    if isinstance(value, tree.FunctionCall) and not value.shares:
+        return []
     if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
         operands = value.written or shared_operands(value)
     elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
@@ -85,8 +87,15 @@ class Aliases:
 
     def _visit(self, node: Expr) -> list[str]:
         """Take note of one node, and return what it may write to."""
+        if isinstance(node, tree.FunctionCall) and not node.writes:
+            return []
         if isinstance(node, tree.MethodCall):
-            return [key for operand in node.operands for key in _sources(operand)]
+            keys = [key for operand in node.operands for key in _sources(operand)]
+            if isinstance(node, tree.FunctionCall):
+                position = self._positions.setdefault(id(node), len(self._positions))
+                self._writes += ((position, key) for key in keys)
+                self._merge(keys if any(x.type.args for x in node.operands) else [])
+            return keys
         if not isinstance(node, Call):
             return []
         position = self._positions.setdefault(id(node), len(self._positions))

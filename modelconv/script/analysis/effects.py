@@ -65,4 +65,4 @@ def _must_run(node: Expr) -> bool:
             isinstance(statement, tree.Raise) or any(map(must_run, walk.expressions(statement)))
             for statement in walk.statements(helper(node.name).function.body)
         )
-    return isinstance(node, tree.MethodCall)
+    return node.acts if isinstance(node, tree.FunctionCall) else isinstance(node, tree.MethodCall)

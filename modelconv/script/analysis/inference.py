@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -34,8 +34,8 @@ def merge(left: Type, right: Type) -> Type:
     return left
 
 
-def _all_facts(kind: Type) -> Hashable:
-    return (kind.facts, *map(_all_facts, kind.args))
+def all_facts(kind: Type) -> Hashable:
+    return (kind.facts, *map(all_facts, kind.args))
 
 
 def _with_facts(kind: Type, facts: Facts) -> Type:
@@ -51,6 +51,11 @@ def _as(declared: Type, known: Type) -> Type:
     if declared.kind is known.kind is not Kind.UNION and len(declared.args) == len(known.args):
         return replace(declared, args=tuple(map(_as, declared.args, known.args)))
     return _with_facts(declared, Facts())
+
+
+def _given(function: Function, call: tree.MethodCall) -> list[Type]:
+    pairs = zip(function.parameters, call.operands, strict=True)
+    return [_as(parameter.variable.type, operand.type) for parameter, operand in pairs]
 
 
 def _saved_facts(tensor: Tensor, is_constant: bool) -> Facts:
@@ -77,14 +82,20 @@ class Inference:
         given = [_with_facts(parameter.variable.type, facts) for parameter in function.parameters]
         return replace(function, body=_Run(self, function, given).block(function.body))
 
+    def annotate_for(self, function: Function, calls: Sequence[tree.MethodCall]) -> Function:
+        """A free function with the facts that hold in each of these calls."""
+        columns = zip(*(_given(function, call) for call in calls), strict=True)
+        given = [reduce(merge, column) for column in columns]
+        return replace(function, body=_Run(self, function, given).block(function.body))
+
     def result(self, call: tree.MethodCall) -> Type:
-        if call.owner.type.kind is not Kind.MODULE:
+        if call.owner.type.kind is Kind.CLASS:
             return call.type
         method = self.program.method(call.owner.type, call.name)
         known = self._results.setdefault((call.owner.type, call.name), {})
         declared = [parameter.variable.type for parameter in method.parameters]
-        given = list(map(_as, declared, (operand.type for operand in call.operands)))
-        key = tuple(map(_all_facts, given))
+        given = _given(method, call)
+        key = tuple(map(all_facts, given))
         if key not in known and len(known) >= _CALLS_PER_METHOD:
             given, key = declared, ()
         if key not in known:
@@ -145,7 +156,7 @@ class _Run:
         kind = self._lasting(_as(target.type, value.type))
         if before := self._types.get(target.name):
             kind = merge(before, kind)
-            self._changes += _all_facts(kind) != _all_facts(before)
+            self._changes += all_facts(kind) != all_facts(before)
         self._types[target.name] = kind
 
     def _lasting(self, kind: Type) -> Type:

@@ -6,8 +6,9 @@ class, its exemplar, stands for the others, and its path names the class in a ty
 
 So every module in the code is known before the model runs. A member that is declared as an
 interface has the class of the module that it holds, and a function or method that is given a module
-is compiled for that module where it is called. Free functions are, too: constant arguments decide
-most of their branches, which leaves the plain call by which a layer is recognized.
+is compiled for that module where it is called. So are torch's own functions: constant arguments
+decide most of their branches, which leaves the plain call by which a layer is recognized. The
+author's functions stay functions: see `typer/library.py`.
 """
 
 from __future__ import annotations

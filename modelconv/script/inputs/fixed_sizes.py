@@ -43,16 +43,20 @@ def warnings_for(program: Program) -> tuple[str, ...]:
 
 def _may_fix_sizes(program: Program) -> bool:
     """Whether a module that can be a trace gives sizes to an operator."""
-    traces = (code for path, code in program.modules.items() if _is_straight(program, path))
-    bodies = (method.body for code in traces for method in code.methods.values())
+    traces = (_code_of(program, path) for path in program.modules if _is_straight(program, path))
+    bodies = (method.body for code in traces for method in code)
     calls = (x for body in bodies for x in walk.calls(body) if "pool" not in x.short_name)
     return any(x.name in SIZE_ARGUMENTS for call in calls for x in call.schema.arguments)
 
 
 def _is_straight(program: Program, path: tuple[str, ...]) -> bool:
     """Whether the module can be a trace. An author who writes a size means it."""
+    return not any(walk.blocks(x) for method in _code_of(program, path) for x in method.body)
+
+
+def _code_of(program: Program, path: tuple[str, ...]) -> list[tree.Function]:
     methods = program.modules[path].methods.values()
-    return not any(walk.blocks(statement) for method in methods for statement in method.body)
+    return [*methods, *walk.called(methods, program.functions).values()]
 
 
 def _suspects(search: Search, inputs: Inputs) -> list[Group]:

@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from modelconv.model import SETSTATE, Module, Tensor
-from modelconv.script.ir.types import Kind, Type
+from modelconv.script.ir.types import LIBRARY, Kind, Type
 
 Literal: TypeAlias = bool | int | float | complex | str | None
 
@@ -240,6 +240,16 @@ class MethodCall:
     type: Type
 
 
+@dataclass(frozen=True)
+class FunctionCall(MethodCall):
+    """A call of `Program.functions[name]`, as a method of `Self(LIBRARY)`."""
+
+    # It may raise or have an effect, write to its operands, or give what shares their memory.
+    acts: bool = field(default=True, compare=False)
+    writes: bool = field(default=True, compare=False)
+    shares: bool = field(default=True, compare=False)
+
+
 Expr: TypeAlias = (
     Const
     | Var
@@ -338,7 +348,7 @@ class Return:
 Statement: TypeAlias = (
     Assign | Unpack | SetAttr | Evaluate | If | For | While | With | Raise | Return
 )
-# The path of a module, or the name of a script class.
+# The path of a module, or the name of a script class or of `LIBRARY`.
 Owner: TypeAlias = tuple[str, ...] | str
 Block: TypeAlias = tuple[Statement, ...]
 
@@ -351,7 +361,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Function:
-    """A method, without its `self` among the parameters, or a helper."""
+    """A method, without its `self` among the parameters, a free function or a helper."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -417,6 +427,8 @@ class Program:
     classes: Mapping[str, ScriptClass] = field(default_factory=dict)
     named_tuples: Mapping[str, Type] = field(default_factory=dict)
     enums: Mapping[str, Mapping[str, Literal]] = field(default_factory=dict)
+    # The free functions that are not pasted, by qualified name, each after those that it calls.
+    functions: Mapping[str, Function] = field(default_factory=dict)
     # Only those that the code uses; each helper comes after those that it calls.
     helpers: Mapping[str, Helper] = field(default_factory=dict)
     constants: Mapping[int, Tensor] = field(default_factory=dict)
@@ -429,7 +441,9 @@ class Program:
         return not self.helpers.keys().isdisjoint(("round_to_grid", "requantize", "dynamic_linear"))
 
     def method(self, owner: Type, name: str) -> Function:
-        """A method of a module or of a script class."""
+        """A method of a module or of a script class, or a free function."""
+        if owner == LIBRARY:
+            return self.functions[name]
         is_module = owner.kind is Kind.MODULE
         return (self.modules[owner.names] if is_module else self.classes[owner.name]).methods[name]
 

@@ -124,6 +124,8 @@ MEMORY_FORMAT = Type(Kind.MEMORY_FORMAT)
 ANY = Type(Kind.ANY)
 # What an annotation says. The module that is given has a class of its own.
 ANY_MODULE = Type(Kind.MODULE, name="Module")
+# The owner of the free functions. No class can have its name.
+LIBRARY = Type(Kind.OPAQUE, name="free functions")
 # The `list` and `tuple` of `isinstance`, whatever their items.
 ANY_LIST = Type(Kind.LIST, (ANY,), "list")
 ANY_TUPLE = Type(Kind.TUPLE, name="tuple")

@@ -7,7 +7,7 @@ and a rewrite that changes nothing gives back the node itself.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import is_
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from modelconv.script.ir import tree
 from modelconv.script.ir.tree import Block, Call, Expr, Statement, Var
+from modelconv.script.ir.types import LIBRARY
 
 Rewrite = Callable[[Expr], Expr]
 _Node = TypeVar("_Node")
@@ -213,11 +214,67 @@ def rename_variables(block: Block, rename: Callable[[Var], Var]) -> Block:
 
 
 def methods(program: tree.Program) -> Iterator[tuple[tree.Owner, tree.Function]]:
-    """The methods of every module and script class, each with its owner."""
+    """The methods of every module and script class, and the functions, each with its owner."""
     for path, code in program.modules.items():
         yield from ((path, method) for method in code.methods.values())
     for name, script_class in program.classes.items():
         yield from ((name, method) for method in script_class.methods.values())
+    yield from ((LIBRARY.name, function) for function in program.functions.values())
+
+
+def map_functions(
+    program: tree.Program, change: Callable[[tree.Owner, tree.Function], tree.Function]
+) -> tree.Program:
+    """Submodules come before their owners, and a free function after all that call it."""
+
+    def changed(table: Mapping[str, tree.Function], owner: tree.Owner) -> dict[str, tree.Function]:
+        return {name: change(owner, function) for name, function in table.items()}
+
+    modules = {
+        path: replace(code, methods=changed(code.methods, path))
+        for path, code in reversed(list(program.modules.items()))
+    }
+    classes = {n: replace(x, methods=changed(x.methods, n)) for n, x in program.classes.items()}
+    free = changed(dict(reversed(list(program.functions.items()))), LIBRARY.name)
+    return replace(
+        program,
+        modules=dict(reversed(modules.items())),
+        classes=classes,
+        functions=dict(reversed(free.items())),
+    )
+
+
+def function_calls(block: Block) -> list[tree.FunctionCall]:
+    return [expr for expr in all_expressions(block) if type(expr) is tree.FunctionCall]
+
+
+def rewrite_calls(function: tree.Function, change: Rewrite) -> tree.Function:
+    """Rewrite a function, if it calls any free one."""
+    if not function_calls(function.body):
+        return function
+    return replace(function, body=rewrite_block(function.body, change))
+
+
+def called(
+    callers: Iterable[tree.Function], library: Mapping[str, tree.Function]
+) -> dict[str, tree.Function]:
+    """The free functions that these reach, each after those that it calls."""
+    found: dict[str, tree.Function] = {}
+
+    def visit(caller: tree.Function) -> None:
+        for call in function_calls(caller.body):
+            if call.name not in found:
+                visit(library[call.name])
+                found[call.name] = library[call.name]
+
+    for caller in callers if library else ():
+        visit(caller)
+    return found
+
+
+def without_uncalled(program: tree.Program) -> tree.Program:
+    callers = functions(replace(program, functions={}))
+    return replace(program, functions=called(callers, program.functions))
 
 
 def functions(program: tree.Program) -> Iterator[tree.Function]:

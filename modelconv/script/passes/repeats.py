@@ -6,6 +6,8 @@ of the first. Elsewhere such a merge cannot be seen.
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -18,6 +20,20 @@ from modelconv.script.passes.site import Site, Upgrade
 
 def _makes_manager(value: Expr) -> bool:
     return isinstance(value, tree.MethodCall) and value.name == "__init__" and not value.operands
+
+
+def _may_repeat(body: Block) -> Iterator[str]:
+    """The free functions that are given a tensor which the other side of a `with` reads too."""
+
+    def tensors(nodes: Iterable[Expr]) -> set[Expr]:
+        return {x for x in nodes if isinstance(x, Var | tree.GetAttr) and x.type.holds(Kind.TENSOR)}
+
+    sides = [x.body for x in body if isinstance(x, tree.With)]
+    sides.append(tuple(x for x in body if not isinstance(x, tree.With)))
+    read = Counter(x for side in sides for x in tensors(walk.all_expressions(side)))
+    for call in walk.function_calls(body):
+        if any(read[x] > 1 for x in tensors(walk.subexpressions(call))):
+            yield call.name
 
 
 def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
@@ -36,6 +52,7 @@ def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
         function = site.function
         if not any(isinstance(statement, tree.With) for statement in function.body):
             return function
+        upgrade.to_paste.update(_may_repeat(function.body))
         results = (x.value for x in walk.statements(function.body) if isinstance(x, tree.Return))
         returned = {variable.name for value in results for variable in walk.variables(value)}
         has_writes = any(call.schema.mutates for call in walk.calls(function.body))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from modelconv.model import Model
@@ -15,7 +15,7 @@ from modelconv.script.frontend.typer.helper_library import call_helper
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.names import Names
 from modelconv.script.ir.tree import Block, Call, Expr, Function, Owner, Program, Statement, Var
-from modelconv.script.ir.types import INT
+from modelconv.script.ir.types import INT, LIBRARY
 from modelconv.script.operators import build
 
 
@@ -38,24 +38,17 @@ class Upgrade:
     written_constants: set[int] = field(default_factory=set)
     # The calls whose results are written to, in whichever method.
     written_results: set[Call] = field(default_factory=set)
+    # The free functions that turn out to need their callers' code around them.
+    to_paste: set[str] = field(default_factory=set)
 
     @cached_property
     def instances(self) -> Counter[Owner]:
         return Counter(self.exemplars.values())
 
     def each(self, program: Program, step: Callable[[Site], Function]) -> Program:
-        """The program with `step` applied to every method."""
-
-        def methods(found: Mapping[str, Function], owner: Owner) -> dict[str, Function]:
-            return {name: step(Site(self, function, owner)) for name, function in found.items()}
-
-        # Submodules first, so that what is known of their results is ready for their callers.
-        modules = {
-            path: replace(code, methods=methods(code.methods, path))
-            for path, code in reversed(list(program.modules.items()))
-        }
-        classes = {n: replace(x, methods=methods(x.methods, n)) for n, x in program.classes.items()}
-        return replace(program, modules=dict(reversed(modules.items())), classes=classes)
+        """The program with `step` applied to every method and function."""
+        changed = walk.map_functions(program, lambda owner, x: step(Site(self, x, owner)))
+        return walk.without_uncalled(changed)
 
     def constant_number(self, value: Expr | None) -> int | float | None:
         """The value of a 0-dim trace constant, which is how a trace saves a number."""
@@ -133,6 +126,8 @@ class Site:
         self.upgrade.changes[rule, summary] += self.upgrade.instances[self.owner] or 1
 
     def refuse(self, what: str, reason: str, line: int) -> None:
+        if self.owner == LIBRARY.name:
+            self.upgrade.to_paste.add(self.function.name)
         where = f"class {self.owner}" if isinstance(self.owner, str) else module_title(self.owner)
         self.upgrade.offences.append(Offence(what, reason, line, where))
 

@@ -37,7 +37,14 @@ _VIEW_OR_COPY = frozenset({*_VIEWS, *_VIEWS.values(), "flatten", "contiguous"})
 def _depends_on_strides(function: Function) -> bool:
     aliases, viewed = Aliases(function), set[str]()
     loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
-    for call in walk.calls(function.body) * (2 if loops else 1):
+    for call in walk.all_expressions(function.body) * (2 if loops else 1):
+        if isinstance(call, tree.FunctionCall):
+            given = {group for operand in call.operands for group in aliases.groups(operand)}
+            if call.writes and given & viewed:
+                return True
+            viewed |= given if call.shares else set()
+        if not isinstance(call, Call):
+            continue
         if call.short_name in _READ_STRIDES:
             return True
         if call.short_name in _VIEW_OR_COPY:

@@ -72,7 +72,9 @@ def _outcome(rule: Rule, call: Call, site: Site, release: Release) -> Expr | str
     """What the rule makes of the call in `release`, leaving no trace on the real site."""
     if not release.within(rule.releases):
         return None
-    upgrade = replace(site.upgrade, release=release, offences=[], changes=Counter(), warnings={})
+    upgrade = replace(
+        site.upgrade, release=release, offences=[], changes=Counter(), warnings={}, to_paste=set()
+    )
     trial = Site(upgrade, site.function, site.owner)
     trial.aliases = site.aliases
     try:

@@ -62,6 +62,8 @@ class Classes:
         for name, found in program.classes.items():
             methods = self._methods(found.methods, (), None)
             self._add_class(name, "", [*_fields(found.fields), *methods])
+        for name, function in program.functions.items():
+            self._add(name, Printer({}).function(function, False, name.rpartition(".")[2]))
         self.root = self._module(())[1]
 
     def records(self) -> Iterator[tuple[str, bytes]]:

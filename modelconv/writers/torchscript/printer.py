@@ -169,6 +169,8 @@ class Printer:
                 return f"annotate({type_text(value.type)}, ({text(value.value)}).tolist())"
             case tree.HelperCall():
                 return f"{HELPERS}.{value.name}({self._list(value.operands)})"
+            case tree.FunctionCall():
+                return f"{value.name}({self._list(value.operands)})"
             case tree.MethodCall():
                 return f"({text(value.owner)}).{value.name}({self._list(value.operands)})"
             case tree.Call():

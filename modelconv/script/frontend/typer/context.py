@@ -10,8 +10,11 @@ from modelconv import limits
 from modelconv.script.frontend.parser import dotted, unparse
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
 from modelconv.script.ir import types
-from modelconv.script.ir.tree import Call, Expr, Function
+from modelconv.script.ir.tree import Call, Const, Expr, Function, FunctionCall
 from modelconv.script.ir.types import Type
+
+# For each parameter of a free function, the value or the type that all its callers give.
+Given = tuple[Const | Type, ...]
 
 _SIMPLE_TYPES = {
     "Tensor": types.TENSOR,
@@ -78,6 +81,10 @@ class Context(ABC):
         """The value of a member that is a constant."""
         return None
 
+    def call(self, function: ast.FunctionDef, operands: Sequence[Expr]) -> FunctionCall | None:
+        """A call of a free function; None where it is to be pasted."""
+        return None
+
     def is_torchs_own(self, function: ast.FunctionDef) -> bool:
         """Whether the file has copied this function from `torch.nn.functional`."""
         return False
@@ -109,6 +116,9 @@ class Context(ABC):
 
     def note_fork(self) -> None:
         return
+
+    def declared(self, argument: ast.arg) -> Type:
+        return self.annotation(argument.annotation) if argument.annotation else types.TENSOR
 
     def annotation(self, node: ast.expr) -> Type:
         match node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
@@ -17,6 +17,7 @@ from modelconv.script.frontend.parser import parse_type, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.frontend.typer.constants import Constants
 from modelconv.script.frontend.typer.context import Untypable
+from modelconv.script.frontend.typer.library import Library
 from modelconv.script.frontend.typer.named_types import NamedTypes, plain
 from modelconv.script.frontend.typer.statements import type_constant, type_function
 from modelconv.script.ir import tree, types
@@ -33,7 +34,12 @@ _LAYERS = "__torch__.torch.nn.modules."
 
 class ArchiveContext(NamedTypes):
     def __init__(
-        self, archive: Archive, release: Release, assigned: set[str], exemplars: Mapping[Path, Path]
+        self,
+        archive: Archive,
+        release: Release,
+        assigned: set[str],
+        exemplars: Mapping[Path, Path],
+        may_keep: Callable[[str], bool],
     ) -> None:
         super().__init__(archive)
         self.forks = 0
@@ -53,7 +59,8 @@ class ArchiveContext(NamedTypes):
         # The Final constants of each class, by its name.
         self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
-        self._torchs_own: set[ast.AST | None] = set()
+        self._library = Library(self, may_keep)
+        self._function_names: dict[ast.FunctionDef, str] = {}
         self._statements = 0
 
     def program(self) -> Program:
@@ -68,6 +75,7 @@ class ArchiveContext(NamedTypes):
                     modules[path] = self._module_code(path)
                 self._type_objects(path)
             except Untypable as error:
+                self._library.give_up()
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
         self._warn_of_inlined_methods()
@@ -75,7 +83,9 @@ class ArchiveContext(NamedTypes):
         tuples = {name: kind for name, kind in named.items() if kind.kind is Kind.TUPLE}
         constants = self._archive.model.constants
         modules = dict(reversed(modules.items()))
-        return Program(modules, self._classes, tuples, self._enums, constants=constants)
+        return self._library.linked(
+            Program(modules, self._classes, tuples, self._enums, constants=constants)
+        )
 
     def _type_objects(self, path: Path) -> None:
         """A member that is declared as Any may hold an object of a class that no code names."""
@@ -146,9 +156,14 @@ class ArchiveContext(NamedTypes):
             kind = self.named_type(owner)
             return tree.Const(parts[-1], kind) if parts[-1] in self._enums[owner] else None
         found = self._archive.find(".".join(parts))
-        if parts[:4] == ["__torch__", "torch", "nn", "functional"]:
-            self._torchs_own.add(found)
-        return found if isinstance(found, ast.FunctionDef) else None
+        if not isinstance(found, ast.FunctionDef):
+            return None
+        self._function_names[found] = ".".join(parts)
+        return found
+
+    def call(self, function: ast.FunctionDef, operands: Sequence[Expr]) -> tree.FunctionCall | None:
+        name = self._function_names.get(function)
+        return self._library.call(name, function, operands) if name else None
 
     def _attributes(self, path: Path) -> dict[str, Type]:
         if path not in self._attribute_types:
@@ -227,7 +242,7 @@ class ArchiveContext(NamedTypes):
         return self._finals(owner.names).get(name)
 
     def is_torchs_own(self, function: ast.FunctionDef) -> bool:
-        return function in self._torchs_own
+        return self._function_names.get(function, "").startswith("__torch__.torch.nn.functional.")
 
     def submodules(self, owner: Type) -> list[str]:
         return list(self._modules[owner.names].submodules)

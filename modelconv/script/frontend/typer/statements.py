@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from modelconv.script.frontend.parser import spelled, unparse
 from modelconv.script.frontend.typer import awaits, loops, operations
-from modelconv.script.frontend.typer.context import Context, Untypable
+from modelconv.script.frontend.typer.context import Context, Given, Untypable
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
 from modelconv.script.frontend.typer.operations import operate
 from modelconv.script.frontend.typer.scope import (
@@ -24,6 +24,7 @@ from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Const, Expr, Function, Parameter, Var
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators import build
+from modelconv.script.operators.overloads import fits
 
 _CONDITION = "the condition"  # a binding that no source name can equal
 
@@ -32,10 +33,24 @@ def type_function(
     definition: ast.FunctionDef, context: Context, owner: Type | None, last: Expr | None = None
 ) -> Function:
     """A method of `owner`, or a helper. `last` stands in for its last parameter."""
+    return _typed(context, owner, lambda typer: typer.function(definition, last))[0]
+
+
+def type_free_function(
+    definition: ast.FunctionDef, context: Context, given: Given
+) -> tuple[Function, bool]:
+    """The function, and whether it may write to a list that it is given."""
+    function, lists = _typed(context, None, lambda typer: typer.function(definition, None, given))
+    return function, lists is AtomLists.NONE
+
+
+def _typed(
+    context: Context, owner: Type | None, run: Callable[[_Typer], Function]
+) -> tuple[Function, AtomLists]:
     for atom_lists in (AtomLists.ALL, AtomLists.NOT_EMPTY):
         with suppress(ListsAreWritten):
-            return _Typer(Scope(context, owner, atom_lists)).function(definition, last)
-    return _Typer(Scope(context, owner, AtomLists.NONE)).function(definition, last)
+            return run(_Typer(Scope(context, owner, atom_lists))), atom_lists
+    return run(_Typer(Scope(context, owner, AtomLists.NONE))), AtomLists.NONE
 
 
 def type_constant(node: ast.expr, context: Context) -> Expr:
@@ -56,7 +71,9 @@ class _Typer:
         self._returns: Type | None = None
         self._drops_result = False
 
-    def function(self, definition: ast.FunctionDef, last: Expr | None) -> Function:
+    def function(
+        self, definition: ast.FunctionDef, last: Expr | None, given: Given = ()
+    ) -> Function:
         scope, declared = self.scope, list(definition.args.args)
         defaults = [None] * (len(declared) - len(definition.args.defaults)) + [
             self.expressions.value(node) for node in definition.args.defaults
@@ -68,9 +85,14 @@ class _Typer:
         if scope.owner:
             scope.bindings[declared.pop(0).arg] = tree.Self(scope.owner)
             defaults.pop(0)
-        parameters = []
-        for argument, default in zip(declared, defaults, strict=False):
-            kind = self._declared(argument)
+        parameters: list[Parameter] = []
+        for index, (argument, default) in enumerate(zip(declared, defaults, strict=False)):
+            kind = given[index] if given else self.context.declared(argument)
+            if isinstance(kind, Const):
+                scope.bindings[argument.arg] = kind
+                continue
+            if given and default and not (scope.is_present(default, kind) and fits(default, kind)):
+                default, parameters = None, [Parameter(x.variable) for x in parameters]
             # 1.0.0 can repeat `self`, and Python output would mangle a leading `__`.
             variable = scope.variable(kind, spelled(argument.arg).lstrip("_") or "argument")
             scope.bindings[argument.arg] = variable
@@ -90,9 +112,6 @@ class _Typer:
                 raise Untypable(definition.name, f"it can end without its result, {returns}")
             scope.emit(tree.Return(scope.fit(build.expression(None), returns, "the result")))
         return Function(definition.name, tuple(parameters), returns, tuple(scope.statements))
-
-    def _declared(self, argument: ast.arg) -> Type:
-        return self.context.annotation(argument.annotation) if argument.annotation else types.TENSOR
 
     def block(self, nodes: Sequence[ast.stmt]) -> None:
         for node in awaits.delayed(nodes, self.context):
@@ -294,9 +313,15 @@ class _Typer:
         )
         bindings = function.captured.new_child()
         given = in_order(definition.name, names, operands, named | keywords)
+        given = [
+            operations.annotate(scope, x, self.context.declared(name)) if name.annotation else x
+            for name, x in zip(declared, given, strict=True)
+        ]
+        if call := self.context.call(definition, given):
+            if call.writes and any(map(holds_list, given)):
+                scope.list_is_written()
+            return call
         for argument, operand in zip(declared, given, strict=True):
-            if argument.annotation:
-                operand = operations.annotate(scope, operand, self._declared(argument))
             bindings[argument.arg] = scope.named(operand, spelled(argument.arg))
         outer = scope.bindings, self._returns
         scope.bindings, self._returns = bindings, None
