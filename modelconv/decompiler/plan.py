@@ -60,7 +60,8 @@ class Layer:
 
     @property
     def has_modes(self) -> bool:
-        return "Dropout" in self.name or bool(self["dropout"] or self["track_running_stats"])
+        is_named = "Dropout" in self.name or "Transformer" in self.name
+        return is_named or bool(self["dropout"] or self["track_running_stats"])
 
     @property
     def in_place(self) -> bool:
@@ -124,7 +125,7 @@ class Node:
         bare = not (self.tensors or self.attributes or self.methods.keys() - {"forward"})
         return bool(self.children) and is_numbered(self.children) and bare
 
-    def become(self, layer: Layer) -> None:
+    def become(self, layer: Layer | None) -> None:
         """Take the layer's code and attributes in place of its own."""
         self.layer, self.methods, self.attributes, self.attribute_types = layer, {}, {}, {}
 

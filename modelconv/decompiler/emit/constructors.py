@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from modelconv.decompiler.emit.data import UNTYPED, Data
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.identifiers import identifier, is_identifier
-from modelconv.decompiler.plan import Node, Setting, is_numbered
+from modelconv.decompiler.plan import Layer, Node, Setting, is_numbered
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
@@ -59,7 +59,7 @@ class Construction:
             return [repeated if self.name.endswith("List") else source.join("*", repeated)]
         if items and self.name.endswith("List"):
             return [source.list_of(items, one_per_line=len(items) > 2)]
-        codes = [(setting, fill(setting)) for setting in self.settings]
+        codes = [(setting, _argument(setting, fill)) for setting in self.settings]
         given = [source.keyword(s.name, code) if s.by_name else code for s, code in codes if code]
         return items + given
 
@@ -74,6 +74,12 @@ class Construction:
     def code(self, fill: Fill, callee: str | None = None) -> Code:
         spread = self.name == "nn.Sequential" and len(self.items) > 2 and not self.keys
         return source.call(callee or self.name, *self.arguments(fill), one_per_line=spread)
+
+
+def _argument(setting: Setting, fill: Fill) -> Code | None:
+    if isinstance(layer := setting.value, Layer):
+        return Construction(f"nn.{layer.name}", layer.settings).code(fill)
+    return fill(setting)
 
 
 def container(node: Node, children: dict[str, Construction]) -> Construction:
@@ -99,7 +105,7 @@ class Constructor:
         if data.sharing.is_stateful(node):
             self.bases = "Stateful" if base.name == "nn.Module" else f"Stateful, {base.name}"
         self._node = node
-        self._children = {} if base.items else children
+        self._children = {} if base.items or node.layer else children
         self._members = data.names.members[node]
         self._values = [*self._attributes(data), *self._constants(data)]
         self._values += self._finals_and_hooks(Expressions(data, node))

@@ -17,7 +17,7 @@ import numpy as np
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import Layer, Node, Plan, Setting, option
-from modelconv.decompiler.recover import stock
+from modelconv.decompiler.recover import stock, transformers
 from modelconv.decompiler.recover.probing import Probe, softmax
 from modelconv.decompiler.recover.weighted import NoMatchError, finished, require
 from modelconv.model import DType
@@ -55,13 +55,16 @@ class _Found:
     mask: str = ""
     is_fused: bool = False
 
+    @property
+    def masks_as_today(self) -> bool:
+        return self.is_fused and not (self.took_bytes or any((self.unsafe or {}).values()))
+
 
 def recognize(plan: Plan) -> None:
     nodes = [node for node in plan.nodes.values() if node.torch_class == "MultiheadAttention"]
     nodes = [node for node in nodes if node.path and "forward" in node.methods and not node.hooks]
-    uses = stock.uses_from_outside(plan, nodes)
     known: dict[Hashable, _Found | None] = {}
-    accepted: dict[object, _Found] = {}
+    matches: dict[Node, _Found] = {}
     arrays = _Arrays()
     for node in nodes:
         key = tuple(map(stock.class_of, node.walk()))
@@ -69,8 +72,13 @@ def recognize(plan: Plan) -> None:
             known[key] = None
             with suppress(NoMatchError, RaisedError):
                 known[key] = _Attention(plan, node, arrays).found()
-        found = known[key]
-        if found and all(_is_supported(*use, node, found) for use in uses[node]):
+        if found := known[key]:
+            matches[node] = found
+    transformers.recognize(plan, {x: (y.layer, y.masks_as_today) for x, y in matches.items()})
+    uses = stock.uses_from_outside(plan, nodes)
+    accepted: dict[object, _Found] = {}
+    for node, found in matches.items():
+        if all(_is_supported(*use, node, found) for use in uses[node]):
             accepted[node.path] = found
             for inner in node.walk():
                 inner.become(found.layer if inner is node else Layer("Linear"))
@@ -95,21 +103,27 @@ def _is_supported(use: stock.Reach, statement: Statement, node: Node, found: _Fo
         return all(isinstance(operand, Var) for operand in use.operands)
     given = dict(zip(_OPTIONS, use.operands[3:], strict=False))
     masks = [name for name in found.unsafe if syntax.constant(given[name]) is not None]
-    # Without its weights, today's layer gives 0 for a row that is all masked, where it gave NaN.
-    if masks and syntax.constant(given["need_weights"]) is not True and not found.is_fused:
+    if masks and not (found.is_fused or isinstance(given["need_weights"], Const)):
         return False
     return all(found.unsafe[x].isdisjoint(required(given[x].type).facts.dtypes) for x in masks)
 
 
 def _calls(plan: Plan, statement: Statement, call: MethodCall, found: _Found) -> Block:
+    results = plan.temporary(types.TENSOR), plan.temporary(types.TENSOR, "weights")
     if found.unsafe is not None:
         pairs = zip(_OPTIONS, call.operands[3:], strict=False)
         given = {name: x for name, x in pairs if syntax.constant(x) is not _OPTIONS[name]}
         for name in given.keys() & found.took_bytes:
             if DType.uint8 in required(given[name].type).facts.dtypes:
                 given[name] = syntax.make_call("python::as_mask", given[name].type, of=given[name])
+        # Without its weights, today's layer gives 0 for a row that is all masked, and not NaN.
+        is_masked = not found.is_fused and given.keys() & found.unsafe
+        drops_weights = is_masked and given.pop("need_weights", None)
         operands = (*call.operands[:3], *given.values())
         new = syntax.LayerCall(call.owner, "forward", operands, call.type, tuple(given))
+        if drops_weights:
+            alone = tree.MakeTuple((results[0], syntax.NONE), call.type)
+            return tree.Unpack(results, new), walk.map_expressions(statement, lambda _: alone)
         return (walk.map_expressions(statement, lambda _: new),)
     others = [x for n, x in enumerate(call.operands) if n not in found.roles]
     given = {found.mask: others[0]} if others else {}
@@ -118,7 +132,6 @@ def _calls(plan: Plan, statement: Statement, call: MethodCall, found: _Found) ->
     operands = (*(call.operands[role] for role in found.roles), *given.values())
     pair = types.tuple_of(types.TENSOR, types.TENSOR)
     new = syntax.LayerCall(call.owner, "forward", operands, pair, tuple(given))
-    results = plan.temporary(types.TENSOR), plan.temporary(types.TENSOR, "weights")
     items = tuple(results[index] for index in found.results)
     value = items[0] if syntax.is_tensor(call) else tree.MakeTuple(items, call.type)
     return tree.Unpack(results, new), walk.map_expressions(statement, lambda _: value)

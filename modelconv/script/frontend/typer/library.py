@@ -43,6 +43,7 @@ class Library:
         self._typed: dict[tuple[str, Given], Function | None] = {}
         self._list_writers: set[str] = set()
         self._in_progress: list[str] = []
+        self._choices: dict[str, set[str]] = {}
 
     def call(
         self, name: str, definition: ast.FunctionDef, operands: Sequence[Expr]
@@ -59,7 +60,11 @@ class Library:
         kinds = (returns, *declared, *(operand.type for operand in operands))
         if len(declared) != len(parameters) or any(kind.holds(Kind.MODULE) for kind in kinds):
             return None
-        given = tuple(map(_known, operands, declared, (x.arg for x in parameters)))
+        if name not in self._choices:
+            self._choices[name] = _choices(definition)
+        given = tuple(
+            map(_known, operands, declared, (x.arg in self._choices[name] for x in parameters))
+        )
         # One that comes to a mere value for this caller decides branches there.
         if name in self._kept and given != self._kept[name][0]:
             if _is_small(definition) and not self._type(name, definition, given):
@@ -117,6 +122,16 @@ class Library:
         return walk.without_uncalled(program)
 
 
+def _choices(definition: ast.FunctionDef) -> set[str]:
+    """The parameters whose number stands for a case, as a dtype's does."""
+    found = {x.arg for x in definition.args.args if "dtype" in x.arg}
+    for test in (x.test for x in definition.body if isinstance(x, ast.If)):
+        match test:
+            case ast.Call(ast.Attribute(_, "eq"), [ast.Name(name), ast.Constant()]):
+                found.add(name)
+    return found
+
+
 def _is_small(definition: ast.FunctionDef) -> bool:
     return (definition.end_lineno or 0) - definition.lineno < 20
 
@@ -150,11 +165,11 @@ def _coded(operand: Expr) -> Type | None:
     return inner if inner and types.required(inner).kind in ENUM_KINDS else None
 
 
-def _known(operand: Expr, declared: Type, name: str) -> Const | Type:
+def _known(operand: Expr, declared: Type, is_choice: bool) -> Const | Type:
     """What one caller gives."""
     if build.is_none(operand):
         return Const(None, types.NONE if declared.kind is Kind.ANY else types.optional(declared))
-    is_code = "dtype" in name and operand.type.kind is Kind.INT
+    is_code = is_choice and operand.type.kind is Kind.INT
     if isinstance(operand, Const) and (operand.type.kind in _FOLDED or is_code):
         return operand
     return _coded(operand) or (operand.type if declared.kind in _NARROWED else declared)
