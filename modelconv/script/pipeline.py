@@ -76,21 +76,23 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     pasted: set[str] = set()
     for _ in range(_ATTEMPTS if keeps else 0):
         try:
-            yield from _stages(archive, check, is_quantized, lambda name: name not in pasted)
+            yield from _stages(archive, check, is_quantized, pasted)
             return
         except MustPaste as error:
+            if not error.names:
+                break
             pasted.update(error.names)
-    yield from _stages(archive, check, is_quantized, lambda _: False)
+    yield from _stages(archive, check, is_quantized, None)
 
 
 def _stages(
-    archive: Archive, check: Check, is_quantized: bool, may_keep: Callable[[str], bool]
+    archive: Archive, check: Check, is_quantized: bool, pasted: set[str] | None
 ) -> Iterator[tuple[str, Program]]:
     model = archive.model
     release = Release(model.releases or Releases.of("1.2"))
     classes = exemplars(archive, check.members, shared=not is_quantized)
     upgrade = Upgrade(model, release, classes, check.assigned_members, is_quantized=is_quantized)
-    context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars, may_keep)
+    context = ArchiveContext(archive, release, check.assigned_members, upgrade.exemplars, pasted)
     yield "typer", (program := context.program())
     upgrade.finals = context.finals
     upgrade.warnings.update(context.warnings)
@@ -101,7 +103,7 @@ def _stages(
             before, program = program, run(program, upgrade)
             # A rule may have refused for want of a literal that a function gives.
             if upgrade.to_paste or (upgrade.offences and before.functions):
-                raise MustPaste(*(upgrade.to_paste or before.functions))
+                raise MustPaste(*upgrade.to_paste)
             if upgrade.offences:
                 raise refuse(upgrade.offences)
             yield name, program

@@ -48,7 +48,9 @@ class Situation:
     width: object = field(default=2, compare=False)
 
     def size(self, tensor: Term) -> list[object]:
-        return [self.width] * (2 if tensor.text.endswith("mask") or "triu" in tensor.text else self.rank)
+        return [self.width] * (
+            2 if tensor.text.endswith("mask") or "triu" in tensor.text else self.rank
+        )
 
 
 class Terms(PlanMachine):

@@ -59,6 +59,9 @@ def require_small(kind: Type) -> None:
 class Context(ABC):
     """The surroundings of a function: those of an archive's code, or those of our helpers."""
 
+    # The script classes of which there can be no object.
+    never_made: frozenset[Type] = frozenset()
+
     @abstractmethod
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
         """The call of the overload that these operands select."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from modelconv.script.frontend.typer.context import Context, Given, Untypable
@@ -28,16 +28,16 @@ _NARROWED = (Kind.OPTIONAL, Kind.UNION, Kind.ANY, Kind.NUMBER)
 
 
 class MustPaste(Exception):
-    """These functions cannot stay functions, so the code has to be compiled again."""
+    """The code has to be compiled again with these functions pasted; with all, if none is named."""
 
     def __init__(self, *names: str) -> None:
         self.names = names
 
 
 class Library:
-    def __init__(self, context: Context, may_keep: Callable[[str], bool]) -> None:
+    def __init__(self, context: Context, pasted: Container[str] | None) -> None:
         self._context = context
-        self._may_keep = may_keep
+        self._pasted = pasted
         self._kept: dict[str, tuple[Given, Function]] = {}
         # None for one that is to be pasted.
         self._typed: dict[tuple[str, Given], Function | None] = {}
@@ -50,7 +50,7 @@ class Library:
     ) -> FunctionCall | None:
         """None where the function is to be pasted. `operands` fit the declared types."""
         is_plain = _PLAIN_NAME.fullmatch(name) and not any(map(keyword.iskeyword, name.split(".")))
-        if not is_plain or _PASTED.match(name) or not self._may_keep(name):
+        if not is_plain or _PASTED.match(name) or self._pasted is None or name in self._pasted:
             return None
         if name in self._in_progress or any(map(_ties_to_caller, _inside(operands))):
             return None
@@ -98,10 +98,9 @@ class Library:
             self._typed[name, given] = replace(function, name=name) if is_fit else None
         return self._typed[name, given]
 
-    def give_up(self) -> None:
-        """Code may fail to be typed for want of what pasting a function would have shown."""
-        if self._kept:
-            raise MustPaste(*self._kept)
+    @property
+    def has_functions(self) -> bool:
+        return bool(self._kept)
 
     def linked(self, program: Program) -> Program:
         """The program with its functions, and each call with the operands that are left."""

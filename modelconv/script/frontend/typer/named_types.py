@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from collections.abc import Mapping
 
-from modelconv.model import SETSTATE
+from modelconv.model import SETSTATE, Instance, parts
 from modelconv.script.frontend import allow_list
 from modelconv.script.frontend.archive import Archive, bases_of, methods_in
-from modelconv.script.frontend.parser import spelled
+from modelconv.script.frontend.parser import dotted, spelled
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
 from modelconv.script.frontend.typer.statements import type_constant
 from modelconv.script.ir import tree, types
@@ -24,13 +25,33 @@ _NATIVE_CLASSES = "__torch__.torch.classes."
 class NamedTypes(Context):
     """The part of an archive's context that types each definition when it is first named."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, narrows: bool) -> None:
+        self._narrows = narrows
         self._archive = archive
         self._named_types: dict[str, Type | None] = {}
         self._fields: dict[str, dict[str, Type]] = {}
         self._classes: dict[str, ScriptClass] = {}
         self._enums: dict[str, dict[str, tree.Literal]] = {}
         self._definitions: dict[Type, dict[str, ast.FunctionDef]] = {}
+
+    def annotation(self, node: ast.expr) -> Type:
+        """A union leaves out the classes of which there can be no object."""
+        kind = super().annotation(node)
+        if not self.never_made or types.required(kind).kind is not Kind.UNION:
+            return kind
+        left = [x for x in types.alternatives(kind) if x not in self.never_made]
+        return types.union(*left) if set(left) - {types.NONE} else kind
+
+    def _is_never_made(self, name: str, methods: Mapping[str, ast.FunctionDef]) -> bool:
+        """As the stand-in for a class of a library that was not installed, which only raises."""
+        body = methods["__init__"].body if "__init__" in methods else []
+        calls = (x.value for x in body if isinstance(x, ast.Expr) and isinstance(x.value, ast.Call))
+        if not any(dotted(call.func) == ["ops", "prim", "RaiseException"] for call in calls):
+            return False
+        modules = [module for _, module in self._archive.model.root.walk()]
+        saved = [x.value for m in modules for x in (*m.attributes.values(), m.saved_state) if x]
+        objects = (part for part, _ in parts(saved) if isinstance(part, Instance))
+        return all(each.class_name != name for each in objects)
 
     def named_type(self, name: str) -> Type:
         if name in self._named_types:
@@ -65,6 +86,8 @@ class NamedTypes(Context):
         self._definitions[kind] = {
             x: y for x, y in methods if not allow_list.is_forbidden_dunder(x)
         }
+        if self._narrows and self._is_never_made(name, self._definitions[kind]):
+            self.never_made |= {kind}
         if "__init__" in self._definitions[kind]:  # it gives the fields their types
             self.method(kind, "__init__")
         found = self._classes[name] = ScriptClass(name, self._fields[name], self._all_methods(kind))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import reduce
 
 from modelconv import limits
@@ -17,7 +17,7 @@ from modelconv.script.frontend.parser import parse_type, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title, refuse
 from modelconv.script.frontend.typer.constants import Constants
 from modelconv.script.frontend.typer.context import Untypable
-from modelconv.script.frontend.typer.library import Library
+from modelconv.script.frontend.typer.library import Library, MustPaste
 from modelconv.script.frontend.typer.named_types import NamedTypes, plain
 from modelconv.script.frontend.typer.statements import type_constant, type_function
 from modelconv.script.ir import tree, types
@@ -39,9 +39,10 @@ class ArchiveContext(NamedTypes):
         release: Release,
         assigned: set[str],
         exemplars: Mapping[Path, Path],
-        may_keep: Callable[[str], bool],
+        pasted: Container[str] | None = None,
     ) -> None:
-        super().__init__(archive)
+        """`pasted` names the free functions that are not to stay functions; None is all."""
+        super().__init__(archive, narrows=pasted is not None)
         self.forks = 0
         self.warnings: dict[str, None] = {}
         self._exemplars = exemplars
@@ -59,7 +60,7 @@ class ArchiveContext(NamedTypes):
         # The Final constants of each class, by its name.
         self.finals: dict[str | None, dict[str, Expr]] = {}
         self._constants = Constants(archive.model)
-        self._library = Library(self, may_keep)
+        self._library = Library(self, pasted)
         self._function_names: dict[ast.FunctionDef, str] = {}
         self._statements = 0
 
@@ -75,7 +76,8 @@ class ArchiveContext(NamedTypes):
                     modules[path] = self._module_code(path)
                 self._type_objects(path)
             except Untypable as error:
-                self._library.give_up()
+                if self._narrows and (self._library.has_functions or self.never_made):
+                    raise MustPaste from None  # the code may need what these have hidden
                 offence = Offence(error.what, error.reason, error.line, module_title(path))
                 raise refuse([offence]) from None
         self._warn_of_inlined_methods()

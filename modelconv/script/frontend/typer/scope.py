@@ -162,6 +162,8 @@ class Scope:
     def cast(self, value: Expr, wanted: Type, what: str) -> Expr:
         """As `fit`, but an Optional is taken on trust."""
         if not fits(value, wanted):
+            if value.type in self.context.never_made:
+                return tree.Uninitialized(wanted)
             raise Untypable(what, f"it is {value.type}, where {wanted} is needed")
         return coerce(value, wanted)
 
