@@ -29,7 +29,7 @@ def verified_passes():
     def verified(model):
         is_upgraded = False
         for name, program in stages(model):
-            is_upgraded |= name == "rules"
+            is_upgraded = name == "rules" or (is_upgraded and name != "typer")
             verify(program, is_upgraded)
             yield name, program
 

@@ -117,8 +117,8 @@ def _calls(plan: Plan, statement: Statement, call: MethodCall, found: _Found) ->
             if DType.uint8 in required(given[name].type).facts.dtypes:
                 given[name] = syntax.make_call("python::as_mask", given[name].type, of=given[name])
         # Without its weights, today's layer gives 0 for a row that is all masked, and not NaN.
-        is_masked = not found.is_fused and given.keys() & found.unsafe
-        drops_weights = is_masked and given.pop("need_weights", None)
+        is_masked = not (found.is_fused or given.keys().isdisjoint(found.unsafe))
+        drops_weights = given.pop("need_weights", None) if is_masked else None
         operands = (*call.operands[:3], *given.values())
         new = syntax.LayerCall(call.owner, "forward", operands, call.type, tuple(given))
         if drops_weights:

@@ -15,6 +15,7 @@ _TORCHS_OWN = re.compile(
     r"|Input and (output|scale_factor) must have the same number of spatial dimensions, but got "
     r"|(size|scale_factor) shape must match input shape\. Input is "
     r"|Expected more than 1 (value per channel|spatial element) when training, got input size "
+    r"|dropout probability has to be between 0 and 1, but got "
 )
 
 

@@ -34,7 +34,7 @@ def test_it_calls_the_public_functions(case, tmp_path):
     ],
 )
 def test_only_a_call_imports_it(body, is_imported):
-    assert ("import torchvision" in preamble(body, {}, {})) == is_imported
+    assert ("import torchvision" in preamble(body, {}, {}, {})) == is_imported
 
 
 def test_load_says_that_it_is_missing(monkeypatch):
