@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeGuard
 
@@ -28,7 +27,7 @@ class _Unknown:
 UNKNOWN = _Unknown()
 
 
-@dataclass(frozen=True)
+@types.node
 class LayerCall(tree.MethodCall):
     """A call of the `forward` that the owner inherits from a layer of torch.nn."""
 
@@ -36,7 +35,7 @@ class LayerCall(tree.MethodCall):
     keywords: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@types.node
 class Element(tree.MethodCall):
     """A call of the module that a loop has come to. `owner` is the list.
 

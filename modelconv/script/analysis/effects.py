@@ -46,8 +46,7 @@ def is_mutable(value: Expr) -> bool:
 def changes_shape(node: Expr) -> bool:
     """Whether it changes a tensor's rank or strides, under every name that the tensor has."""
     return isinstance(node, Call) and (
-        record(node.schema.name).effect == "reshapes"
-        or any(argument.mutated and argument.keyword_only for argument in node.schema.arguments)
+        record(node.schema.name).effect == "reshapes" or node.schema.has_out
     )
 
 

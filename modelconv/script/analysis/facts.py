@@ -6,9 +6,10 @@ An operator whose record has no facts for the release says nothing, which is alw
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from modelconv.model import DIFFERENTIABLE_DTYPES, FLOATING_DTYPES, QUANTIZED_DTYPES, DType
-from modelconv.releases import Release
+from modelconv.releases import Release, Version
 from modelconv.script.analysis.aliases import reads_container
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr
@@ -22,8 +23,12 @@ _COMPLEX = DIFFERENTIABLE_DTYPES - FLOATING_DTYPES
 
 
 def _words(call: Call, release: Release) -> ResultFacts:
-    found = record(call.schema.name).facts.items()
-    first, last = release.possible.first, release.possible.last
+    return _words_for(call.schema.name, release.possible.first, release.possible.last)
+
+
+@lru_cache(maxsize=4096)
+def _words_for(name: str, first: Version, last: Version) -> ResultFacts:
+    found = record(name).facts.items()
     return next((x for span, x in found if first in span and last in span), ResultFacts())
 
 
@@ -243,4 +248,4 @@ def _with_strides(facts: Facts, call: Call, word: str, tensors: list[Facts]) -> 
             raise ValueError(f"{word} is no word for strides")
     if facts.rank is not None and facts.rank <= 1:
         unpermuted = same = True
-    return replace(facts, was_contiguous=was_contiguous, unpermuted=unpermuted, same_strides=same)
+    return Facts(facts.dtypes, facts.rank, facts.has_dims, was_contiguous, unpermuted, same)

@@ -168,17 +168,20 @@ class _Run:
         return replace(kind, args=tuple(map(self._lasting, kind.args))) if kind.args else kind
 
     def _expression(self, value: Expr) -> Expr:
+        if type(value) is Var:
+            return Var(value.name, self._types.get(value.name, value.type))
+        if type(value) is tree.Const:
+            return value
         value = walk.map_children(value, self._expression)
+        if type(value) is tree.Call:
+            kind = result_type(value, self._inference.release)
+            return tree.Call(value.schema, value.operands, kind)
         kind = self._type(value)
         return value if kind is value.type else replace(value, type=kind)
 
     def _type(self, value: Expr) -> Type:
         inference = self._inference
         match value:
-            case Var():
-                return self._types.get(value.name, value.type)
-            case tree.Call():
-                return result_type(value, inference.release)
             case tree.MethodCall():
                 return inference.result(value)
             case tree.GetAttr() if value.name in inference.assigned_members:

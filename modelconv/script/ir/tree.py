@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from modelconv.model import SETSTATE, Module, Tensor
-from modelconv.script.ir.types import LIBRARY, Kind, Type
+from modelconv.script.ir.types import LIBRARY, Kind, Type, node
 
 Literal: TypeAlias = bool | int | float | complex | str | None
 
@@ -54,16 +54,32 @@ class Schema:
     # It is an old release's. No such call is left in an upgraded program.
     old: bool = False
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.overload))
+
     @cached_property
     def positions(self) -> Mapping[str, int]:
         return {argument.name: index for index, argument in enumerate(self.arguments)}
+
+    @cached_property
+    def short_name(self) -> str:
+        """The operator without its namespace."""
+        return self.name.partition("::")[2]
+
+    @cached_property
+    def is_generic(self) -> bool:
+        return any(argument.type.holds(Kind.VARIABLE) for argument in self.arguments)
+
+    @cached_property
+    def has_out(self) -> bool:
+        return any(argument.mutated and argument.keyword_only for argument in self.arguments)
 
     @cached_property
     def mutates(self) -> bool:
         return any(argument.mutated for argument in self.arguments)
 
 
-@dataclass(frozen=True)
+@node
 class Const:
     """A literal. A dtype, layout or memory format is its code; a device or an enum, its name."""
 
@@ -71,18 +87,18 @@ class Const:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class Var:
     name: str
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class Self:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class TensorConstant:
     """`Program.constants[index]`."""
 
@@ -92,14 +108,14 @@ class TensorConstant:
     follows_module: bool = True
 
 
-@dataclass(frozen=True)
+@node
 class Uninitialized:
     """A placeholder on a path where the value is never read."""
 
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class GetAttr:
     """A member of a module (`training` included) or a field of an object."""
 
@@ -108,13 +124,13 @@ class GetAttr:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class MakeList:
     items: tuple[Expr, ...]
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class MakeTuple:
     """A tuple; a named tuple where its type has a name."""
 
@@ -122,28 +138,28 @@ class MakeTuple:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class MakeDict:
     keys: tuple[Expr, ...]
     values: tuple[Expr, ...]
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class TupleItem:
     owner: Expr
     index: int
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class NewObject:
     """An object of the script class `type.name`, before its `__init__`."""
 
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class Cast:
     """The same value under another type.
 
@@ -156,7 +172,7 @@ class Cast:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class TypeTest:
     """`isinstance(value, tested)`, where only the run can tell."""
 
@@ -165,7 +181,7 @@ class TypeTest:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class ToList:
     """`value.tolist()`, whose type the code states."""
 
@@ -173,7 +189,7 @@ class ToList:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class Call:
     """An operator. `operands` pair with `schema.arguments`; None leaves one to its default.
 
@@ -187,8 +203,7 @@ class Call:
 
     @property
     def short_name(self) -> str:
-        """The operator without its namespace."""
-        return self.schema.name.partition("::")[2]
+        return self.schema.short_name
 
     @property
     def written(self) -> tuple[Expr, ...]:
@@ -221,7 +236,7 @@ class Call:
         return Call(self.schema, tuple(changed), self.type)
 
 
-@dataclass(frozen=True)
+@node
 class HelperCall:
     """A call of `Program.helpers[name]`. Trailing operands may be left to their defaults."""
 
@@ -230,7 +245,7 @@ class HelperCall:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class MethodCall:
     """A method of a module or an object, with an operand for every parameter."""
 
@@ -240,7 +255,7 @@ class MethodCall:
     type: Type
 
 
-@dataclass(frozen=True)
+@node
 class FunctionCall(MethodCall):
     """A call of `Program.functions[name]`, as a method of `Self(LIBRARY)`."""
 
@@ -271,14 +286,14 @@ Expr: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
+@node
 class Assign:
     target: Var
     value: Expr
     line: int = field(default=0, compare=False)
 
 
-@dataclass(frozen=True)
+@node
 class Unpack:
     """`a, b = value`, of a tuple or a list."""
 
@@ -287,14 +302,14 @@ class Unpack:
     line: int = field(default=0, compare=False)
 
 
-@dataclass(frozen=True)
+@node
 class SetAttr:
     owner: Expr
     name: str
     value: Expr
 
 
-@dataclass(frozen=True)
+@node
 class Evaluate:
     """An expression run for its effect."""
 
@@ -302,14 +317,14 @@ class Evaluate:
     line: int = field(default=0, compare=False)
 
 
-@dataclass(frozen=True)
+@node
 class If:
     condition: Expr
     body: Block
     orelse: Block
 
 
-@dataclass(frozen=True)
+@node
 class For:
     """`for target in range(count)`."""
 
@@ -318,13 +333,13 @@ class For:
     body: Block
 
 
-@dataclass(frozen=True)
+@node
 class While:
     condition: Expr
     body: Block
 
 
-@dataclass(frozen=True)
+@node
 class With:
     """`with manager as target`. What its body assigns stays assigned after it."""
 
@@ -333,14 +348,14 @@ class With:
     body: Block
 
 
-@dataclass(frozen=True)
+@node
 class Raise:
     message: Expr
     # One of Python's own classes; empty where the file names none of them.
     exception: str = ""
 
 
-@dataclass(frozen=True)
+@node
 class Return:
     value: Expr
 
@@ -353,13 +368,13 @@ Owner: TypeAlias = tuple[str, ...] | str
 Block: TypeAlias = tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
+@node
 class Parameter:
     variable: Var
     default: Expr | None = None
 
 
-@dataclass(frozen=True)
+@node
 class Function:
     """A method, without its `self` among the parameters, a free function or a helper."""
 

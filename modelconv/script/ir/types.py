@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TypeVar, dataclass_transform
 
 from modelconv.model import DTYPE_OF_CODE, FLOATING_DTYPES, DType
+
+_Class = TypeVar("_Class")
 
 
 class Kind(Enum):
@@ -39,7 +42,13 @@ class Kind(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def node(kind: type[_Class]) -> type[_Class]:
+    """A dataclass that only mypy holds frozen, which makes its objects three times as fast."""
+    return dataclass(unsafe_hash=True)(kind)
+
+
+@node
 class Facts:
     """What the code shows about a tensor. The defaults say nothing."""
 
@@ -71,7 +80,7 @@ class Facts:
         )
 
 
-@dataclass(frozen=True)
+@node
 class Type:
     kind: Kind
     # The element of a list or optional, the key and value of a dict, the items of a tuple.
@@ -90,15 +99,12 @@ class Type:
             and (self.args, self.name, self.names) == (other.args, other.name, other.names)
         )
 
-    def __hash__(self) -> int:
-        return hash((self.kind, self.args, self.name, self.names))
-
     def knowing(self, facts: Facts) -> Type:
         return Type(self.kind, self.args, self.name, self.names, facts)
 
     def holds(self, *kinds: Kind) -> bool:
         """Whether it is of one of these kinds, or has such a part."""
-        return self.kind in kinds or any(part.holds(*kinds) for part in self.args)
+        return self.kind in kinds or (bool(self.args) and any(x.holds(*kinds) for x in self.args))
 
     def __str__(self) -> str:
         if self.name:

@@ -37,11 +37,11 @@ _BLOCKS[tree.If] = ("body", "orelse")
 
 def children(expr: Expr) -> tuple[Expr, ...]:
     """The direct operands, in the order of evaluation."""
+    if type(expr) is Call:
+        return tuple(filter(None, expr.operands))
     if type(expr) in _LEAVES:
         return ()
     match expr:
-        case Call():
-            return tuple([operand for operand in expr.operands if operand is not None])
         case tree.GetAttr() | tree.TupleItem():
             return (expr.owner,)
         case tree.MakeList() | tree.MakeTuple():
@@ -58,15 +58,15 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 
 def map_children(expr: Expr, change: Rewrite) -> Expr:
+    if type(expr) is Call:
+        operands = tuple([x and change(x) for x in expr.operands])
+        is_same = all(map(is_, expr.operands, operands))
+        return expr if is_same else Call(expr.schema, operands, expr.type)
     old = children(expr)
     new = tuple(map(change, old))
     if all(map(is_, old, new)):
         return expr
     match expr:
-        case Call():
-            given = iter(new)
-            operands = tuple([None if x is None else next(given) for x in expr.operands])
-            return Call(expr.schema, operands, expr.type)
         case tree.GetAttr():
             return tree.GetAttr(new[0], expr.name, expr.type)
         case tree.MakeList() | tree.MakeTuple():
@@ -99,13 +99,14 @@ def subexpressions(expr: Expr) -> tuple[Expr, ...]:
 
 def rewrite(expr: Expr, change: Rewrite) -> Expr:
     """Apply `change` to every node, from the leaves up."""
-    if type(expr) not in _LEAVES:
-        expr = map_children(expr, partial(_rewritten, change))
-    return change(expr)
+    return _rewriter(change)(expr)
 
 
-def _rewritten(change: Rewrite, expr: Expr) -> Expr:
-    return change(expr) if type(expr) in _LEAVES else rewrite(expr, change)
+def _rewriter(change: Rewrite) -> Rewrite:
+    def visit(expr: Expr) -> Expr:
+        return change(expr if type(expr) in _LEAVES else map_children(expr, visit))
+
+    return visit
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
@@ -115,12 +116,13 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
 
 
 def map_expressions(statement: Statement, change: Rewrite) -> Statement:
+    if type(statement) is tree.Assign:  # by far the commonest, and `replace` is slow
+        is_same = (value := change(statement.value)) is statement.value
+        return statement if is_same else tree.Assign(statement.target, value, statement.line)
     old = expressions(statement)
     new: tuple[Any, ...] = tuple(map(change, old))
     if new[0] is old[0] and new[-1] is old[-1]:
         return statement
-    if type(statement) is tree.Assign:  # by far the commonest, and `replace` is slow
-        return tree.Assign(statement.target, new[0], statement.line)
     return replace(statement, **dict(zip(_EVALUATED[type(statement)], new, strict=True)))
 
 
@@ -181,7 +183,7 @@ def calls(block: Block) -> list[Call]:
 
 def rewrite_block(block: Block, change: Rewrite) -> Block:
     """Apply `change` to every expression node in a block, from the leaves up."""
-    visit, inner = partial(_rewritten, change), partial(rewrite_block, change=change)
+    visit, inner = _rewriter(change), partial(rewrite_block, change=change)
     return tuple([map_blocks(map_expressions(each, visit), inner) for each in block])
 
 

@@ -25,6 +25,8 @@ class Unexpressible(Exception):
 
 
 def expression(value: Operand) -> Expr:
+    if isinstance(value, tree.Var | Const):
+        return value
     if value is None:
         return Const(None, types.NONE)
     if isinstance(value, DType):
@@ -55,7 +57,7 @@ def saved(release: Release, name: str, /, *operands: Operand, **keywords: Operan
 
 
 def _call(
-    groups: Sequence[Sequence[Schema]],
+    groups: Sequence[tuple[Schema, ...]],
     operands: Sequence[Operand],
     keywords: Mapping[str, Operand],
     subject: str,

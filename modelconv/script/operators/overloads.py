@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from modelconv.script.ir import types
@@ -28,32 +28,56 @@ _CODES = (Kind.INT, *ENUM_KINDS)
 
 Bindings = dict[str, Type]
 
+# The overload for each form of call. The candidates are kept with it, so that their id lasts.
+_CHOSEN: dict[Hashable, tuple[tuple[Schema, ...], Schema | None]] = {}
+_MOST_CHOICES = 20_000
+
 
 def resolve(
-    schemas: Iterable[Schema], operands: Sequence[Expr], keywords: Mapping[str, Expr]
+    schemas: tuple[Schema, ...], operands: Sequence[Expr], keywords: Mapping[str, Expr]
 ) -> Call | None:
     """The call of the best-fitting overload, if any fits."""
-    best: tuple[int, Schema, list[Expr | None], Bindings] | None = None
-    for schema in schemas:
-        placed = _place(schema, operands, keywords)
-        if placed is None:
-            continue
-        bindings: Bindings = {}
-        total = 0
-        for argument, operand in zip(schema.arguments, placed, strict=False):
-            cost = _EXACT if operand is None else _argument_cost(operand, argument, bindings)
-            if cost is None or (cost >= _LENIENT and not schema.old):
-                break
-            total += cost
-        else:
-            if best is None or total < best[0]:
-                best = total, schema, placed, bindings
-    if best is None:
+    key = (id(schemas), *map(_form, operands), *keywords, *map(_form, keywords.values()))
+    if (known := _CHOSEN.get(key)) is None:
+        if len(_CHOSEN) > _MOST_CHOICES:
+            _CHOSEN.clear()
+        costs = ((_total_cost(x, _place(x, operands, keywords), {}), x) for x in schemas)
+        fitting = [(cost, schema) for cost, schema in costs if cost is not None]
+        known = _CHOSEN[key] = (
+            schemas,
+            min(fitting, key=lambda pair: pair[0])[1] if fitting else None,
+        )
+    schema = known[1]
+    if schema is None or (placed := _place(schema, operands, keywords)) is None:
         return None
-    _, schema, placed, bindings = best
+    bindings: Bindings = {}
+    if schema.is_generic:
+        _total_cost(schema, placed, bindings)
     for index, argument in enumerate(schema.arguments):
         placed[index] = _fit(placed[index], argument, schema.old, bindings)
     return Call(schema, tuple(placed), _substitute(schema.returns, bindings))
+
+
+def _form(operand: Expr) -> Hashable:
+    """All that the choice of an overload sees of an operand."""
+    kind = operand.type
+    if not (kind.args or kind.name or kind.names or kind.kind is Kind.TUPLE):
+        return kind.kind if type(operand) is not Const or operand.value is not None else (kind,)
+    if isinstance(operand, MakeList | MakeTuple):
+        return kind, isinstance(operand, MakeList), *dict.fromkeys(map(_form, operand.items))
+    return kind, "none" if isinstance(operand, Const) and operand.value is None else "value"
+
+
+def _total_cost(schema: Schema, placed: list[Expr | None] | None, bindings: Bindings) -> int | None:
+    if placed is None:
+        return None
+    total = 0
+    for argument, operand in zip(schema.arguments, placed, strict=False):
+        cost = _EXACT if operand is None else _argument_cost(operand, argument, bindings)
+        if cost is None or (cost >= _LENIENT and not schema.old):
+            return None
+        total += cost
+    return total
 
 
 def fits(value: Expr, wanted: Type) -> bool:
@@ -142,6 +166,8 @@ def _fit(operand: Expr | None, argument: Argument, old: bool, bindings: Bindings
         if argument.size and not isinstance(default, tuple | None):
             default = (default,) * argument.size
         return literal_as(default, argument.type)
+    if operand.type is argument.type:
+        return operand
     if argument.size and _repeats(operand, argument):
         return MakeList((operand,) * argument.size, types.required(argument.type))
     if argument.type.kind is Kind.VARIABLE and argument.type.name != "t":

@@ -123,9 +123,15 @@ def _with_nightly(releases: Releases) -> Releases:
 
 
 def _registered(table: str, name: str, releases: Releases) -> list[str]:
+    first, last = releases.first, releases.last
+    found = (x for x, span in _ranges(table, name) if span.first <= last and first <= span.last)
+    return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=4096)
+def _ranges(table: str, name: str) -> list[tuple[str, Releases]]:
     lines = (line.rpartition(" @") for line in _lines(table).get(name, ()))
-    spans = ((text, map(Releases.of, ranges.split(","))) for text, _, ranges in lines)
-    return [text for text, found in spans if any(map(releases.shared_with, found))]
+    return [(text, Releases.of(span)) for text, _, spans in lines for span in spans.split(",")]
 
 
 def parse_schema(text: str, old: bool = False, marked: bool = True) -> Schema:

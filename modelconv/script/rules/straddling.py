@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 
 from modelconv.releases import VERSIONS, Release, Releases, Version
-from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.tree import Call, Expr, Schema
 from modelconv.script.operators import build
 from modelconv.script.operators.overloads import literal_as
 from modelconv.script.operators.schemas import later_schemas
@@ -18,7 +19,7 @@ LAST_LOADER = Releases(VERSIONS[-1], VERSIONS[-1])
 
 def release_for(rule: Rule, call: Call, site: Site) -> Release:
     """The release as which `rule` is to see `call`."""
-    possible = _with_the_overload(call, site.release.possible)
+    possible = _with_the_overload(call.schema, site.release.possible)
     if rule.restates:
         return Release(possible.shared_with(rule.releases) or possible)
     if earlier := _with_another_outcome(rule, call, site, possible):
@@ -28,13 +29,15 @@ def release_for(rule: Rule, call: Call, site: Site) -> Release:
     return Release(possible)
 
 
-def _with_the_overload(call: Call, possible: Releases) -> Releases:
+@lru_cache(maxsize=4096)
+def _with_the_overload(own: Schema, possible: Releases) -> Releases:
     """The releases, without those at either end of its range that lacked the call's overload."""
 
     def had_it(at: Version) -> bool:
-        schemas = later_schemas(call.schema.name, Releases(at, at))
-        names = [*call.schema.positions]
-        return any(x.overload == call.schema.overload or [*x.positions] == names for x in schemas)
+        schemas = later_schemas(own.name, Releases(at, at))
+        return any(
+            x.overload == own.overload or [*x.positions] == [*own.positions] for x in schemas
+        )
 
     found = [at for at in VERSIONS if at in possible and had_it(at)]
     return Releases(found[0], found[-1]) if found else possible
