@@ -1,8 +1,9 @@
-"""Time `modelconv.load` against `torch.jit.load` of the release that wrote each file.
+"""Time `modelconv.load` against `torch.jit.load`, which OTHER_PYTHON runs.
 
-usage: load.py OLD_PYTHON FILE...
+usage: load.py OTHER_PYTHON FILE...
 
-`make_models.py` saves the files. One that is named bert takes tokens, and the others an image.
+`make_models.py` saves the files. A conformance case takes the arguments of its first recorded call,
+and any other file an image.
 """
 
 import compileall
@@ -14,17 +15,29 @@ from pathlib import Path
 ROUNDS = 3
 # It runs in a new process each time, after torch is imported. It must suit Python 3.7.
 PROGRAM = """
-import sys, time, warnings, torch
+import json, os, sys, time, warnings, numpy, torch
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
 path, loader = sys.argv[1:]
-given = torch.ones(2, 7, dtype=torch.long) if "bert" in path else torch.zeros(1, 3, 224, 224)
+stem = os.path.splitext(path)[0]
+
+def decoded(value):
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        return torch.from_numpy(numpy.load(stem + ".npz")[value["tensor"]])
+    return {key: decoded(item) for key, item in value["dict"]}
+
+given = [torch.zeros(1, 3, 224, 224)]
+if os.path.exists(stem + ".json"):
+    given = json.load(open(stem + ".json"))["calls"][0]["args"]
+calls = [list(map(decoded, given)) for _ in range(3)]
 start = time.process_time()
 model = (torch.jit if loader == "torch" else __import__("modelconv")).load(path)
 loaded = time.process_time()
 with torch.no_grad():
-    for _ in range(3):
-        model(given)
+    for arguments in calls:
+        model(*arguments)
 print(loaded - start, time.process_time() - start)
 """
 
@@ -36,19 +49,18 @@ def seconds(python: str, path: str, loader: str) -> list[float]:
     return [statistics.median(column) for column in zip(*runs, strict=True)]
 
 
-def main(old_python: str, *paths: str) -> None:
+def main(other_python: str, *paths: str) -> None:
     compileall.compile_dir(Path(__file__).resolve().parent.parent / "modelconv", quiet=1)
-    print(
-        "| File | Loaded: torch | modelconv | At most | Third answer: torch | modelconv | At most |"
-    )
-    print("| --- |" + " ---: |" * 6)
+    print("| File | `torch.jit.load` | `modelconv.load` | At most | Loaded: torch | modelconv |")
+    print("| --- |" + " ---: |" * 5)
     for path in paths:
-        times = seconds(old_python, path, "torch"), seconds(sys.executable, path, "modelconv")
-        cells = (
-            f"{theirs:.2f} s | {ours:.2f} s ({ours / theirs:.1f}x) | {2 * theirs + 0.4:.2f} s"
-            for theirs, ours in zip(*times, strict=True)
+        their_load, theirs = seconds(other_python, path, "torch")
+        our_load, ours = seconds(sys.executable, path, "modelconv")
+        print(
+            f"| {Path(path).stem} | {theirs:.2f} s | {ours:.2f} s ({ours / theirs:.1f}x)"
+            f" | {1.5 * theirs + 0.3:.2f} s | {their_load:.2f} s | {our_load:.2f} s |",
+            flush=True,
         )
-        print(f"| {Path(path).stem} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 usage: OLD_PYTHON make_models.py FOLDER
 
-torch 1.2 traces them and later releases script them. It needs that release's torchvision.
+torch 1.2 traces them and later releases script them. Those also trace Swin-T, and SSDlite without
+its box filter, which needs an operator of torchvision. This needs that release's torchvision.
 """
 
 import os
@@ -21,3 +22,19 @@ for name in ("resnet18", "densenet121") if is_early else ("resnet18", "densenet1
         torch.jit.trace(model, image, check_trace=False) if is_early else torch.jit.script(model)
     )
     saved.save(os.path.join(folder, name + ".pt"))
+if not is_early:
+
+    class Detector(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            whole = torchvision.models.detection.ssdlite320_mobilenet_v3_large(
+                weights_backbone=None
+            )
+            self.backbone, self.head = whole.backbone, whole.head
+
+        def forward(self, image):
+            return tuple(self.head(list(self.backbone(image).values())).values())
+
+    for name, model in (("swin_t", torchvision.models.swin_t()), ("ssdlite", Detector())):
+        saved = torch.jit.trace(model.eval(), image, check_trace=False)
+        saved.save(os.path.join(folder, name + "_traced.pt"))
