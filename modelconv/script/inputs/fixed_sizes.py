@@ -14,7 +14,7 @@ from modelconv.script.evaluate.shapes.values import Key, Literal
 from modelconv.script.frontend.refusals import module_title
 from modelconv.script.inputs.search import OutOfTime, Search, others, size_of
 from modelconv.script.inputs.signature import Group, Inputs
-from modelconv.script.ir import walk
+from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Program
 from modelconv.text import printable
 
@@ -51,7 +51,16 @@ def _may_fix_sizes(program: Program) -> bool:
 
 def _is_straight(program: Program, path: tuple[str, ...]) -> bool:
     """Whether the module can be a trace. An author who writes a size means it."""
-    return not any(walk.blocks(x) for method in _code_of(program, path) for x in method.body)
+    if any(x.default for y in program.modules[path].methods.values() for x in y.parameters):
+        return False
+    return not any(_is_scripted(x) for method in _code_of(program, path) for x in method.body)
+
+
+def _is_scripted(statement: tree.Statement) -> bool:
+    """A trace has no branches, and asks for one size at a time."""
+    if isinstance(statement, tree.Assign) and isinstance(statement.value, tree.Call):
+        return bool(statement.line) and statement.value.type == types.list_of(types.INT)
+    return bool(walk.blocks(statement))
 
 
 def _code_of(program: Program, path: tuple[str, ...]) -> list[tree.Function]:
