@@ -38,9 +38,7 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
         modules=modules,
         helpers=helpers_of(walk.functions(program)),
         constants={index: program.constants[index] for index in sorted(used)},
-        changes=tuple(
-            tree.Change(*rule, places) for rule, places in upgrade.changes.items() if rule[1]
-        ),
+        changes=tuple(tree.Change(*rule, places) for rule, places in upgrade.changes.items()),
         warnings=tuple(upgrade.warnings),
     )
 

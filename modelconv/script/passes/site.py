@@ -70,6 +70,7 @@ class Site:
         self._before: list[Statement] = []
         # Sends the old calls in a bound value on to the later rules.
         self.finish: walk.Rewrite = lambda value: value
+        self.fired: Counter[str] = Counter()
         # The variables that the current statement assigns.
         self.targets: tuple[Var, ...] = ()
         # For each variable that holds a comparison as uint8, the bool that it was cast from.

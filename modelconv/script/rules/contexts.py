@@ -79,8 +79,8 @@ def _given(function: Function, call: FunctionCall) -> Function:
     return replace(function, body=body)
 
 
-def _outcome(site: Site, function: Function) -> tuple[Counter[tuple[str, str]], set[str]]:
+def _outcome(site: Site, function: Function) -> tuple[Counter[str], set[str]]:
     """The rules that would fire, and the warnings."""
     trial = replace(site.upgrade, offences=[], changes=Counter(), warnings={})
-    apply_rules(Site(trial, function, site.owner))
-    return trial.changes, set(trial.warnings)
+    apply_rules(tried := Site(trial, function, site.owner))
+    return tried.fired, set(trial.warnings)

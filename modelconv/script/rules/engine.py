@@ -55,7 +55,9 @@ def _upgrade(value: Expr, site: Site, start: int) -> Expr:
             continue
         site.finish = _finisher(site, position + 1)
         if (result := _rewritten(rule, value, site)) is not None:
-            site.note(rule.name, rule.summary)
+            site.fired[rule.name] += 1
+            if rule.summary:
+                site.note(rule.name, rule.summary)
             return _same_type(site.finish(result), value.type)
     operands_done = walk.map_children(value, lambda child: _upgrade(child, site, start))
     assert isinstance(operands_done, Call)
