@@ -23,8 +23,17 @@ _FIRST_RANGE = re.compile(rb"\x80\x02\(?(?:(?P<at_zero>K\0)|[KMJ])")
 def releases_of(records: Records) -> Releases:
     """The releases that may have written the archive."""
     version = _version(records)
+    if _is_ours(records):
+        return Releases.of("2.13-")
     # 1.3 and 1.4 wrote version 1, and every release since 1.5 a higher one.
     return later_releases(records, version) if version > 1 else Releases.of(_early_release(records))
+
+
+def _is_ours(records: Records) -> bool:
+    """modelconv writes today's meanings under an early version. torch would add debug records."""
+    keys = records.names("code")
+    has_ours = any(key.startswith("code/__torch__/modelconv/") for key in keys)
+    return has_ours and not any(key.endswith(".debug_pkl") for key in keys)
 
 
 def unknown_version(records: Records) -> str:

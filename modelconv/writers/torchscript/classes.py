@@ -137,11 +137,14 @@ class Classes:
                 yield f"{name} : Final[{type_text(value.type)}] = {Printer({}).expression(value)}"
 
     def _module_class(self, path: Path, body: list[str]) -> str:
-        text = "\n".join(body)
+        saved = (self._program.modules[path].module.class_name or "").rpartition(".")[2]
+        text = "\n".join([saved, *body])
         if text not in self._module_classes:
             title = re.sub(r"[^A-Za-z]", "", path[-1].title())[:40] if path else "Model"
-            number = f"_{len(self._module_classes)}" if path else ""
-            name = f"{_MODULES}.{title or 'Layer'}{number}"
+            number = len(self._module_classes)
+            name = f"{_MODULES}.{title or 'Layer'}{f'_{number}' if path else ''}"
+            if is_plain(saved):  # callers read it as `original_name`
+                name = f"{_MODULES}.___torch_mangle_{number}.{saved}"
             self._module_classes[text] = name
             self._add_class(name, "(Module)", body)
         return self._module_classes[text]

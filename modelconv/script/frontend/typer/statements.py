@@ -27,6 +27,7 @@ from modelconv.script.operators import build
 from modelconv.script.operators.overloads import fits
 
 _CONDITION = "the condition"  # a binding that no source name can equal
+_RESULT = "the result"
 
 
 def type_function(
@@ -328,7 +329,10 @@ class _Typer:
         self.scope.inlining.append(definition)
         *body, last = awaits.delayed(definition.body, self.context)
         result: Expr = Const(None, types.NONE)
-        if isinstance(last, ast.Return):
+        if definition.returns and any(map(_returns_early, (*body, last))):
+            self._until_return([*body, last], self.context.annotation(definition.returns))
+            result = self.expressions.value(ast.Name(_RESULT, ast.Load()))
+        elif isinstance(last, ast.Return):
             self.block(body)
             result = self.expressions.value(last.value) if last.value else result
         else:
@@ -336,6 +340,32 @@ class _Typer:
         self.scope.inlining.pop()
         scope.bindings, self._returns = outer
         return result
+
+    def _until_return(self, nodes: list[ast.stmt], kind: Type) -> None:
+        """Bind the result of a function that returns early, as our own helpers do when printed.
+
+        What follows such an `if` goes into both of its branches.
+        """
+        scope = self.scope
+        ends = (i for i, x in enumerate(nodes) if isinstance(x, ast.Return) or _returns_early(x))
+        end = next(ends, len(nodes))
+        self.block(nodes[:end])
+        match nodes[end:]:
+            case [ast.Return(ast.expr() as value), *_]:
+                result = scope.fit(self.expressions.atom(value), kind, "the result")
+                scope.bindings[_RESULT] = scope.named(result, "")
+            case [ast.If(test, body, orelse), *rest]:
+                self.context.count_statement()
+                scope.choose(
+                    self.expressions.condition(test),
+                    lambda: self._until_return([*body, *rest], kind),
+                    lambda: self._until_return([*orelse, *rest], kind),
+                )
+
+
+def _returns_early(node: ast.stmt) -> bool:
+    inner = (*node.body, *node.orelse) if isinstance(node, ast.If) else ()
+    return any(isinstance(x, ast.Return) or _returns_early(x) for x in inner)
 
 
 def _may_autocast(scope: Scope, manager: Expr) -> bool:
