@@ -379,6 +379,8 @@ class Model:
     open_keys: str = ""
     # Where its `releases` leave a meaning open, it gets that of torch's last loader.
     follows_last_loader: bool = False
+    # The schemas that are registered in each namespace whose operators the user has allowed.
+    library_schemas: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Why no output can carry its code. The weights still convert.
     code_refusal: str = ""
     # The files and folders that were read, none of which an output may replace.

@@ -101,6 +101,7 @@ def convert(
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    allow_operators: Sequence[str] = (),
     memory_log: Target | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> ConversionReport:
@@ -131,6 +132,8 @@ def convert(
         names_from: a state_dict or safetensors file whose keys name a PySyft State's tensors.
         written_by: the release of PyTorch that wrote the source, such as "1.8", where the file
             leaves a doubt that matters to its code.
+        allow_operators: the namespaces of other libraries whose operators the code may call.
+            Import those libraries first.
         memory_log: a path or a text stream for a log of allocations.
         progress: called with the bytes written so far and the bytes expected.
 
@@ -161,7 +164,7 @@ def convert(
         with naming(source_name):
             target.check(given)
 
-    reading = records, from_format, names_from, written_by
+    reading = records, from_format, names_from, written_by, allow_operators
     with (
         open_source(source, *reading, salvage=salvage, memory_log=memory_log) as opened,
         _staged(target, source, opened, given, inputs) as temporary,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from modelconv.api.prepare import Location, MapLocation, Source, open_prepared
@@ -26,6 +27,7 @@ def load(
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    allow_operators: Sequence[str] = (),
     memory_log: Target | None = None,
 ) -> torch.nn.Module:
     """Read `source`, a path, a URL or a binary file object, as a plain module that runs.
@@ -36,7 +38,7 @@ def load(
     Raises:
         ModelConvError: the source or its code is refused, or it is damaged or cannot be read.
     """
-    reading = records, from_format, names_from, written_by
+    reading = records, from_format, names_from, written_by, allow_operators
     with (
         collector_paused(),
         open_prepared(source, *reading, map_location=map_location, memory_log=memory_log) as model,

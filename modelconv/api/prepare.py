@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 from modelconv.api.arguments import as_location, check_location_or_file
 from modelconv.api.devices import device_name, on_device
+from modelconv.api.libraries import as_namespaces, with_operators
 from modelconv.api.written_by import as_release, as_written_by
 from modelconv.errors import LimitError, ModelConvError, OptionError, UnsupportedError
 from modelconv.memory_log import Step, Target, step
@@ -76,6 +77,7 @@ def open_source(
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    allow_operators: Sequence[str] = (),
     *,
     salvage: bool = False,
     memory_log: Target | None = None,
@@ -85,6 +87,7 @@ def open_source(
     if memory_log is not None:
         check_location_or_file(memory_log, "memory_log", "write")
     name, release = name_of(source), as_release(written_by)
+    namespaces = as_namespaces(allow_operators)
     with naming(name), ExitStack() as stack:
 
         def local(location: Location | None, option: str) -> Path | None:
@@ -103,7 +106,7 @@ def open_source(
             written_by=Releases.of(release) if release else None,
             salvage=salvage,
         )
-        model = unpacked(stack.enter_context(reader), salvage)
+        model = with_operators(unpacked(stack.enter_context(reader), salvage), namespaces)
         yield Opened(as_written_by(model, release), logged, fetched)
 
 

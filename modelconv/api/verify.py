@@ -93,6 +93,7 @@ def verify(
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    allow_operators: Sequence[str] = (),
 ) -> VerificationReport:
     """Compare every tensor of `converted` with that of `source`, bit for bit.
 
@@ -121,7 +122,7 @@ def verify(
     run = run or question.has_inputs or against is not None
     if not run and (method or tolerance is not None):
         raise OptionError("--method and --tolerance go with a run", "Add --run or --against.")
-    reading = records, from_format, names_from, written_by
+    reading = records, from_format, names_from, written_by, allow_operators
     with ExitStack() as stack:
         model = stack.enter_context(open_prepared(source, *reading))
         path, file = stack.enter_context(downloaded(converted)), None

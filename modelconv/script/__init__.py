@@ -36,6 +36,15 @@ def fixed_size_warnings(program: Program) -> tuple[str, ...]:
     return fixed_sizes.warnings_for(program)
 
 
+def library_notes(program: Program) -> tuple[str, ...]:
+    """One for each library whose operators the code calls because the user allowed them."""
+    from modelconv.script.ir import tree, walk
+
+    calls = (x for x in walk.nodes(program) if isinstance(x, tree.Call) and x.schema.foreign)
+    names = sorted({call.schema.name.partition("::")[0] for call in calls})
+    return tuple(f"it calls operators of {x}: load their library before the model" for x in names)
+
+
 def sources(model: Model) -> dict[str, str]:
     """The code as it was saved, by record. Modules that share a record name share an entry."""
     texts: dict[str, str] = {}

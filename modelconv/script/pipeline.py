@@ -15,7 +15,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.library import MustPaste
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, functions, instances, repeats, sizes, strides
+from modelconv.script.passes import devices, functions, instances, repeats, scatter, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
@@ -54,6 +54,7 @@ PASSES = (
     Pass("strides", "1.0-2.0", strides.keep_strides),
     Pass("devices", "1.0-", devices.follow_module),
     Pass("quantized", "1.0-", lowering.lower),
+    Pass("scatter", "1.0-", _each(scatter.restate)),
     Pass("rules", "1.0-", _each(apply_rules)),
     Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
     Pass("instances", "1.0-", instances.instantiate),

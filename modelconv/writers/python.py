@@ -25,7 +25,7 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         state_dict.save(contents, destination / name, options.progress)
     _write_extra_files(model, destination / "extra")
     warnings = (*generated.warnings, *script.fixed_size_warnings(program))
-    return Written(generated.changes, warnings)
+    return Written(generated.changes, warnings, script.library_notes(program))
 
 
 def _write_extra_files(model: Model, folder: Path) -> None:

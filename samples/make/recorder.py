@@ -106,7 +106,7 @@ def _record(recipe, stem):
         truth["extra_files"] = sample.extra_files
     if sample.attributes:
         truth["attributes"] = {name: encode(getattr(loaded, name)) for name in sample.attributes}
-    with torch.no_grad():
+    with torch.set_grad_enabled(truth.get("grad", False)):
         truth["calls"] = [_run(loaded, call, encode) for call in sample.calls]
     # Written last, so that a failure leaves nothing behind.
     stem.with_name(stem.name + ".json").write_text(json.dumps(truth) + "\n")

@@ -30,7 +30,9 @@ def _sources(value: Expr) -> list[str]:
     operands = walk.children(value)
     if isinstance(value, tree.FunctionCall) and not value.shares:
         return []
-    if isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
+    if isinstance(value, Call) and value.schema.foreign:
+        operands = value.written
+    elif isinstance(value, Call) and operands and operands[0].type.kind is Kind.TENSOR:
         operands = value.written or shared_operands(value)
     elif isinstance(value, Call) and operands and isinstance(operands[0], tree.MakeList):
         operands = () if value.schema.returns.kind is Kind.TENSOR else operands
@@ -45,7 +47,8 @@ def reads_container(call: Call) -> bool:
 
 def shared_operands(call: Call) -> tuple[Expr, ...]:
     """The operands whose memory the result may share."""
-    return walk.children(call)[:1] if record(call.schema.name).may_alias else call.written
+    is_first = record(call.schema.name).may_alias and not call.schema.foreign
+    return walk.children(call)[:1] if is_first else call.written
 
 
 class Aliases:
@@ -89,6 +92,8 @@ class Aliases:
         """Take note of one node, and return what it may write to."""
         if isinstance(node, tree.FunctionCall) and not node.writes:
             return []
+        if isinstance(node, tree.HelperCall) and node.name.endswith("_"):  # writes to its first
+            return _sources(node.operands[0])
         if isinstance(node, tree.MethodCall):
             keys = [key for operand in node.operands for key in _sources(operand)]
             if isinstance(node, tree.FunctionCall):
@@ -99,13 +104,12 @@ class Aliases:
         if not isinstance(node, Call):
             return []
         position = self._positions.setdefault(id(node), len(self._positions))
-        if not node.schema.mutates:
+        if not (written := node.written):
             return []
-        written = node.written
         keys = [key for operand in written for key in _sources(operand)]
-        if written and written[0].type.kind is not Kind.TENSOR:  # a container takes items in
+        if written[0].type.kind is not Kind.TENSOR:  # a container takes items in
             self._merge([key for operand in walk.children(node) for key in _sources(operand)])
-        else:
+        if node.schema.foreign or written[0].type.kind is Kind.TENSOR:
             self._writes += ((position, key) for key in keys)
         return keys
 

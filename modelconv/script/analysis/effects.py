@@ -46,7 +46,7 @@ def is_mutable(value: Expr) -> bool:
 def changes_shape(node: Expr) -> bool:
     """Whether it changes a tensor's rank or strides, under every name that the tensor has."""
     return isinstance(node, Call) and (
-        record(node.schema.name).effect == "reshapes" or node.schema.has_out
+        node.schema.foreign or record(node.schema.name).effect == "reshapes" or node.schema.has_out
     )
 
 
@@ -56,6 +56,8 @@ def must_run(value: Expr) -> bool:
 
 
 def _must_run(node: Expr) -> bool:
+    if isinstance(node, Call) and node.schema.foreign:
+        return True
     if isinstance(node, Call):
         is_evaluating = build.literal(node.get("training") or node.get("train")) is False
         return node.schema.mutates or (of_call(node) is Effect.WRITES and not is_evaluating)

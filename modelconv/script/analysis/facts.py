@@ -64,6 +64,8 @@ def ignored_layout(call: Call, release: Release) -> bool:
 def result_type(call: Call, release: Release) -> Type:
     """The type of `call`, with the facts of each tensor in it."""
     kind = call.type
+    if call.schema.foreign:
+        return kind
     if written := call.written:
         return written[0].type if kind == types.TENSOR == written[0].type else kind
     if call.schema.name in ("aten::__getitem__", "aten::_unwrap_optional"):

@@ -207,6 +207,8 @@ def find(schema: Schema) -> Compute | None:
 
 
 def _look_up(schema: Schema) -> Compute | None:
+    if schema.foreign:
+        return None
     name, kinds = schema.name.partition("::")[2], [x.type for x in schema.arguments]
     first = kinds[0].kind if kinds else None
     only_holds_tensors = first is Kind.DICT or (first is Kind.LIST and schema.mutates)

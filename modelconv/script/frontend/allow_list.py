@@ -13,8 +13,7 @@ from modelconv import limits
 from modelconv.script.frontend.archive import Archive, Record, bases_of
 from modelconv.script.frontend.parser import dotted, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title
-from modelconv.script.operators.refused import refusal
-from modelconv.script.operators.schemas import OLD
+from modelconv.script.operators.libraries import refusal
 
 _SYNTAX = frozenset(
     "FunctionDef arguments arg Return Assign AugAssign AnnAssign For While If Expr Pass BoolOp"
@@ -95,7 +94,6 @@ class Check:
         self.members: set[str] = set()
         self.operators: set[str] = set()
         self._archive = archive
-        self._releases = archive.model.releases or OLD
         self._where = ""
         users: dict[str, str] = {}
         for path, module in archive.model.root.walk():
@@ -209,7 +207,7 @@ class Check:
             name = operator_name(parts)
             if name is None:
                 self._offend(".".join(parts), "it is no operator", node)
-            elif name not in _INTRINSICS and (reason := refusal(name, self._releases)):
+            elif name not in _INTRINSICS and (reason := refusal(name, self._archive.model)):
                 self._offend(name, reason, node)
             self.operators.add(name or "")
             return False

@@ -53,6 +53,8 @@ class Schema:
     aliases: bool = False
     # It is an old release's. No such call is left in an upgraded program.
     old: bool = False
+    # The user admitted it from another library. It may do anything, to any of its operands.
+    foreign: bool = False
 
     def __hash__(self) -> int:
         return hash((self.name, self.overload))
@@ -63,8 +65,8 @@ class Schema:
 
     @cached_property
     def short_name(self) -> str:
-        """The operator without its namespace."""
-        return self.name.partition("::")[2]
+        """The operator without its namespace. A foreign one has none, to pass for no other."""
+        return "" if self.foreign else self.name.partition("::")[2]
 
     @cached_property
     def is_generic(self) -> bool:
@@ -207,7 +209,9 @@ class Call:
 
     @property
     def written(self) -> tuple[Expr, ...]:
-        """The operands that it changes."""
+        """The operands that it changes. If its schema `mutates`, it returns the first of them."""
+        if self.schema.foreign:
+            return tuple(x for x in self.operands if x and x.type.holds(Kind.TENSOR))
         if not self.schema.mutates:
             return ()
         pairs = zip(self.schema.arguments, self.operands, strict=False)

@@ -116,17 +116,19 @@ def _reason(name: str, table: tuple[tuple[str, str], ...]) -> str | None:
 @lru_cache(maxsize=4096)
 def refusal(name: str, releases: Releases = OLD) -> str | None:
     """Why a file of one of these releases may not call this operator, or None if it may."""
+    if not is_torchs(namespace := name.partition("::")[0]):
+        library = _LIBRARIES.get(namespace, namespace[:40])
+        return (
+            f"this operator is compiled into another library: look for {library!a}. If you trust"
+            f" it, give --import MODULE --allow-operators {namespace[:40]} (allow_operators=)"
+        )
     if reason := _reason(name, REFUSED + REFUSED_WHEN_OLD * (releases.last in OLD)):
         return reason
-    namespace = name.partition("::")[0]
-    if namespace not in NAMESPACES:
-        return foreign("operator", namespace)
     if not is_saved_name(name, releases):
         return f"PyTorch {OLD if releases.last in OLD else releases} had no such operator"
     return None if name in record_lines() else _reason(name, REFUSED_WHEN_PRIVATE) or UNKNOWN
 
 
-def foreign(what: str, namespace: str) -> str:
-    """Why an operator or class that another library registers is refused."""
-    library = _LIBRARIES.get(namespace, namespace[:40])
-    return f"this {what} is compiled into another library: look for {library!a}"
+def is_torchs(namespace: str) -> bool:
+    """Whether it is one of torch's own, which no consent admits."""
+    return namespace in NAMESPACES or _reason(f"{namespace}::any", REFUSED) is not None

@@ -55,7 +55,7 @@ def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
         upgrade.to_paste.update(_may_repeat(function.body))
         results = (x.value for x in walk.statements(function.body) if isinstance(x, tree.Return))
         returned = {variable.name for value in results for variable in walk.variables(value)}
-        has_writes = any(call.schema.mutates for call in walk.calls(function.body))
+        has_writes = any(call.written for call in walk.calls(function.body))
         first: dict[Expr, tuple[Var, object]] = {}
 
         def merged(statement: Statement, place: object) -> Statement:

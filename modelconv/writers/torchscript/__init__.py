@@ -52,7 +52,7 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         archive.add_all(data.records)
         archive.add_all(constants.records)
     oldest = "1.12" if is_later else "1.10"
-    notes = [_WHO_OPENS_IT.format(oldest)]
+    notes = [_WHO_OPENS_IT.format(oldest), *script.library_notes(program)]
     calls = (node for node in walk.nodes(program) if isinstance(node, tree.Call))
     if any(call.schema.name.startswith("torchvision::") for call in calls):
         notes.append("it calls operators of torchvision: import or link that before you load it")

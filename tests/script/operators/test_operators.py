@@ -115,7 +115,7 @@ def test_refusal(name, reason):
         ("aten::_unsafe_index_put", "2.1", "internal step"),
         ("aten::sparse_resize_", "1.12", "without checks"),
         ("prepacked::conv2d_clamp_run", "1.6", "packed"),
-        ("torch_scatter::scatter_max", "1.9", "'torch_scatter'"),
+        ("torch_sparse::spmm_sum", "1.9", "'torch_sparse'"),
         ("deepmd::border_op", "2.1", "'deepmd-kit'"),
         ("aten::scaled_dot_product_attention", "1.6-1.8", "1.6 to 1.8 had no such operator"),
         ("aten::rfft", "1.9-1.11", "no such operator"),

@@ -157,7 +157,7 @@ class DryRun(Machine):
             raise Misfit(lacks=(name, key))
 
     def operator(self, call: Call, operands: list[Any]) -> object:
-        name = call.short_name
+        name = call.short_name or call.schema.name
         if name in _SETTINGS and call.type.kind is not Kind.TENSOR:
             return _SETTINGS[name]
         results = call.type.args if call.type.kind is Kind.TUPLE else (call.type,)

@@ -23,8 +23,7 @@ from modelconv.script.frontend.typer.statements import type_constant, type_funct
 from modelconv.script.ir import tree, types
 from modelconv.script.ir.tree import Call, Expr, Function, ModuleCode, Program
 from modelconv.script.ir.types import Kind, Type
-from modelconv.script.operators import build
-from modelconv.script.operators.refused import refusal
+from modelconv.script.operators import build, libraries
 from modelconv.text import some_of
 
 Path = tuple[str, ...]
@@ -135,10 +134,12 @@ class ArchiveContext(NamedTypes):
         return self.finals[module.class_name]
 
     def operator(self, name: str, operands: Sequence[Expr], keywords: Mapping[str, Expr]) -> Call:
-        if reason := refusal(name, self._release.possible):
+        model = self._archive.model
+        if reason := libraries.refusal(name, model):
             raise Untypable(name, reason)
         try:
-            return build.saved(self._release, name, *operands, **keywords)
+            foreign = libraries.call(name, model, operands, keywords)
+            return foreign or build.saved(self._release, name, *operands, **keywords)
         except build.Unexpressible as error:
             raise Untypable(name, str(error)) from None
 
