@@ -17,7 +17,7 @@ from modelconv.cli.output import discard_unprinted, escape_unencodable, fail
 from modelconv.errors import ModelConvError
 from modelconv.redaction import redacted, shown
 
-_COMMANDS = ["convert", "inspect", "verify", "migrate"]
+_COMMANDS = ["convert", "inspect", "verify", "migrate", "run"]
 _ARGUMENTS = "modelconv.arguments"
 
 

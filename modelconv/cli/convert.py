@@ -46,15 +46,18 @@ _READING = ("records", "from_format", "names_from", "written_by")
 @click.option("--dynamic", is_flag=True, help="Keep every axis of --input dynamic that can be.")
 @shared.method_option
 @shared.records_option
+@shared.allow_operators_option
+@shared.import_option
 @shared.force_option
 @shared.memory_log_option
-def convert(source: str, destination: str, **options: Any) -> None:
+def convert(source: str, destination: str, libraries: tuple[str, ...], **options: Any) -> None:
     """Convert one model file.
 
     SOURCE is a file, an unzipped folder or a URL, and is told by its content. DESTINATION
     appears whole or not at all.
     """
     shared.check_usage(options, destination)
+    shared.load_libraries(libraries)
     with progress_bar() as progress:
         report = modelconv.convert(source, destination, progress=progress, **options)
 
@@ -69,7 +72,7 @@ def convert(source: str, destination: str, **options: Any) -> None:
     if report.code_left_behind and options["salvage"]:
         say("Note: the source also has code, which converts only from an undamaged file")
     elif report.code_left_behind:
-        _show_commands_for_code(report, options)
+        _show_commands_for_code(report, options, libraries)
     _show_result(report)
     if report.lost:
         lines = [f"  {printable(key)}: {cause}" for key, cause in report.lost.items()]
@@ -77,7 +80,9 @@ def convert(source: str, destination: str, **options: Any) -> None:
         click.get_current_context().exit(1)
 
 
-def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping[str, Any]) -> None:
+def _show_commands_for_code(
+    report: modelconv.ConversionReport, options: Mapping[str, Any], libraries: tuple[str, ...]
+) -> None:
     given = (x for x in convert.params if x.name in _READING and options[x.name] is not None)
     flags = [word for x in given for word in (x.opts[0], shown(options[x.name or ""]))]
     has_code = "The source also has code, which a file of weights does not hold."
@@ -85,6 +90,8 @@ def _show_commands_for_code(report: modelconv.ConversionReport, options: Mapping
         say(f"{has_code} To see whether it converts:")
         say("  " + shlex.join(["modelconv", "inspect", report.source, *flags]))
         return
+    flags += (f"--import={name}" for name in libraries)
+    flags += (f"--allow-operators={name}" for name in options["allow_operators"])
     stem = os.path.splitext(report.destination)[0]
     say(f"{has_code} For a model that runs:")
     for to, suffix in (("python", "_model"), ("torchscript", ".ts")):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from modelconv.api.devices import device_name
 from modelconv.api.formats import FORMATS, choose_format
+from modelconv.api.libraries import as_namespaces
 from modelconv.api.written_by import as_release
 from modelconv.errors import OptionError
 from modelconv.readers import FROM_FORMATS
@@ -89,6 +90,20 @@ weight_options = _together(
         help="Weights: replace literal text in the keys. Repeatable.",
     ),
 )
+allow_operators_option = click.option(
+    "--allow-operators",
+    metavar="NAMESPACE",
+    multiple=True,
+    callback=_checked(lambda texts: as_namespaces(x for text in texts for x in text.split(","))),
+    help="Let the code call another library's operators, as deepmd. Repeatable.",
+)
+import_option = click.option(
+    "--import",
+    "libraries",
+    metavar="MODULE",
+    multiple=True,
+    help="Import this module, or load this .so file, which registers them. Repeatable.",
+)
 conversion_options = _together(
     click.option(
         "--to",
@@ -111,6 +126,15 @@ conversion_options = _together(
     input_option,
     source_options,
 )
+
+
+def load_libraries(names: Sequence[str]) -> None:
+    """They may use functions of `torch.jit` that this torch lacks."""
+    if names:
+        from modelconv.jit import install, libraries
+
+        install()
+        libraries.import_libraries(names)
 
 
 def check_usage(options: Mapping[str, Any], destination: str = "") -> None:

@@ -38,7 +38,11 @@ _MOST_OUTPUTS_SHOWN = 50
 @shared.weight_options
 @shared.source_options
 @shared.records_option
-def verify(source: str, converted: str, as_json: bool, **options: Any) -> None:
+@shared.allow_operators_option
+@shared.import_option
+def verify(
+    source: str, converted: str, as_json: bool, libraries: tuple[str, ...], **options: Any
+) -> None:
     """Compare a converted file with its source, bit for bit.
 
     Give the options for weights that convert was given. With --run or --input, both models are
@@ -49,6 +53,7 @@ def verify(source: str, converted: str, as_json: bool, **options: Any) -> None:
     if options["against"]:
         note = f"this runs the source's code unchecked in {options['against']}"
         click.echo(printable(f"Note: {note}, and the converted code here."), err=True)
+    shared.load_libraries(libraries)
     report = modelconv.verify(source, converted, digests=as_json, **options)
     for warning in report.warnings:
         warn(warning)

@@ -15,10 +15,7 @@ from modelconv.runtime.memory import Definition, definition_of
 
 _READ = "`modelconv convert FILE FOLDER --to python` writes its code"
 _GRAPH = f"torch.export.export(module, inputs).graph is a graph of it, and {_READ}"
-_SAVE = (
-    "save its state_dict() with torch.save, or write TorchScript with"
-    " `modelconv convert FILE OUT.ts`"
-)
+_SAVE = "torch.save takes its state_dict(), and `modelconv convert FILE OUT.ts` writes TorchScript"
 # What only a ScriptModule has, and what to use in its place.
 _INSTEAD = {
     **dict.fromkeys(("graph", "inlined_graph", "graph_for", "get_debug_state", "_c"), _GRAPH),
@@ -95,14 +92,18 @@ class Listed(Plain):
         return list(self)[index]
 
 
-def as_loaded(root: nn.Module, generated: Generated) -> nn.Module:
-    """The module, with the saved `original_name` and `training` on every submodule."""
-    _dress(root, {node.path: node for node in generated.names.members}, (), None)
+def as_loaded(root: nn.Module, generated: Generated, plain: type[Plain]) -> nn.Module:
+    """The module, with `plain` as a trait, and the saved `original_name` and `training`."""
+    _dress(root, {node.path: node for node in generated.names.members}, (), None, plain)
     return root
 
 
 def _dress(
-    live: nn.Module, nodes: dict[tuple[str, ...], Node], path: tuple[str, ...], traced: bool | None
+    live: nn.Module,
+    nodes: dict[tuple[str, ...], Node],
+    path: tuple[str, ...],
+    traced: bool | None,
+    plain: type[Plain],
 ) -> None:
     """`traced` is the mode that a trace fixed for the layer of which this module is a part."""
     node = nodes.get(path)
@@ -120,14 +121,14 @@ def _dress(
     # torch's own layers keep their classes where they can, since tools look them up by type.
     if traits or not path or definition_of(type(live)):
         base: type = type(live)
-        live.__class__ = _subclass(base, tuple(traits) or (Plain,))
+        live.__class__ = _subclass(base, (*traits, plain))
     if not hasattr(live, "original_name"):
         vars(live)["original_name"] = saved.rpartition(".")[2]
     if node and node.module.training is not None:
         live.training = node.module.training
     for name, child in live._modules.items():
         if child is not None:
-            _dress(child, nodes, (*path, name), traced)
+            _dress(child, nodes, (*path, name), traced, plain)
 
 
 @cache

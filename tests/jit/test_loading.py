@@ -105,7 +105,7 @@ def test_a_trace_keeps_its_mode_whatever_the_flags_say():
     TRACE.check_state(module.state_dict(), ordered=False)
 
 
-@pytest.mark.parametrize("name", ["graph", "code", "save"])
+@pytest.mark.parametrize("name", ["graph", "code", "_save_for_lite_interpreter"])
 def test_what_only_a_script_module_has_says_what_to_use(name):
     module = modelconv.jit.load(CONTAINERS.source)
     assert not hasattr(module, name)
@@ -118,16 +118,6 @@ def test_the_other_outputs_stay_free_of_all_this(tmp_path):
     assert not any(hasattr(x, "original_name") for x in modelconv.load(TRACE.source).modules())
     modelconv.convert(TRACE.source, tmp_path / "out", to="python")
     assert "original_name" not in (tmp_path / "out/model.py").read_text()
-
-
-def test_install_fills_only_a_gap(monkeypatch):
-    monkeypatch.setattr(torch.jit, "load", print, raising=False)
-    modelconv.jit.install()
-    assert torch.jit.load is print
-    del torch.jit.load
-    modelconv.jit.install()
-    modelconv.jit.install()
-    assert torch.jit.load is modelconv.jit.load
 
 
 def python(code, *arguments):

@@ -1,0 +1,1 @@
+"""The folder that `modelconv run` puts on PYTHONPATH, so that child processes are mended too."""
