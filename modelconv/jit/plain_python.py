@@ -10,13 +10,16 @@ import functools
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import MethodType
-from typing import Any, Self
+from typing import Any, Self, get_type_hints
 
 import torch
 from torch import nn
 
+from modelconv.jit.origin import ORIGIN
 from modelconv.jit.script_module import CANNOT_SAVE, MARK, refuse_to_save
+from modelconv.runtime.arguments import converted
 from modelconv.runtime.stand_in import Plain
 
 _strategy = [("DYNAMIC", 20)]
@@ -33,6 +36,28 @@ class Function:
 
     def __call__(self, /, *arguments: object, **named: object) -> object:
         return self._function(*arguments, **named)
+
+
+def _taking_declared_types(function: Callable[..., object]) -> Callable[..., object]:
+    """A compiled function took a shape for a list, and a tensor or an int for a float."""
+    kinds: dict[str, object] = {}
+    with suppress(Exception):  # an annotation is any expression
+        kinds = get_type_hints(function)
+    names = list(inspect.signature(function).parameters)
+
+    def taken(name: str, value: object) -> object:
+        # Lists are not copied, since compiled functions shared them with each other.
+        is_convertible = name in kinds and isinstance(value, tuple | int | torch.Tensor)
+        return converted(value, kinds[name]) if is_convertible else value
+
+    @functools.wraps(function)
+    def call(*arguments: object, **named: object) -> object:
+        if torch.compiler.is_compiling() or torch._C._is_tracing():  # sizes must stay symbols
+            return function(*arguments, **named)
+        given = *map(taken, names, arguments), *arguments[len(names) :]
+        return function(*given, **{name: taken(name, x) for name, x in named.items()})
+
+    return call
 
 
 class Fixed(Plain):
@@ -52,6 +77,8 @@ class Fixed(Plain):
         return self
 
     def __getattr__(self, name: str) -> Any:
+        if name in CANNOT_SAVE and ORIGIN not in vars(self._inner):
+            return refuse_to_save  # YOLO's models have a list that is called `save`
         if not name.startswith("__") and hasattr(vars(self).get("_inner"), name):
             return getattr(self._inner, name)
         return super().__getattr__(name)
@@ -126,7 +153,8 @@ def script(
     if isinstance(obj, nn.Module):
         return _Twins(prepares=True)(obj)
     obj = obj if inspect.isclass(obj) else _prepared(obj)
-    return Function(obj) if inspect.isfunction(obj) or inspect.ismethod(obj) else obj
+    is_function = inspect.isfunction(obj) or inspect.ismethod(obj)
+    return Function(_taking_declared_types(obj)) if is_function else obj
 
 
 def script_method(fn: Any) -> Any:

@@ -31,7 +31,8 @@ def answer_isinstance() -> None:
     torch asks in order to reach the compiled module, or to refuse one, as `torch.export` does.
     """
     meta: Any = type(torch.jit.ScriptModule)
-    meta.__instancecheck__ = _instancecheck
+    if meta is not type:  # PYTORCH_JIT=0 leaves a plain class, and nothing was an instance
+        meta.__instancecheck__ = _instancecheck
 
 
 def _instancecheck(kind: type, value: object) -> bool:
@@ -49,7 +50,8 @@ def leave_subclasses_uncompiled() -> None:
 def _init_subclass(kind: Any, /, **named: object) -> None:
     super(torch.jit.ScriptModule, kind).__init_subclass__(**named)
     # What torch's private `script_method` has marked has no Python left to run.
-    if kind._methods or any(type(x).__name__ == "ScriptMethodStub" for x in vars(kind).values()):
+    members = (*getattr(kind, "_methods", {}).values(), *vars(kind).values())
+    if any(type(x).__name__ == "ScriptMethodStub" for x in members):
         return
     kind._disable_script_meta = True
     kind.original_name = kind.__name__

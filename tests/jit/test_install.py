@@ -96,3 +96,30 @@ def test_run_is_python_with_install_in_every_process(start, tmp_path, monkeypatc
     done = subprocess.run([*command, "-m", "--help"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "__main__ ['-m', '--help'] False kept\nmine\n", done.stderr
     assert done.returncode == 3
+
+
+WITHOUT_JIT = """
+import library.operators, modelconv, torch
+class Cell(torch.jit.ScriptModule): ...
+Cell(), modelconv.jit.load({source!r})
+print(library.operators.NAME)
+"""
+
+
+def test_run_imports_libraries_first_and_works_with_the_jit_switched_off(tmp_path):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/__init__.py").write_text("import torch; NAME = 'registered'")
+    (tmp_path / "library/operators.py").write_text("from library import NAME")
+    (tmp_path / "program.py").write_text(WITHOUT_JIT.format(source=str(TRACE.source)))
+    root = str(Path(modelconv.__file__).parents[1])
+    settings = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": root, "PYTORCH_JIT": "0"}}
+
+    def run(name):
+        command = [sys.executable, "-m", "modelconv", "run", "--import", name, "program.py"]
+        return subprocess.run(command, capture_output=True, text=True, **settings)
+
+    done = run("library.operators")
+    assert done.stdout == "registered\n", done.stderr
+    done = run("absent")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Error: cannot import absent" in done.stderr and "Traceback" not in done.stderr

@@ -64,6 +64,18 @@ def test_a_scripted_function_takes_no_self():
     assert list(inspect.signature(Holder.twice).parameters) == ["x", "by"]
 
 
+def test_a_scripted_function_gets_the_types_that_it_declares():
+    @torch.jit.script
+    def filled(shape: list[int], value: float, dtype: int):
+        return torch.full(shape + [1], value), X.to(dtype)  # noqa: RUF005
+
+    for value in (2, torch.tensor(2)):
+        full, cast = filled(X.shape, value=value, dtype=torch.int8)
+        torch.testing.assert_close(full, torch.full((2, 3, 1), 2.0))
+        assert cast.dtype is torch.int8
+    assert torch.compile(filled, backend="eager", fullgraph=True)([2], 1.0, torch.int8)
+
+
 @pytest.mark.parametrize("value", [type("Pair", (), {}), enum.Enum("Colour", "RED"), [1], {"a": 1}])
 def test_classes_and_containers_stay_as_they_are(value):
     assert torch.jit.script(value) is value and torch.jit.interface(value) is value
@@ -139,6 +151,7 @@ def test_the_fusion_strategy_is_given_back():
         lambda: torch.jit.script(Net()),
         lambda: torch.jit.trace(Net(), X),
         lambda: torch.jit.trace(torch.relu, X),
+        lambda: torch.jit.trace(vars(net := Net()).update(save=[4, 6]) or net, X),
     ],
 )
 def test_what_never_was_torchscript_is_not_saved(make, tmp_path):
