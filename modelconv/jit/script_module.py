@@ -37,7 +37,10 @@ def answer_isinstance() -> None:
 
 def _instancecheck(kind: type, value: object) -> bool:
     if kind in _CLASSES and is_stand_in(value):
-        return str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0] != "torch"
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "call_isinstance":  # torch.compile, for the code that it traces
+            caller = caller.f_locals.get("tx", caller)
+        return str(caller.f_globals.get("__name__")).partition(".")[0] != "torch"
     return type.__instancecheck__(kind, value)
 
 

@@ -49,6 +49,12 @@ def test_a_loaded_module_is_a_script_module_that_torch_still_takes(installed):
     compiled = torch.compile(module, backend="eager", fullgraph=True)
     TRACE.check_result(compiled(*call.args), call.result)
 
+    @torch.compile(backend="eager", fullgraph=True)
+    def asks(x):
+        return isinstance(module, torch.jit.ScriptModule), torch.func.functional_call(module, {}, x)
+
+    assert asks(call.args)[0]
+
 
 @pytest.mark.parametrize("options", [{"weights_only": False}, {"pickle_module": pickle}])
 def test_torch_load_opens_an_archive(installed, options):
