@@ -1,12 +1,14 @@
 """Saving a loaded module. torch's own loader, which is libtorch's, judges the file."""
 
 import copy
+import enum
 import io
 import pickle
 
 import pytest
 import torch
 from torch import nn
+from torch.jit._script import script
 from torch.jit._serialization import load
 
 import modelconv
@@ -74,6 +76,24 @@ def test_attributes_are_saved_as_they_are_now():
     items.append("no tensor")
     with pytest.raises(RuntimeError, match=name):
         module.save_to_buffer()
+
+
+class Level(enum.Enum):
+    HIGH = 10
+
+
+def factor(level: Level) -> int:
+    return level.value
+
+
+class Scale(nn.Module):
+    def forward(self, x):
+        return x * factor(Level.HIGH)
+
+
+def test_the_value_of_an_enums_member_is_read_back():
+    module = modelconv.jit.load(io.BytesIO(script(Scale()).save_to_buffer()))
+    assert [each(torch.ones(1)).item() for each in reopened(module)] == [10, 10]
 
 
 def test_a_submodule_is_saved_alone():

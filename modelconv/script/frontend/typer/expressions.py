@@ -70,6 +70,8 @@ class Expressions:
         match node:
             case ast.Name(name) if bound := scope.bindings.get(name):
                 return bound
+            case ast.Attribute(owner, "name" | "value" as name) if self._is_constant(owner):
+                return operations.member(scope, self.atom(owner), name)
             case ast.Name() | ast.Attribute() if parts := self._global(node):
                 return self._global_value(parts)
             case ast.Attribute(owner, name):
@@ -138,6 +140,10 @@ class Expressions:
     def _global(self, node: ast.expr) -> list[str] | None:
         parts = dotted(node)
         return parts if parts and parts[0] not in self.scope.bindings else None
+
+    def _is_constant(self, node: ast.expr) -> bool:
+        parts = self._global(node)
+        return parts is not None and isinstance(self.context.global_value(parts), tree.Const)
 
     def _global_value(self, parts: list[str]) -> Expr | Inlinable | Function:
         if parts in (["inf"], ["nan"]):
