@@ -77,6 +77,28 @@ def test_every_output_calls_the_library_as_torch_does(source, tmp_path):
     assert torch.equal(load(str(tmp_path / "out.ts"))(X), EXPECTED)
 
 
+IN_FUNCTIONS = """
+    y = torch.clone(x)
+    before = torch.neg(y)
+    _0 = __torch__.bump(y, )
+    between = torch.neg(y)
+    _1 = __torch__.collect(x, y, )
+    return torch.stack([before, between, y])
+def bump(x: Tensor) -> Tensor:
+  ops.ours.bump(x)
+  return torch.neg(x)
+def collect(x: Tensor, out: Optional[Tensor]) -> Tensor:
+  index = torch.zeros_like(x, dtype=4)
+  total = ops.torch_scatter.scatter_sum(x, index, 1, out, None)
+  return torch.neg(total)
+"""
+
+
+def test_a_function_whose_result_is_unused_still_writes_through_a_library(tmp_path):
+    module = modelconv.load(archive(tmp_path / "model.pt", IN_FUNCTIONS), allow_operators=["ours"])
+    assert module(X).tolist() == [[[2, -4]], [[1, -5]], [[1, 5]]]
+
+
 def test_consent_given_to_install_holds_for_jit_load(source, monkeypatch):
     monkeypatch.setattr(loading, "ALLOWED", {"ours"})
     with open(source.with_name("saved.pt"), "wb") as file:
