@@ -16,6 +16,7 @@ from modelconv.decompiler.recover import (
     containers,
     copies,
     formulas,
+    functional,
     packing,
     placement,
     preamble,
@@ -64,6 +65,7 @@ def _then_settle(run: Callable[[Plan], None]) -> Callable[[Plan], None]:
 
 
 PASSES = (
+    Pass("functional", functional.call_todays),
     Pass("stock-layers", stock.recognize),
     Pass("multihead", _multihead),
     Pass("internals", lambda plan: inline_calls(plan, recovery.is_internal)),

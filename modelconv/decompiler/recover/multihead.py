@@ -95,6 +95,8 @@ def recognize(plan: Plan) -> None:
 def _is_supported(use: stock.Reach, statement: Statement, node: Node, found: _Found) -> bool:
     if isinstance(use, tree.GetAttr):
         return use.name in _ATTRIBUTES or use.name not in node.attributes
+    if isinstance(use, syntax.LayerCall):  # of its `out_proj`
+        return True
     if not isinstance(use, MethodCall) or use is not walk.expressions(statement)[0]:
         return False
     if (use.owner.type.names, use.name) != (node.path, "forward"):

@@ -48,7 +48,7 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         return None  # its items are bytes
     if builtin := syntax.form(call, "conversion"):
         return _conversion(builtin, operands, printer)
-    if name in ("python::pack_padded_sequence", "python::pad_packed_sequence"):
+    if name.startswith(("python::pack_padded", "python::pad_packed", "python::F.")):
         given = zip(call.schema.arguments, map(printer.expr, operands), strict=True)
         named = (x if a.type.kind in _SEQUENCES else source.keyword(a.name, x) for a, x in given)
         return source.call(name.removeprefix("python::"), *named)

@@ -50,7 +50,9 @@ class Library:
     ) -> FunctionCall | None:
         """None where the function is to be pasted. `operands` fit the declared types."""
         is_plain = _PLAIN_NAME.fullmatch(name) and not any(map(keyword.iskeyword, name.split(".")))
-        if not is_plain or _PASTED.match(name) or self._pasted is None or name in self._pasted:
+        if not is_plain or self._pasted is None or name in self._pasted:
+            return None
+        if _PASTED.match(name) and not _has_open_mode(definition, operands):
             return None
         if name in self._in_progress or any(map(_ties_to_caller, _inside(operands))):
             return None
@@ -129,6 +131,13 @@ def _choices(definition: ast.FunctionDef) -> set[str]:
             case ast.Call(ast.Attribute(_, "eq"), [ast.Name(name), ast.Constant()]):
                 found.add(name)
     return found
+
+
+def _has_open_mode(definition: ast.FunctionDef, operands: Sequence[Expr]) -> bool:
+    """Whether it is one of torch's resamplers, which has a branch for each mode."""
+    pairs = zip(definition.args.args, operands, strict=True)
+    is_open = any(x.arg.endswith("mode") and not isinstance(y, Const) for x, y in pairs)
+    return is_open and definition.name in ("interpolate", "grid_sample")
 
 
 def _is_small(definition: ast.FunctionDef) -> bool:

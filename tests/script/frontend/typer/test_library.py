@@ -26,13 +26,13 @@ def scale(x: Tensor, by: float, negate: bool=False) -> Tensor:
 """
 
 
-def model_of(body, functions, release="1.12", parameters="x: Tensor"):
-    body = textwrap.indent(textwrap.dedent(body).replace("lib.", "__torch__.lib."), "    ")
+def model_of(body, functions, release="1.12", parameters="x: Tensor", library="lib"):
+    body = textwrap.indent(textwrap.dedent(body).replace("lib.", f"__torch__.{library}."), "    ")
     text = f"class Net(Module):\n  def forward(self, {parameters}) -> Tensor:\n{body}\n"
     functions = functions.replace("lib.", "__torch__.lib.")
     libraries = {
         "__torch__": Source("code/__torch__.py", lambda: text),
-        "__torch__.lib": Source("code/__torch__/lib.py", lambda: functions),
+        f"__torch__.{library}": Source("code/__torch__/lib.py", lambda: functions),
     }
     root = Module(class_name="__torch__.Net")
     return Model(root, releases=Releases.of(release), libraries=libraries)
