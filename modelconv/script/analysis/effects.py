@@ -59,6 +59,8 @@ def _must_run(node: Expr) -> bool:
     if isinstance(node, Call) and node.schema.foreign:
         return True
     if isinstance(node, Call):
+        if record(node.schema.name).effect in ("plain", "sizes", "view"):
+            return node.schema.mutates
         is_evaluating = build.literal(node.get("training") or node.get("train")) is False
         return node.schema.mutates or (of_call(node) is Effect.WRITES and not is_evaluating)
     if isinstance(node, tree.HelperCall):

@@ -235,6 +235,8 @@ class Check:
 
 
 def _parts(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.Call):  # by far the commonest
+        return [node.func, *node.args, *node.keywords]
     return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
 
 

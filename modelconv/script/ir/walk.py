@@ -92,7 +92,7 @@ def subexpressions(expr: Expr) -> tuple[Expr, ...]:
     if inside is None:
         found: list[Expr] = []
         for child in children(expr):
-            found += subexpressions(child)
+            found += (child,) if type(child) in _LEAVES else subexpressions(child)
         inside = expr.__dict__["_inside"] = tuple(found)
     return (expr, *inside)
 
@@ -111,6 +111,8 @@ def _rewriter(change: Rewrite) -> Rewrite:
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """What a statement itself evaluates, leaving out the blocks inside it."""
+    if type(statement) is tree.Assign:
+        return (statement.value,)
     assert type(statement) in _EVALUATED, f"{statement!r} should be unreachable"
     return tuple([getattr(statement, name) for name in _EVALUATED[type(statement)]])
 
@@ -143,8 +145,10 @@ def are_same(left: Sequence[_Node], right: Sequence[_Node]) -> bool:
 
 
 def targets(statement: Statement) -> tuple[Var, ...]:
+    if type(statement) is tree.Assign:
+        return (statement.target,)
     match statement:
-        case tree.Assign() | tree.For():
+        case tree.For():
             return (statement.target,)
         case tree.Unpack():
             return statement.targets

@@ -31,13 +31,13 @@ def remove_dead_code(function: Function) -> Function:
 def _needed(body: Block) -> tuple[set[int], set[str]]:
     """The ids of the statements that an effect depends on, and the variables that they read."""
     assigning: dict[str, list[Statement]] = defaultdict(list)
-    around: dict[int, list[Statement]] = defaultdict(list)
+    around: dict[int, tuple[Statement, ...]] = {}
     pending = []
     for statement in walk.statements(body):
         for target in walk.targets(statement):
             assigning[target.name].append(statement)
-        for inner in chain.from_iterable(walk.blocks(statement)):
-            around[id(inner)].append(statement)
+        for block in walk.blocks(statement):
+            around.update((id(inner), (statement,)) for inner in block)
         is_effect = isinstance(statement, tree.SetAttr | tree.With | tree.Raise | tree.Return)
         if is_effect or any(map(must_run, walk.expressions(statement))):
             pending.append(statement)
@@ -48,7 +48,7 @@ def _needed(body: Block) -> tuple[set[int], set[str]]:
         if id(statement) in needed:
             continue
         needed.add(id(statement))
-        pending += around[id(statement)]
+        pending += around.get(id(statement), ())
         for node in chain.from_iterable(map(walk.variables, walk.expressions(statement))):
             if node.name not in read:
                 read.add(node.name)

@@ -30,6 +30,12 @@ def _device_name(value: Expr | None) -> str:
     return str(build.literal(value)) if is_device else ""
 
 
+def _has_device(node: Expr) -> bool:
+    if isinstance(node, Call):
+        return node.short_name == "cuda"
+    return node.type.kind is Kind.DEVICE or isinstance(node, tree.TensorConstant)
+
+
 def follow_module(program: Program, upgrade: Upgrade) -> Program:
     model = upgrade.model
     tensors = (*model.constants.values(), *(tensor for _, tensor in model.root.state()))
@@ -37,6 +43,8 @@ def follow_module(program: Program, upgrade: Upgrade) -> Program:
     on_gpu = any(map(_was_on_gpu, tensors)) or any(map(_is_gpu, devices))
 
     def step(site: Site) -> Function:
+        if not any(map(_has_device, walk.all_expressions(site.function.body))):
+            return site.function
         path = () if isinstance(site.owner, str) else site.owner
         module = program.modules[path].module if path == site.owner else None
         return _follow(site, anchor(site.function, path, module), on_gpu)
