@@ -20,13 +20,15 @@ from modelconv.text import printable
 
 # Every conversion to code waits for this.
 _MOST_STEPS = 100_000
+# A script around a trace mostly wants an input that the search does not find.
+_STEPS_IN_A_SCRIPT = 20_000
 _MOST_REPAIRS = 12
 
 
 def warnings_for(program: Program) -> tuple[str, ...]:
     if "forward" not in program.modules[()].methods or not _may_fix_sizes(program):
         return ()
-    search = Search(program, _MOST_STEPS)
+    search = Search(program, _MOST_STEPS if _is_straight(program, ()) else _STEPS_IN_A_SCRIPT)
     if (inputs := search.find()) is None:
         return ()
     blamed: dict[Key, tuple[Group, Literal]] = {}
@@ -51,8 +53,6 @@ def _may_fix_sizes(program: Program) -> bool:
 
 def _is_straight(program: Program, path: tuple[str, ...]) -> bool:
     """Whether the module can be a trace. An author who writes a size means it."""
-    if any(x.default for y in program.modules[path].methods.values() for x in y.parameters):
-        return False
     return not any(_is_scripted(x) for method in _code_of(program, path) for x in method.body)
 
 
