@@ -44,7 +44,7 @@ def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
         return not has_effect and all(map(is_pure, walk.all_expressions(body)))
 
     def is_pure(node: Expr) -> bool:
-        if isinstance(node, tree.MethodCall):
+        if type(node) is tree.MethodCall:
             return node.owner.type.kind is Kind.MODULE and only_computes(node.owner.type, node.name)
         return not must_run(node)
 

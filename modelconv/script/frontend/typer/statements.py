@@ -92,7 +92,9 @@ class _Typer:
             if isinstance(kind, Const):
                 scope.bindings[argument.arg] = kind
                 continue
-            if given and default and not (scope.is_present(default, kind) and fits(default, kind)):
+            # Every call of a free function gives all operands, so its defaults are only for show.
+            is_shown = isinstance(default, Const) and scope.is_present(default, kind)
+            if given and default and not (is_shown and fits(default, kind)):
                 default, parameters = None, [Parameter(x.variable) for x in parameters]
             # 1.0.0 can repeat `self`, and Python output would mangle a leading `__`.
             variable = scope.variable(kind, spelled(argument.arg).lstrip("_") or "argument")

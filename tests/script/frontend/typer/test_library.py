@@ -1,6 +1,7 @@
 """Free functions stay functions, and are pasted where their callers' code decides their meaning."""
 
 import textwrap
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
 from modelconv.writers import torchscript
 from modelconv.writers.options import WriteOptions
-from tests.decompiler.snippets import build, source_of
+from tests.decompiler.snippets import build, source_of, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -158,3 +159,10 @@ class Sparse:
     model = model_of(body, absent, parameters="x: Union[Tensor, __torch__.lib.Sparse]")
     assert "Sparse" not in source_of(model)
     assert torch.equal(build(model)(X), -X)
+
+
+def test_a_default_that_is_a_tensor(tmp_path):
+    functions = "def f(x: Tensor, y: Tensor=CONSTANTS.c0) -> Tensor:\n  return torch.add(x, y)"
+    model = replace(model_of("return lib.f(x, x)", functions), constants={0: tensor(3)})
+    torchscript.write(model, tmp_path / "model.ts", WriteOptions())
+    assert torch.equal(load(str(tmp_path / "model.ts"))(X), X * 2)
