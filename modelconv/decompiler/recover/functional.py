@@ -31,9 +31,10 @@ def _interpolate(rank: int, mode: str, align_corners: bool | None, antialias: bo
     if mode in _RANKS:
         name = f"_upsample_{mode}{dims}_aa" if antialias else f"upsample_{mode}{dims}"
         return term(name, _INPUT, size, align_corners) if rank == _RANKS[mode] else None
-    name = {"nearest": "upsample_nearest", "area": "adaptive_avg_pool"}.get(mode)
+    names = {"nearest": "upsample_nearest", "area": "adaptive_avg_pool"}
+    name = names.get(mode, "_upsample_nearest_exact")
     is_taken = align_corners is None and not antialias
-    return term(f"{name or '_upsample_nearest_exact'}{dims}", _INPUT, size) if is_taken else None
+    return term(f"{name}{dims}", _INPUT, size) if is_taken else None
 
 
 def _grid_sample(rank: int, mode: str, padding_mode: str, align_corners: bool | None) -> Term:
