@@ -1,7 +1,8 @@
 """How often the search finds an input, among recorded models that take only tensors.
 
-python benchmarks/working_inputs.py FOLDER...
+python benchmarks/working_inputs.py inspect|run FOLDER...
 
+`inspect` searches on shapes alone, and `run` as `export` and `verify --run` do.
 Each folder holds cases in the format of samples/README.md. An input counts if the model runs on it.
 """
 
@@ -35,21 +36,24 @@ def runs(source, texts):
     return True
 
 
-def main(folders):
-    total = offered = found = slowest = 0
-    for source in sources(folders):
-        total += 1
-        try:
-            texts = modelconv.inspect(source).working_inputs
-        except modelconv.ModelConvError:
-            texts = None
-        offered += texts is not None and runs(source, texts)
+def offered_by_inspect(files):
+    offered = failed = 0
+    for source in files:
+        if (texts := modelconv.inspect(source).working_inputs) is not None:
+            offered += 1
+            failed += not runs(source, texts)
+    print(f"{len(files)} models: inspect offers an input for {offered}, and {failed} of those fail")
+
+
+def found_by_running(files):
+    found = slowest = 0
+    for source in files:
         start = time.process_time()
         found += runs(source, ())
         slowest = max(slowest, time.process_time() - start)
-    print(f"{total} models: inspect offers a working input for {offered}")
-    print(f"export finds one for {found}, in at most {slowest:.1f} s")
+    print(f"{len(files)} models: an input is found for {found}, in at most {slowest:.1f} s")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    measure = {"inspect": offered_by_inspect, "run": found_by_running}[sys.argv[1]]
+    measure(list(sources(sys.argv[2:])))
