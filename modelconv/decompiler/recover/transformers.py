@@ -147,7 +147,8 @@ class _Search:
         norms = [f"norm{n}" for n in range(1, 3 + is_decoder)]
         dropouts = ["dropout", *(name.replace("norm", "dropout") for name in norms)]
         names = [*attentions, "linear1", dropouts[0], "linear2", *norms, *dropouts[1:]]
-        require(list(node.children) in (names, [*names, "activation"]))
+        # A copy of today's decoder layer forgets an activation that is a module.
+        require(list(node.children) in (names, names + ["activation"] * (not is_decoder)))
         found = [self._attentions[node.children[name]] for name in attentions]
         require(len(set(found)) == 1 and (found[0][1] or not is_masked))
         parts = {
