@@ -96,7 +96,10 @@ class Terms(PlanMachine):
         match syntax.operator(call), operands:
             case "is_grad_enabled" | "prim::requires_grad", _:
                 return situation.gradients or bool(operands)
-            case "is_autocast_enabled" | "prim::is_cuda" | "prim::is_nested", _:
+            case (
+                "is_autocast_enabled" | "has_torch_function" | "prim::is_cuda" | "prim::is_nested",
+                _,
+            ):
                 return False
             case "prim::device" | "prim::type" | "str", _:
                 return "cpu"
@@ -119,6 +122,8 @@ class Terms(PlanMachine):
                 return None
             case "add", [left, right, 1]:
                 return term("add", left, right)
+            case "_transformer_encoder_layer_fwd" as name, [*rest, None, _]:  # the kind of no mask
+                return term(name, *rest)
             case "gelu", [tensor, "none"]:
                 return term("gelu", tensor)
         require(syntax.is_tensor(call) and not call.schema.mutates)
