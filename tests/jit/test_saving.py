@@ -4,6 +4,7 @@ import copy
 import enum
 import io
 import pickle
+from typing import Any, Optional
 
 import pytest
 import torch
@@ -94,6 +95,17 @@ class Scale(nn.Module):
 def test_the_value_of_an_enums_member_is_read_back():
     module = modelconv.jit.load(io.BytesIO(script(Scale()).save_to_buffer()))
     assert [each(torch.ones(1)).item() for each in reopened(module)] == [10, 10]
+
+
+class Optionally(nn.Module):
+    def forward(self, x, given: Optional[Any] = None):  # noqa: UP045
+        return x + (1 if given is not None else 0) + (0 if given is None else 2)
+
+
+def test_none_is_told_from_any_other_value_once_torch_has_optimized():
+    module = modelconv.jit.load(io.BytesIO(script(Optionally()).save_to_buffer()))
+    for each in reopened(module):
+        assert [each(torch.zeros(1), x).item() for x in (None, 5, None, "a")] == [0, 3, 0, 3]
 
 
 def test_a_submodule_is_saved_alone():

@@ -188,6 +188,11 @@ class Printer:
         return f"annotate({type_text(kind)}, {text})"
 
     def _call(self, call: tree.Call) -> str:
+        kinds = {operand.type.kind: operand for operand in call.operands if operand}
+        if call.short_name in ("__is__", "__isnot__") and kinds.keys() == {Kind.ANY, Kind.NONE}:
+            # torch's optimizer takes it for granted that an Any is not None.
+            test = f"isinstance({self.expression(kinds[Kind.ANY])}, NoneType)"
+            return test if call.short_name == "__is__" else f"torch.__not__({test})"
         parts, by_name = [], False
         arguments = [*call.schema.arguments, *[None] * len(call.operands)]
         for argument, operand in zip(arguments, call.operands, strict=False):
