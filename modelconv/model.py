@@ -49,6 +49,7 @@ class DType(Enum):
 
 DTYPE_OF_CODE = {dtype.code: dtype for dtype in DType}
 FLOATING_DTYPES = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})
+HALF_DTYPES = frozenset({DType.float16, DType.bfloat16})
 DIFFERENTIABLE_DTYPES = FLOATING_DTYPES | {DType.complex64, DType.complex128}
 SETSTATE = "__setstate__"
 # The least and the greatest integer of each quantized dtype.
@@ -361,6 +362,8 @@ class Model:
     thawed: frozenset[str] = frozenset()
     # Its quantized weights have been made floats, and its code is to round nothing.
     is_dequantized: bool = False
+    # Its tensors of 16-bit floats have been made float32, and its code is to make no new ones.
+    is_widened: bool = False
     # Records of classes and functions by qualifier: `libs/__torch__/a.py` is "__torch__.a".
     libraries: Mapping[str, Source] = field(default_factory=dict)
     extra_files: Mapping[str, Storage] = field(default_factory=dict)

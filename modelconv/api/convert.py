@@ -90,6 +90,7 @@ def convert(
     map_location: MapLocation = "cpu",
     constants: bool = False,
     dequantize: bool = False,
+    float32: bool = False,
     rename: Renames = (),
     salvage: bool = False,
     check_code: bool = True,
@@ -118,6 +119,7 @@ def convert(
         constants: write a trace's constants too, as "CONSTANTS.cN". Weights only.
         dequantize: write quantized tensors as float32. Code becomes the float network, which
             can be trained, and whose answers differ.
+        float32: make float32 of every float16 and bfloat16, in the weights and in the code.
         rename: (old, new) pairs of literal text to replace in the keys, in order. Weights only.
         salvage: write the intact tensors of a damaged file, and list the others in the
             report's `lost`. Weights only.
@@ -166,7 +168,9 @@ def convert(
 
     reading = records, from_format, names_from, written_by, allow_operators
     with (
-        open_source(source, *reading, salvage=salvage, memory_log=memory_log) as opened,
+        open_source(
+            source, *reading, float32=float32, salvage=salvage, memory_log=memory_log
+        ) as opened,
         _staged(target, source, opened, given, inputs) as temporary,
     ):
         model = convertible(opened.model)

@@ -23,6 +23,7 @@ def load(
     *,
     map_location: MapLocation = "cpu",
     dequantize: bool = False,
+    float32: bool = False,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -41,7 +42,9 @@ def load(
     reading = records, from_format, names_from, written_by, allow_operators
     with (
         collector_paused(),
-        open_prepared(source, *reading, map_location=map_location, memory_log=memory_log) as model,
+        open_prepared(
+            source, *reading, float32=float32, map_location=map_location, memory_log=memory_log
+        ) as model,
     ):
         module, generated = build(for_code(model, dequantize)[0], finds_fixed_sizes=True)
     warn_caller(model, generated.warnings)

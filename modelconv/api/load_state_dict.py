@@ -21,6 +21,7 @@ def load_state_dict(
     map_location: MapLocation = "cpu",
     constants: bool = False,
     dequantize: bool = False,
+    float32: bool = False,
     rename: Renames = (),
     records: Location | None = None,
     from_format: str | None = None,
@@ -38,7 +39,7 @@ def load_state_dict(
     """
     device = device_name(map_location)
     reading = records, from_format, names_from, written_by
-    with open_source(source, *reading, memory_log=memory_log) as opened:
+    with open_source(source, *reading, float32=float32, memory_log=memory_log) as opened:
         model = convertible(opened.model)
         weights = collect_weights(
             model, device, constants=constants, dequantize=dequantize, rename=rename

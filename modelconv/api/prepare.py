@@ -80,6 +80,7 @@ def open_source(
     allow_operators: Sequence[str] = (),
     *,
     salvage: bool = False,
+    float32: bool = False,
     memory_log: Target | None = None,
     reads_weights: bool = True,
 ) -> Iterator[Opened]:
@@ -107,6 +108,10 @@ def open_source(
             salvage=salvage,
         )
         model = with_operators(unpacked(stack.enter_context(reader), salvage), namespaces)
+        if float32:
+            from modelconv.tensors.floats import in_float32  # which imports numpy
+
+            model = in_float32(model)
         yield Opened(as_written_by(model, release), logged, fetched)
 
 

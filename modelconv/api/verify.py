@@ -81,6 +81,7 @@ def verify(
     *,
     constants: bool = False,
     dequantize: bool = False,
+    float32: bool = False,
     rename: Renames = (),
     run: bool = False,
     example_inputs: object = None,
@@ -124,7 +125,7 @@ def verify(
         raise OptionError("--method and --tolerance go with a run", "Add --run or --against.")
     reading = records, from_format, names_from, written_by, allow_operators
     with ExitStack() as stack:
-        model = stack.enter_context(open_prepared(source, *reading))
+        model = stack.enter_context(open_prepared(source, *reading, float32=float32))
         path, file = stack.enter_context(downloaded(converted)), None
         digests = digests or against is not None
         if digests and isinstance(source, str | os.PathLike):

@@ -82,6 +82,7 @@ source_options = _together(
 weight_options = _together(
     click.option("--constants", is_flag=True, help="Weights: include a trace's constants."),
     click.option("--dequantize", is_flag=True, help="Quantized weights and code as plain floats."),
+    click.option("--float32", is_flag=True, help="Half weights and code as float32."),
     click.option(
         "--rename",
         metavar="OLD=NEW",

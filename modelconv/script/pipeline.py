@@ -15,7 +15,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.library import MustPaste
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, functions, instances, repeats, scatter, sizes, strides
+from modelconv.script.passes import devices, functions, halves, instances, repeats, scatter, sizes, strides
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
@@ -47,6 +47,7 @@ PASSES = (
     Pass("functions", "1.5-", functions.describe_calls),
     Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
     Pass("repeats", "1.6-", repeats.merge_across_modes),
+    Pass("halves", "1.0-", _each(halves.widen)),
     Pass("facts", "1.0-", infer_facts),
     Pass("sizes", "1.0-", _each(sizes.lower_sizes)),
     Pass("copies", "1.0-", _each(lambda site: simplify(site.function))),

@@ -1,4 +1,4 @@
-"""Quantized tensors as float32 ones, with the values of torch's `dequantize`."""
+"""Quantized and 16-bit tensors as float32 ones, with the values that torch gives them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from modelconv import memory_log
-from modelconv.model import DType, Quantization, Storage, Tensor, contiguous_strides
+from modelconv.model import (
+    HALF_DTYPES,
+    Device,
+    DType,
+    Model,
+    Quantization,
+    Storage,
+    Tensor,
+    contiguous_strides,
+)
+from modelconv.tensors.changing import with_changed_tensors
 from modelconv.tensors.packing import pack, whole_elements
 from modelconv.tensors.plain import INTEGERS, plain_parts
 
@@ -29,6 +39,34 @@ class Dequantizer:
             return _computed(tensor, DType.float32, lambda: _by_channel(tensor))
         storage = self._floats(tensor.storage, tensor.dtype, tensor.quantization)
         return replace(tensor, storage=storage, dtype=DType.float32, quantization=None)
+
+
+def in_float32(model: Model) -> Model:
+    """The model without float16 and bfloat16. Whole storages are converted, so views stay views."""
+    storages = cache(_widened)
+
+    def widened(part: Tensor | Device) -> Tensor | Device:
+        if isinstance(part, Device) or part.dtype not in HALF_DTYPES:
+            return part
+        return replace(part, storage=storages(part.storage, part.dtype), dtype=DType.float32)
+
+    return replace(with_changed_tensors(model, widened), is_widened=True)
+
+
+def _widened(storage: Storage, dtype: DType) -> Storage:
+    def pieces() -> Iterator[bytes]:
+        for chunk in whole_elements(storage):
+            bits = np.frombuffer(chunk, "<u2", len(chunk) // 2)
+            # A bfloat16 is the upper half of a float32.
+            is_upper = dtype is DType.bfloat16
+            yield (
+                bits.astype("<u4") << 16 if is_upper else bits.view("<f2").astype("<f4")
+            ).tobytes()
+
+    operation = f"widen {storage.name}"
+    return Storage(
+        storage.name, storage.nbytes // 2 * 4, lambda: memory_log.pieces(operation, pieces())
+    )
 
 
 def as_half(tensor: Tensor) -> Tensor:

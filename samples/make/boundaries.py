@@ -6,7 +6,7 @@ usage: OLD_PYTHON samples/make/boundaries.py samples/operators [NAME ...]
 from functools import partial
 
 import recorder
-from operators import scripted, traced
+from operators import BRANCHES, scripted, traced
 
 # Name: the releases that record it, and the lines of `forward`, as in operators.py.
 TRACED = {
@@ -104,6 +104,11 @@ SCRIPTED = {
         "seeded = torch.Generator(); seeded.manual_seed(3);"
         " x.uniform_(generator=seeded), torch.rand([2], generator=torch.Generator())",
     ),
+    "cpu_only": (
+        "2.13",
+        "torch._add_relu(x, y, alpha=2), torch._add_relu_(x.clone(), y), torch.histogram(x, 3),"
+        " torch.histogramdd(x[:, :2], [2, 3])",
+    ),
     "backward_slices": ("1.8", "z = [0, 1, 2, 3]; z[::-1], z[2::-1], z[3:0:-2], z[:1:-1]"),
     "default_dtypes": (
         "1.5 1.8",
@@ -111,6 +116,27 @@ SCRIPTED = {
         " torch.linspace(0, 1), round(float(half) + 2.0), {'b': 1, 'a': 2}.keys()",
     ),
 }
+
+
+# As GPU_AND_CPU in operators.py, which torch 2.13 records.
+ON_ONE_DEVICE = {
+    "gpu_fused_convolution": (
+        "torch.cudnn_convolution_relu(image, kernel, gain, [2, 1], [1, 0], [1, 2], 1)"
+        " + torch.cudnn_convolution_add_relu(image, kernel, gain.view(2, 1, 1), 3, None,"
+        " [2, 1], [1, 0], [1, 2], 1)",
+        "torch.conv2d(image, kernel, gain, [2, 1], [1, 0], [1, 2]).relu()"
+        " + (torch.conv2d(image, kernel, None, [2, 1], [1, 0], [1, 2])"
+        " + 3 * gain.view(2, 1, 1)).relu()",
+    ),
+    "gpu_products": (
+        "torch.mm(x.half(), w.t().half(), torch.float32)"
+        " + torch.addmm(w[:, 0], x.half(), w.t().half(), torch.float32, alpha=2)",
+        "torch.mm(x.half().float(), w.t().half().float())"
+        " + torch.addmm(w[:, 0], x.half().float(), w.t().half().float(), alpha=2)",
+    ),
+    "gpu_pinned": ("x.pin_memory().add_(1) + x", "x.clone().add_(1) + x"),
+}
+SCRIPTED.update({name: ("2.13", BRANCHES.format(*pair)) for name, pair in ON_ONE_DEVICE.items()})
 
 
 def recipes():

@@ -228,6 +228,9 @@ GPU_AND_CPU = {
 }
 
 
+BRANCHES = "if bool(on_gpu):;     z = {}; else:;     z = {}; z"
+
+
 def forward(body):
     """The source of the method, and its arguments."""
     used = set(re.findall(r"(?<![\w.'])\w+", body))
@@ -254,8 +257,7 @@ def scripted(body):
 
 
 def recipes():
-    branches = "if bool(on_gpu):;     z = {}; else:;     z = {}; z"
-    on_gpu = {name: ("2", branches.format(*pair)) for name, pair in GPU_AND_CPU.items()}
+    on_gpu = {name: ("2", BRANCHES.format(*pair)) for name, pair in GPU_AND_CPU.items()}
     return {
         name: partial(record, body)
         for record, table in ((traced, TRACED), (scripted, SCRIPTED), (scripted, on_gpu))

@@ -93,7 +93,7 @@ def result_type(call: Call, release: Release) -> Type:
 
 def _dtypes(call: Call, word: str, tensors: list[Facts], release: Release) -> frozenset[DType]:
     first = tensors[0].dtypes if tensors else ANY_DTYPE
-    if not build.is_none(given := call.get("dtype")):
+    if not build.is_none(given := call.get("dtype") or call.get("out_dtype")):
         code = build.literal(given)
         return frozenset(dtype for dtype in DType if dtype.code == code)
     match word:

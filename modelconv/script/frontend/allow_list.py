@@ -35,12 +35,9 @@ _BASES: tuple[list[str], ...] = (
     ["ModuleInterface"],
 )
 HOOK_LISTS = ("__forward_pre_hooks__", "__forward_hooks__")
-# They label a stretch of code for the profiler, and compute nothing.
-PROFILING = tuple(
-    f"profiler::{name}"
-    for name in "_record_function_enter _record_function_enter_new _record_function_exit"
-    " _call_end_callbacks_on_jit_fut".split()
-)
+# They compute nothing: they wait for a GPU, or label a stretch of code for the profiler.
+_LABELS = "_record_function_enter _record_function_enter_new _record_function_exit".split()
+DROPPED = ("cuda::synchronize", *(f"profiler::{x}" for x in (*_LABELS, "_call_end_callbacks_on_jit_fut")))
 # Forked work runs in place, so these give their operand.
 WAITS = ("aten::wait", "prim::awaitable_wait", "prim::awaitable_nowait")
 # What the typer reads as syntax, whatever the operator table says.
@@ -50,7 +47,7 @@ _INTRINSICS = frozenset(
         *WAITS,
         "prim::RaiseException",
         "prim::unchecked_unwrap_optional",
-        *PROFILING,
+        *DROPPED,
     }
 )
 _FORMAT_DUNDERS = frozenset({"__init__", "__new__", "__getstate__", "__setstate__"})

@@ -7,8 +7,10 @@ from torch.types import Number
 
 def cast_number(number: Number, like: Tensor) -> Tensor:
     """A number took the dtype of the tensor that it met: 2.5 was 2 beside integers."""
-    if like.is_floating_point() or like.dtype == torch.bool:
-        return torch.scalar_tensor(number, dtype=torch.float64, device=like.device).to(like.dtype)
+    if like.is_floating_point():  # a product may overflow, where making the tensor would raise
+        return torch.scalar_tensor(1, dtype=like.dtype, device=like.device) * number
+    if like.dtype == torch.bool:
+        return torch.scalar_tensor(int(number != 0), dtype=torch.bool, device=like.device)
     return torch.scalar_tensor(number, dtype=torch.int64, device=like.device).to(like.dtype)
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.types import Number
 
 from modelconv.script.helpers.arithmetic import divide
+from modelconv.script.helpers.devices import float64_device
 
 
 def truncate_for(number: Number, like: Tensor) -> Number:
@@ -24,7 +25,8 @@ def power_in_dtype(x: Tensor, exponent: Number) -> Tensor:
     """A power of integers was truncated to integers."""
     if x.is_floating_point():
         return torch.pow(x, exponent)
-    return torch.pow(x.to(torch.float64), exponent).to(x.dtype)
+    wide = x.to(float64_device(x.device)).to(torch.float64)
+    return torch.pow(wide, exponent).to(x.dtype).to(x.device)
 
 
 def old_clamp(x: Tensor, low: Number | None, high: Number | None) -> Tensor:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from modelconv.script.helpers.devices import float64_device
+
 
 def round_half_away(number: float) -> float:
     """Halves rounded away from zero, not to even."""
@@ -14,7 +16,10 @@ def round_half_away(number: float) -> float:
     return math.copysign(whole, number)
 
 
-def closed_range(start: float, end: float, step: float, device: torch.device | None) -> Tensor:
-    """A range that includes its end, in float64."""
-    count = math.floor((end - start) / step) + 1
-    return torch.arange(count, dtype=torch.float64, device=device) * step + start
+def closed_range(
+    start: float, end: float, step: float, dtype: torch.dtype, device: torch.device | None
+) -> Tensor:
+    """A range that includes its end. It is worked out in float64."""
+    count, target = math.floor((end - start) / step) + 1, torch.empty([0], device=device).device
+    steps = torch.arange(count, dtype=torch.float64, device=float64_device(target))
+    return (steps * step + start).to(dtype).to(target)

@@ -50,8 +50,8 @@ def deprecated_operator(call: Call, site: Site) -> Expr | None:
             is_matrix = first.type.facts.rank == 2
             return today("t", first) if is_matrix else site.helper("reversed_dims", first)
     bounds = (today("Float", x) for x in (first, call["end"], call.get("step") or 1))
-    steps = site.helper("closed_range", *map(fold, bounds), call.get("device"))
-    return today("to", steps, call.get("dtype") or DType.float32)
+    dtype = call.get("dtype") or DType.float32
+    return site.helper("closed_range", *map(fold, bounds), dtype, call.get("device"))
 
 
 @rule("deprecated form of a call replaced", "cross scatter scatter_", "1.0-")

@@ -1,9 +1,11 @@
-"""Operators that ran only on a GPU, as equivalents that run anywhere."""
+"""Operators that only a GPU or only a CPU has, as equivalents that run anywhere."""
 
 from __future__ import annotations
 
-from modelconv.script.ir.tree import Call, Expr
-from modelconv.script.ir.walk import children
+from modelconv.script.ir import types
+from modelconv.script.ir.tree import Call, Const, Expr
+from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children, map_children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
@@ -41,6 +43,38 @@ def cudnn_convolution(call: Call, site: Site) -> Expr | None:
     extra = call.get("output_padding")
     zeros = today("mul", [0], today("len", call["padding"]))
     return today("convolution", *given, extra is not None, extra or zeros, call["groups"])
+
+
+@rule(
+    _SUMMARY.format("fused convolution"),
+    "cudnn_convolution_relu cudnn_convolution_add_relu",
+    "1.9-",
+    restates=True,
+)
+def fused_convolution(call: Call, site: Site) -> Expr | None:
+    """`optimize_for_inference` writes these on a GPU."""
+    given = map(call.get, ("self", "weight", "bias", "stride", "padding", "dilation"))
+    zeros = today("mul", [0], today("len", call["padding"]))
+    result = site.bind(today("convolution", *given, False, zeros, call["groups"]))
+    if not call.get("z"):
+        return today("relu", result)
+    alpha = 1 if build.is_none(call["alpha"]) else call["alpha"]
+    return today("relu", site.bind(today("add", result, call["z"], alpha=alpha)))
+
+
+@rule(_SUMMARY.format("product"), "mm bmm addmm baddbmm", "2.7-", takes_out=True, restates=True)
+def widening_product(call: Call, site: Site) -> Expr | None:
+    """With `out_dtype`, halves are multiplied and summed in that dtype."""
+    if (dtype := call.get("out_dtype")) is None:
+        return None
+    operands, keywords = build.operands_of(call)
+    return today(call.schema.name, *(today("to", x, dtype) for x in operands[:-1]), **keywords)
+
+
+@rule("pinned memory replaced by a plain copy", "pin_memory", "1.0-", restates=True)
+def pinned_copy(call: Call, site: Site) -> Expr | None:
+    """Pinning needs a GPU, and a tensor that is not on it."""
+    return today("clone", call["self"])
 
 
 @rule(_SUMMARY.format("batch norm"), "cudnn_batch_norm", "1.0-", restates=True)
@@ -82,3 +116,30 @@ def cudnn_rnn(call: Call, site: Site) -> Expr | None:
     results = site.bind(today(name, call["input"], first, call["weight"], has_biases, *options))
     items = (build.item(results, index) for index in range(len(results.type.args)))
     return with_unread_results(call, site, *items)
+
+
+@rule("CPU-only fused sum replaced by add and relu", "_add_relu _add_relu_", "1.7-", restates=True)
+def fused_sum(call: Call, site: Site) -> Expr | None:
+    """`optimize_for_mobile` writes these."""
+    add, relu = ("add_", "relu_") if call.schema.mutates else ("add", "relu")
+    return today(relu, site.bind(build.as_today(call, add)))
+
+
+@rule(
+    "CPU-only operator given its operands there",
+    "histogram histogramdd _histogramdd_bin_edges _histogramdd_from_bin_cts"
+    " _histogramdd_from_bin_tensors _upsample_lanczos2d_aa",
+    "1.10-",
+    restates=True,
+)
+def through_the_cpu(call: Call, site: Site) -> Expr | None:
+    def moved(value: Expr, device: Expr) -> Expr:
+        if value.type.kind is Kind.TUPLE:
+            items = (build.item(value, index) for index in range(len(value.type.args)))
+            return build.make_tuple(*(moved(item, device) for item in items))
+        if value.type == types.list_of(types.TENSOR):
+            return site.helper("all_moved", value, device)
+        return today("to", value, device) if value.type == types.TENSOR else value
+
+    on_cpu = map_children(call, lambda operand: moved(operand, Const("cpu", types.DEVICE)))
+    return moved(site.bind(on_cpu), today("prim::device", children(call)[0]))

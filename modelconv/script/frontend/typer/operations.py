@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from modelconv.script.evaluate.fold import fold
-from modelconv.script.frontend.allow_list import PROFILING, WAITS
+from modelconv.script.frontend.allow_list import DROPPED, WAITS
 from modelconv.script.frontend.typer.context import Untypable
 from modelconv.script.frontend.typer.scope import Choice, Scope
 from modelconv.script.ir import tree, types
@@ -75,8 +75,8 @@ def operate(
             return build.expression(None)
         case "aten::warn", _ if any(map(scope.context.is_torchs_own, scope.inlining)):
             return build.expression(None)  # advice on a release that is long gone
-        case _ if name in PROFILING:
-            return _without_profiling(name, operands)
+        case _ if name in DROPPED:
+            return _left_of(name, operands)
         case "aten::eq" | "aten::ne", [left, right] if left.type.kind is Kind.ENUM:
             arguments = tree.Argument("a", left.type), tree.Argument("b", left.type)
             given = left, scope.fit(right, left.type, name)
@@ -110,7 +110,7 @@ def operate(
     return fold(call)
 
 
-def _without_profiling(name: str, operands: tuple[Expr, ...]) -> Expr:
+def _left_of(name: str, operands: tuple[Expr, ...]) -> Expr:
     """A stand-in for the handle or the future that a call of the profiler gave."""
     if name.endswith("_enter"):
         return build.today("zeros", [1])
