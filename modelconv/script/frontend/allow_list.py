@@ -37,7 +37,10 @@ _BASES: tuple[list[str], ...] = (
 HOOK_LISTS = ("__forward_pre_hooks__", "__forward_hooks__")
 # They compute nothing: they wait for a GPU, or label a stretch of code for the profiler.
 _LABELS = "_record_function_enter _record_function_enter_new _record_function_exit".split()
-DROPPED = ("cuda::synchronize", *(f"profiler::{x}" for x in (*_LABELS, "_call_end_callbacks_on_jit_fut")))
+DROPPED = (
+    "cuda::synchronize",
+    *(f"profiler::{x}" for x in (*_LABELS, "_call_end_callbacks_on_jit_fut")),
+)
 # Forked work runs in place, so these give their operand.
 WAITS = ("aten::wait", "prim::awaitable_wait", "prim::awaitable_nowait")
 # What the typer reads as syntax, whatever the operator table says.

@@ -225,6 +225,8 @@ def common_type(items: list[Expr], default: types.Type) -> tuple[tuple[Expr, ...
 def member(scope: Scope, owner: Expr, name: str) -> Expr:
     if owner.type.kind is Kind.TENSOR and name in _TENSOR_PROPERTIES:
         return operate(scope, _TENSOR_PROPERTIES[name], owner)
+    if owner.type.kind is Kind.DEVICE and name == "type":
+        return operate(scope, "prim::type", owner)
     if owner.type.kind is Kind.TUPLE and name in owner.type.names:
         return build.item(owner, owner.type.names.index(name))
     if known := scope.context.known_member(owner.type, name):
