@@ -104,7 +104,7 @@ def _prepare(model: Model, options: WriteOptions) -> Job:
     saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
     if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
         cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
-        raise OptionError(cause, "Leave out --map-location, and move the model where you load it.")
+        raise OptionError(cause, "Leave out --device, and move the model where you load it.")
     original = Job(model, Question(options.inputs, options.example_inputs, options.method))
     for name, leaf in leaves(original.outcome.result, "result"):
         if not isinstance(leaf, torch.Tensor | int | float | None):

@@ -15,7 +15,16 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.library import MustPaste
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir.tree import Function, Program
-from modelconv.script.passes import devices, functions, halves, instances, repeats, scatter, sizes, strides
+from modelconv.script.passes import (
+    devices,
+    functions,
+    halves,
+    instances,
+    repeats,
+    scatter,
+    sizes,
+    strides,
+)
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.types import Number
 
 from modelconv.script.helpers.devices import float64_device
 
@@ -23,3 +24,9 @@ def closed_range(
     count, target = math.floor((end - start) / step) + 1, torch.empty([0], device=device).device
     steps = torch.arange(count, dtype=torch.float64, device=float64_device(target))
     return (steps * step + start).to(dtype).to(target)
+
+
+def or_one(number: Number | None) -> Number:
+    if number is None:
+        return 1
+    return number

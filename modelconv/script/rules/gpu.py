@@ -58,7 +58,9 @@ def fused_convolution(call: Call, site: Site) -> Expr | None:
     result = site.bind(today("convolution", *given, False, zeros, call["groups"]))
     if not call.get("z"):
         return today("relu", result)
-    alpha = 1 if build.is_none(call["alpha"]) else call["alpha"]
+    alpha = build.expression(1) if build.is_none(call["alpha"]) else call["alpha"]
+    if alpha.type.kind is Kind.OPTIONAL:
+        alpha = site.helper("or_one", alpha)
     return today("relu", site.bind(today("add", result, call["z"], alpha=alpha)))
 
 
