@@ -1,4 +1,4 @@
-"""Write docs/operators.md, by sending every saved overload through the rules.
+"""Write the two pages of operators, by sending every saved overload through the rules.
 
 usage: generate_operator_docs.py
 """
@@ -32,8 +32,11 @@ from modelconv.script.rules.engine import apply_rules
 from modelconv.script.rules.renames import RENAMES
 from modelconv.script.rules.rule import RULES
 
-PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
-TEMPLATE = Path(__file__).with_name("operators_template.md")
+TOOLS = Path(__file__).parent
+TEMPLATES = {
+    TOOLS.parent / "docs/operators.md": TOOLS / "operators_template.md",
+    TOOLS.parent / "docs/refused-operators.md": TOOLS / "refused_operators_template.md",
+}
 RELEASES = tuple(release for release in VERSIONS if release < (1, 5))
 # The typer reads these as syntax, so no rule sees them.
 _SYNTAX = ("aten::wait", "prim::RaiseException", "prim::unchecked_unwrap_optional")
@@ -157,22 +160,24 @@ def _refusals() -> Iterator[str]:
         yield textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False)
 
 
-def page() -> str:
+def pages() -> dict[Path, str]:
     refused = {name for name in old_names() if refusal(name)}
     rewritten = {x.schema.name for x in accounts() if not x.unchanged} - refused
-    return TEMPLATE.read_text().format(
-        names=f"{len(old_names()):,}",
-        refused=len(refused),
-        rewritten=len(rewritten),
-        unchanged=len(old_names() - refused - rewritten),
-        later_names=f"{len(later_names()):,}",
-        later="\n".join(_later_rows()),
-        rules="\n".join(_rules()),
-        renames="\n".join(f"| `{old}` | `{new}` |" for old, new in RENAMES.items()),
-        cautions="\n".join(_cautions()),
-        refusals="\n".join(_refusals()),
-    )
+    fields = {
+        "names": f"{len(old_names()):,}",
+        "refused": len(refused),
+        "rewritten": len(rewritten),
+        "unchanged": len(old_names() - refused - rewritten),
+        "later_names": f"{len(later_names()):,}",
+        "later": "\n".join(_later_rows()),
+        "rules": "\n".join(_rules()),
+        "renames": "\n".join(f"| `{old}` | `{new}` |" for old, new in RENAMES.items()),
+        "cautions": "\n".join(_cautions()),
+        "refusals": "\n".join(_refusals()),
+    }
+    return {page: template.read_text().format(**fields) for page, template in TEMPLATES.items()}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for page, text in pages().items():
+        page.write_text(text)

@@ -22,7 +22,7 @@ BARE = SAMPLES / "packagings/bare_beside_zip/old.pb"
 def test_the_docs_state_every_limit():
     table = (SAMPLES.parent / "docs/limits.md").read_text(encoding="utf-8")
     units = {"": 1, " MiB": limits.MIB, " GiB": limits.GIB}
-    rows = re.findall(r"\| ([\d,]+)( [MG]iB|) \|.*`(MAX_\w+)`", table)
+    rows = re.findall(r"\| ([\d,]+)( [MG]iB|) \| `(MAX_\w+)`", table)
     stated = {name: int(number.replace(",", "")) * units[unit] for number, unit, name in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name[:4] == "MAX_"}
 

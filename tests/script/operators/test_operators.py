@@ -130,5 +130,6 @@ def test_admitted_only_in_later_files(name):
     assert refusal(name) and refusal(name, Releases.of("1.6-1.8")) is None
 
 
-def test_the_page_is_current():
-    assert docs.PAGE.read_text() == docs.page(), "run tools/generate_operator_docs.py"
+def test_the_pages_are_current():
+    for page, text in docs.pages().items():
+        assert page.read_text() == text, "run tools/generate_operator_docs.py"
