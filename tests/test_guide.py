@@ -1,4 +1,4 @@
-"""The commands of docs/guide.md run as they stand."""
+"""The commands of docs/guide.md, and of the README's first screen, run as they stand."""
 
 import os
 import re
@@ -15,12 +15,14 @@ from tests import cases
 ROOT = cases.SAMPLES.parent
 PAGE = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+_FIRST_SCREEN = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## ")[0]
+SECTIONS |= dict(job.split("**", 1) for job in _FIRST_SCREEN.split("\n**")[1:])
 
 
 @pytest.mark.parametrize("title", SECTIONS)
 def test_walk_through(title, tmp_path):
     text = SECTIONS[title]
-    if "onnxruntime" in text:
+    if ".onnx" in text:
         pytest.importorskip("onnxscript")
     if "--against" in text:
         if not cases.OLD_PYTHONS:
