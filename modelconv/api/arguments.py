@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 
@@ -65,6 +66,12 @@ def as_texts(value: object, name: str = "inputs") -> tuple[str, ...]:
         if not isinstance(text, str):
             raise _wrong(name, "texts", text)
     return texts
+
+
+def as_tolerance(value: object) -> float | None:
+    if value is None or (isinstance(value, int | float) and 0 <= value < math.inf):
+        return value
+    raise OptionError(f"the tolerance must be a number from 0 on, not {value!r}")
 
 
 def as_method(value: object) -> str | None:

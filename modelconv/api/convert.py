@@ -18,6 +18,7 @@ from modelconv.api.arguments import (
     as_method,
     as_renames,
     as_texts,
+    as_tolerance,
     check_callback,
 )
 from modelconv.api.devices import device_name, on_device
@@ -98,6 +99,7 @@ def convert(
     inputs: Sequence[str] = (),
     dynamic: bool = False,
     method: str | None = None,
+    tolerance: float | None = None,
     records: Location | None = None,
     from_format: str | None = None,
     names_from: Location | None = None,
@@ -128,7 +130,8 @@ def convert(
         inputs: the same as texts, such as "batch,3,224,224:float32", or as data files.
             Without either, a search finds some.
         dynamic: keep every axis of the given inputs dynamic that can be.
-        method: the method to export in place of `forward`.
+        method: the method to export in place of `forward`, such as "encoder.forward".
+        tolerance: for floats in the check of the exported model, in place of that of their dtype.
         records: the zip or folder that holds the records of a bare descriptor.
         from_format: the source's format, where its content leaves a doubt.
         names_from: a state_dict or safetensors file whose keys name a PySyft State's tensors.
@@ -149,6 +152,7 @@ def convert(
     rename, inputs = as_renames(rename), as_texts(inputs)
     check_callback(progress, "progress")
     output.check_options(inputs=inputs, dynamic=dynamic, method=as_method(method))
+    output.check_options(tolerance=as_tolerance(tolerance) is not None)
     output.check_options(constants=constants, rename=rename, salvage=salvage)
     device = device_name(map_location)
     misfits = [output.misreading(destination_name)] if output.misreads(destination_name) else []
@@ -194,6 +198,7 @@ def convert(
             inputs=inputs,
             dynamic=dynamic,
             method=method,
+            tolerance=tolerance,
             progress=_counting(progress, prepared, output),
         )
         written = output.write(prepared, temporary, options)

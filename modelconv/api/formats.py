@@ -47,9 +47,9 @@ class Format:
 
     def check_options(self, **options: object) -> None:
         """Refuse those of `convert`'s options that this format would have to ignore."""
-        for name, flag in (("inputs", "input"), ("dynamic", "dynamic"), ("method", "method")):
+        for name in ("inputs", "dynamic", "method", "tolerance"):
             if options.get(name) and not self.needs_inputs:
-                cause = f"--{flag} has no meaning for {self.name}"
+                cause = f"--{name.removesuffix('s')} has no meaning for {self.name}"
                 raise OptionError(cause, "It goes with --to export and --to onnx.")
         for name in ("constants", "rename", "salvage"):
             if options.get(name) and self.holds_code:

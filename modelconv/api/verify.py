@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,14 @@ from pathlib import Path
 
 import torch
 
-from modelconv.api.arguments import as_arguments, as_location, as_method, as_renames, as_texts
+from modelconv.api.arguments import (
+    as_arguments,
+    as_location,
+    as_method,
+    as_renames,
+    as_texts,
+    as_tolerance,
+)
 from modelconv.api.formats import FORMATS, Format
 from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
@@ -117,7 +123,7 @@ def verify(
         ModelConvError: one of the two cannot be read.
     """
     question = Question(
-        as_texts(inputs), as_arguments(example_inputs), as_method(method), _as_tolerance(tolerance)
+        as_texts(inputs), as_arguments(example_inputs), as_method(method), as_tolerance(tolerance)
     )
     rename, name = as_renames(rename), name_of(converted)
     run = run or question.has_inputs or against is not None
@@ -247,12 +253,6 @@ def _converted_again(source: Model, format: str) -> Iterator[Path | None]:
             cause = f"cannot write a temporary copy to compare with: {error.strerror}"
             raise ModelConvError(cause, "Set TMPDIR to a folder with more space.") from error
         yield reference if reference.exists() else None
-
-
-def _as_tolerance(value: object) -> float | None:
-    if value is None or (isinstance(value, int | float) and 0 <= value < math.inf):
-        return value
-    raise OptionError(f"the tolerance must be a number from 0 on, not {value!r}")
 
 
 def _interpreter(against: Location, model: Model, file: Path | None) -> Interpreter:

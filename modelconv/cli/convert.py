@@ -45,6 +45,7 @@ _READING = ("records", "from_format", "names_from", "written_by")
 @shared.conversion_options
 @click.option("--dynamic", is_flag=True, help="Keep every axis of --input dynamic that can be.")
 @shared.method_option
+@shared.tolerance_option
 @shared.records_option
 @shared.allow_operators_option
 @shared.import_option

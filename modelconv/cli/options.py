@@ -58,7 +58,15 @@ input_option = click.option(
     help="One argument of forward, as batch,3,224,224:float32, where a name makes an axis"
     " dynamic. Or real data: a .npy, .npz or .pt file.",
 )
-method_option = click.option("--method", metavar="NAME", help="Take this method for forward.")
+method_option = click.option(
+    "--method", metavar="NAME", help="Take this method for forward: decode, or encoder.forward."
+)
+tolerance_option = click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="NUMBER",
+    help="For floats.  [default: by dtype, 1e-4 for float32]",
+)
 source_options = _together(
     click.option(
         "--from",

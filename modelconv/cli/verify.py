@@ -28,12 +28,7 @@ _MOST_OUTPUTS_SHOWN = 50
     metavar="PYTHON",
     help="Run SOURCE, unchecked, with this interpreter's torch, and compare the answers.",
 )
-@click.option(
-    "--tolerance",
-    type=click.FloatRange(min=0),
-    metavar="NUMBER",
-    help="For floats.  [default: by dtype, 1e-4 for float32]",
-)
+@shared.tolerance_option
 @click.option("--json", "as_json", is_flag=True, help="Print a record to keep, with digests.")
 @shared.weight_options
 @shared.source_options

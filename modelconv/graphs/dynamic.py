@@ -12,11 +12,12 @@ import torch
 from modelconv.model import DType
 from modelconv.runtime.examples import Example
 from modelconv.runtime.specs import TensorSpec
-from modelconv.runtime.values import map_leaves
+from modelconv.runtime.values import leaves, map_leaves
 
 # The position of a tensor among the example's leaves, and one of its axes.
 _Place: TypeAlias = tuple[int, int]
 _MOST_AXES_PAIRED = 6
+_LENGTHS = (DType.int32, DType.int64)
 
 
 def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
@@ -29,25 +30,68 @@ def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
                 by_size.setdefault(size, []).append((index, axis))
     names: dict[_Place, str] = {}
     for size, places in by_size.items():
-        for group in _groups(places, names):
+        for group in _groups(places, names, size):
             is_batch = group[0][1] == 0 and "batch" not in names.values()
             name = "batch" if is_batch else "axis_{}_{}".format(*group[0])
-            tried = _named(example, {**names, **dict.fromkeys(group, name)})
-            if name not in example.sizes and any(
-                runs(tried.resized(name, other)) for other in (max(size, 2) + 1, 2 * size)
-            ):
-                names |= dict.fromkeys(group, name)
+            for base in () if name in example.sizes else _with_lengths(example, name, size):
+                tried = _named(base, {**names, **dict.fromkeys(group, name)})
+                if any(runs(tried.resized(name, x)) for x in (max(size, 2) + 1, 2 * size)):
+                    example = base
+                    names |= dict.fromkeys(group, name)
+                    break
+        # An axis may vary only if another does, which is free by itself.
+        for place, other in itertools.permutations(places[:_MOST_AXES_PAIRED], 2):
+            if place not in names and (name := names.get(other, "")) and size > 1:
+                tried = _named(example, {**names, place: name})
+                names |= {place: name} if runs(tried.resized(name, size + 1)) else {}
     batch = {place: name for place, name in names.items() if name == "batch"}
     fewer = [_named(example, batch)] if batch and batch != names else []
     return [_named(example, names), *fewer, example] if names else [example]
 
 
-def _groups(places: list[_Place], taken: Mapping[_Place, str]) -> Iterator[list[_Place]]:
+def _with_lengths(example: Example, name: str, size: int) -> Iterator[Example]:
+    """The example, and then with any lengths of sequences following the axis."""
+    yield example
+
+    def tied(leaf: object) -> object:
+        spec = _spec(leaf)
+        if spec and spec.data is not None and len(spec.axes) == 1 and spec.dtype in _LENGTHS:
+            return (
+                replace(spec, longest=name)
+                if size in spec.data.topk(min(len(spec.data), 1))[0]
+                else leaf
+            )
+        return leaf
+
+    specs = map_leaves(tied, example.specs)
+    if any(getattr(x, "longest", "") == name for _, x in leaves(specs, "")):
+        yield replace(example, specs=specs)
+
+
+def without(example: Example, axis: str, given: Example) -> Example:
+    """The example with this axis back at the size that it has in `given`."""
+    originals = (_spec(leaf) for _, leaf in given.named_leaves())
+
+    def fixed(leaf: object) -> object:
+        original = next(originals)
+        if not isinstance(leaf, TensorSpec) or not original:
+            return leaf
+        pairs = zip(leaf.axes, original.axes, strict=True)
+        return replace(leaf, axes=tuple(old if x == axis else x for x, old in pairs))
+
+    sizes = {name: size for name, size in example.sizes.items() if name != axis}
+    return replace(example, specs=map_leaves(fixed, example.specs), sizes=sizes)
+
+
+def _groups(places: list[_Place], taken: Mapping[_Place, str], size: int) -> Iterator[list[_Place]]:
     """Axes of one size that may vary together, without those that get taken meanwhile."""
     leading = [place for place in places if place[1] == 0]
     pairs = itertools.combinations(places[:_MOST_AXES_PAIRED], 2)
     seen: list[list[_Place]] = [[]]
-    for group in (leading, *([place] for place in places), *pairs, places):
+    singles = [[place] for place in places]
+    # Alone, an axis of size 1 might only seem free, since it broadcasts.
+    first = [leading, *singles] if size == 1 else [*singles, leading]
+    for group in (*first, *pairs, places):
         if (left := [place for place in group if place not in taken]) not in seen:
             seen.append(left)
             yield left

@@ -1,4 +1,4 @@
-"""One run of `forward` as a `torch.export` archive."""
+"""The graph as a `torch.export` archive."""
 
 from __future__ import annotations
 
@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_map_only
 
-from modelconv.graphs import capture
-from modelconv.graphs.capture import Job
+from modelconv.graphs.capture.graph import Graph
+from modelconv.graphs.capture.tape import traced
+from modelconv.graphs.job import Job, Target, as_program, checked, explaining, export_as
+from modelconv.graphs.restated.common import COMMON
 from modelconv.model import Model
+from modelconv.runtime.values import copied
 from modelconv.writers.options import WriteOptions, Written
 
 _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
@@ -25,61 +29,66 @@ _ROUNDINGS: dict[object, list[tuple[Callable[[Any, float], Any], float]]] = {
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
-    return capture.export_with(_write, model, destination, options)
+    return export_as(Target([COMMON], _write, [destination]), model, options)
 
 
-def _write(original: Job, path: Path) -> Written:
-    program = capture.capture(original)
-    if not _runs_with_gradients(original):
-        with capture.explaining("it cannot be exported", original):
+def _write(job: Job, graph: Graph, path: Path) -> Written:
+    program = as_program(job, graph, is_flat=False)
+    if any(step.writes for step in graph.steps) and not _runs_with_gradients(program, job):
+        with explaining("it cannot be exported", job):
             program = program.run_decompositions({})
-    _save(program, original, path)
-    return capture.checked(original, path, "export")
+    _save(program, job, path)
+    return checked(job, graph, path, "export")
 
 
 def _save(program: torch.export.ExportedProgram, original: Job, path: Path) -> None:
     # Writing by itself, torch records the temporary name, and takes a full disk for its own bug.
     archive = io.BytesIO()
-    with capture.explaining("its graph cannot be saved", original):
-        _round_by_division(program)
-        _leave_out_what_is_private(program)
+    with explaining("its graph cannot be saved", original):
+        symbols: set[object] = set()
+        for module in program.graph_module.modules():
+            _restate_arithmetic(module)
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)  # It has the paths of this machine.
+                symbols.update(*map(free_symbols, traced(node.meta.get("val"))))
+        # The loader warns of a range whose symbol is in no node.
+        program._range_constraints = {
+            x: bounds
+            for x, bounds in program.range_constraints.items()
+            if x.free_symbols <= symbols
+        }
+        # AOTInductor needs an example, and only with one does torch check the sizes of a call.
+        zeros = tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
+        program._example_inputs = zeros
         torch.export.save(program, archive)
     with path.open("xb") as file:
         file.write(archive.getbuffer())
 
 
-def _leave_out_what_is_private(program: torch.export.ExportedProgram) -> None:
-    """Remove the example's values, and the stack traces with the paths of this machine."""
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)
-    # torch checks its conditions on sizes only in a program that has an example, so zeros stand in.
-    program._example_inputs = (
-        tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
-        if getattr(program, "_guards_code", None)
-        else None
-    )
-
-
-def _round_by_division(program: torch.export.ExportedProgram) -> None:
-    """Restate the floor or ceiling of a dynamic size with `//`, which torch can save."""
-    graph = program.graph
-    for node in [node for node in graph.nodes if node.target in _ROUNDINGS]:
+def _restate_arithmetic(module: torch.fx.GraphModule) -> None:
+    """torch cannot save the floor, the ceiling or a long sum of dynamic sizes."""
+    graph = module.graph
+    for node in [x for x in graph.nodes if x.target in (*_ROUNDINGS, torch.sym_sum)]:
         [value] = node.args
-        for step, number in _ROUNDINGS[node.target]:
-            known = step(value.meta["val"], number)
+        if node.target is torch.sym_sum:
+            value, steps = value[0], [(operator.add, term) for term in value[1:]]
+            last: Any = operator.add, 0
+        else:
+            steps, last = _ROUNDINGS[node.target], (math.trunc,)
+        for step, other in steps:
+            known = step(*torch.fx.map_arg((value, other), lambda x: x.meta["val"]))
             with graph.inserting_before(node):
-                value = graph.call_function(step, (value, number))
+                value = graph.call_function(step, (value, other))
             value.meta = {**node.meta, "val": known}
-        node.target, node.args = math.trunc, (value,)
-    program.graph_module.recompile()
+        node.target, node.args = last[0], (value, *last[1:])
+    module.recompile()
 
 
-def _runs_with_gradients(original: Job) -> bool:
+def _runs_with_gradients(program: torch.export.ExportedProgram, job: Job) -> bool:
     """Whether autograd accepts the model. It refuses some writes in place that it once took."""
     try:
         with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-            copy.deepcopy(original.decompiled.module)(*original.outcome.example.arguments())
+            copy.deepcopy(program.module())(*copied(job.outcome.example.arguments()))
     except RuntimeError:
         return False
     return True

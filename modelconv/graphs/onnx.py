@@ -1,4 +1,4 @@
-"""One run of `forward` as an ONNX model in one file."""
+"""The graph as an ONNX model, with its state and any large weights in files beside it."""
 
 from __future__ import annotations
 
@@ -9,47 +9,83 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from modelconv.errors import OptionError, UnsupportedError
-from modelconv.graphs import capture, symbolic
-from modelconv.graphs.capture import Job
+from modelconv.graphs import conditions
+from modelconv.graphs.capture.graph import Graph
+from modelconv.graphs.job import (
+    USE_PYTHON,
+    Job,
+    Target,
+    as_program,
+    checked,
+    explaining,
+    export_as,
+    final,
+)
+from modelconv.graphs.recurrent import layers_kept_whole
+from modelconv.graphs.restated.common import COMMON
+from modelconv.graphs.restated.for_onnx import FOR_ONNX
 from modelconv.model import Model
 from modelconv.runtime.specs import TensorSpec
-from modelconv.runtime.values import leaves
-from modelconv.text import byte_size
-from modelconv.verification.converted import as_onnx_outputs, turn_telemetry_off
+from modelconv.runtime.values import leaves, tensors
+from modelconv.text import printable, some_of
+from modelconv.verification.converted import NEXT, STATE, state_file, turn_telemetry_off
 from modelconv.writers.options import WriteOptions, Written
 
 if TYPE_CHECKING:
     from onnxscript import ir
 
 _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
-# An ONNX file is one protobuf message.
-MAX_FILE_BYTES = 2**31 - 1
+# An ONNX file is one protobuf message of less than 2 GiB, and the graph needs room too.
+MOST_INNER_BYTES = 2**31 - 2**27
+_CALLING = """the model keeps state in {names}. Feed each call's back into the next:
+  state = dict(numpy.load({file!r}))
+  results = session.run(None, inputs | state)
+  state = dict(zip(state, results[{count}:]))"""
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
         advice = f"Install modelconv with its extra `onnx`, or run: pip install {' '.join(missing)}"
         raise OptionError("--to onnx needs packages that are not installed", advice)
-    _check_size(sum(tensor.nbytes for tensor in {tensor for _, tensor in model.root.state()}))
     turn_telemetry_off()  # The exporter may import ONNX Runtime too.
-    return capture.export_with(_write, model, destination, options)
+    files = [
+        destination,
+        state_file(destination),
+        destination.with_name(f"{destination.name}.data"),
+    ]
+    return export_as(Target([COMMON, FOR_ONNX], _write, files), model, options)
 
 
-def _write(original: Job, path: Path) -> Written:
-    outputs = _output_names(original.outcome.result)
-    # The hook comes off again, since the source is run once more for each other size.
-    with original.decompiled.module.register_forward_hook(
-        lambda _, __, x: tuple(as_onnx_outputs(x))
-    ):
-        program = capture.capture(original)
+def _write(job: Job, graph: Graph, path: Path) -> Written:
+    outputs = _output_names(job.outcome.result)
+    if any(x.is_complex() for x in tensors((graph.arguments, graph.result))):
+        cause = "it takes or gives complex tensors, which ONNX Runtime cannot"
+        raise final(UnsupportedError(cause, "Use --to export or --to python."))
+    program = as_program(job, graph, is_flat=True)
     _check_windows(program)
-    with capture.explaining("it cannot be exported to ONNX", original):
-        conditions = _save(program, original, outputs, path)
-    written = capture.checked(original, path, "onnx", conditions)
-    return replace(written, warnings=(*written.warnings, *_tie_order(program)))
+    state: dict[str, Any] = {}
+    for each in graph.state:
+        name = STATE + re.sub(r"[^\w.]+", "_", each.name, flags=re.ASCII).rstrip("_")
+        while name in state:
+            name += "_"
+        state[name] = each.start.detach().numpy()
+    with explaining("it cannot be exported to ONNX", job, graph):
+        assumed = _save(program, job, outputs, list(state), path)
+    notes = []
+    if state:
+        with state_file(path).open("xb") as file:
+            np.savez_compressed(file, **state)
+        file_name = printable(state_file(path).name)
+        notes.append(
+            _CALLING.format(names=some_of(list(state)), file=file_name, count=len(outputs))
+        )
+    written = checked(job, graph, path, "onnx", assumed)
+    warnings = (*written.warnings, *_tie_order(program))
+    return replace(written, warnings=warnings, notes=(*written.notes, *notes))
 
 
 def _check_windows(program: torch.export.ExportedProgram) -> None:
@@ -73,19 +109,10 @@ def _tie_order(program: torch.export.ExportedProgram) -> list[str]:
     return []
 
 
-def _check_size(nbytes: int) -> None:
-    if nbytes > MAX_FILE_BYTES:
-        raise UnsupportedError(
-            f"its weights take {byte_size(nbytes)}, and an ONNX file holds less than 2 GiB",
-            "Use --to export or --to python. From either, torch.onnx.export can write the weights "
-            "to a second file.",
-        )
-
-
 def _output_names(result: object) -> list[str]:
     names = [name for name, leaf in leaves(result, "output") if leaf is not None]
     if not names:
-        raise UnsupportedError("the model returns no tensor or number", capture.USE_PYTHON)
+        raise UnsupportedError("the model returns no tensor or number", USE_PYTHON)
     return names
 
 
@@ -95,27 +122,37 @@ def _plain(name: str) -> str:
 
 
 def _save(
-    program: torch.export.ExportedProgram, original: Job, outputs: list[str], path: Path
+    program: torch.export.ExportedProgram,
+    job: Job,
+    outputs: list[str],
+    state: list[str],
+    path: Path,
 ) -> list[str]:
     """Write the file, and return the conditions on sizes, which ONNX drops."""
+    from onnxscript import ir
+
     from modelconv.graphs.onnx_operators import TRANSLATIONS
 
-    with symbolic.sequences_of_any_length(original.outcome.example):
+    with layers_kept_whole(unless=False):
         exported = torch.onnx.export(
-            program, dynamo=True, verbose=False, custom_translation_table=TRANSLATIONS
+            program,
+            dynamo=True,
+            verbose=False,
+            custom_translation_table=TRANSLATIONS,
         )
     assert exported is not None and exported.exported_program is not None
     graph = exported.model.graph
-    leaves = original.outcome.example.named_leaves()
+    leaves = job.outcome.example.named_leaves()
     inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
-    _name_values(graph, [*inputs, *outputs])
+    following = (NEXT + name for name in state)
+    _name_values(graph, [*map(_plain, inputs), *state, *map(_plain, outputs), *following])
     _name_axes(graph, list(inputs.values()))
     for node in chain(graph.all_nodes(), *exported.model.functions.values()):
         node.metadata_props.clear()  # It has a traceback, with the paths of this machine.
-    _check_size(sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value))
-    with path.open("xb") as file:
-        file.write(exported.model_proto.SerializeToString())
-    return [*symbolic.conditions(program), *symbolic.conditions(exported.exported_program)]
+    nbytes = sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value)
+    data = f"{path.name}.data" if nbytes > MOST_INNER_BYTES else None
+    ir.save(exported.model, path, format="protobuf", external_data=data)
+    return [*conditions.assumed(program), *conditions.assumed(exported.exported_program)]
 
 
 def _values(graph: ir.Graph) -> list[ir.Value]:
@@ -127,7 +164,7 @@ def _name_values(graph: ir.Graph, names: list[str]) -> None:
     """Name the inputs after the parameters, and the outputs after their places in the result."""
     ends = [*graph.inputs, *graph.outputs]
     taken = {value.name for value in _values(graph) if value not in ends}
-    for value, name in zip(ends, map(_plain, names), strict=True):
+    for value, name in zip(ends, names, strict=True):
         while name in taken:
             name += "_"
         taken.add(name)
@@ -137,7 +174,7 @@ def _name_values(graph: ir.Graph, names: list[str]) -> None:
 def _name_axes(graph: ir.Graph, inputs: list[torch.Tensor | TensorSpec]) -> None:
     """Put the user's names in the place of torch's symbols, which sizes such as `2*s7` use too."""
     names: dict[str, str] = {}
-    for value, spec in zip(graph.inputs, inputs, strict=True):
+    for value, spec in zip(graph.inputs, inputs, strict=False):
         if isinstance(spec, TensorSpec) and value.shape:
             pairs = zip(value.shape, spec.axes, strict=True)
             names |= {str(size): axis for size, axis in pairs if isinstance(axis, str)}

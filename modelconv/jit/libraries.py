@@ -18,7 +18,7 @@ def import_libraries(names: Iterable[str]) -> None:
     for name in names:
         try:
             if name.endswith((".so", ".dylib", ".dll")):
-                torch.ops.load_library(name)  # type: ignore[no-untyped-call]
+                torch.ops.load_library(name)
                 continue
             if not importlib.util.find_spec(name.partition(".")[0]):
                 sys.path.append(os.getcwd())

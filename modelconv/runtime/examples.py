@@ -77,6 +77,8 @@ class Example:
     gradients: bool = False
     # A seed other than 0 gives other values, and varies the caller's tensors too.
     seed: int = 0
+    # A factor and a shift for every float.
+    distortion: tuple[float, float] = (1, 0)
 
     def arguments(self) -> Arguments:
         """New tensors on every call, with the same values."""
@@ -87,8 +89,10 @@ class Example:
             given = leaf.data if isinstance(leaf, TensorSpec) else leaf
             if self.seed and isinstance(given, torch.Tensor):
                 value = _varied(value, generator)
-            if self.gradients and isinstance(value, torch.Tensor) and value.is_floating_point():
-                value.requires_grad_()
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                if self.distortion != (1, 0):
+                    value = value * self.distortion[0] + self.distortion[1]
+                value.requires_grad_(self.gradients)
             return value
 
         try:
@@ -142,6 +146,8 @@ class Example:
             for axis, size in enumerate(shape):
                 if size != data.size(axis):
                     data = data.index_select(axis, torch.arange(size) % data.size(axis))
+            if size := self.sizes.get(spec.longest, 0):
+                data = data.masked_fill(data == spec.data.max(), size).clamp(max=size)
             return data
         if dtype.is_floating_point or dtype.is_complex:
             tensor = torch.empty(shape, dtype=dtype)

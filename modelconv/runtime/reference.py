@@ -28,8 +28,8 @@ from modelconv.script.ir.types import ENUMS, Kind, Type
 _LEAVES = {**PYTHON_TYPES, **dict.fromkeys(ENUMS, int), Kind.DEVICE: torch.device}
 _DTYPES = {Kind.INT: torch.int64, Kind.BOOL: torch.bool}
 # They change no answer, and their text is the file's.
-_SILENCED = ("aten::warn", "prim::Print", "aten::_print")
-_TEXTS = ("aten::str", "aten::format", "aten::percentFormat")
+SILENCED = ("aten::warn", "prim::Print", "aten::_print")
+TEXTS = ("aten::str", "aten::format", "aten::percentFormat")
 
 
 class Reference(Machine):
@@ -121,13 +121,13 @@ class Reference(Machine):
 
     def operator(self, call: Call, operands: list[Any]) -> Any:
         schema = call.schema
-        if schema.name in _SILENCED:
+        if schema.name in SILENCED:
             return None
         if schema.name in ("aten::tensor", "aten::as_tensor") and "data" in schema.positions:
             return self._from_list(call, *operands)
         if schema.name == "aten::sort" and schema.overload == "any":
             return operands[0].sort(key=partial(_Ordered, self), reverse=operands[1])
-        if schema.name in _TEXTS and (entry := plain.find(schema)):
+        if schema.name in TEXTS and (entry := plain.find(schema)):
             return entry(*map(self._printable, operands))
         if schema.mutates and plain.find(schema):  # torch would change a copy
             raise RaisedError(f"{call.short_name} finds no such item")

@@ -43,6 +43,8 @@ class TensorSpec:
     bounds: tuple[float, float] | None = None
     # A tensor of the caller's, which is cut or repeated to fit.
     data: Any = field(default=None, compare=False)
+    # The dynamic axis whose size is the largest value in `data`, as for the lengths of sequences.
+    longest: str = ""
     # What the code asks of it, which a dry run fills in.
     demands: Demands | None = field(default=None, compare=False)
 

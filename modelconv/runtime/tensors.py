@@ -51,7 +51,7 @@ class TensorBuilder:
 def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
     """A torch tensor as a model's, which reads the same memory when that is on the CPU."""
     raw = torch.empty(0, dtype=torch.uint8, device="cpu")
-    raw.set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
+    raw.set_(tensor.untyped_storage().cpu())
     quantization: Quantization | ChannelQuantization | None = None
     if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
         quantization = Quantization(tensor.q_scale(), tensor.q_zero_point())

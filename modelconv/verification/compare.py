@@ -26,7 +26,7 @@ from modelconv.runtime.values import (
     tensors,
     tolerance_for,
 )
-from modelconv.runtime.watched import WithWideIntegers
+from modelconv.runtime.watched import InFloat64, WithWideIntegers, widened
 from modelconv.text import printable
 from modelconv.verification.converted import Converted, as_onnx_outputs, opened
 from modelconv.verification.gradients import gradients, other_gradients
@@ -37,6 +37,10 @@ CALLS = (
     "the result",
     *(f"the result of a {x} call" for x in ("second", "third", "fourth", "fifth")),
 )
+# The largest errors of two equally good runs differ by chance, seldom by more than this factor.
+_AS_NEAR = 3
+# A larger share of the largest value is no rounding, even if the source is as far off.
+_MOST_ROUNDING = 0.01
 # torch's norms and recurrent cells refuse these sizes, which their traces took by accident.
 _LAYERS_CHECKS = re.compile(r"Expected more than 1 (value|spatial)|doesn't match hidden\d batch")
 
@@ -97,9 +101,11 @@ class Judge:
             runs = [run(call, example.arguments()) for example in outcome.examples]
         except Exception as error:
             return error
-        for name, got, want in zip(CALLS, runs, outcome.runs, strict=False):
+        for index, (name, got, want) in enumerate(zip(CALLS, runs, outcome.runs, strict=False)):
             measured: list[OutputComparison] = []
             found = record(got.result, want.result, name, self.converted, self.tolerance, measured)
+            if found and self._is_only_rounding(got.result, outcome, index):
+                found, measured = [], [replace(x, agrees=True) for x in measured]
             outputs += measured if found or name == CALLS[0] else []
             if found:
                 return self.explained(found, outcome, writes.so_far(), name == CALLS[0])
@@ -111,6 +117,34 @@ class Judge:
             if found:
                 return found
         return self.other_state(outcome, module, writes.so_far())
+
+    def _is_only_rounding(self, got: object, outcome: Outcome, call: int) -> bool:
+        """Whether a graph's result is about as near to a run in float64 as the source's is."""
+        if (
+            self.tolerance is not None
+            or not self.converted.is_graph
+            or outcome.runs[call].is_random
+        ):
+            return False
+        try:
+            source = InFloat64(self.original.program)
+            calls = (map_leaves(widened, x.arguments()) for x in outcome.examples[: call + 1])
+            exact = [run(source, arguments).result for arguments in calls][-1]
+            sides = map(as_onnx_outputs, (got, outcome.runs[call].result, exact))
+            triples = list(zip(*sides, strict=True))
+        except Exception:
+            return False
+        for has, want, best in triples:
+            if any(differences(has, want, "")):
+                ours, theirs = (largest_difference(x, best) for x in (has, want))
+                is_float = spell(has) == spell(want) and tolerance_for(want)
+                if not is_float or ours is None or theirs is None:
+                    return False
+                if ours > min(
+                    _AS_NEAR * theirs, _MOST_ROUNDING * best.abs().nan_to_num(0, 0).max()
+                ):
+                    return False
+        return True
 
     def members(self, module: object) -> dict[str, Any]:
         return members_named(module, self.original.keys)
@@ -290,4 +324,6 @@ def record(
 
 def fixed_axis(name: str, why: str) -> OptionError:
     advice = "Give a number in its place, or one name to axes that have to be equal."
-    return OptionError(f"axis '{name}' cannot be dynamic: {why}", advice)
+    error = OptionError(f"axis '{name}' cannot be dynamic: {why}", advice)
+    vars(error)["axis"] = name
+    return error

@@ -9,10 +9,12 @@ import types
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from modelconv.decompiler.identifiers import MODULE_MEMBERS
@@ -26,6 +28,8 @@ _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (int, torch.SymInt, torch.int64),
     (float, torch.SymFloat, torch.float64),
 )
+# An ONNX file takes each part of the state as `state.NAME`, and gives it as `next_state.NAME`.
+STATE, NEXT = "state.", "next_"
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ def _as_tensor(leaf: Any) -> Any:
 def _python(path: Path, name: str) -> tuple[torch.nn.Module, Runnable]:
     module = load_python(path, (path / "model.py").read_bytes())
     # A method whose name nn.Module has for one of its own was renamed.
-    method = getattr(module, f"{name}_" if name in MODULE_MEMBERS - {"forward"} else name)
+    method = attrgetter(f"{name}_" if name in MODULE_MEMBERS - {"forward"} else name)(module)
     called = module if name == "forward" else method
     return module, lambda *arguments: called(*as_declared(method, arguments))
 
@@ -118,7 +122,7 @@ def as_declared(method: Runnable, arguments: Arguments) -> Arguments:
 def load_torchscript(path: Path) -> Any:
     from torch.jit._serialization import load  # torch 2.16 has no torch.jit.load
 
-    return load(str(path), map_location="cpu")  # type: ignore[no-untyped-call]
+    return load(str(path), map_location="cpu")
 
 
 def load_export(path: Path) -> torch.export.ExportedProgram:
@@ -135,19 +139,32 @@ def user_inputs(program: torch.export.ExportedProgram) -> list[Any]:
 
 def _torchscript(path: Path, name: str) -> tuple[Any, Runnable]:
     module = load_torchscript(path)
-    return module, module if name == "forward" else module._c._get_method(name)
+    *names, last = name.split(".")
+    return module, module if name == "forward" else reduce(getattr, names, module)._c._get_method(
+        last
+    )
+
+
+def held_by(module: torch.nn.Module) -> list[torch.Tensor]:
+    members = ({**vars(x), **x._parameters, **x._buffers} for x in module.modules())
+    return [x for each in members for x in each.values() if isinstance(x, torch.Tensor)]
 
 
 def _export(path: Path) -> Converted:
-    unused = [load_export(path)]
+    program = load_export(path)
+    module = program.module()
+    # Loading is slow, so one module is put back into its saved state again and again.
+    saved = [(x.detach(), x.detach().clone()) for x in held_by(module) if x.layout == torch.strided]
 
     def fresh() -> tuple[Any, Runnable]:
-        module = (unused.pop() if unused else load_export(path)).module()
+        for tensor, values in saved:
+            if not torch.equal(tensor, values):
+                tensor.copy_(values)
         return module, module
 
     texts = [
         _as_text(x.shape, str(x.dtype).removeprefix("torch.")) if torch.is_tensor(x) else str(x)
-        for x in user_inputs(unused[0])
+        for x in user_inputs(program)
     ]
     return Converted("export", fresh, tuple(texts))
 
@@ -157,6 +174,10 @@ def _as_text(shape: Iterable[Any], dtype: str) -> str:
     hints = ((x, isinstance(x, torch.SymInt) and x.node.hint) for x in shape)
     axes = (re.sub(r"\W", "_", str(x)) + (f"={hint}" if hint else "") for x, hint in hints)
     return f"{','.join(axes)}:{dtype}"
+
+
+def state_file(path: Path) -> Path:
+    return path.with_suffix(".state.npz")
 
 
 def _onnx(path: Path) -> Converted:
@@ -171,10 +192,22 @@ def _onnx(path: Path) -> Converted:
     options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever its suffix
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
-    def call(*arguments: object) -> list[torch.Tensor]:
-        pairs = zip(session.get_inputs(), tensors(arguments), strict=False)
-        arrays = session.run(None, {spec.name: tensor.numpy() for spec, tensor in pairs})
-        return [torch.tensor(array) for array in arrays]
+    inputs = [x for x in session.get_inputs() if not x.name.startswith(STATE)]
+    names, saved = [x.name for x in session.get_outputs()], {}
+    if len(inputs) < len(session.get_inputs()):
+        with np.load(state_file(path)) as arrays:
+            saved = dict(arrays)
 
-    texts = (_as_text(x.shape, x.type.removeprefix("tensor(")[:-1]) for x in session.get_inputs())
-    return Converted("onnx", lambda: (None, call), tuple(texts))
+    def call(state: dict[str, torch.Tensor], *arguments: object) -> list[torch.Tensor]:
+        given = dict(zip((x.name for x in inputs), tensors(arguments), strict=False)) | state
+        arrays = session.run(None, {name: x.detach().numpy() for name, x in given.items()})
+        results = dict(zip(names, map(torch.tensor, arrays), strict=True))
+        state.update({name: results.pop(NEXT + name) for name in state})
+        return list(results.values())
+
+    def fresh() -> tuple[Any, Runnable]:
+        state = {name: torch.tensor(array) for name, array in saved.items()}
+        return state, partial(call, state)
+
+    texts = (_as_text(x.shape, x.type.removeprefix("tensor(")[:-1]) for x in inputs)
+    return Converted("onnx", fresh, tuple(texts))

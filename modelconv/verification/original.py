@@ -42,6 +42,9 @@ class Outcome:
     # The operators of the first call, and the answers that `is_contiguous()` gave in it.
     operators: tuple[str, ...]
     contiguity: tuple[bool, ...]
+    # The sides of the branches that it took, and whether values may have decided any, or a size.
+    sides: frozenset[tuple[int, bool]]
+    reads_values: bool
 
     @property
     def example(self) -> Example:
@@ -131,8 +134,8 @@ class Original(Subject):
             raise
         except Exception as error:
             return error
-        path = tuple(source.operators), tuple(source.contiguity)
-        outcome = Outcome([example], [first], [writes.so_far()], *path)
+        path = tuple(source.operators), tuple(source.contiguity), frozenset(source.sides)
+        outcome = Outcome([example], [first], [writes.so_far()], *path, source.reads_values)
         later = [replace(example, seed=seed) for seed in _LATER_SEEDS] + ([then] if then else [])
         for other in later if outcome.states[0] or (self._several_calls and not then) else ():
             try:

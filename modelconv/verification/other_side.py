@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import warnings
+from operator import attrgetter
 from typing import Any, Dict, List
 
 # The exit codes for an interpreter that lacks a package.
@@ -118,7 +119,9 @@ def _first_that_runs(request: Dict[str, Any]) -> Dict[str, Any]:
     for index, arguments in enumerate(request["examples"]):
         model = _load(request["file"])
         try:
-            method = model if request["method"] == "forward" else getattr(model, request["method"])
+            method = (
+                model if request["method"] == "forward" else attrgetter(request["method"])(model)
+            )
             reply = dict(_call(method, arguments), index=index)
         except Exception as error:
             replies.append({"index": index, "fails": str(error)})

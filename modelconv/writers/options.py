@@ -22,6 +22,8 @@ class WriteOptions:
     dynamic: bool = False
     # The method that they run, if it is not `forward`.
     method: str | None = None
+    # For floats, in the check of the output.
+    tolerance: float | None = None
     # Called with the number of bytes written since its last call.
     progress: Progress = ignore_progress
 

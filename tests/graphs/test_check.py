@@ -6,7 +6,7 @@ from modelconv.runtime.examples import Question
 from modelconv.runtime.reference import Reference
 from modelconv.verification.converted import Converted
 from modelconv.verification.original import Original
-from tests.runtime.models import holding
+from tests.runtime.models import holding, later
 
 FORGOTTEN = {
     "list": ("List[int]", [0], "_0 = torch.append(self.m, 1)", "return torch.neg(x)"),
@@ -29,9 +29,7 @@ FORGOTTEN = {
 def against_a_graph_without_memory(model, question):
     original = Original(model, question)
     graph = Converted("export", lambda: (None, lambda x: Reference(original.program)(x)))
-    judge = GraphJudge(original, graph, None)
-    judge.conditions = ()
-    return judge.compare().differences
+    return GraphJudge(original, graph, None).compare().differences
 
 
 @pytest.mark.parametrize("name", FORGOTTEN)
@@ -51,3 +49,18 @@ def test_forgotten_state_that_follows_a_size_is_found():
 def test_a_record_or_a_cache_is_no_state(stored):
     model = holding("Tensor", torch.zeros(2), f"self.m = {stored}", "return torch.mul(x, self.m)")
     assert against_a_graph_without_memory(model, Question(["2"])) == []
+
+
+def test_the_other_side_of_a_branch_on_a_value_is_tried():
+    lines = ["if bool(torch.gt(torch.mean(x), 2)):", "  x = torch.neg(x)", "return torch.sin(x)"]
+    graph = Converted("export", lambda: (None, torch.sin))
+    judge = GraphJudge(Original(later(*lines), Question(["9"])), graph, None)
+    assert judge.compare().differences[0].startswith("on other values (times 1, plus 3)")
+
+
+@pytest.mark.parametrize(("error", "agrees"), [(0, True), (0.5, False)])
+def test_a_result_that_is_as_near_to_float64_as_the_source_agrees(error, agrees):
+    source = later("return torch.sub(torch.add(x, 1e5), 1e5)")
+    graph = Converted("export", lambda: (None, lambda x: x + error))
+    judge = GraphJudge(Original(source, Question(["99"])), graph, None)
+    assert (not judge.compare().differences) == agrees

@@ -9,11 +9,11 @@ import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnknownFormatError, UnsupportedError
-from modelconv.graphs import capture
+from modelconv.graphs import export
 from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
 from tests import cases
-from tests.runtime.models import forward, holding, layer, recent_torch, weights, write
+from tests.runtime.models import forward, holding, later, layer, weights, write
 
 
 def loaded(path):
@@ -40,7 +40,6 @@ def test_the_export_gives_the_recorded_result(name, tmp_path):
     case.check_result(program.module()(*case.calls[0].args), case.calls[0].result)
 
 
-@recent_torch
 def test_named_axes_take_the_recorded_sizes(tmp_path):
     case = cases.load("models/1.0.0/net_gru")
     report = modelconv.convert(case.source, tmp_path / "new.pt2", inputs=["batch=7,time=9,3"])
@@ -48,14 +47,12 @@ def test_named_axes_take_the_recorded_sizes(tmp_path):
     case.check_calls(loaded(tmp_path / "new.pt2").module())
 
 
-@recent_torch
 def test_a_scripted_resize_follows_named_axes(tmp_path):
     line = 'return torch.__interpolate(x, None, 2., "nearest", None)'
     write(forward("x: Tensor", line), tmp_path / "new", "export", "1,1,height,width")
     assert loaded(tmp_path / "new").module()(torch.ones(1, 1, 3, 5)).shape == (1, 1, 6, 10)
 
 
-@recent_torch
 def test_sizes_are_rounded_up_and_down(tmp_path):
     lines = [
         "size = torch.mul(float(torch.size(x, 0)), 0.3)",
@@ -75,14 +72,12 @@ def test_a_model_that_changes_is_exported_in_its_saved_state(tmp_path):
     assert report.warnings == ()
 
 
-@recent_torch
 def test_state_that_a_graph_cannot_keep_is_refused(tmp_path):
-    lines = "self.m = torch.add(self.m, 1)", "return torch.mul(x, self.m)"
-    with pytest.raises(UnsupportedError, match=r"carries 'm' from .*forgets that state"):
-        write(holding("int", 0, *lines), tmp_path / "new", "export", "2")
+    lines = 'self.m = torch.add(self.m, "a")', "return torch.mul(x, torch.len(self.m))"
+    with pytest.raises(UnsupportedError, match=r"state cannot be exported.*whether m is 'a' or"):
+        write(holding("str", "", *lines), tmp_path / "new", "export", "2")
 
 
-@recent_torch
 def test_a_tensor_that_is_replaced_is_kept(tmp_path):
     lines = "self.m = torch.add(self.m, x)", "return torch.neg(self.m)"
     write(holding("Tensor", torch.zeros(1), *lines), tmp_path / "new", "export", "1")
@@ -90,7 +85,6 @@ def test_a_tensor_that_is_replaced_is_kept(tmp_path):
     assert [module(torch.ones(1)).item() for _ in range(3)] == [-1, -2, -3]
 
 
-@recent_torch
 def test_dynamic_frees_the_axes_that_can_vary(tmp_path):
     line = "return torch.mm(torch.add(x, y), self.w)"
     model = forward("x: Tensor, y: Tensor", line, parameters=weights(w=(4, 2)))
@@ -105,7 +99,7 @@ def test_neither_the_example_nor_a_path_is_in_the_output(name, tmp_path):
     case = cases.load(f"models/1.2.0/{name}")
     private = torch.full_like(case.calls[0].args[0], 0.7316243)
     modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=(private,))
-    assert loaded(tmp_path / "new.pt2").example_inputs is None
+    assert not loaded(tmp_path / "new.pt2").example_inputs[0][0].any()
     data = (tmp_path / "new.pt2").read_bytes()
     assert private.flatten()[0].numpy().tobytes() not in data
     assert not re.search(rb"\.py\b|stack_trace", data)
@@ -113,15 +107,25 @@ def test_neither_the_example_nor_a_path_is_in_the_output(name, tmp_path):
         modelconv.inspect(tmp_path / "new.pt2")
 
 
-@recent_torch
-def test_conditions_on_sizes_hold_without_the_example(tmp_path):
-    lines = ["if torch.eq(torch.remainder(torch.size(x, 0), 3), 0):", "  x = torch.neg(x)"]
-    write(forward("x: Tensor", *lines, "return x"), tmp_path / "new", "export", "n=4")
-    program = loaded(tmp_path / "new")
-    assert not program.example_inputs[0][0].any()
-    assert program.module()(torch.ones(5)).tolist() == [1] * 5
+def test_a_check_of_sizes_or_values_stays(tmp_path):
+    tests = "torch.eq(torch.remainder(torch.size(x, 0), 3), 0)", "bool(torch.gt(torch.max(x), 99))"
+    lines = [line for x in tests for line in (f"if {x}:", '  ops.prim.RaiseException("too large")')]
+    write(later(*lines, "return torch.neg(x)"), tmp_path / "new", "export", "n=4")
+    module = loaded(tmp_path / "new").module()
+    assert module(torch.ones(5)).tolist() == [-1] * 5
     with pytest.raises(AssertionError, match="Guard failed"):
-        program.module()(torch.ones(6))
+        module(torch.ones(6))
+    with pytest.raises(RuntimeError, match="too large"):
+        module(torch.full([5], 100.0))
+
+
+def test_a_method_of_a_submodule(tmp_path):
+    case = cases.load("graphs/1.12.1/near_forces")
+    options = {"method": "energy.2.forward", "inputs": ["n,4"]}
+    modelconv.convert(case.source, tmp_path / "new.pt2", **options)
+    expected = case.state["energy.2.weight"].sum() + case.state["energy.2.bias"]
+    torch.testing.assert_close(loaded(tmp_path / "new.pt2").module()(torch.ones(3, 4))[2], expected)
+    assert modelconv.verify(case.source, tmp_path / "new.pt2", **options).ok
 
 
 def test_containers_and_plain_arguments(tmp_path):
@@ -159,7 +163,6 @@ def test_named_tuples_become_plain_ones(tmp_path):
     assert (type(result), [x.item() for x in result]) == (tuple, [6, 2])
 
 
-@recent_torch
 def test_keywords_are_renamed_and_verify_knows(tmp_path):
     case = cases.load("models/1.1.0/tree_awkward_names")
     report = modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=case.calls[0].args)
@@ -185,36 +188,47 @@ def test_names_never_become_code(tmp_path):
     assert torch.equal(loaded(tmp_path / "new").module()(torch.ones(2)), weight.repeat(len(names)))
 
 
-@pytest.mark.parametrize(
-    ("name", "inputs", "why"),
-    [
-        ("script_branches", ["3"], "depend on the values in a tensor"),
-        ("script_strings", ["3", "a"], r"tensors and numbers only.*result\[1\] is 'mode: a'"),
-        ("net_tagger", ["5,2", "2:int64"], "packs sequences"),
-    ],
-)
-def test_what_cannot_be_exported_is_explained(name, inputs, why, tmp_path):
-    source = cases.load(f"models/1.2.0/{name}").source
-    with pytest.raises(UnsupportedError, match=why) as error:
-        modelconv.convert(source, tmp_path / "new.pt2", inputs=inputs)
+def test_a_result_that_no_graph_can_give_is_explained(tmp_path):
+    source = cases.load("models/1.2.0/script_strings").source
+    with pytest.raises(UnsupportedError, match=r"numbers only.*result\[1\] is 'mode: a'") as error:
+        modelconv.convert(source, tmp_path / "new.pt2", inputs=["3", "a"])
     assert "\n" not in error.value.cause and "--to python" in error.value.advice
     assert not any(tmp_path.iterdir())
 
 
+ON_A_VALUE = "if bool(torch.gt(torch.sum(x), 0)):"
+
+
 @pytest.mark.parametrize(
-    "lines",
+    ("lines", "why"),
     [
-        ["return torch.view(x, [2])"],
-        ["for i in range(torch.size(x, 0)):", "  x = torch.sin(x)", "return x"],
+        ([ON_A_VALUE, "  x = torch.sum(x)", "return x"], "a 0-D tensor of float32 or a 1-D tensor"),
+        (
+            [
+                "y = torch.neg(x)",
+                ON_A_VALUE,
+                "  z = y",
+                "else:",
+                "  z = torch.sin(y)",
+                "_0 = torch.add_(z, 1)",
+                "return torch.mul(y, z)",
+            ],
+            "has given a second name",
+        ),
     ],
 )
-def test_an_axis_that_cannot_vary_is_refused(lines, tmp_path):
+def test_a_refusal_names_the_line(lines, why, tmp_path):
+    with pytest.raises(UnsupportedError, match=rf"{why}.*root module, line \d+ of its saved code"):
+        write(later(*lines), tmp_path / "new", "export", "3")
+
+
+def test_an_axis_that_cannot_vary_is_refused(tmp_path):
     with pytest.raises(OptionError, match="axis 'n' cannot be dynamic"):
-        write(forward("x: Tensor", *lines), tmp_path / "new", "export", "n")
+        write(forward("x: Tensor", "return torch.view(x, [2])"), tmp_path / "new", "export", "n")
 
 
 def test_sizes_that_only_the_source_takes_are_reported(tmp_path):
-    lines = ["if torch.gt(torch.size(x, 0), 3):", "  x = torch.neg(x)", "return torch.sin(x)"]
+    lines = ["if torch.gt(torch.size(x, 0), 3):", "  x = torch.sum(x)", "return torch.sin(x)"]
     [warning] = write(forward("x: Tensor", *lines), tmp_path / "new", "export", "n").warnings
     assert "with n=4, it fails" in warning
 
@@ -226,14 +240,14 @@ def test_a_size_at_which_ties_break_otherwise_is_reported(tmp_path):
     assert warning.startswith("with n=1, another of equal values may win")
 
 
-def test_a_wrong_export_fails_the_conversion(tmp_path, monkeypatch):
-    def faulty(original):
-        return torch.export.export(torch.nn.ReLU(), original.outcome.example.arguments())
-
-    monkeypatch.setattr(capture, "capture", faulty)
-    model = forward("x: Tensor", "return torch.mul(x, self.w)", parameters=weights(w=(3,)))
-    with pytest.raises(UnsupportedError, match="does not match the source: the result differs"):
+def test_a_wrong_export_fails_the_conversion_unless_it_is_within_the_tolerance(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setitem(export.COMMON, "sin", lambda x: x.sin() + 0.01)
+    model = forward("x: Tensor", "return torch.sin(x)")
+    with pytest.raises(UnsupportedError, match=r"the result differs.*\n.*--tolerance"):
         write(model, tmp_path / "new", "export", "3")
+    assert not write(model, tmp_path / "new", "export", "3", tolerance=0.1).warnings
 
 
 def test_other_devices_are_refused(tmp_path):
@@ -243,7 +257,7 @@ def test_other_devices_are_refused(tmp_path):
 
 
 def test_the_terminal_gets_the_message_alone(tmp_path):
-    source = cases.load("models/1.2.0/script_branches").source
-    command = ["convert", source, tmp_path / "new.pt2", "--input", "3"]
+    source = cases.load("models/1.2.0/script_strings").source
+    command = ["convert", source, tmp_path / "new.pt2", "--input", "3", "--input", "a"]
     done = subprocess.run([sys.executable, "-m", "modelconv", *command], capture_output=True)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, b"", 2)

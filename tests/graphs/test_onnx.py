@@ -5,18 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
 import modelconv
 from modelconv.errors import OptionError, UnsupportedError
+from modelconv.graphs import onnx as writer
 from modelconv.graphs.check import GraphJudge
-from modelconv.model import DType, Storage, Tensor
 from modelconv.runtime.examples import Question
 from modelconv.verification.compare import compare_runs
 from modelconv.verification.converted import turn_telemetry_off
 from tests import cases
-from tests.runtime.models import forward, later, write
+from tests.runtime.models import forward, later, weights, write
 
 pytest.importorskip("onnxscript")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -61,10 +62,22 @@ def test_containers_are_flattened_and_numbers_become_tensors(tmp_path):
     assert results == [[6, 6, 6], 3, 1e300, [3, 3, 3]]
 
 
-def test_a_model_with_state_is_refused(tmp_path):
+def test_the_printed_lines_carry_the_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     case = cases.load("models/1.2.0/script_counter")
-    with pytest.raises(UnsupportedError, match="carries 'seen' from one call to the next"):
-        modelconv.convert(case.source, tmp_path / "n.onnx", example_inputs=case.calls[0].args)
+    report = modelconv.convert(case.source, "n.onnx", example_inputs=case.calls[0].args)
+    assert report.files == ("n.onnx", "n.state.npz")
+    session = onnxruntime.InferenceSession("n.onnx")
+    name, *state = signature(session.get_inputs())
+    assert "state.seen" in state
+    assert list(signature(session.get_outputs()))[-len(state) :] == [f"next_{x}" for x in state]
+    first, *each = (line.strip() for line in report.notes[-1].splitlines()[1:])
+    exec(first, names := {"numpy": numpy, "session": session})
+    for call in case.calls:
+        names["inputs"] = {name: call.args[0].numpy()}
+        exec("\n".join(each), names)
+        case.check_result(torch.tensor(names["results"][0]), call.result)
+    assert modelconv.verify(case.source, "n.onnx", run=True).ok
 
 
 def test_integers_are_divided_exactly(tmp_path):
@@ -115,23 +128,25 @@ def branching_above(size):
     return forward("x: Tensor", test, "  x = torch.neg(x)", "return torch.sin(x)")
 
 
-def test_a_difference_at_a_second_size_fails_the_conversion(tmp_path):
-    with pytest.raises(UnsupportedError, match="with n=4, the result differs"):
-        write(branching_above(3), tmp_path / "new", "onnx", "n")
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_branch_on_a_size_keeps_both_sides(size, tmp_path):
+    [note] = write(branching_above(size), tmp_path / "new", "onnx", "n").notes
+    session = onnxruntime.InferenceSession(tmp_path / "new")
+    signs = [run(session, torch.ones(n))[0][0].sign() for n in (size, size + 1)]
+    assert signs == [1, -1] and "match the source's" in note
 
 
 @pytest.mark.parametrize(
     ("tests", "message"),
     [
-        (["torch.gt(torch.size(x, 0), 100)"], "with n=101, the result differs"),
-        (["torch.eq(torch.numel(x), 1110)"], "with n=111, the result differs"),
+        (["torch.eq(torch.numel(x), 1110)"], "with n=111, the result is"),
         (["torch.gt(torch.size(x, 0), 9)", "torch.gt(torch.size(x, 1), 50)"], "n=10, m=51, the"),
         (["torch.gt(torch.size(x, 0), 1000000)"], "may take a branch that the graph lacks"),
     ],
 )
-def test_a_branch_on_a_far_size_is_refused(tests, message, tmp_path):
+def test_a_branch_on_a_far_size_that_cannot_be_kept_is_refused(tests, message, tmp_path):
     lines = [f"{'  ' * depth}if {test}:" for depth, test in enumerate(tests)]
-    model = forward("x: Tensor", *lines, "  " * len(tests) + "x = torch.neg(x)", "return x")
+    model = forward("x: Tensor", *lines, "  " * len(tests) + "x = torch.sum(x)", "return x")
     with pytest.raises(UnsupportedError, match=message):
         write(model, tmp_path / "new", "onnx", "n,m=10")
 
@@ -167,11 +182,17 @@ def test_an_operator_that_the_runtime_lacks_is_named(tmp_path, capfd):
     assert capfd.readouterr() == ("", "") and not any(tmp_path.iterdir())
 
 
-def test_weights_past_2_gib_are_refused_before_they_are_read(tmp_path):
-    storage = Storage("huge", 2**31, lambda: pytest.fail("the weights were read"))
-    huge = {"weight": Tensor(storage, DType.float32, (2**29,), (1,))}
-    with pytest.raises(UnsupportedError, match=r"take 2\.0 GiB.*\n.*--to export"):
-        write(forward("x: Tensor", "return x", parameters=huge), tmp_path / "new", "onnx", "1")
+def test_large_weights_go_into_a_second_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_INNER_BYTES", 1000)
+    model = forward("x: Tensor", "return torch.mul(x, self.w)", parameters=weights(w=(5000,)))
+    write(model, tmp_path / "new.onnx", "onnx", "1")
+    assert (
+        (tmp_path / "new.onnx").stat().st_size
+        < 20000
+        <= (tmp_path / "new.onnx.data").stat().st_size
+    )
+    [result] = run(onnxruntime.InferenceSession(tmp_path / "new.onnx"), torch.ones(1))
+    assert torch.equal(result, torch.randn(5000, generator=torch.Generator().manual_seed(0)))
 
 
 def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):

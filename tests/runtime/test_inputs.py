@@ -32,7 +32,7 @@ def test_export_finds_the_one_image_size_and_keeps_the_batch_dynamic(tmp_path):
 
 @recent_torch
 def test_an_axis_that_a_graph_cannot_keep_dynamic_is_fixed(tmp_path):
-    lines = ("y = x", "for i in range(torch.size(x, 1)):", "  y = torch.add(y, 1)", "return y")
+    lines = ("parts = torch.split(x, 1, 1)", "return torch.add(x, torch.len(parts))")
     written = write(forward("x: Tensor", *lines), tmp_path / "out.pt2", "export")
     assert "--input batch=2,16:float32 " in written.notes[0]
     assert exported(tmp_path / "out.pt2")(torch.zeros(5, 16)).tolist() == [[16] * 16] * 5

@@ -1,0 +1,273 @@
+"""What the writers of `export` and `onnx` share: capturing the graph, and checking the output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+
+from modelconv import script
+from modelconv.errors import ModelConvError, OptionError, UnsupportedError
+from modelconv.graphs import dynamic, names
+from modelconv.graphs.capture.graph import Graph, capture
+from modelconv.graphs.check import GraphJudge
+from modelconv.graphs.program import Replayed, exported
+from modelconv.model import Model
+from modelconv.runtime.build import restore
+from modelconv.runtime.examples import Example, Question
+from modelconv.runtime.running import causes, quietly, reason
+from modelconv.runtime.specs import TensorSpec
+from modelconv.runtime.tensors import TensorBuilder
+from modelconv.runtime.values import leaves, spell, tensors
+from modelconv.script.evaluate.plain import Table
+from modelconv.script.inputs.entry import entered_by, public_methods
+from modelconv.script.inputs.signature import as_options
+from modelconv.script.ir import tree, walk
+from modelconv.text import printable, some_of
+from modelconv.verification.compare import fixed_axis
+from modelconv.verification.converted import open_converted, user_inputs
+from modelconv.verification.original import Original
+from modelconv.writers.options import WriteOptions, Written
+
+USE_PYTHON = "Use --to python, which keeps the whole model as code."
+
+# Patterns in the exporters' errors, and what they mean.
+_KNOWN_FAILURES = {
+    r"[Cc]ould not (?:guard on|extract specialized integer from) data-dependent": (
+        "torch needs to know a size or a number that the values in a tensor decide"
+    ),
+    r"^(aten\.\w+)\.\w+$": r"torch.export cannot tell the sizes of the results of \1",
+    r"^invalid syntax": "torch.export writes invalid code for one of its operators",
+    r"torchvision_(\w+)\(\) takes": r"torch's ONNX exporter cannot take torchvision's \1",
+    r"No ONNX function found for <OpOverload\(op='([\w.]+)'": r"ONNX has no operator for \1",
+    r"Could not find an implementation for (\w+)\(": (r"ONNX Runtime has no \1 for {dtypes}"),
+    r"Type 'tensor\((\w+)\)' of input parameter .* of operator \((\w+)\)": (
+        r"ONNX has no \2 for \1 tensors"
+    ),
+}
+
+
+class Job(Original):
+    """The source, with what every attempt to capture it shares."""
+
+    tolerance: float | None = None
+
+    @cached_property
+    def builder(self) -> TensorBuilder:
+        return TensorBuilder()
+
+    @cached_property
+    def restored(self) -> tuple[Model, tree.Program]:
+        """After its `__setstate__` methods have run, so that a graph has the weights they build."""
+        model = restore(self.model)
+        is_same = model is self.model
+        return model, self.program if is_same else entered_by(script.upgrade(model), self.method)
+
+
+class Target(NamedTuple):
+    restated: Sequence[Table]
+    write: Callable[[Job, Graph, Path], Written]
+    # Every file that it may write.
+    files: Sequence[Path]
+
+
+def export_as(target: Target, model: Model, options: WriteOptions) -> Written:
+    """Write the file. With `dynamic` or found inputs, as many axes as can be are dynamic."""
+    with quietly():
+        job = _prepare(model, options)
+        if job.found:
+            written = _write_first(target, job, job.found)
+        elif options.dynamic:
+            choices = dynamic.choices(
+                job.outcome.example, lambda x: not isinstance(job.run(x), Exception)
+            )
+            written = _write_first(target, job, choices)
+        else:
+            written = _write(target, job)
+    options.progress(sum(path.stat().st_size for path in target.files if path.exists()))
+    return written
+
+
+def _write_first(target: Target, job: Job, choices: Sequence[tuple[str, ...] | Example]) -> Written:
+    """Each choice of inputs has fewer dynamic axes than the one before."""
+    pending = list(choices)
+    while True:
+        try:
+            job.use(choice := pending.pop(0))
+            written = _write(target, job)
+            break
+        except (OptionError, UnsupportedError) as error:
+            if not pending or vars(error).get("is_final"):
+                raise
+            axis, given = vars(error).get("axis"), choices[-1]
+            if (
+                isinstance(choice, Example)
+                and isinstance(given, Example)
+                and axis not in given.sizes
+            ):
+                pending[:0] = [dynamic.without(choice, axis, given)] if axis else []
+    axes = ", ".join(job.outcome.example.sizes)
+    note = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
+    took = (
+        isinstance(choice, tuple) and f"no --input was given, so it took {as_options(choice)} and"
+    )
+    return replace(written, notes=(f"{took or 'it'} {note}", *written.notes))
+
+
+def _write(target: Target, job: Job) -> Written:
+    """If a graph with both sides of its branches on sizes fails, one with the example's may do."""
+    graph = _captured(target, job, follows_all=False)
+    try:
+        return _write_graph(target, job, graph)
+    except (OptionError, UnsupportedError) as error:
+        if not graph.has_choices or vars(error).get("is_final"):
+            raise
+        with suppress(OptionError, UnsupportedError):
+            return _write_graph(target, job, _captured(target, job, follows_all=True))
+        raise
+
+
+def _write_graph(target: Target, job: Job, graph: Graph) -> Written:
+    for path in target.files:
+        path.unlink(missing_ok=True)
+    return target.write(job, graph, target.files[0])
+
+
+def _captured(target: Target, job: Job, follows_all: bool) -> Graph:
+    example = job.outcome.example
+    with explaining("it cannot be exported", job):
+        return capture(job.restored[1], job.builder, example, target.restated, follows_all)
+
+
+def _prepare(model: Model, options: WriteOptions) -> Job:
+    saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
+    if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
+        cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
+        raise OptionError(cause, "Leave out --device, and move the model where you load it.")
+    original = Job(model, Question(options.inputs, options.example_inputs, options.method))
+    original.tolerance = options.tolerance
+    for name, leaf in leaves(original.outcome.result, "result"):
+        if not isinstance(leaf, torch.Tensor | int | float | None):
+            cause = (
+                f"a graph gives tensors and numbers only, and the model's {name} is {spell(leaf)}"
+            )
+            raise UnsupportedError(printable(cause), USE_PYTHON)
+    return original
+
+
+@contextmanager
+def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[None]:
+    """Turn an exporter's error, which can be of any class and run to pages, into a line."""
+    try:
+        yield
+    except (ModelConvError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        chain = causes(error)
+        cause, text = reason(error), "\n".join(map(str, chain))
+        place = next((vars(x)["place"] for x in chain if vars(x).get("place")), "")
+        for pattern, meaning in _KNOWN_FAILURES.items():
+            if match := re.search(pattern, text):
+                cause = match.expand(meaning).format(dtypes=_dtypes(job))
+                break
+        if graph and not place and (operator := re.search(r"\b(?:aten|torchvision)\.(\w+)", text)):
+            place = graph.places.get(operator[1], "")
+        advice = USE_PYTHON
+        if graph and "ONNX" in failure + cause:
+            advice = "Use --to export, or --to python, which keeps the whole model as code."
+        elif job.outcome.example.sizes:
+            advice = f"Give numbers for the dynamic axes. Or u{advice[1:]}"
+        where = printable(f" ({place})") if place else ""
+        refusal = UnsupportedError(f"{failure}: {cause}{where}", advice)
+        lacks = cause.startswith(("ONNX has no operator for aten.linalg", "ONNX Runtime has no"))
+        raise (final(refusal) if lacks else refusal) from error
+
+
+def final(refusal: UnsupportedError) -> UnsupportedError:
+    """Mark a refusal that no other choice of axes or branches would mend."""
+    vars(refusal)["is_final"] = True
+    return refusal
+
+
+def _dtypes(original: Job) -> str:
+    """Name the unusual dtypes in use, since ONNX Runtime does not say which one it lacks."""
+    found = {str(x.dtype).removeprefix("torch.") for x in tensors(original.outcome.result)}
+    return "float64 tensors" if found == {"float64"} else "the dtype that the model gives it"
+
+
+def as_program(job: Job, graph: Graph, is_flat: bool) -> ExportedProgram:
+    example = job.outcome.example
+    with explaining("it cannot be exported", job, graph):
+        module = Replayed(graph, job.restored[0], job.builder, example, is_flat)
+        program = exported(module, graph, example, is_flat)
+    _check_axes(program, example)
+    return program
+
+
+def _check_axes(program: ExportedProgram, example: Example) -> None:
+    specs = [
+        leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec | torch.Tensor)
+    ]
+    for spec, tensor in zip(specs, tensors(user_inputs(program)), strict=False):
+        for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
+            if isinstance(axis, str) and str(size).isdigit():
+                raise fixed_axis(
+                    axis, f"a graph of this model holds only for one size, here {size}"
+                )
+
+
+def checked(
+    original: Job, graph: Graph, path: Path, format: str, conditions: Sequence[str] = ()
+) -> Written:
+    """The report, if the file at `path` computes what the source does."""
+    with explaining("the exported model does not load", original, graph):
+        converted = open_converted(path, format)
+    judge = GraphJudge(original, converted, original.tolerance)
+    judge.graph, judge.conditions = graph, conditions
+    comparison = judge.compare()
+    if comparison.differences and graph.lost_state:
+        with explaining("its state cannot be exported", original):
+            raise graph.lost_state
+    if comparison.differences:
+        cause = f"the exported model does not match the source: {comparison.differences[0]}"
+        if not comparison.other_sizes:
+            advice = "If that is near enough, give --tolerance. Or use --to python."
+            raise UnsupportedError(cause, advice if " differs in " in cause else USE_PYTHON)
+        *_, axis = comparison.other_sizes
+        refusal = UnsupportedError(cause, f"Give a number for axis '{axis}', or use --to python.")
+        vars(refusal)["axis"] = axis
+        raise refusal
+
+    example = original.outcome.example
+    others = "".join(
+        f", and with {name}={', '.join(map(str, sizes))}"
+        for name, sizes in comparison.other_sizes.items()
+    )
+    notes = [f"its results match the source's on {example}{others}"]
+    plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
+    if plain:
+        notes.append(f"the output holds only for the given value of {some_of(plain)}")
+    if methods := _other_methods(original):
+        notes.append(
+            f"the output holds only {printable(original.method)}, and not {some_of(methods)}"
+        )
+    model, program = original.restored
+    warnings = (*program.warnings, *script.fixed_size_warnings(program), *comparison.warnings)
+    changes = (*map(str, program.changes), *names.renamings(model))
+    return Written(changes, warnings, (*notes, *graph.limits))
+
+
+def _other_methods(original: Job) -> list[str]:
+    """The root's methods that the exported one does not stand for."""
+    functions = walk.functions(original.whole_program)
+    nodes = (node for function in functions for node in walk.all_expressions(function.body))
+    covered = {original.method, *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
+    covered -= {"forward"} - {original.method}
+    return [name for name in public_methods(original.whole_program) if name not in covered]
