@@ -99,14 +99,12 @@ def subexpressions(expr: Expr) -> tuple[Expr, ...]:
 
 def rewrite(expr: Expr, change: Rewrite) -> Expr:
     """Apply `change` to every node, from the leaves up."""
-    return _rewriter(change)(expr)
+    return _rewritten(change, expr)
 
 
-def _rewriter(change: Rewrite) -> Rewrite:
-    def visit(expr: Expr) -> Expr:
-        return change(expr if type(expr) in _LEAVES else map_children(expr, visit))
-
-    return visit
+def _rewritten(change: Rewrite, expr: Expr) -> Expr:
+    is_leaf = type(expr) in _LEAVES
+    return change(expr if is_leaf else map_children(expr, partial(_rewritten, change)))
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
@@ -187,7 +185,7 @@ def calls(block: Block) -> list[Call]:
 
 def rewrite_block(block: Block, change: Rewrite) -> Block:
     """Apply `change` to every expression node in a block, from the leaves up."""
-    visit, inner = _rewriter(change), partial(rewrite_block, change=change)
+    visit, inner = partial(_rewritten, change), partial(rewrite_block, change=change)
     return tuple([map_blocks(map_expressions(each, visit), inner) for each in block])
 
 
