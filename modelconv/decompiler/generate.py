@@ -11,11 +11,11 @@ from types import CodeType
 
 from modelconv.decompiler import passes
 from modelconv.decompiler.emit import support
-from modelconv.decompiler.emit.classes import UNNAMED, Classes
+from modelconv.decompiler.emit.classes import Classes
 from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
-from modelconv.decompiler.plan import Plan
+from modelconv.decompiler.plan import UNNAMED, Plan
 from modelconv.errors import LimitError, UnsupportedError
 from modelconv.model import Model, Tensor, tensors_in
 from modelconv.script.ir import tree

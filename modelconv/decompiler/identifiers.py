@@ -44,6 +44,8 @@ GLOBALS = (
 """)
     | EXCEPTIONS
 )
+# What a trace calls a parameter that it has no name for.
+INVENTED = re.compile(r"argument_\d+")
 # The names that torch's own layers and functions left in the code.
 _MEANINGLESS = words("argument input other output result ret self tensor x")
 

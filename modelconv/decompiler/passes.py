@@ -8,13 +8,25 @@ from typing import NamedTuple
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.emit import sharing
 from modelconv.decompiler.plan import Plan
-from modelconv.decompiler.polish import attention, devices, flow, loops, nesting, variables, views
+from modelconv.decompiler.polish import (
+    attention,
+    devices,
+    dtypes,
+    exits,
+    flow,
+    loops,
+    nesting,
+    noise,
+    variables,
+    views,
+)
 from modelconv.decompiler.recover import (
     blocks,
     casts,
     claims,
     containers,
     copies,
+    families,
     formulas,
     functional,
     packing,
@@ -22,6 +34,7 @@ from modelconv.decompiler.recover import (
     preamble,
     ranks,
     recovery,
+    signatures,
     stock,
 )
 from modelconv.decompiler.simplify.liveness import drop_dead_code
@@ -71,6 +84,7 @@ PASSES = (
     Pass("internals", lambda plan: inline_calls(plan, recovery.is_internal)),
     Pass("settle", settle, is_essential=True),
     Pass("idle-calls", containers.drop_idle_calls),
+    Pass("signatures", signatures.tidy),
     Pass("momentum", _then_settle(preamble.fix_momentum)),
     Pass("copies", copies.call_instead),
     Pass("formulas", _each(formulas.name_formulas)),
@@ -82,17 +96,23 @@ PASSES = (
     Pass("packed-sequences", _each(packing.rejoin)),
     # Copies that differed in their checks are alike now.
     Pass("more-copies", copies.call_instead),
+    Pass("shared-layers", claims.unshare),
     Pass("blocks", blocks.outline),
+    Pass("own-widths", blocks.measure_own_widths),
     Pass("claims", claims.claim),
     Pass("ranks", ranks.resolve),
     Pass("casts", casts.reconcile),
     Pass("input-devices", placement.follow_inputs),
     Pass("containers", containers.find),
     Pass("assigned-tensors", sharing.mark_assigned_tensors, is_essential=True),
+    Pass("dtypes", dtypes.restore),
     Pass("head-sizes", _each(attention.name_sizes), is_essential=True),
     Pass("loops", _each(loops.roll), is_essential=True),
+    Pass("noise", _each(noise.drop)),
+    Pass("families", families.unite),
     Pass("weight-devices", _each(devices.ask_once), is_essential=True),
     Pass("nesting", _each(nesting.nest), is_essential=True),
+    Pass("exits", _each(exits.restore)),
     Pass("views", _each(views.keep_copies), is_essential=True),
     Pass("variables", _each(variables.rename), is_essential=True),
     Pass("flow", _each(flow.straighten), is_essential=True),

@@ -23,6 +23,9 @@ _BOOKKEEPING = words("""
     _is_full_backward_hook
 """)
 _TORCH_CLASS = re.compile(r"__torch__\.torch\.nn\.modules\.\w+\.(?:___torch_mangle_\d+\.)?(\w+)")
+_MANGLING = re.compile(r"___torch_mangle_\d+\.")
+# What torch called a class whose name it did not keep.
+UNNAMED = ("Module", "PlaceholderModule", "ScriptModule")
 PACKED_SEQUENCE = "__torch__.torch.nn.utils.rnn.PackedSequence"
 _WRAPPED = {DType.int64: "<q", DType.float64: "<d"}
 
@@ -88,6 +91,10 @@ class Node:
     original: Node | None = None
     # Its code assigns a tensor that may be a Parameter to a member that is none.
     may_be_given_parameters: bool = False
+    # The trace put its code into an outer module's, since it has a layer in common with another.
+    lost_its_code: bool = False
+    # Its class's last parameters, if some modules have None for them. Those hold a stand-in here.
+    optional: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -96,6 +103,16 @@ class Node:
     @property
     def saved_class(self) -> str:
         return (self.module.class_name or "").rpartition(".")[2]
+
+    @property
+    def family(self) -> str:
+        """The author's class, of which the file may hold a copy for each module."""
+        return self.source_class if self.methods and not self.torch_class else ""
+
+    @property
+    def source_class(self) -> str:
+        is_named = self.saved_class not in UNNAMED
+        return _MANGLING.sub("", self.module.class_name or "") if is_named else ""
 
     @property
     def torch_class(self) -> str:
@@ -213,6 +230,14 @@ class Plan:
 
     def owner(self, expr: tree.MethodCall | tree.GetAttr | tree.SetAttr) -> Node:
         return self.nodes[expr.owner.type.names]
+
+    def callee(self, call: tree.MethodCall) -> Function | None:
+        """None for the `forward` of a layer or a container."""
+        if isinstance(call, tree.FunctionCall):
+            return self.library[call.name]
+        if call.owner.type.kind is not Kind.MODULE:
+            return self.classes[call.owner.type.name].get(call.name)
+        return self.owner(call).methods.get(call.name) if type(call) is tree.MethodCall else None
 
     def weight(self, expr: Expr | None) -> Tensor | None:
         """The parameter or buffer that `expr` reads, unless the code may assign another to it."""

@@ -16,6 +16,12 @@ ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)
 INDEXING = ("slice", "select")
 RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
+# By their codes. Code may ask for a few dtypes that no weight can have.
+ENUM_NAMES = {
+    **types.ENUMS,
+    Kind.DTYPE: types.ENUMS[Kind.DTYPE]
+    | {8: "complex32", 27: "uint16", 28: "uint32", 29: "uint64"},
+}
 # The name of a target that is never read.
 IGNORED = "_"
 
@@ -41,6 +47,23 @@ class Element(tree.MethodCall):
 
     The last operand is the loop's variable: the module itself, or else its index.
     """
+
+
+# Like `return`, these end their block, and to most passes that is all there is to know of them.
+BREAK, CONTINUE = JUMPS = [tree.Return(Const(x, Type(Kind.OPAQUE))) for x in ("break", "continue")]
+
+
+def leaves(block: Block) -> bool:
+    """Whether its end is never reached."""
+    match block[-1:]:
+        case [tree.If(_, body, orelse)]:
+            return leaves(body) and leaves(orelse)
+    return bool(block) and isinstance(block[-1], tree.Return | tree.Raise)
+
+
+def parts(expr: Expr) -> tuple[Expr, ...]:
+    """The items of a tuple that is written out; any other value is its own only part."""
+    return expr.items if isinstance(expr, tree.MakeTuple) else (expr,)
 
 
 def module(path: ModulePath) -> Expr:

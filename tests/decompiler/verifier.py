@@ -50,7 +50,7 @@ def _verify_reference(plan, expr):
         assert node.container in ("ModuleList", "Sequential"), f"{node.path} is no list"
     elif isinstance(expr, syntax.LayerCall) or expr.name not in node.methods:
         is_inherited = node.container == "Sequential" or (
-            node.layer and type(expr) is syntax.LayerCall
+            node.layer and (type(expr) is syntax.LayerCall or node.layer.name == "Identity")
         )
         assert expr.name == "forward" and is_inherited, f"{node.path} has no {expr.name}"
     else:

@@ -37,7 +37,11 @@ def conversions(function: Function, printer: Expressions) -> Iterator[str]:
     for parameter in function.parameters:
         variable = parameter.variable
         name, kind = variable.name, required(variable.type)
-        if kind == INT and (coded := _coded_kind(function, variable, printer.plan.library)):
+        if (
+            kind == INT
+            and walk.reads(function.body)[name]
+            and (coded := _coded_kind(function, variable, printer.plan.library))
+        ):
             yield f"{INDENT * 2}{name} = {ENUM_TABLES[coded][1]}.get({name}, {name})"
             continue
         # Few callers pass a bool or a tensor for an int, so the inner methods trust theirs.
@@ -121,7 +125,7 @@ def _uses(
     statements, count = walk.statements(function.body), 0
     while count < (count := len(held)):
         for statement in statements:
-            if isinstance(statement, tree.Assign | tree.Unpack) and is_held(statement.value):
+            if walk.targets(statement) and is_held(walk.expressions(statement)[0]):
                 held.update(x.name for x in walk.targets(statement) if follows(x.type))
     for statement in statements:
         yield from ((statement, x) for x in walk.expressions(statement) if is_held(x))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
+from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.data import UNTYPED, Data
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.identifiers import identifier, is_identifier
-from modelconv.decompiler.plan import Layer, Node, Setting, is_numbered
+from modelconv.decompiler.plan import Layer, Node, Setting, is_numbered, option
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
@@ -19,6 +20,8 @@ from modelconv.script.ir.types import Kind, required
 
 # How to write a setting, which may have become an argument of the class; None leaves it out.
 Fill = Callable[[Setting], Code | None]
+# The target, the name and the value of an attribute that is a literal.
+_Plain = tuple[Code, str, object]
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,15 @@ class Weight:
 
     name: str
     tensor: Tensor
+    by_axis: bool = False
     depth = 0
 
     def code(self, fill: Fill) -> Code:
         trains = self.tensor.dtype in DIFFERENTIABLE_DTYPES
         frozen = [] if trains else [source.raw("requires_grad=False")]
-        return source.call("nn.Parameter", _empty(self.name, self.tensor, fill), *frozen)
+        return source.call(
+            "nn.Parameter", _empty(self.name, self.tensor, fill, self.by_axis), *frozen
+        )
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,7 @@ class Construction:
         if self.keys:
             return [self._keyed(items)]
         if len(items) > 2 and len({item.text for item in items}) == 1:
-            loop = source.join(items[0], f" for _ in range({len(items)})")
-            repeated = Code((source.Bracket("[", (loop,), "]", lone_comma=False),))
+            repeated = source.comprehension(items[0], "_", source.raw(f"range({len(items)})"))
             return [repeated if self.name.endswith("List") else source.join("*", repeated)]
         if items and self.name.endswith("List"):
             return [source.list_of(items, one_per_line=len(items) > 2)]
@@ -79,7 +84,7 @@ class Construction:
 def _argument(setting: Setting, fill: Fill) -> Code | None:
     if isinstance(layer := setting.value, Layer):
         return Construction(f"nn.{layer.name}", layer.settings).code(fill)
-    return fill(setting)
+    return setting.value.code(fill) if isinstance(setting.value, Construction) else fill(setting)
 
 
 def container(node: Node, children: dict[str, Construction]) -> Construction:
@@ -91,7 +96,11 @@ def container(node: Node, children: dict[str, Construction]) -> Construction:
 
 
 def as_given(setting: Setting) -> Code | None:
-    return None if setting.value == setting.default else literal(setting.value)
+    return None if setting.value == setting.default else spelled(setting.value)
+
+
+def spelled(value: object) -> Code:
+    return value.code(as_given) if isinstance(value, Construction) else literal(value)
 
 
 class Constructor:
@@ -105,24 +114,40 @@ class Constructor:
         if data.sharing.is_stateful(node):
             self.bases = "Stateful" if base.name == "nn.Module" else f"Stateful, {base.name}"
         self._node = node
-        self._children = {} if base.items or node.layer else children
+        # The children that are arguments as a whole.
+        self.passed: Container[str] = ()
+        self.children = {} if base.items or node.layer else children
         self._members = data.names.members[node]
+        self._data = data
+        # Lines, and the attributes that may become arguments.
         self._values = [*self._attributes(data), *self._constants(data)]
         self._values += self._finals_and_hooks(Expressions(data, node))
-        if data.has_file(node):
-            self._values[:0] = lines(2, "constants = ", data.reading(node))
 
     def body(self, fill: Fill) -> list[str]:
         text = lines(2, "", self.base.code(fill, "super().__init__"))
-        module = self._node.module
+        module, by_axis = self._node.module, bool(self._node.family)
         if self._node.layer is None and not self._node.container.startswith("Parameter"):
-            for name, tensor in module.parameters.items():
-                text += self._register("register_parameter", name, Weight(name, tensor).code(fill))
+            for name, tensor in {**module.parameters, **self._node.optional}.items():
+                code = Weight(name, tensor, by_axis).code(fill)
+                if name in self._node.optional:
+                    is_there = _filled(fill, name, name in module.parameters)
+                    code = source.conditional(code, is_there, literal(None))
+                text += self._register("register_parameter", name, code)
             for name, tensor in module.buffers.items():
-                text += self._register("register_buffer", name, _empty(name, tensor, fill))
-        for name, child in self._children.items():
-            text += self._register("add_module", name, child.code(fill))
-        return text + self._values
+                text += self._register("register_buffer", name, _empty(name, tensor, fill, by_axis))
+        for name, child in self.children.items():
+            code = _filled(fill, name, child) if name in self.passed else child.code(fill)
+            text += self._register("add_module", name, code)
+        if self._data.has_file(self._node):
+            file = _filled(fill, "file", self._data.file_of[self._node])
+            text += lines(2, "constants = ", self._data.reading(file))
+        for value in self._values:
+            text += (
+                [value]
+                if isinstance(value, str)
+                else source.assignment(2, value[0], _filled(fill, *value[1:]))
+            )
+        return text
 
     def _register(self, method: str, name: str, value: Code) -> list[str]:
         plain = is_identifier(name) and method != "register_buffer"
@@ -130,8 +155,10 @@ class Constructor:
             return source.assignment(2, self._members.get(SELF, name), value)
         return lines(2, "", source.method(SELF, method, string(name), value))
 
-    def _attributes(self, data: Data) -> Iterator[str]:
+    def _attributes(self, data: Data) -> Iterator[str | _Plain]:
         for name, attribute in self._node.attributes.items():
+            if name in self._node.optional:
+                continue
             kind = self._node.attribute_types.get(name, UNTYPED)
             is_shared = data.sharing.is_involved(attribute.value)  # so the root will set it
             value = (
@@ -139,13 +166,20 @@ class Constructor:
             )
             if isinstance(attribute.value, Tensor) or required(kind).kind is Kind.TENSOR:
                 yield from _loose_buffer(self._members.attributes[name], value)
+            elif data.is_literal(attribute.value, kind) and not is_shared:
+                yield self._members.get(SELF, name), name, attribute.value
             else:
                 yield from source.assignment(2, self._members.get(SELF, name), value)
 
-    def _finals_and_hooks(self, printer: Expressions) -> Iterator[str]:
+    def _finals_and_hooks(self, printer: Expressions) -> Iterator[str | _Plain]:
         for name, value in self._node.finals.items() if self._node.layer is None else ():
             is_plain = not any(isinstance(x, TensorConstant) for x in walk.subexpressions(value))
-            if is_plain and self._members.can_hold(name):
+            if not (is_plain and self._members.can_hold(name)):
+                continue
+            known = syntax.constant(value)
+            if known is not syntax.UNKNOWN and literal(known) == printer.expr(value):
+                yield source.attribute(SELF, name), name, known
+            else:
                 yield from lines(2, f"self.{name} = ", printer.expr(value))
         for register, name in self._node.hooks:
             yield f"{INDENT * 2}self.{register}(type(self).{self._members.methods[name]})"
@@ -160,20 +194,34 @@ class Constructor:
                 yield from lines(2, f"self.{name} = ", value)
 
 
+def _filled(fill: Fill, name: str, value: object) -> Code:
+    code = fill(option(identifier(name.lstrip("_"), "member"), value))
+    assert code is not None
+    return code
+
+
 def _loose_buffer(name: str, value: Code) -> list[str]:
     """Register a buffer that follows `.to()` and stays out of the state_dict."""
     arguments = (string(name), value, source.raw("persistent=False"))
     return lines(2, "", source.method(SELF, "register_buffer", *arguments))
 
 
-def _empty(name: str, tensor: Tensor, fill: Fill) -> Code:
-    shape = fill(Setting(f"{identifier(name, 'tensor')}_shape", tensor.shape))
-    assert shape is not None
-    match shape.parts:
-        case [source.Bracket(items=sizes)] if sizes:
-            arguments = list(sizes)
-        case _:
-            arguments = [shape]
+def _empty(name: str, tensor: Tensor, fill: Fill, by_axis: bool) -> Code:
+    """With `by_axis`, each size may be an argument, where otherwise the whole shape is one."""
+    name = identifier(name, "tensor")
+    if by_axis and tensor.shape:
+        words = (
+            ("rows", "columns") if len(tensor.shape) == 2 else (f"{name}_size",) * len(tensor.shape)
+        )
+        arguments = [x for x in map(fill, map(Setting, words, tensor.shape)) if x]
+    else:
+        shape = fill(Setting(f"{name}_shape", tensor.shape))
+        assert shape is not None
+        match shape.parts:
+            case [source.Bracket(items=sizes)] if sizes:
+                arguments = list(sizes)
+            case _:
+                arguments = [shape]
     # The real tensor replaces this one, and making a quantized one draws a warning.
     if tensor.dtype is not DType.float32 and tensor.quantization is None:
         arguments.append(source.keyword("dtype", literal(tensor.dtype)))

@@ -45,7 +45,7 @@ class Data:
         self.plan, self.names = plan, names
         # Each module reads a file of its own, so that none is read twice.
         self.files: dict[str, dict[str, Value]] = {}
-        self._file_of: dict[Reader, str] = {}
+        self.file_of: dict[Reader, str] = {}
         self.sharing = Sharing(plan)
         # For each free function, the parameters that are given more than sizes and settings.
         self.varying = defaultdict[str, set[str]](set)
@@ -63,7 +63,7 @@ class Data:
         """How a method reads a trace constant, which its module will hold."""
         if node is None:
             key = self._store(None, "constant", self.constant_value(constant))
-            return source.subscript(source.call("read", string(self._file_of[None])), key)
+            return source.subscript(source.call("read", string(self.file_of[None])), key)
         self.constants.setdefault(node, {}).setdefault(constant.index, constant)
         return source.raw(f"self.{self.names.members[node].constant(constant.index)}")
 
@@ -73,28 +73,31 @@ class Data:
         return replace(tensor, device="cpu") if stays else tensor
 
     def has_file(self, reader: Reader) -> bool:
-        return reader in self._file_of
+        return reader in self.file_of
 
-    def reading(self, reader: Reader, *device: Code) -> Code:
+    def reading(self, file: Code, *device: Code) -> Code:
         as_saved = [literal(None)] * (self.device is None)
-        return source.call("read", string(self._file_of[reader]), *(device or as_saved))
+        return source.call("read", file, *(device or as_saved))
 
     def value(self, reader: Reader, name: str, value: Value, kind: Type = UNTYPED) -> Code:
         """The value where a variable holds the file of `reader`: `constants`, or `shared`."""
         if isinstance(value, Tensor) and (code := self._small_tensor(value)):
             return code
-        leaves = [leaf for leaf, _ in parts(value)]
-        has_objects = any(isinstance(leaf, Instance | EnumValue) for leaf in leaves)
-        if has_objects or (value is not None and _has_names(required(kind))):
+        if _has_objects(value, kind):
             return self.spelled(value, kind, partial(self.value, reader, name))
-        is_short = len(leaves) <= _MAX_ITEMS and not any(tensors_in(value))
-        if is_short and sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT:
+        if self.is_literal(value, kind):
             return literal(value)
         variable = source.raw("shared" if reader == "shared" else "constants")
         code = source.subscript(variable, self._store(reader, name, value))
         # torch.save has no place for the flag of a sparse tensor.
         trains = isinstance(value, Tensor) and value.sparse and value.requires_grad
         return source.method(code, "requires_grad_") if trains else code
+
+    def is_literal(self, value: Value, kind: Type) -> bool:
+        leaves = [leaf for leaf, _ in parts(value)]
+        if len(leaves) > _MAX_ITEMS or any(tensors_in(value)) or _has_objects(value, kind):
+            return False
+        return sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT
 
     def spelled(self, value: Value, kind: Type, inner: Callable[[Value, Type], Code]) -> Code:
         """A container or an object, made of the code that `inner` gives for each of its parts."""
@@ -133,10 +136,10 @@ class Data:
         return literal(value)
 
     def _store(self, reader: Reader, name: str, value: Value) -> Code:
-        if reader not in self._file_of:
-            number = len(self._file_of) + 1
-            self._file_of[reader] = f"constants{number if number > 1 else ''}.pt"
-        entries = self.files.setdefault(self._file_of[reader], {})
+        if reader not in self.file_of:
+            number = len(self.file_of) + 1
+            self.file_of[reader] = f"constants{number if number > 1 else ''}.pt"
+        entries = self.files.setdefault(self.file_of[reader], {})
         key = next((key for key, entry in entries.items() if entry is value), None)
         if key is None:
             key = unused(name or "value", entries)
@@ -163,6 +166,11 @@ class Data:
         )
         code = source.call("torch.tensor", literal(nested), *options, source.raw('device="cpu"'))
         return source.method(code, "view", *map(literal, tensor.shape)) if is_flat else code
+
+
+def _has_objects(value: Value, kind: Type) -> bool:
+    is_named = value is not None and _has_names(required(kind))
+    return is_named or any(isinstance(leaf, Instance | EnumValue) for leaf, _ in parts(value))
 
 
 def _has_names(kind: Type) -> bool:

@@ -9,7 +9,7 @@ from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.names import is_property
 from modelconv.decompiler.emit.support import ENUM_TABLES, layer_class
 from modelconv.decompiler.plan import Node
-from modelconv.decompiler.spelling import numbers, source, tensors, values
+from modelconv.decompiler.spelling import indexing, numbers, source, tensors, values
 from modelconv.decompiler.spelling.literals import enum, literal, string
 from modelconv.decompiler.spelling.source import Code
 from modelconv.errors import CodeError
@@ -42,6 +42,10 @@ class Expressions:
                 return string(name)
             case tree.MakeList(items) if expr.type.args[0].kind is Kind.INT:
                 return source.tuple_of(map(self.expr, items))
+            case Call(_, [Call() as sizes, *_]) if syntax.calls(expr, "slice") and syntax.calls(
+                sizes, "size"
+            ):
+                return source.subscript(self.operand(sizes), indexing.bounds(expr, self))
             case Call() if expr.type.kind is Kind.LIST:
                 return values.spell(expr, self) or tensors.spell(expr, self) or self.expr(expr)
         return self.expr(expr)
@@ -141,6 +145,7 @@ class Expressions:
         if (code := values.spell(call, self)) is not None:
             return code
         on_tensors = any("Tensor" in str(expr.type) for expr in (call, *walk.children(call)))
+        on_tensors |= call.type.kind is Kind.DTYPE
         if not on_tensors or (code := tensors.spell(call, self)) is None:
             if call.written and any(
                 x.kind is Kind.VARIABLE for x in call.schema.arguments[0].type.args

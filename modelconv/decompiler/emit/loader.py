@@ -70,22 +70,27 @@ class Loader:
     def _module(self, node: Node) -> Code:
         return self._names.module(self._plan.root, _MODEL, node.path)
 
-    def _frozen(self, node: Node) -> Iterator[str]:
+    def _frozen(self, node: Node, inherited: bool = True) -> Iterator[str]:
+        """Give a module the flag that most of its parameters have, and the others theirs."""
+
         def flags(module: Node) -> dict[str, bool]:
             found = module.module.parameters.items()
             return {name: t.requires_grad for name, t in found if t.dtype in DIFFERENTIABLE_DTYPES}
 
-        def freeze(code: Code) -> list[str]:
-            return lines(1, "", source.method(code, "requires_grad_", literal(False)))
+        def setting(code: Code, flag: bool) -> list[str]:
+            return lines(1, "", source.method(code, "requires_grad_", literal(flag)))
 
-        below = {flag for inner in node.walk() for flag in flags(inner).values()}
-        if below == {False}:
-            yield from freeze(self._module(node))
-        elif False in below:
-            for name in (name for name, flag in flags(node).items() if not flag):
-                yield from freeze(self._names.members[node].get(self._module(node), name))
-            for child in node.children.values():
-                yield from self._frozen(child)
+        below = [flag for inner in node.walk() for flag in flags(inner).values()]
+        others = below.count(not inherited)
+        # Only floating tensors can be switched on.
+        is_floating = len(below) == sum(len(x.module.parameters) for x in node.walk())
+        if others > 0.8 * len(below) and (inherited or is_floating):
+            yield from setting(self._module(node), inherited := not inherited)
+        for name, flag in flags(node).items():
+            if flag != inherited:
+                yield from setting(self._names.members[node].get(self._module(node), name), flag)
+        for child in node.children.values() if others else ():
+            yield from self._frozen(child, inherited)
 
     def _modes(self) -> Iterator[str]:
         """Set each mode that an answer depends on, with as few calls as will do."""

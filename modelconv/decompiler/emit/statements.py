@@ -10,11 +10,16 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.arguments import conversions
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.emit.names import in_table, is_property
+from modelconv.decompiler.simplify.branches import negation
 from modelconv.decompiler.spelling import indexing, numbers, source, values
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.script.analysis.effects import must_run
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Unpack, Var
 from modelconv.script.ir.types import Kind
+from modelconv.script.operators import build
+
+_ASSERTION = "AssertionError: "
 
 
 def method(name: str, function: Function, printer: Expressions) -> list[str]:
@@ -111,6 +116,15 @@ class _Statements:
             ]:
                 if whole == state and _is_only_unpacked(state, self._body):
                     return lines(depth, f"{output.name}, ({_targets(parts)}) = ", expr(call))
+            case [
+                Assign(items, tree.MakeList([])),
+                tree.For(target, count, [tree.Evaluate(Call(_, [same, item]) as call)]),
+            ] if syntax.calls(call, "append") and same == items and item and item != target:
+                read = (*walk.variables(item), *walk.variables(count))
+                # `super()` does not work in a comprehension.
+                if all(x.name != items.name for x in read) and "super()" not in expr(item).text:
+                    made = source.comprehension(expr(item), target.name, self._steps(count))
+                    return lines(depth, f"{items.name} = ", made)
         return None
 
     def _statement(self, statement: Statement, depth: int) -> Iterator[str]:
@@ -135,12 +149,11 @@ class _Statements:
             case tree.Evaluate(value):
                 yield from lines(depth, "", printer.expr(value))
             case tree.If():
-                yield from self._if("if", statement, depth)
+                yield from self._short_if(statement, depth) or self._if("if", statement, depth)
             case tree.For(
                 target, count, [tree.Evaluate(Call(_, [Var() as items, item]) as call)]
             ) if syntax.calls(call, "append") and item == target:
-                steps = source.call("range", printer.expr(count))
-                yield from lines(depth, "", source.call(f"{items.name}.extend", steps))
+                yield from lines(depth, "", source.call(f"{items.name}.extend", self._steps(count)))
             case tree.For(target, count, body):
                 steps = self._steps(count)
                 yield from lines(depth, f"for {target.name} in ", steps, ":")
@@ -154,8 +167,12 @@ class _Statements:
                 )
                 yield from self.block(body, depth + 1)
             case tree.Raise(message, exception):
-                raised = source.call(exception or "RuntimeError", printer.expr(message))
-                yield from lines(depth, "raise ", raised)
+                if (asserted := _asserted(statement)) is not None:
+                    exception = "AssertionError"
+                texts = map(printer.expr, (message,) if asserted is None else asserted)
+                yield from lines(depth, "raise ", source.call(exception or "RuntimeError", *texts))
+            case tree.Return(word) if statement in syntax.JUMPS:
+                yield f"{INDENT * depth}{syntax.constant(word)}"
             case tree.Return(tree.Const(None)) if self._returns_nothing:
                 yield f"{INDENT * depth}return"
             case tree.Return(value):
@@ -191,14 +208,30 @@ class _Statements:
         return source.assignment(depth, target, value)
 
     def _steps(self, count: Expr) -> Code:
-        """What a `for` goes over: a list of modules, or a range with one bound or two."""
-        if count.type.kind is Kind.MODULE:
-            return self._printer.expr(count)
-        bounds = count.items if isinstance(count, tree.MakeTuple) else (count,)
-        return source.call("range", *map(self._printer.expr, bounds))
+        """What a `for` goes over: a list, or a range with up to three bounds."""
+        if count.type.kind in (Kind.MODULE, Kind.LIST):
+            return self._printer.operand(count)
+        return source.call("range", *map(self._printer.expr, syntax.parts(count)))
 
     def _condition(self, condition: Expr) -> Code:
         return self._printer.expr(values.tested(condition))
+
+    def _short_if(self, statement: tree.If, depth: int) -> list[str] | None:
+        """An `assert`, or an assignment of one value or the other that fits on a line."""
+        expr = self._printer.expr
+        match statement:
+            # `python -O` skips the test of an `assert`.
+            case tree.If(test, [tree.Raise() as failure], []) if not must_run(test):
+                if (message := _asserted(failure)) is not None:
+                    holds = self._condition(negation(test))
+                    return source.assertion(depth, holds, *map(expr, message))
+            case tree.If(test, [Assign(target, yes)], [Assign(other, no)]) if (
+                target.name == other.name
+            ):
+                code = source.conditional(expr(yes), self._condition(test), expr(no))
+                text = lines(depth, f"{target.name} = ", code)
+                return text if len(text) == 1 else None
+        return None
 
     def _if(self, word: str, statement: tree.If, depth: int) -> Iterator[str]:
         yield from lines(depth, f"{word} ", self._condition(statement.condition), ":")
@@ -209,6 +242,16 @@ class _Statements:
             case [_, *_]:
                 yield f"{INDENT * depth}else:"
                 yield from self.block(statement.orelse, depth + 1)
+
+
+def _asserted(failure: tree.Raise) -> tuple[Expr, ...] | None:
+    """The message, if any, of the `assert` that the script compiler made this of."""
+    match failure.exception, failure.message:
+        case "", tree.Const(str(text)) if text.startswith(_ASSERTION):
+            return (build.expression(text.removeprefix(_ASSERTION)),) * (text != _ASSERTION)
+        case "", Call(_, [tree.Const(text), message]) if text == _ASSERTION and message:
+            return (message,) if syntax.calls(failure.message, "add") else None
+    return None
 
 
 def _is_only_unpacked(variable: Var, body: Block) -> bool:

@@ -15,7 +15,7 @@ from modelconv.decompiler.emit.sharing import memory_of
 from modelconv.decompiler.identifiers import identifier, unused
 from modelconv.decompiler.plan import Node
 from modelconv.decompiler.spelling import source
-from modelconv.decompiler.spelling.literals import literal
+from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import Code, lines
 from modelconv.model import Tensor, Value
 from modelconv.script.ir.types import Type
@@ -56,7 +56,9 @@ class Ties:
                     self._set(self._member(node, name), self._value(name, attribute.value, kind))
         if not (self._reads_file and self._data.has_file("shared")):
             return self._text
-        file = self._data.reading("shared", *[source.raw("device")] * self._is_loaded)
+        file = self._data.reading(
+            string(self._data.file_of["shared"]), *[source.raw("device")] * self._is_loaded
+        )
         return [*lines(self._depth, "shared = ", file), *self._text]
 
     def constants(self) -> Iterator[str]:

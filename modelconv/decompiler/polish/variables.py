@@ -9,15 +9,16 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
-from modelconv.decompiler.identifiers import identifier, stem, unused
+from modelconv.decompiler.identifiers import INVENTED, identifier, stem, unused
+from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.simplify.liveness import Liveness
 from modelconv.decompiler.syntax import IGNORED
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
 from modelconv.script.ir.types import Kind, required
 
-# What a trace calls a parameter that it has no name for.
-_INVENTED = re.compile(r"argument_\d+")
+# What is computed from one of these is something else.
+_INDICES = re.compile(r"(^|_)(ids?|idx|index|indices|tokens|lengths|positions)\d*$")
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
 _BY_OPERATOR = {"softmax": "weights", "sigmoid": "gate", "arange": "positions", "mean": "mean"}
 _TELLING_LAYER = re.compile(r"[qkv]|query|key|value|gate|shortcut|branch\w*|\w+_embeddings?")
@@ -52,6 +53,15 @@ def rename(function: Function, effects: Effects) -> Function:
             case Assign(target, tree.Call(_, [Var() as original, *_]) as call):
                 if syntax.calls(call, *syntax.RESHAPES):
                     names.lend(target.name, original.name)
+    for expr in walk.all_expressions(function.body):
+        for operand, name in _named_operands(effects.plan, expr):
+            if isinstance(operand, Var) and not syntax.is_tensor(operand):
+                names.lend(name, operand.name)
+    match function.body[-1:]:
+        case [tree.Return(tree.MakeTuple(items))]:
+            for result, name in zip(items, _result_names(effects.plan, function), strict=False):
+                if isinstance(result, Var) and not syntax.is_tensor(result):
+                    names.lend(name, result.name)
     targets = [(target, each) for each in statements for target in walk.targets(each)]
     # The author's names get the first choice.
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
@@ -59,6 +69,22 @@ def rename(function: Function, effects: Effects) -> Function:
     parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
     body = syntax.rebuild(walk.rename_variables(function.body, names.of), _drop_self_copy)
     return replace(function, parameters=parameters, body=body)
+
+
+def _result_names(plan: Plan, function: Function) -> list[str]:
+    """What a caller of a free function calls its several results."""
+    for caller in plan.functions() if function.name in plan.library else ():
+        for statement in walk.statements(caller.body):
+            match statement:
+                case tree.Unpack(targets, tree.FunctionCall(_, function.name)):
+                    return [target.name for target in targets]
+    return []
+
+
+def _named_operands(plan: Plan, call: tree.Expr) -> Iterator[tuple[tree.Expr, str]]:
+    """The operands of a method or a function, each with the name of its parameter."""
+    if isinstance(call, tree.MethodCall) and (callee := plan.callee(call)):
+        yield from zip(call.operands, (x.variable.name for x in callee.parameters), strict=False)
 
 
 def _drop_self_copy(_: object, statement: Statement) -> Block | None:
@@ -84,7 +110,7 @@ class _Names:
         self._groups: dict[str, list[str]] = {}
 
     def keep(self, parameter: str) -> None:
-        name = "x" if _INVENTED.fullmatch(parameter) else identifier(parameter, "argument")
+        name = "x" if INVENTED.fullmatch(parameter) else identifier(parameter, "argument")
         name = f"{name}_" if name in self._reserved or name == IGNORED else name
         self._chosen[parameter] = unused(name, self._reserved, self._parameters)
         self._parameters.add(self._chosen[parameter])
@@ -93,7 +119,7 @@ class _Names:
             self._exclusive.add(self._chosen[parameter])
 
     def lend(self, reshaped: str, original: str) -> None:
-        """Offer the name of a reshaped value to the value that it was made from."""
+        """Offer the name of a reshaped value or a parameter to the value that it is made from."""
         self._lent[original] = stem(reshaped) or self._lent.get(reshaped, "")
 
     def unite(self, first: str, second: str) -> None:
@@ -132,12 +158,13 @@ class _Names:
         if stems:
             usual = stems[:1]
         elif isinstance(statement, tree.For):
-            usual = ["i", "j", "k"]
+            usual = ["item"] if statement.count.type.kind is Kind.LIST else ["i", "j", "k"]
         else:
             usual = list(_BY_KIND.get(required(variable.type).kind, ("value",)))
             if lent := self._lent.get(variable.name):
                 yield identifier(lent, "value")
             yield from _of_result(variable, statement)
+            yield from _of_question(statement)
             yield from self._carried_on(variable, statement)
             if syntax.is_tensor(variable) and isinstance(statement, Assign):
                 yield from usual[:1]
@@ -152,7 +179,8 @@ class _Names:
         sources = {v.name for v in walk.variables(statement.value) if syntax.is_tensor(v)}
         names = [self._chosen.get(source, "") for source in sources]
         if len(names) == 1 and (stem(names[0]) or names[0] == "x"):
-            yield names[0]
+            is_same = syntax.calls(statement.value, "to", "unsqueeze", "squeeze", *syntax.RESHAPES)
+            yield from names if is_same or not _INDICES.search(names[0]) else ()
 
 
 def _of_value(value: tree.Expr) -> Iterator[str]:
@@ -168,11 +196,23 @@ def _of_value(value: tree.Expr) -> Iterator[str]:
             yield name
 
 
+def _of_question(statement: Statement) -> Iterator[str]:
+    """`cutoff` for `self.get_cutoff()`, and `is_complex` for `x.is_complex()`."""
+    if isinstance(statement, Assign) and not syntax.is_tensor(value := statement.value):
+        name = value.name if isinstance(value, tree.MethodCall) else syntax.operator(value)
+        if found := re.fullmatch(r"(?:.*[.:])?_*(?:get_([a-z]\w*)|((?:is|has)_\w+))", name):
+            yield identifier(found[1] or found[2], "value")
+
+
 def _of_result(variable: Var, statement: Statement) -> Iterator[str]:
     """What the results of some calls are usually named."""
-    if not isinstance(statement, tree.Unpack) or len(statement.targets) != 2:
+    if not isinstance(statement, tree.Unpack):
         return
-    index = statement.targets.index(variable)
+    index, kind = statement.targets.index(variable), statement.value.type
+    if kind.kind is Kind.TUPLE and kind.names:
+        yield identifier(kind.names[index], "field")
+    if len(statement.targets) != 2:
+        return
     if syntax.calls(statement.value, *_WITH_INDICES):
         yield ("values", "indices")[index]
     elif isinstance(statement.value, syntax.LayerCall):

@@ -24,7 +24,9 @@ def outline(plan: Plan) -> None:
     shared = {x for node in plan.nodes.values() if node.original for x in (node, node.original)}
 
     def is_open(node: Node) -> bool:
-        return not (plan.states_boundaries and node.module.class_name) and node not in shared
+        is_lost = node.lost_its_code and node.torch_class in ("", "Sequential")
+        is_stated = plan.states_boundaries and node.module.class_name and not is_lost
+        return not is_stated and node not in shared
 
     if not any(map(is_open, plan.nodes.values())):
         return
@@ -36,10 +38,9 @@ def outline(plan: Plan) -> None:
         old = {node: (dict(node.methods), node.layer) for node in owner.walk()}
         _cut(plan, owner, nodes)
         made = [x for x in old if "forward" in x.methods and "forward" not in old[x][0]]
-        if copies.expands_to(plan, old[owner][0]["forward"], owner.methods["forward"], set(made)):
-            for node in made:
-                _measure_own_width(node)
-        else:
+        if not copies.expands_to(
+            plan, old[owner][0]["forward"], owner.methods["forward"], set(made)
+        ):
             for node, (methods, layer) in old.items():
                 node.methods, node.layer = methods, layer
 
@@ -85,8 +86,14 @@ def _outline(bounds: Boundaries, node: Node, parent: Node) -> bool:
     return True
 
 
-def _measure_own_width(node: Node) -> None:
+def measure_own_widths(plan: Plan) -> None:
     """Write a layer's width as its bias's size, so that layers of all widths share a class."""
+    for node in plan.nodes.values():
+        if "forward" in node.methods and "bias" not in plan.assigned:
+            _measure_own_width(node)
+
+
+def _measure_own_width(node: Node) -> None:
     forward, bias = node.methods["forward"], node.tensors.get("bias")
     match forward.body:
         case [*start, Assign(target, Call(_, [x, tree.MakeList() as shape]) as view), last]:

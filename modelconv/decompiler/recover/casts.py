@@ -8,6 +8,7 @@ the dtype of that call's other operand, which changes nothing wherever the call 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
 from enum import Flag, auto
 
@@ -15,6 +16,7 @@ from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.model import FLOATING_DTYPES, DType
+from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Call, Expr, Function, Var
 from modelconv.script.operators import build
@@ -56,6 +58,7 @@ def reconcile(plan: Plan) -> None:
         casts = _Casts(plan)
         for name, function in list(plan.root.methods.items()):
             casts.call(plan.root, name, (_Source.MODEL,) * len(function.parameters))
+        plan.change(casts.made_once)
 
 
 def _names_a_dtype(expr: Expr, codes: frozenset[int] = _CODES) -> bool:
@@ -75,6 +78,7 @@ class _Casts:
         self._names_halves = any(_names_a_dtype(x, _HALVES) for x in plan.expressions())
         self._results: dict[tuple[Node, str, _Sources], _Sources] = {}
         self._variables: dict[str, _Sources] = {}
+        self._added: dict[int, Call] = {}
 
     def call(self, node: Node, name: str, given: tuple[_Sources, ...]) -> _Sources:
         """Add the casts that the method needs for such arguments."""
@@ -168,7 +172,36 @@ class _Casts:
         if not all(isinstance(x, Var | tree.GetAttr | tree.Self) for x in parts):
             is_view = isinstance(leader, Call) and record(leader.schema.name).effect == "view"
             return self._as(expr, parts[1]) if is_view else expr
-        return build.today("to", expr, build.today("prim::dtype", leader))
+        cast = build.today("to", expr, build.today("prim::dtype", leader))
+        self._added[id(cast)] = cast
+        return cast
+
+    def made_once(self, function: Function) -> Function:
+        """Cast once what goes to several calls. Where those all worked, they took one dtype."""
+        found = (self._added.get(id(x)) for x in walk.all_expressions(function.body))
+        casts = [x for x in found if x and isinstance(x["self"], Var)]
+        counts = Counter(cast["self"] for cast in casts)
+        if max(counts.values(), default=0) < 2:
+            return function
+        aliases = Aliases(function)
+        made: dict[Expr, Var] = {}
+        body: list[tree.Statement] = []
+
+        def once(expr: Expr) -> Expr:
+            if (
+                id(expr) not in self._added
+                or counts[given := walk.children(expr)[0]] < 2
+                or aliases.is_changed_in_place(given)
+            ):
+                return walk.map_children(expr, once)
+            if given not in made:
+                made[given] = self._plan.temporary(expr.type)
+                body.append(Assign(made[given], expr))
+            return made[given]
+
+        for statement in function.body:
+            body.append(walk.map_expressions(statement, once))
+        return replace(function, body=tuple(body))
 
 
 def _is_strict(call: Call) -> bool:

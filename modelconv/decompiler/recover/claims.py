@@ -11,7 +11,8 @@ from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Layer, Node, Plan
 from modelconv.decompiler.recover import stateless
 from modelconv.model import Module
-from modelconv.script.ir.tree import Block, Statement
+from modelconv.script.ir import walk
+from modelconv.script.ir.tree import Block, MethodCall, Statement
 
 
 def claim(plan: Plan) -> None:
@@ -52,3 +53,56 @@ def _named(free: list[Node], layer: Layer, hints: list[str]) -> Node | None:
     return next(
         (x for hint, y, x in options if x.layer == y and stateless.is_named(x, [hint])), None
     )
+
+
+def unshare(plan: Plan) -> None:
+    """Call the layer of each place, where the author put one layer without weights at several.
+
+    A trace gives all the calls to the last place. It leaves the others empty, and moves the code
+    of the modules around them outwards.
+    """
+    empty = {node.source_class for node in plan.nodes.values() if node.is_empty} - {""}
+    shared = {x.path: x for x in plan.nodes.values() if x.source_class in empty and _is_pure(x)}
+    if not (shared and plan.is_traced):
+        return
+    for owner in [node for node in plan.nodes.values() if "forward" in node.methods]:
+        body, previous = [], owner.path
+        for statement in owner.methods["forward"].body:
+            call = walk.expressions(statement)[0]
+            if isinstance(call, MethodCall) and (layer := shared.get(call.owner.type.names)):
+                previous = _place_after(plan, owner, previous, layer).path
+                own = replace(call, owner=syntax.module(previous))
+                statement = walk.map_expressions(statement, lambda _, own=own: own)  # type: ignore[misc]
+            elif isinstance(call, MethodCall):
+                previous = call.owner.type.names
+            body.append(statement)
+        owner.methods["forward"] = replace(owner.methods["forward"], body=tuple(body))
+
+
+def _is_pure(node: Node) -> bool:
+    """Whether a copy of it does the same."""
+    if node.tensors or node.attributes or node.children or node.hooks or node.original:
+        return False
+    uses_itself = any(syntax.modules_used(x) for f in node.methods.values() for x in f.body)
+    return not (node.is_empty or uses_itself)
+
+
+def _place_after(plan: Plan, owner: Node, previous: syntax.ModulePath, layer: Node) -> Node:
+    """The place of the layer that is nearest to the module that was called before."""
+    for depth in reversed(range(len(owner.path), len(previous))):
+        parent = plan.nodes[previous[:depth]]
+        names = list(parent.children)
+        start = names.index(previous[depth]) + 1
+        for child in map(
+            parent.children.__getitem__, names[start:] + names[:start] * (not parent.is_list)
+        ):
+            is_copy = (child.layer, child.methods) == (layer.layer, layer.methods) and _is_pure(
+                child
+            )
+            if child.source_class == layer.source_class and (child.is_empty or is_copy):
+                if child.is_empty and not (child.hooks or child.original):
+                    child.layer, child.methods = layer.layer, dict(layer.methods)
+                    for end in range(len(owner.path) + 1, depth + 1):
+                        plan.nodes[previous[:end]].lost_its_code = True
+                return layer if child.is_empty else child
+    return layer

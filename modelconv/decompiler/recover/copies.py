@@ -137,7 +137,7 @@ class _Copy:
             return None
         operands = tuple(self._paired[each.variable.name] for each in self._forward.parameters)
         call = tree.MethodCall(syntax.module(self._node.path), "forward", operands, last.value.type)
-        returned = last.value.items if isinstance(last.value, tree.MakeTuple) else (last.value,)
+        returned = syntax.parts(last.value)
         own = [x.name for x in returned if isinstance(x, Var) and x.name not in self._parameters]
         targets = tuple(x for x in map(self._paired.get, own) if isinstance(x, Var))
         if len(targets) != len(returned):

@@ -20,7 +20,7 @@ def _logical(word: str, left: Expr, right: Expr) -> Expr:
 
 def simplify(block: Block, effects: Effects) -> Block:
     def add(done: list[Statement], statement: Statement) -> Block | None:
-        if done and isinstance(done[-1], tree.Raise | tree.Return):
+        if syntax.leaves(tuple(done[-1:])):
             return ()
         if not isinstance(statement, If):
             return None
@@ -49,7 +49,7 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
         case [*_], [If(second, same, rest)] if body == same and all(map(are_identical, body, same)):
             return (If(_logical("or", condition, second), body, rest), *shared)
         case [Assign(target, yes)], [Assign(other, no)] if target == other:
-            if (value := _boolean(condition, yes, no)) is not None:
+            if (value := boolean(condition, yes, no)) is not None:
                 return (Assign(target, value), *shared)
     return (If(condition, body, orelse), *shared)
 
@@ -63,9 +63,9 @@ def are_identical(left: Statement, right: Statement) -> bool:
     return left == right and literals(left) == literals(right)
 
 
-def _boolean(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
+def boolean(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
     """`yes if condition else no`, where `and` and `or` can say it."""
-    if not yes.type == no.type == types.BOOL:
+    if not yes.type == no.type == types.BOOL or tree.Uninitialized in (type(yes), type(no)):
         return None
     # Release 1.0 repeats the condition where later ones write True or False.
     is_flag = isinstance(condition, Var)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.identifiers import stem
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, Var
@@ -24,6 +25,8 @@ def propagate(function: Function, effects: Effects) -> Function:
     """Replace every use of a variable that only names a literal, a member or another variable."""
     counts = syntax.definitions(function)
     values: dict[str, Expr] = {}
+    # A temporary takes the name of its copy.
+    names: dict[str, str] = {}
 
     def never_changes(value: Expr) -> bool:
         match value:
@@ -46,13 +49,20 @@ def propagate(function: Function, effects: Effects) -> Function:
                 # In a loop, the copy may outlive the round that made it.
                 and not (in_loop and any(walk.variables(statement.value)))
             ):
-                values[statement.target.name] = statement.value
+                values[statement.target.name] = value = statement.value
+                if isinstance(value, Var) and value.name[0] == "_" and stem(statement.target.name):
+                    names.setdefault(value.name, statement.target.name)
                 continue
             looping = in_loop or isinstance(statement, tree.For | tree.While)
             kept.append(walk.map_blocks(statement, partial(visit, in_loop=looping)))
         return tuple(kept)
 
-    return replace(function, body=visit(function.body, False))
+    body = visit(function.body, False)
+    for parameter in function.parameters:
+        names.pop(parameter.variable.name, None)
+    if names:
+        body = walk.rename_variables(body, lambda x: Var(names.get(x.name, x.name), x.type))
+    return replace(function, body=body)
 
 
 class _Placed:

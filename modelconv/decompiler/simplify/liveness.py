@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from modelconv.decompiler.effects import Effects
-from modelconv.decompiler.syntax import IGNORED
+from modelconv.decompiler.syntax import IGNORED, JUMPS
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Function, Statement, Var
 
@@ -47,6 +47,8 @@ class Liveness:
         self.clashes: defaultdict[str, set[str]] = defaultdict(set)
         # Those that clash with every other.
         self.crowded: set[str] = set()
+        # For each loop around the statement at hand, what is live between its rounds and after it.
+        self._loops: list[Live] = []
         live: Live = set()
         body = self._block(function.body, live)
         parameters = {parameter.variable.name for parameter in function.parameters}
@@ -105,12 +107,17 @@ class Liveness:
                 return tree.With(manager, name, body)
             case tree.Return() | tree.Raise():
                 live.clear()
+                live |= self._loops[-1] if statement in JUMPS else set()
         return statement
 
     def _loop(self, loop: tree.For | tree.While, live: Live) -> Statement:
         each_round = _live_before((loop,), live)
-        in_body = set(each_round)
+        # What a `for` goes over is read once, before its first round.
+        after = live | _live_before(loop.body, set()) - {x.name for x in walk.targets(loop)}
+        in_body = set(after if isinstance(loop, tree.For) else each_round)
+        self._loops.append(set(in_body))
         body = self._block(loop.body, in_body)
+        self._loops.pop()
         if isinstance(loop, tree.While):
             live |= in_body
             return replace(loop, body=body)

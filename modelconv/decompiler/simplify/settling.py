@@ -22,11 +22,11 @@ def settle(plan: Plan) -> None:
     """Simplify each method that has changed since the last time, until it changes no more."""
     if any(id(function) not in plan.settled for function in plan.functions()):
         effects = Effects(plan)
-        plan.change(lambda x: x if id(x) in plan.settled else _settled(plan, x, effects))
+        plan.change(lambda x: x if id(x) in plan.settled else settled(plan, x, effects))
         plan.settled = {id(function): function for function in plan.functions()}
 
 
-def _settled(plan: Plan, function: Function, effects: Effects) -> Function:
+def settled(plan: Plan, function: Function, effects: Effects) -> Function:
     for _ in range(_MAX_ROUNDS):
         before = function
         function = propagate(folding.scatter_tuples(plan, function), effects)

@@ -13,6 +13,7 @@ from modelconv.script.ir.tree import Call, Expr
 
 _EVERYTHING = source.raw(":")
 _ELLIPSIS = source.raw("...")
+_STEPS = (*syntax.INDEXING, "unsqueeze")
 _END = 2**63 - 1
 
 
@@ -32,6 +33,8 @@ class _Subscript:
 
 def spell(call: Call, printer: Printer) -> Code | None:
     found = _subscript(call, printer)
+    if found and syntax.calls(call, "unsqueeze") and found.tensor is call["self"]:
+        return None  # alone, the method reads better
     return found.code(printer) if found else None
 
 
@@ -80,17 +83,20 @@ def _subscript(call: Call, printer: Printer) -> _Subscript | None:
     name = syntax.operator(call)
     if name == "index":
         return _by_tensors(call, printer)
-    if name not in ("slice", "select") or call.get("self") is None:
+    if name not in _STEPS or call.get("self") is None:
         return None
     dim = syntax.value(call, "dim")
     if not isinstance(dim, int) or not -4 <= dim <= 8:
         return None
-    entry = bounds(call, printer) if name == "slice" else printer.expr(call["index"])
+    if name == "unsqueeze":
+        entry = source.raw("None")
+    else:
+        entry = bounds(call, printer) if name == "slice" else printer.expr(call["index"])
     if dim < 0:
         return _Subscript(call["self"], (_ELLIPSIS, entry, *_all(-dim - 1)), None)
     inner = _inner(call["self"], dim, printer)
     entries = (*inner.entries, *_all(dim - (inner.axes or 0)), entry)
-    return _Subscript(inner.tensor, entries, dim + (name == "slice"))
+    return _Subscript(inner.tensor, entries, dim + (name != "select"))
 
 
 def _all(count: int) -> tuple[Code, ...]:
@@ -99,7 +105,7 @@ def _all(count: int) -> tuple[Code, ...]:
 
 def _inner(tensor: Expr, dim: int, printer: Printer) -> _Subscript:
     """The subscript that an entry for the axis `dim` of `tensor` can be added to."""
-    found = _subscript(tensor, printer) if syntax.calls(tensor, "slice", "select") else None
+    found = _subscript(tensor, printer) if syntax.calls(tensor, *_STEPS) else None
     if found is None or found.axes is None or found.axes > dim:
         return _Subscript(tensor)
     return found

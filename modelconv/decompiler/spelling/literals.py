@@ -6,9 +6,10 @@ import math
 
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.source import Code, Level, raw
+from modelconv.decompiler.syntax import ENUM_NAMES
 from modelconv.errors import CodeError
 from modelconv.model import Device, DType
-from modelconv.script.ir.types import ENUMS, Kind
+from modelconv.script.ir.types import Kind
 
 
 def escaped(text: str) -> str:
@@ -21,9 +22,9 @@ def string(text: str) -> Code:
 
 
 def enum(kind: Kind, code: int) -> Code:
-    if code not in ENUMS[kind]:
+    if code not in ENUM_NAMES[kind]:
         raise CodeError(f"the code uses {code} as a {kind.value}, and there is no such one")
-    return raw(f"torch.{ENUMS[kind][code]}")
+    return raw(f"torch.{ENUM_NAMES[kind][code]}")
 
 
 def literal(value: object) -> Code:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,11 +11,15 @@ from functools import cached_property
 
 WIDTH = 88
 INDENT = "    "
+# More names or numbers than this fill their lines, where others get a line each.
+_MANY = 12
+_WORD = re.compile(r"[\w.+-]+")
 
 
 class Level(IntEnum):
     """Python's precedences, loosest first."""
 
+    CONDITIONAL = 0
     OR = 1
     AND = 2
     NOT = 3
@@ -152,6 +158,26 @@ def binary(left: Code, operator: str, right: Code) -> Code:
     return Code(parts, level, (*terms, join(f"{operator} ", right)))
 
 
+def conditional(yes: Code, test: Code, no: Code) -> Code:
+    terms = (at_least(Level.OR, yes), join("if ", at_least(Level.OR, test)), join("else ", no))
+    return Code(join(terms[0], " ", terms[1], " ", terms[2]).parts, Level.CONDITIONAL, terms)
+
+
+def comprehension(item: Code, variable: str, steps: Code) -> Code:
+    terms = (item, join(f"for {variable} in ", steps))
+    inside = Code(join(item, " ", terms[1]).parts, Level.CONDITIONAL, terms)
+    return Code((Bracket("[", (inside,), "]", lone_comma=False),))
+
+
+def assertion(depth: int, test: Code, message: Code | None = None) -> list[str]:
+    if message is None:
+        return lines(depth, "assert ", test)
+    if _fits(depth, f"assert {test.text}, {message.text}"):
+        return [f"{INDENT * depth}assert {test.text}, {message.text}"]
+    wrapped = [*_wrap(depth + 1, message), f"{INDENT * depth})"]
+    return lines(depth, "assert ", test, ", (") + wrapped
+
+
 def lines(depth: int, head: str, code: Code, tail: str = "") -> list[str]:
     """A statement made of `head`, an expression and `tail`, wrapped to the width."""
     if code.terms and len(INDENT * depth + head + code.text + tail) > WIDTH:
@@ -211,5 +237,17 @@ def _contents(depth: int, bracket: Bracket) -> Iterator[str]:
         yield INDENT * depth + bracket.inside
         return
     comma = "" if len(bracket.items) == 1 and bracket.lone_comma is False else ","
+    texts = [item.text for item in bracket.items]
+    if len(texts) > _MANY and all(map(_WORD.fullmatch, texts)):
+        margin = INDENT * depth
+        yield from textwrap.wrap(
+            ", ".join(texts) + ",",
+            WIDTH,
+            initial_indent=margin,
+            subsequent_indent=margin,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return
     for item in bracket.items:
         yield from _wrap(depth, item, comma)

@@ -16,6 +16,8 @@ from modelconv.script.operators import build
 
 _SEQUENCES = (Kind.TENSOR, Kind.TUPLE)
 _OPPOSITES = {"eq": "!=", "ne": "==", "__is__": "is not", "__isnot__": "is"}
+# Only for ints: beside a NaN, both are false.
+_ORDERS = {"lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
 # The calls that are a function of all their operands.
 _FUNCTIONS = {
     **{f"python::{name}": name for name in ("PackedSequence", "as_mask")},
@@ -61,6 +63,14 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
         ):
             left, right = map(printer.expr, walk.children(inner))
             return source.binary(left, _OPPOSITES[syntax.operator(inner)], right)
+        case "__not__", [Call(_, [items, item]) as inner] if (
+            items and item and syntax.calls(inner, "__contains__")
+        ):
+            return source.binary(printer.expr(item), "not in", printer.expr(items))
+        case "__not__", [Call(_, [a, b]) as inner] if (
+            a and b and a.type == b.type == INT and syntax.operator(inner) in _ORDERS
+        ):
+            return source.binary(printer.expr(a), _ORDERS[syntax.operator(inner)], printer.expr(b))
         case "__not__", [condition]:
             return source.unary("not", printer.expr(tested(condition)))
         case "__is__" | "__isnot__" | "python::and" | "python::or", [first, second]:
@@ -87,7 +97,8 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.raw("False")
         case "str", [item]:
             code = _field(item, printer)
-            return code if _is_written_otherwise(item.type) else source.call("str", code)
+            is_text = _is_written_otherwise(item.type) or _is_text(item)
+            return code if is_text else source.call("str", code)
         case "Generator", _ if [x.type for x in operands] == [DEVICE, INT]:
             made = source.call("torch.Generator", printer.operand(operands[0]))
             return source.method(made, "manual_seed", printer.expr(operands[1]))
@@ -97,6 +108,8 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.dict_of(())
         case "Size", [item]:
             return printer.expr(item)
+        case "python::name", [item]:
+            return printer.operand(item) if syntax.calls(item, "size") else printer.expr(item)
         case "prim::TupleIndex", [items, index]:
             return source.subscript(printer.expr(items), printer.expr(index))
     if name in _FUNCTIONS:
@@ -135,6 +148,10 @@ def _is_written_otherwise(kind: Type, is_inside: bool = False) -> bool:
     return any(_is_written_otherwise(inner, is_inside) for inner in kind.args)
 
 
+def _is_text(value: Expr) -> bool:
+    return value.type.kind is Kind.STR and not syntax.calls(value, "python::name")
+
+
 def _field(value: Expr, printer: Printer) -> Code:
     code = printer.expr(tree.Cast(value, INT) if value.type.kind in ENUMS else value)
     return source.call("as_text", code) if _is_written_otherwise(value.type) else code
@@ -164,8 +181,8 @@ def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
         filled = "".join(f"{{{c.text}}}{part}" for c, part in zip(codes, parts[1:], strict=True))
         return source.raw(f'f"{parts[0]}{filled}"')
     result = string(texts[0])
-    for code, text in zip(codes, texts[1:], strict=True):
-        result = source.binary(result, "+", source.call("str", code))
+    for field, code, text in zip(fields, codes, texts[1:], strict=False):
+        result = source.binary(result, "+", code if _is_text(field) else source.call("str", code))
         result = source.binary(result, "+", string(text)) if text else result
     return result
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from modelconv.decompiler.emit import classes
+from modelconv.decompiler.emit import merging
 from tests.decompiler.snippets import build, model, module, tensor
 
 BLOCK = """
@@ -31,12 +31,12 @@ def test_settings_become_arguments():
 
 @pytest.mark.parametrize(
     "fault",
-    [lambda column: None, lambda column: column and ("the same",)],
+    [lambda column: (), lambda column: column and ("the same",)],
     ids=["a difference is overlooked", "two settings share an argument"],
 )
 def test_a_wrong_class_is_not_kept(fault, monkeypatch):
-    columns = classes._columns
-    monkeypatch.setattr(classes, "_columns", lambda drafts: list(map(fault, columns(drafts))))
+    column = merging._column
+    monkeypatch.setattr(merging, "_column", lambda settings: fault(column(settings)))
     built = two_blocks()
     assert type(built.a) is not type(built.b)
     assert settings(built) == [((1,), (2,)), ((3,), (0,))]
