@@ -166,7 +166,9 @@ class Constructor:
             )
             if isinstance(attribute.value, Tensor) or required(kind).kind is Kind.TENSOR:
                 yield from _loose_buffer(self._members.attributes[name], value)
-            elif data.is_literal(attribute.value, kind) and not is_shared:
+            elif data.is_literal(attribute.value, kind) and not (
+                is_shared or data.is_stored(self._node, name, attribute.value)
+            ):
                 yield self._members.get(SELF, name), name, attribute.value
             else:
                 yield from source.assignment(2, self._members.get(SELF, name), value)

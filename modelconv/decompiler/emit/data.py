@@ -54,6 +54,13 @@ class Data:
         for node in plan.nodes.values():
             tensors.update(node.tensors.values())
             tensors.update(t for each in node.attributes.values() for t in tensors_in(each.value))
+        # The attributes that a module of a class keeps in its file, and so all of them do.
+        self._stored = {
+            (node.family, name)
+            for node in plan.nodes.values()
+            for name, attribute in node.attributes.items()
+            if node.family and not self.is_literal(attribute.value, UNTYPED)
+        }
         self._views = Counter(tensor.storage for tensor in tensors)
         devices = {tensor.device for tensor in tensors} or {"cpu"}
         # The device of every tensor, or None if they are on several.
@@ -85,13 +92,21 @@ class Data:
             return code
         if _has_objects(value, kind):
             return self.spelled(value, kind, partial(self.value, reader, name))
-        if self.is_literal(value, kind):
+        if self.is_literal(value, kind) and not self.is_stored(reader, name, value):
             return literal(value)
         variable = source.raw("shared" if reader == "shared" else "constants")
         code = source.subscript(variable, self._store(reader, name, value))
         # torch.save has no place for the flag of a sparse tensor.
         trains = isinstance(value, Tensor) and value.sparse and value.requires_grad
         return source.method(code, "requires_grad_") if trains else code
+
+    def is_stored(self, reader: Reader, name: str, value: Value) -> bool:
+        """Whether a short value goes into the file all the same, for the sake of one class."""
+        is_plain = all(
+            isinstance(x, str | int | float | tuple | list | dict) for x, _ in parts(value)
+        )
+        is_sized = isinstance(value, str | tuple | list | dict) and is_plain
+        return isinstance(reader, Node) and is_sized and (reader.family, name) in self._stored
 
     def is_literal(self, value: Value, kind: Type) -> bool:
         leaves = [leaf for leaf, _ in parts(value)]

@@ -128,3 +128,10 @@ def test_random_control_flow_does_what_python_does(seed):
     lines = statements(random.Random(seed), 0, False)
     body = "\n".join(["c = 1", "done = False", *lines, "return a + 7 * b + 49 * c + int(done)"])
     assert_is_pythons(body, converted(body)[1])
+
+
+def test_a_list_is_written_with_its_first_items():
+    body = "c = [a]\nc.append(b)\nc.append(len(c))\nreturn sum(c)"
+    text, module = converted(body)
+    assert text.splitlines()[0].endswith(" = [a, b]")
+    assert_is_pythons(body, module)

@@ -81,3 +81,18 @@ def test_equal_lists_stay_two(index):
     assert type(loaded[0]) is type(loaded[1])
     loaded(X)
     assert (loaded[index].first.seen[1:], loaded[index].second.seen[1:]) == ([3], [1])
+
+
+class Table(nn.Module):
+    def __init__(self, length):
+        super().__init__()
+        self.numbers = list(range(length))
+
+    def forward(self, x):
+        return x + sum(self.numbers)
+
+
+def test_a_long_attribute_and_a_short_one_share_a_class():
+    loaded = scripted(original := nn.Sequential(Table(3), Table(50)))
+    assert type(loaded[0]) is type(loaded[1])
+    assert_same(loaded, original)

@@ -165,6 +165,19 @@ SCALAR, INTS, CLASSES = torch.tensor(2.5), torch.tensor([[5, -3], [0, 9]]), torc
 SIGNAL, VOLUME = rand(2, 3, 7), rand(1, 2, 9, 9, 9)
 # Valid values, where a spelling goes through other operators and so its result must be compared.
 VALID = {
+    "sparse_coo_tensor": {"indices": CLASSES[None], "values": rand(3), "size": [4]},
+    "sparse_csr_tensor": {
+        "crow_indices": torch.tensor([0, 1]),
+        "col_indices": torch.tensor([1]),
+        "values": rand(1),
+        "size": [1, 2],
+    },
+    "sparse_csc_tensor": {
+        "ccol_indices": torch.tensor([0, 1]),
+        "row_indices": torch.tensor([1]),
+        "values": rand(1),
+        "size": [2, 1],
+    },
     "affine_grid_generator": {"theta": rand(1, 2, 3), "size": [1, 1, 3, 4]},
     "_convolution": {
         "input": rand(1, 2, 9, 9),
@@ -271,7 +284,11 @@ def outcome(run, call):
     """What `run` returns on tensors that it may change, which are put back afterwards."""
     originals = {name: tensor.clone() for name, tensor in call.variables.items()}
     try:
-        return copy.deepcopy(run())
+        result = run()
+        # These cannot be copied.
+        if getattr(result, "layout", None) in (torch.sparse_csr, torch.sparse_csc):
+            return str(result.layout), result.to_dense()
+        return copy.deepcopy(result)
     finally:
         for name, tensor in originals.items():
             call.variables[name].copy_(tensor)
