@@ -177,8 +177,8 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
             if match := re.search(pattern, text):
                 cause = match.expand(meaning).format(dtypes=_dtypes(job))
                 break
-        if graph and not place and (operator := re.search(r"\b(?:aten|torchvision)\.(\w+)", text)):
-            place = graph.places.get(operator[1], "")
+        operator = re.search(r"\b(?:aten|torchvision)\.(\w+)|$", cause + text)[1]  # type: ignore[index]
+        place = place or (graph.places.get(operator, "") if graph else "")
         advice = USE_PYTHON
         if graph and "ONNX" in failure + cause:
             advice = "Use --to export, or --to python, which keeps the whole model as code."
@@ -186,7 +186,7 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
             advice = f"Give numbers for the dynamic axes. Or u{advice[1:]}"
         where = printable(f" ({place})") if place else ""
         refusal = UnsupportedError(f"{failure}: {cause}{where}", advice)
-        lacks = cause.startswith(("ONNX has no operator for aten.linalg", "ONNX Runtime has no"))
+        lacks = cause.startswith("ONNX has no operator") and operator in job.outcome.operators
         raise (final(refusal) if lacks else refusal) from error
 
 

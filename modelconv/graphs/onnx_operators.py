@@ -56,7 +56,14 @@ def _floor_divide(self: TTensor, other: TTensor) -> Any:
     return op.Div(op.Sub(self, op.Mod(self, other)), other)
 
 
+def _at_most(self: TTensor, other: TTensor) -> Any:
+    """torch's bound for a product of sizes can be too large for an int64."""
+    bound: Any = other
+    return opset18.LessOrEqual(self, min(bound, 2**63 - 1) if isinstance(bound, int) else bound)
+
+
 TRANSLATIONS: dict[Any, Any] = {
+    operator.le: _at_most,
     operator.floordiv: _floor_divide,
     torch.ops.aten.as_strided_scatter.default: _scatter_strided,
     torch.ops.prims.as_strided_scatter.default: _scatter_strided,

@@ -124,6 +124,8 @@ class Original(Subject):
     def run(self, example: Example, then: Example | None = None) -> Outcome | Exception:
         """Call a fresh source. `then` is one more call, to show state that depends on a size."""
         source, arguments = Watched(self.program), example.arguments()
+        if example.distortion != (1, 0):  # A loop may never end on such values.
+            source.budget = source.spent + 100 * (len(self.outcome.operators) + 1000)
         if self.training is not None:
             source.train(self.training)
         self.keys = [*members_of(source)]

@@ -64,3 +64,8 @@ def test_a_result_that_is_as_near_to_float64_as_the_source_agrees(error, agrees)
     graph = Converted("export", lambda: (None, lambda x: x + error))
     judge = GraphJudge(Original(source, Question(["99"])), graph, None)
     assert (not judge.compare().differences) == agrees
+
+
+def test_values_on_which_a_loop_never_ends_are_given_up():
+    lines = ["y = x", "while bool(torch.lt(torch.max(y), 9)):", "  y = torch.mul(y, 2)", "return y"]
+    assert against_a_graph_without_memory(later(*lines), Question(["9"])) == []

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from modelconv.graphs.restated import algebra, complex_numbers, fourier
 from modelconv.graphs.symbols import SYMBOLS
@@ -88,6 +89,11 @@ def _cat(tensors: list[Tensor], dim: int) -> Any:
     return NotImplemented if len(kept) == len(tensors) else torch.cat(kept, dim)
 
 
+def _squeeze(x: Tensor, dim: int) -> Any:
+    """ONNX refuses an axis of another size than 1, which torch leaves alone."""
+    return NotImplemented if x.dim() and statically_known_true(x.size(dim) == 1) else x[...]
+
+
 FOR_ONNX: dict[str, Callable[..., Any]] = {
     **{
         f"{name}{end}.Scalar": partial(_with_a_symbol, name + end)
@@ -103,6 +109,7 @@ FOR_ONNX: dict[str, Callable[..., Any]] = {
     "median.dim": _median,
     "median.": lambda x: _median(x.flatten(), 0, False)[0],
     "cat": _cat,
+    "squeeze.dim": _squeeze,
     "cdist": _distances,
     # ONNX keeps equal values in their order anyway.
     "sort.stable": lambda x, stable, dim, descending: x.sort(dim, descending),
