@@ -101,7 +101,7 @@ def _write_first(target: Target, job: Job, choices: Sequence[tuple[str, ...] | E
     while True:
         try:
             job.use(choice := pending.pop(0))
-            written = _write(target, job)
+            written = _write(target, job, is_last=not pending)
             break
         except (OptionError, UnsupportedError) as error:
             if not pending or vars(error).get("is_final"):
@@ -121,13 +121,14 @@ def _write_first(target: Target, job: Job, choices: Sequence[tuple[str, ...] | E
     return replace(written, notes=(f"{took or 'it'} {note}", *written.notes))
 
 
-def _write(target: Target, job: Job) -> Written:
+def _write(target: Target, job: Job, is_last: bool = True) -> Written:
     """If a graph with both sides of its branches on sizes fails, one with the example's may do."""
-    graph = _captured(target, job, follows_all=False)
+    graph = None
     try:
-        return _write_graph(target, job, graph)
+        return _write_graph(target, job, graph := _captured(target, job, follows_all=False))
     except (OptionError, UnsupportedError) as error:
-        if not graph.has_choices or vars(error).get("is_final"):
+        may_help = graph.has_choices if graph else is_last and "axis" in vars(error)
+        if not may_help or vars(error).get("is_final"):
             raise
         with suppress(OptionError, UnsupportedError):
             return _write_graph(target, job, _captured(target, job, follows_all=True))

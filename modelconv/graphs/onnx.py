@@ -31,7 +31,7 @@ from modelconv.graphs.restated.for_onnx import FOR_ONNX
 from modelconv.model import Model
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, tensors
-from modelconv.text import printable, some_of
+from modelconv.text import printable
 from modelconv.verification.converted import NEXT, STATE, state_file, turn_telemetry_off
 from modelconv.writers.options import WriteOptions, Written
 
@@ -69,7 +69,7 @@ def _write(job: Job, graph: Graph, path: Path) -> Written:
     _check_windows(program)
     state: dict[str, Any] = {}
     for each in graph.state:
-        name = STATE + re.sub(r"[^\w.]+", "_", each.name, flags=re.ASCII).rstrip("_")
+        name = STATE + ".".join(map(_plain, each.name.split(".")))
         while name in state:
             name += "_"
         state[name] = each.start.detach().numpy()
@@ -80,9 +80,7 @@ def _write(job: Job, graph: Graph, path: Path) -> Written:
         with state_file(path).open("xb") as file:
             np.savez_compressed(file, **state)
         file_name = printable(state_file(path).name)
-        notes.append(
-            _CALLING.format(names=some_of(list(state)), file=file_name, count=len(outputs))
-        )
+        notes.append(_CALLING.format(names=", ".join(state), file=file_name, count=len(outputs)))
     written = checked(job, graph, path, "onnx", assumed)
     warnings = (*written.warnings, *_tie_order(program))
     return replace(written, warnings=warnings, notes=(*written.notes, *notes))

@@ -130,6 +130,16 @@ class OptionalMask(nn.Module):
         return x if mask is None else x.masked_fill(mask, 0.0)
 
 
+@recorded(rows(8, 5, 11))
+class PaddedToAMultiple(nn.Module):
+    def forward(self, x):
+        missing = -x.size(0) % 4
+        if missing > 0:
+            x = torch.cat([x, x.new_zeros(missing, 3)])
+        x = x.flip(0).cumsum(0)
+        return x[:-missing] if missing > 0 else x
+
+
 @recorded(rows(3, 0, 1))
 class SmallSizes(nn.Module):
     def forward(self, x):

@@ -110,7 +110,8 @@ def capture(
             except _CarriedError:
                 continue
             except (ModelConvError, MemoryError) as error:
-                if not vars(error).get("axis") or not call.tracer.kept or lessons.follows_all:
+                # A side that the example does not take may have fixed the size that it tests.
+                if vars(error).get("axis") not in call.tested_axes() or lessons.follows_all:
                     raise
                 lessons.follows_all = True
                 continue
@@ -185,6 +186,12 @@ class _Call:
             tracer.places,
             self._limits,
         )
+
+    def tested_axes(self) -> set[str]:
+        symbols = (
+            x for condition in self._numbers.tested for x in condition.node._expr.free_symbols
+        )
+        return {self._axes[symbol] for symbol in symbols if symbol in self._axes}
 
     def _argument(self, value: Any, spec: object) -> Any:
         if not isinstance(value, torch.Tensor):

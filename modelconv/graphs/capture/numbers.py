@@ -201,6 +201,31 @@ class Numbers:
             return self.hint(number)
         return kind_of(number)(number)
 
+    def on_the_other_side(self, condition: Any) -> dict[int, Any]:
+        """A stand-in for a computed size that `condition` tests, by that size's id.
+
+        With the size itself, torch would go by the example, which does not take this side.
+        """
+        step = self._tape.producers[id(condition)]
+        if step.function not in _COMPARISONS.values() or not has_hint(condition):
+            return {}
+        size, bound = step.operands
+        if (
+            not isinstance(size, torch.SymInt)
+            or expression(size) in self.sizes
+            or kind_of(bound) is not int
+        ):
+            return {}
+        holds, natural = not self.hint(condition), is_natural(size)
+
+        def hidden(size: torch.Tensor, bound: Any) -> Any:
+            number = _item(size, natural)
+            test = step.function(number, bound)
+            torch._check(test if holds else torch.sym_not(test))
+            return number
+
+        return {id(size): self._tape.record(hidden, self.as_tensor(size), bound)}
+
     def limits(self, condition: object) -> list[tuple[Any, Any]]:
         """Pairs of numbers, of which the first is at most the second if `condition` holds."""
         step: Step | None = self._tape.producers.get(id(condition))

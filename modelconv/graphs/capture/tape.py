@@ -40,8 +40,8 @@ class Region:
 
     start: int
     steps: list[Step] = field(default_factory=list)
-    # What is known here of conditions, by their ids.
-    known: dict[int, bool] = field(default_factory=dict)
+    # What stands here for conditions and sizes, by their ids.
+    known: dict[int, Any] = field(default_factory=dict)
 
 
 def traced(value: object) -> list[Any]:

@@ -94,7 +94,7 @@ class Tracer(OnFakes):
 
     def value(self, expr: Expr, scope: Scope) -> Any:
         found = super().value(expr, scope)
-        for region in self.tape.regions if isinstance(found, torch.SymBool) else ():
+        for region in self.tape.regions if isinstance(found, SYMBOLS) else ():
             found = region.known.get(id(found), found)
         return found
 
@@ -207,6 +207,8 @@ class Tracer(OnFakes):
                 region.known[id(condition)] = side
                 try:
                     with tape.inside(region):
+                        if hint is (not side):
+                            region.known |= self.numbers.on_the_other_side(condition)
                         returned = self.block(blocks[side], inner)
                 except RaisedError as error:
                     if hint is side:
