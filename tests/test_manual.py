@@ -17,7 +17,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "samples/REA
 _OPTION = re.compile(r"(?<![\w#-])--[a-z][a-z0-9-]*")
 # In backquotes, or at the start of a line of code or after a gap in it.
 _COMMAND = re.compile(r"(?:`|  |&& |\$ )modelconv ([a-z-]+)([^`\n&]*)")
-_OF_OTHER_PROGRAMS = {"--no-deps", "--folder", "--only"}  # pip, and benchmarks/run.py
+_OF_OTHER_PROGRAMS = {"--no-deps", "--no-as-needed", "--folder", "--only"}  # pip, ld, benchmarks
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
