@@ -12,8 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROUNDS = 3
-# It runs in a new process each time, after torch is imported. It must suit Python 3.7.
+# Each of three rounds runs in a fork of a process that has imported torch. It must suit Python 3.7.
 PROGRAM = """
 import json, os, sys, time, warnings, numpy, torch
 warnings.simplefilter("ignore")
@@ -32,20 +31,28 @@ given = [torch.zeros(1, 3, 224, 224)]
 if os.path.exists(stem + ".json"):
     given = json.load(open(stem + ".json"))["calls"][0]["args"]
 calls = [list(map(decoded, given)) for _ in range(3)]
+for _ in range(3):
+    if not os.fork():
+        break
+    if os.wait()[1]:
+        os._exit(1)
+else:
+    os._exit(0)
 start = time.process_time()
 model = (torch.jit if loader == "torch" else __import__("modelconv")).load(path)
 loaded = time.process_time()
 with torch.no_grad():
     for arguments in calls:
         model(*arguments)
-print(loaded - start, time.process_time() - start)
+print(loaded - start, time.process_time() - start, flush=True)
+os._exit(0)
 """
 
 
 def seconds(python: str, path: str, loader: str) -> list[float]:
     """CPU time to the loaded model, and to its third answer."""
     command = [python, "-c", PROGRAM, path, loader]
-    runs = [map(float, subprocess.check_output(command).split()) for _ in range(ROUNDS)]
+    runs = [map(float, line.split()) for line in subprocess.check_output(command).splitlines()]
     return [statistics.median(column) for column in zip(*runs, strict=True)]
 
 
