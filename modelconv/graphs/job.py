@@ -31,7 +31,7 @@ from modelconv.script.inputs.entry import entered_by, public_methods
 from modelconv.script.inputs.signature import as_options
 from modelconv.script.ir import tree, walk
 from modelconv.text import printable, some_of
-from modelconv.verification.compare import fixed_axis
+from modelconv.verification.compare import FixedAxisError, fixed_axis
 from modelconv.verification.converted import open_converted, user_inputs
 from modelconv.verification.original import Original
 from modelconv.writers.options import WriteOptions, Written
@@ -52,6 +52,14 @@ _KNOWN_FAILURES = {
         r"ONNX has no \2 for \1 tensors"
     ),
 }
+
+
+class FinalError(UnsupportedError):
+    """No other choice of axes or branches would mend it."""
+
+
+class OtherSizeError(UnsupportedError):
+    axis = ""
 
 
 class Job(Original):
@@ -104,9 +112,9 @@ def _write_first(target: Target, job: Job, choices: Sequence[tuple[str, ...] | E
             written = _write(target, job, is_last=not pending)
             break
         except (OptionError, UnsupportedError) as error:
-            if not pending or vars(error).get("is_final"):
+            if not pending or isinstance(error, FinalError):
                 raise
-            axis, given = vars(error).get("axis"), choices[-1]
+            axis, given = getattr(error, "axis", ""), choices[-1]
             if (
                 isinstance(choice, Example)
                 and isinstance(given, Example)
@@ -127,8 +135,8 @@ def _write(target: Target, job: Job, is_last: bool = True) -> Written:
     try:
         return _write_graph(target, job, graph := _captured(target, job, follows_all=False))
     except (OptionError, UnsupportedError) as error:
-        may_help = graph.has_choices if graph else is_last and "axis" in vars(error)
-        if not may_help or vars(error).get("is_final"):
+        may_help = graph.has_choices if graph else is_last and isinstance(error, FixedAxisError)
+        if not may_help or isinstance(error, FinalError):
             raise
         with suppress(OptionError, UnsupportedError):
             return _write_graph(target, job, _captured(target, job, follows_all=True))
@@ -186,15 +194,10 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
         elif job.outcome.example.sizes:
             advice = f"Give numbers for the dynamic axes. Or u{advice[1:]}"
         where = printable(f" ({place})") if place else ""
-        refusal = UnsupportedError(f"{failure}: {cause}{where}", advice)
         lacks = cause.startswith("ONNX has no operator") and operator in job.outcome.operators
-        raise (final(refusal) if lacks else refusal) from error
-
-
-def final(refusal: UnsupportedError) -> UnsupportedError:
-    """Mark a refusal that no other choice of axes or branches would mend."""
-    vars(refusal)["is_final"] = True
-    return refusal
+        raise (FinalError if lacks else UnsupportedError)(
+            f"{failure}: {cause}{where}", advice
+        ) from error
 
 
 def _dtypes(original: Job) -> str:
@@ -242,8 +245,8 @@ def checked(
             advice = "If that is near enough, give --tolerance. Or use --to python."
             raise UnsupportedError(cause, advice if " differs in " in cause else USE_PYTHON)
         *_, axis = comparison.other_sizes
-        refusal = UnsupportedError(cause, f"Give a number for axis '{axis}', or use --to python.")
-        vars(refusal)["axis"] = axis
+        refusal = OtherSizeError(cause, f"Give a number for axis '{axis}', or use --to python.")
+        refusal.axis = axis
         raise refusal
 
     example = original.outcome.example

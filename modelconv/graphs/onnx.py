@@ -17,13 +17,13 @@ from modelconv.graphs import conditions
 from modelconv.graphs.capture.graph import Graph
 from modelconv.graphs.job import (
     USE_PYTHON,
+    FinalError,
     Job,
     Target,
     as_program,
     checked,
     explaining,
     export_as,
-    final,
 )
 from modelconv.graphs.recurrent import layers_kept_whole
 from modelconv.graphs.restated.common import COMMON
@@ -64,7 +64,7 @@ def _write(job: Job, graph: Graph, path: Path) -> Written:
     outputs = _output_names(job.outcome.result)
     if any(x.is_complex() for x in tensors((graph.arguments, graph.result))):
         cause = "it takes or gives complex tensors, which ONNX Runtime cannot"
-        raise final(UnsupportedError(cause, "Use --to export or --to python."))
+        raise FinalError(cause, "Use --to export or --to python.")
     program = as_program(job, graph, is_flat=True)
     _check_windows(program)
     state: dict[str, Any] = {}

@@ -322,8 +322,12 @@ def record(
     return list(differences(got, want, name, tolerance, floor))
 
 
-def fixed_axis(name: str, why: str) -> OptionError:
+class FixedAxisError(OptionError):
+    axis = ""
+
+
+def fixed_axis(name: str, why: str) -> FixedAxisError:
     advice = "Give a number in its place, or one name to axes that have to be equal."
-    error = OptionError(f"axis '{name}' cannot be dynamic: {why}", advice)
-    vars(error)["axis"] = name
+    error = FixedAxisError(f"axis '{name}' cannot be dynamic: {why}", advice)
+    error.axis = name
     return error

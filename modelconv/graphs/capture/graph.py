@@ -33,7 +33,7 @@ from modelconv.runtime.values import map_leaves, tensors
 from modelconv.script.evaluate.plain import Table
 from modelconv.script.ir.tree import Program
 from modelconv.text import printable
-from modelconv.verification.compare import fixed_axis
+from modelconv.verification.compare import FixedAxisError, fixed_axis
 from modelconv.verification.state import members_of, parts
 
 _MOST_SITES_FOLLOWED = 4
@@ -109,12 +109,14 @@ def capture(
                 return replace(call.graph(holding), lost_state=lost_state)
             except _CarriedError:
                 continue
-            except (ModelConvError, MemoryError) as error:
+            except FixedAxisError as error:
                 # A side that the example does not take may have fixed the size that it tests.
-                if vars(error).get("axis") not in call.tested_axes() or lessons.follows_all:
+                if error.axis not in call.tested_axes() or lessons.follows_all:
                     raise
                 lessons.follows_all = True
                 continue
+            except (ModelConvError, MemoryError):
+                raise
             except Exception as error:
                 vars(error).setdefault("place", tape.place)
                 failure, tracer = error, call.tracer
