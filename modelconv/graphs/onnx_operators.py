@@ -58,8 +58,9 @@ def _floor_divide(self: TTensor, other: TTensor) -> Any:
 
 def _at_most(self: TTensor, other: TTensor) -> Any:
     """torch's bound for a product of sizes can be too large for an int64."""
-    bound: Any = min(other, 2**63 - 1) if isinstance(other, int) else other
-    return opset18.LessOrEqual(self, bound)
+    op: Any = opset18
+    bound = min(other, 2**63 - 1) if isinstance(other, int) else other
+    return op.LessOrEqual(self, bound)
 
 
 TRANSLATIONS: dict[Any, Any] = {
