@@ -21,7 +21,7 @@ _LENGTHS = (DType.int32, DType.int64)
 
 
 def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
-    """The example with every free axis dynamic, with the batch alone, and as it is."""
+    """The example with every free axis dynamic, then the first ones, the batch, and none."""
     by_size: dict[int, list[_Place]] = {}
     for index, (_, leaf) in enumerate(example.named_leaves()):
         spec = _spec(leaf)
@@ -44,9 +44,10 @@ def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
             if place not in names and (name := names.get(other, "")) and size > 1:
                 tried = _named(example, {**names, place: name})
                 names |= {place: name} if runs(tried.resized(name, size + 1)) else {}
+    leading = {place: name for place, name in names.items() if place[1] == 0}
     batch = {place: name for place, name in names.items() if name == "batch"}
-    fewer = [_named(example, batch)] if batch and batch != names else []
-    return [_named(example, names), *fewer, example] if names else [example]
+    kept = (x for x, more in ((names, {}), (leading, names), (batch, leading)) if x and x != more)
+    return [*(_named(example, x) for x in kept), example]
 
 
 def _with_lengths(example: Example, name: str, size: int) -> Iterator[Example]:
@@ -91,7 +92,9 @@ def _groups(places: list[_Place], taken: Mapping[_Place, str], size: int) -> Ite
     singles = [[place] for place in places]
     # Alone, an axis of size 1 might only seem free, since it broadcasts.
     first = [leading, *singles] if size == 1 else [*singles, leading]
-    for group in (*first, *pairs, places):
+    # One may have that size by chance, as a cell of 3 by 3 beside 3 atoms.
+    all_but_one = itertools.combinations(leading, len(leading) - 1) if leading[3:] else ()
+    for group in (*first, *all_but_one, *pairs, places):
         if (left := [place for place in group if place not in taken]) not in seen:
             seen.append(left)
             yield left

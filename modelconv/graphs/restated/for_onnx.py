@@ -110,6 +110,8 @@ FOR_ONNX: dict[str, Callable[..., Any]] = {
     "median.": lambda x: _median(x.flatten(), 0, False)[0],
     "cat": _cat,
     "squeeze.dim": _squeeze,
+    # The exporter may give a tensor other strides, which a view would not take.
+    "view.": torch.reshape,
     "cdist": _distances,
     # ONNX keeps equal values in their order anyway.
     "sort.stable": lambda x, stable, dim, descending: x.sort(dim, descending),
