@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.export._patches import _register_rnn_while_loop_decomposition as standing_in
+from torch._decomp import decomposition_table
 
 
 def _shapes(x: torch.Tensor, hidden: Any, *options: Any) -> tuple[torch.Tensor, ...]:
@@ -31,5 +32,7 @@ def layers_kept_whole(unless: bool) -> Iterator[None]:
         for operator in () if unless else (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
             operator._dispatch_cache.clear()
             stack.callback(operator._dispatch_cache.clear)
-            stack.enter_context(standing_in(operator, _shapes))
+            key = torch._C.DispatchKey.CompositeImplicitAutograd
+            stack.enter_context(patch.dict(operator.py_kernels, {key: _shapes}))
+            stack.enter_context(patch.dict(decomposition_table, {operator: _shapes}))
         yield
