@@ -39,11 +39,13 @@ def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
                     example = base
                     names |= dict.fromkeys(group, name)
                     break
-        # An axis may vary only if another does, which is free by itself.
-        for place, other in itertools.permutations(places[:_MOST_AXES_PAIRED], 2):
-            if place not in names and (name := names.get(other, "")) and size > 1:
-                tried = _named(example, {**names, place: name})
-                names |= {place: name} if runs(tried.resized(name, size + 1)) else {}
+        # Axes may vary only if another does, which is free by itself.
+        left = [place for place in places if place not in names and size > 1]
+        for group in ([x for x in left if x[1] == 0], *([x] for x in left[:_MOST_AXES_PAIRED])):
+            for name in dict.fromkeys(names[x] for x in places[:_MOST_AXES_PAIRED] if x in names):
+                joined = dict.fromkeys(group, name) | names
+                if joined != names and runs(_named(example, joined).resized(name, size + 1)):
+                    names |= joined
     leading = {place: name for place, name in names.items() if place[1] == 0}
     batch = {place: name for place, name in names.items() if name == "batch"}
     kept = (x for x, more in ((names, {}), (leading, names), (batch, leading)) if x and x != more)

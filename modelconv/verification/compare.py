@@ -134,17 +134,7 @@ class Judge:
             triples = list(zip(*sides, strict=True))
         except Exception:
             return False
-        for has, want, best in triples:
-            if any(differences(has, want, "")):
-                ours, theirs = (largest_difference(x, best) for x in (has, want))
-                is_float = spell(has) == spell(want) and tolerance_for(want)
-                if not is_float or ours is None or theirs is None:
-                    return False
-                if ours > min(
-                    _AS_NEAR * theirs, _MOST_ROUNDING * best.abs().nan_to_num(0, 0).max()
-                ):
-                    return False
-        return True
+        return all(_is_as_near(*x) for x in triples if any(differences(x[0], x[1], "")))
 
     def members(self, module: object) -> dict[str, Any]:
         return members_named(module, self.original.keys)
@@ -260,6 +250,17 @@ class Judge:
             )
             return []
         return refused[:1]
+
+
+def _is_as_near(got: Any, want: Any, exact: Any) -> bool:
+    ours, theirs = (largest_difference(x, exact) for x in (got, want))
+    if spell(got) != spell(want) or not tolerance_for(want) or ours is None or theirs is None:
+        return False
+    # Rounding moves most values a little. A few that jump far have crossed a step, as of `round`.
+    is_slight = not any(differences(got, want, "", 10 * tolerance_for(want)))
+    is_spread = theirs <= 100 * (want - exact).abs().nanmedian()
+    most = min(_AS_NEAR * theirs, _MOST_ROUNDING * exact.abs().nan_to_num(0, 0).max())
+    return bool(ours <= most and (is_slight or is_spread))
 
 
 def compare_runs(

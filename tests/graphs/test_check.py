@@ -69,3 +69,10 @@ def test_a_result_that_is_as_near_to_float64_as_the_source_agrees(error, agrees)
 def test_values_on_which_a_loop_never_ends_are_given_up():
     lines = ["y = x", "while bool(torch.lt(torch.max(y), 9)):", "  y = torch.mul(y, 2)", "return y"]
     assert against_a_graph_without_memory(later(*lines), Question(["9"])) == []
+
+
+def test_a_value_that_crosses_a_step_is_no_rounding():
+    source = later("return torch.round(torch.add(x, 1e-9))")
+    graph = Converted("export", lambda: (None, lambda x: (x.double() + 1e-9).round().float()))
+    original = Original(source, Question((), (torch.tensor([0.5, 200, 300, 400]),)))
+    assert "differs in 1 of 4" in GraphJudge(original, graph, None).compare().differences[0]

@@ -94,6 +94,12 @@ def _squeeze(x: Tensor, dim: int) -> Any:
     return NotImplemented if x.dim() and statically_known_true(x.size(dim) == 1) else x[...]
 
 
+def _attention(*operands: Any) -> Tensor:
+    options = dict(zip(("scale", "enable_gqa"), operands[6:], strict=False))
+    result = F.scaled_dot_product_attention(*operands[:6], **options)
+    return result.clone(memory_format=torch.contiguous_format)
+
+
 FOR_ONNX: dict[str, Callable[..., Any]] = {
     **{
         f"{name}{end}.Scalar": partial(_with_a_symbol, name + end)
@@ -112,6 +118,7 @@ FOR_ONNX: dict[str, Callable[..., Any]] = {
     "squeeze.dim": _squeeze,
     # The exporter may give a tensor other strides, which a view would not take.
     "view.": torch.reshape,
+    "scaled_dot_product_attention": _attention,
     "cdist": _distances,
     # ONNX keeps equal values in their order anyway.
     "sort.stable": lambda x, stable, dim, descending: x.sort(dim, descending),
