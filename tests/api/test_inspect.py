@@ -66,4 +66,4 @@ def test_refused_code_is_a_warning(tmp_path):
 def test_our_own_torchscript_is_taken_for_todays(tmp_path):
     modelconv.convert(cases.load("callers/1.12.1/containers").source, tmp_path / "out.ts")
     summary = modelconv.inspect(tmp_path / "out.ts")
-    assert summary.producer == "PyTorch 2.1 to 2.15" and summary.inputs and not summary.warnings
+    assert summary.producer == "PyTorch 2.13 to 2.15" and summary.inputs and not summary.warnings

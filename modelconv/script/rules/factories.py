@@ -78,7 +78,8 @@ def _gives_default_dtype(call: Call) -> bool:
 
 @rule(
     "",
-    f"{_FLOAT_FACTORIES} full arange randint randperm tensor as_tensor tril_indices triu_indices",
+    f"{_FLOAT_FACTORIES} full arange randint randperm tensor as_tensor tril_indices triu_indices"
+    " sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor",
     "1.0-",
     takes_out=True,
 )
@@ -90,7 +91,9 @@ def host_defaults(call: Call, site: Site) -> Expr | None:
     if _gives_default_dtype(call):
         result = _with_default_dtype(call, DType.float32, site) or call
     if (device := call.get("device")) is not None and build.is_none(device):
-        result = result.giving(device=Const("cpu", types.DEVICE))
+        values = call.get("values")  # A sparse tensor lies where its values do.
+        place = today("prim::device", values) if values else Const("cpu", types.DEVICE)
+        result = result.giving(device=place)
     return None if result is call else result
 
 
