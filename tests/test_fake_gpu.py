@@ -25,12 +25,13 @@ pytestmark = [
 ]
 
 # Scripts whose author made a tensor on the CPU, which torch's own loader leaves there too.
-_OWN_CPU_TENSORS = ("script_greedy_decoder", "strings", "compressed", "out")
+_OWN_CPU_TENSORS = ("script_greedy_decoder", "strings", "compressed", "out", "operators")
 _MUST_WAIT = {
     "all_moved",  # for an operator that only the CPU has
     "checked_below",  # indices of sparse tensors are checked before a kernel trusts them
     "checked_compressed",
     "checked_indices",
+    "scatter_start",  # without a size, the largest index gives it, as in torch_scatter
     "pair_overflow",  # picks the few weights that can overflow, to spare a product of every pair
 }
 _MISMATCH = re.compile("same device|different devices")

@@ -101,7 +101,7 @@ class ResetOnNewBatch(nn.Module):
 
     def forward(self, x):
         if self.memory.size(0) != x.size(0):
-            self.memory = torch.zeros(x.size(0), 2)
+            self.memory = x.new_zeros(x.size(0), 2)
         self.memory = self.cell(x, self.memory)
         return self.memory
 
@@ -175,7 +175,7 @@ class ChosenRows(nn.Module):
 @recorded(LENGTHS)
 class UnboundSteps(nn.Module):
     def forward(self, x):
-        steps, total, sums = x.unbind(0), torch.zeros(3), []
+        steps, total, sums = x.unbind(0), x.new_zeros(3), []
         for i in range(len(steps)):
             total = (total + steps[i]).tanh()
             sums += [total]
@@ -251,7 +251,7 @@ class Spectra(nn.Module):
         frames = torch.stft(x, 12, 5, 10, self.window, return_complex=True)
         quieter = (frames / (frames.abs() + 1)).to(torch.complex128)
         sound = torch.istft(quieter.to(torch.complex64), 12, 5, 10, self.window, length=x.size(1))
-        squares = sound[:, :4].reshape(2, 2, 2) + 3 * torch.eye(2)
+        squares = sound[:, :4].reshape(2, 2, 2) + 3 * torch.eye(2, device=x.device)
         return sound, torch.fft.irfft(torch.fft.rfft(x) * 2, x.size(1)), squares.inverse()
 
 
