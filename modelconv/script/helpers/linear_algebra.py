@@ -113,9 +113,8 @@ def pivoted_cholesky(a: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
 
 def old_cross(a: Tensor, b: Tensor, dim: int) -> Tensor:
     """A negative dim meant the first one of size 3."""
-    for axis in range(a.dim()):
-        if dim < 0 and a.size(axis) == 3:
-            dim = axis
+    if dim < 0:
+        dim = list(a.size()).index(3)
     return torch.cross(a, b, dim)
 
 
