@@ -88,9 +88,9 @@ class GraphJudge(Judge):
                 continue
             sides |= outcome.sides
             shapes += [] if shape in shapes else [shape]
-            how = "on other values" + " (times {}, plus {})".format(*other.distortion) * (
-                not other.seed
-            )
+            how = "on other values"
+            if not other.seed:
+                how += " (times {}, plus {})".format(*other.distortion)
             if isinstance(found := self.differences(outcome, []), Exception):
                 self.result.warnings.append(f"{how}, the output fails: {reason(found)}")
             elif found:

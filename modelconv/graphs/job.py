@@ -192,7 +192,10 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
         if graph and "ONNX" in failure + cause:
             advice = "Use --to export, or --to python, which keeps the whole model as code."
         elif job.outcome.example.sizes:
-            advice = f"Give numbers for the dynamic axes. Or u{advice[1:]}"
+            advice = (
+                "Give numbers for the dynamic axes. Or use --to python, which keeps the whole model"
+                " as code."
+            )
         where = printable(f" ({place})") if place else ""
         lacks = cause.startswith("ONNX has no operator") and operator in job.outcome.operators
         raise (FinalError if lacks else UnsupportedError)(

@@ -157,8 +157,6 @@ COMMON: dict[str, Callable[..., Any]] = {
     "copy_.float": Tensor.fill_,
     "_convolution": _convolution,
     "__interpolate": _interpolate,
-    "_add_relu": lambda x, y, alpha: x.add(y, alpha=alpha).relu(),
-    "_add_relu_": lambda x, y, alpha: x.add_(y, alpha=alpha).relu_(),
     "triu_indices": partial(_triangle_indices, True),
     "tril_indices": partial(_triangle_indices, False),
     "linspace": _linspace,
