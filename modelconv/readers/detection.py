@@ -138,20 +138,13 @@ class _Opener:
         raise neighbours.unknown_file(head)
 
     def zip(self, blob: Blob) -> Model:
-        records = ZipRecords.open(blob, salvage=self.salvage)
         try:
-            root = layout.archive_root(records, "zip")
-        except UnknownFormatError as error:
-            if not records.damaged:
-                raise
-            raise DamagedError(
-                "the zip is truncated or corrupt, and has lost its descriptor (model.json or"
-                " data.pkl), without which no tensor has a name, a shape or a dtype",
-                FETCH_AGAIN,
-            ) from error
-        if records.damaged and layout.is_torch_save(root):
-            raise DamagedError("this is a truncated or corrupt torch.save file", FETCH_AGAIN)
-        model = self.archive(root)
+            records = ZipRecords.open(blob, salvage=self.salvage)
+        except DamagedError as error:
+            if not blob.is_remote and not _can_salvage(blob):  # which reads all of it
+                error.advice = FETCH_AGAIN
+            raise
+        model = self.archive(_root_of_zip(records))
         damage = ("the zip's directory or headers are damaged",) if records.damaged else ()
         return replace(model, warnings=(*damage, *model.warnings))
 
@@ -221,3 +214,26 @@ class _Opener:
     def refuse_records(self) -> None:
         if self.records_path:
             raise OptionError("it is no ModelDef, and holds all its data", "Leave out --records.")
+
+
+def _root_of_zip(records: ZipRecords) -> Records:
+    try:
+        root = layout.archive_root(records, "zip")
+    except UnknownFormatError as error:
+        if not records.damaged:
+            raise
+        raise DamagedError(
+            "the zip is truncated or corrupt, and has lost its descriptor (model.json or"
+            " data.pkl), without which no tensor has a name, a shape or a dtype",
+            FETCH_AGAIN,
+        ) from error
+    if records.damaged and layout.is_torch_save(root):
+        raise DamagedError("this is a truncated or corrupt torch.save file", FETCH_AGAIN)
+    return root
+
+
+def _can_salvage(blob: Blob) -> bool:
+    with suppress(ModelConvError):
+        _root_of_zip(ZipRecords.open(blob, salvage=True))
+        return True
+    return False

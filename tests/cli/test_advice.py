@@ -122,6 +122,14 @@ def test_salvage_is_not_advised_where_it_cannot_help(source, key, flag):
     assert key in result.stderr and "--salvage" not in result.stderr
 
 
+@pytest.mark.parametrize(("cut_at", "can_help"), [(b"/model.json", False), (b"PK\1\2", True)])
+def test_salvage_is_advised_for_a_cut_zip_only_if_it_has_its_descriptor(cut_at, can_help):
+    Path("cut.pb").write_bytes(NET.source.read_bytes().partition(cut_at)[0])
+    refusal = run("convert cut.pb out.pt").stderr
+    assert "truncated" in refusal and ("--salvage" in refusal) == can_help
+    assert (run("convert cut.pb out.pt --salvage").exit_code == 0) == can_help
+
+
 def test_the_advised_salvage_can_be_added_to_the_command():
     with_flipped_bit(NET.source, Path("bad.pt"), "tensors/0")
     command = "convert bad.pt out.pt --to torchscript"
