@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from modelconv import script
@@ -84,6 +84,7 @@ def inspect(
     from_format: str | None = None,
     names_from: Location | None = None,
     written_by: str | None = None,
+    allow_operators: Sequence[str] = (),
 ) -> Summary:
     """Describe `source`: a path, a URL or a binary file object.
 
@@ -94,7 +95,7 @@ def inspect(
     Raises:
         ModelConvError: the source is refused, damaged or cannot be read.
     """
-    reading = records, from_format, names_from, written_by
+    reading = records, from_format, names_from, written_by, allow_operators
     with open_source(source, *reading, reads_weights=False) as opened:
         model = opened.model
         summary = _summarize(model, name_of(source))

@@ -47,9 +47,7 @@ _READING = ("records", "from_format", "names_from", "written_by")
 @shared.method_option
 @shared.tolerance_option
 @shared.records_option
-@shared.allow_operators_option
-@shared.import_option
-@shared.force_option
+@click.option("--force", is_flag=True, help="Replace an existing output.")
 @shared.memory_log_option
 def convert(source: str, destination: str, libraries: tuple[str, ...], **options: Any) -> None:
     """Convert one model file.
@@ -86,13 +84,13 @@ def _show_commands_for_code(
 ) -> None:
     given = (x for x in convert.params if x.name in _READING and options[x.name] is not None)
     flags = [word for x in given for word in (x.opts[0], shown(options[x.name or ""]))]
+    flags += (f"--import={name}" for name in libraries)
+    flags += (f"--allow-operators={name}" for name in options["allow_operators"])
     has_code = "The source also has code, which a file of weights does not hold."
     if not report.code_checked:
         say(f"{has_code} To see whether it converts:")
         say("  " + shlex.join(["modelconv", "inspect", report.source, *flags]))
         return
-    flags += (f"--import={name}" for name in libraries)
-    flags += (f"--allow-operators={name}" for name in options["allow_operators"])
     stem = os.path.splitext(report.destination)[0]
     say(f"{has_code} For a model that runs:")
     for to, suffix in (("python", "_model"), ("torchscript", ".ts")):

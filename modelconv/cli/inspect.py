@@ -28,11 +28,12 @@ _WIDEST_COLUMN = 32
 @shared.method_option
 @shared.source_options
 @shared.records_option
-def inspect(source: str, as_json: bool, **options: Any) -> None:
+def inspect(source: str, as_json: bool, libraries: tuple[str, ...], **options: Any) -> None:
     """Show what a model file holds.
 
     This reads no weights and runs none of the file's code.
     """
+    shared.load_libraries(libraries)
     summary = modelconv.inspect(source, **options)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(summary), indent=2))

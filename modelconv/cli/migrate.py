@@ -60,6 +60,7 @@ def migrate(old: str, new: str, scheduler: str | None, as_json: bool, **options:
     shared.check_usage(options)
     if scheduler and options["jobs"]:
         raise click.UsageError("--jobs does not go with --scheduler: the cluster has its workers.")
+    shared.load_libraries(options["libraries"])  # a wrong name is then told once
     check = options["check"]
     reports: list[FileReport] = []
     files: list[str] = []

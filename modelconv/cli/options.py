@@ -43,7 +43,6 @@ def _renames(
     return tuple((old, new) for old, _, new in parts)
 
 
-force_option = click.option("--force", is_flag=True, help="Replace an existing output.")
 records_option = click.option(
     "--records", metavar="PATH", help="The zip or folder with the records of a bare descriptor."
 )
@@ -67,6 +66,22 @@ tolerance_option = click.option(
     metavar="NUMBER",
     help="For floats.  [default: by dtype, 1e-4 for float32]",
 )
+library_options = _together(
+    click.option(
+        "--allow-operators",
+        metavar="NAMESPACE",
+        multiple=True,
+        callback=_checked(lambda texts: as_namespaces(x for it in texts for x in it.split(","))),
+        help="Let the code call another library's operators, as deepmd. Repeatable.",
+    ),
+    click.option(
+        "--import",
+        "libraries",
+        metavar="MODULE",
+        multiple=True,
+        help="Import this module, or load this .so file, which registers them. Repeatable.",
+    ),
+)
 source_options = _together(
     click.option(
         "--from",
@@ -86,6 +101,7 @@ source_options = _together(
         callback=_checked(as_release),
         help="The release of PyTorch that wrote the source, as 1.8, where it leaves a doubt.",
     ),
+    library_options,
 )
 weight_options = _together(
     click.option("--constants", is_flag=True, help="Weights: include a trace's constants."),
@@ -98,20 +114,6 @@ weight_options = _together(
         callback=_renames,
         help="Weights: replace literal text in the keys. Repeatable.",
     ),
-)
-allow_operators_option = click.option(
-    "--allow-operators",
-    metavar="NAMESPACE",
-    multiple=True,
-    callback=_checked(lambda texts: as_namespaces(x for text in texts for x in text.split(","))),
-    help="Let the code call another library's operators, as deepmd. Repeatable.",
-)
-import_option = click.option(
-    "--import",
-    "libraries",
-    metavar="MODULE",
-    multiple=True,
-    help="Import this module, or load this .so file, which registers them. Repeatable.",
 )
 conversion_options = _together(
     click.option(
@@ -138,12 +140,10 @@ conversion_options = _together(
 
 
 def load_libraries(names: Sequence[str]) -> None:
-    """They may use functions of `torch.jit` that this torch lacks."""
     if names:
-        from modelconv.jit import install, libraries
+        from modelconv.jit.libraries import import_libraries  # which imports torch
 
-        install()
-        libraries.import_libraries(names)
+        import_libraries(names)
 
 
 def check_usage(options: Mapping[str, Any], destination: str = "") -> None:

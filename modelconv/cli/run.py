@@ -17,8 +17,7 @@ _STARTUP = Path(__file__).parent.parent / "jit" / "startup"
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as for python -m.")
-@shared.allow_operators_option
-@shared.import_option
+@shared.library_options
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(

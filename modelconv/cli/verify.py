@@ -33,8 +33,6 @@ _MOST_OUTPUTS_SHOWN = 50
 @shared.weight_options
 @shared.source_options
 @shared.records_option
-@shared.allow_operators_option
-@shared.import_option
 def verify(
     source: str, converted: str, as_json: bool, libraries: tuple[str, ...], **options: Any
 ) -> None:

@@ -15,6 +15,9 @@ def import_libraries(names: Iterable[str]) -> None:
     """Each is a module, installed or else in the current folder, or a compiled library's file."""
     import torch
 
+    from modelconv.jit import install
+
+    install()  # they may use functions of `torch.jit` that this torch lacks
     for name in names:
         try:
             if name.endswith((".so", ".dylib", ".dll")):

@@ -12,6 +12,7 @@ from modelconv.api.arguments import as_arguments, as_location, as_renames, as_te
 from modelconv.api.convert import convert
 from modelconv.api.devices import device_name
 from modelconv.api.formats import Format
+from modelconv.api.libraries import as_namespaces
 from modelconv.api.written_by import as_release, settles
 from modelconv.migration.journal import COPY, Finished
 from modelconv.releases import Releases
@@ -38,6 +39,7 @@ def _absolute(location: Any) -> str | None:
 
 
 _NORMAL_FORMS: dict[str, Callable[[Any], object]] = {
+    "allow_operators": as_namespaces,
     "example_inputs": as_arguments,
     "inputs": as_texts,
     "map_location": device_name,
@@ -126,7 +128,7 @@ def _in_words(name: str, value: Any) -> str:
         value = f"with checksum {_checksum(value)}"
     elif name == "rename":
         value = " ".join(map("=".join, value))
-    elif name == "inputs":
+    elif name in ("allow_operators", "inputs"):
         value = " ".join(value)
     flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
     return f"{flag} {'given' if value is True else value}"

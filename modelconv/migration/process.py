@@ -49,6 +49,7 @@ class Migration:
     With `modern`, TorchScript of PyTorch 1.5 and later is converted too. With `check`, each
     file is converted in the temporary folder and thrown away, and nothing is written to `new`.
     With `verify`, a file fails if `modelconv.verify` finds that its output differs.
+    Each child imports the modules or `.so` files of `libraries`, for `allow_operators`.
 
     `new` is locked during each call. Use the migration in a `with` block to keep it locked
     between calls too, and to stop the child processes at the end.
@@ -64,6 +65,7 @@ class Migration:
         jobs: int | None = None,
         include: str | Iterable[str] = (),
         exclude: str | Iterable[str] = (),
+        libraries: str | Iterable[str] = (),
         modern: bool = False,
         copy_others: bool = False,
         dry_run: bool = False,
@@ -95,6 +97,7 @@ class Migration:
             recipes=recipes_of(chosen, checked_options(chosen, options)),
             to=chosen,
             selection=Selection(as_texts(include, "include"), as_texts(exclude, "exclude")),
+            libraries=as_texts(libraries, "libraries"),
             modern=modern,
             copy_others=copy_others,
             force=force,

@@ -50,6 +50,7 @@ class Settings:
     recipes: Recipes = field(repr=False)
     to: Format
     selection: Selection
+    libraries: tuple[str, ...]
     modern: bool
     copy_others: bool
     force: bool
@@ -192,6 +193,10 @@ def _migrate(settings: Settings, job: Job, scratch: Path) -> Outcome:
     record = checksum = None
     with memory_log.step(lines, job.item.name, job.step_id) as step:
         try:
+            if settings.libraries:
+                from modelconv.jit.libraries import import_libraries  # which imports torch
+
+                import_libraries(settings.libraries)
             scratch.mkdir(mode=0o700, parents=True)  # what is in it has its mode only at the end
             sources = settings.old.fetch(job.item.files, scratch / "old")
             checksum = _source_checksum(sources, job.item)

@@ -138,3 +138,24 @@ def test_the_command_imports_what_the_user_names(tmp_path, monkeypatch):
     failed = CliRunner().invoke(main, [*command, "absent_library"])
     assert failed.exit_code == 1 and "cannot import absent_library" in failed.stderr
     assert CliRunner().invoke(main, [*command, "their_library"]).exit_code == 0
+
+
+def test_inspect_takes_the_advised_option(source):
+    assert "--allow-operators ours" in CliRunner().invoke(main, ["inspect", str(source)]).stderr
+    allowed = CliRunner().invoke(main, ["inspect", str(source), "--allow-operators", "ours"])
+    assert (allowed.exit_code, allowed.stderr) == (0, "")
+
+
+def test_the_workers_of_migrate_import_what_the_user_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(modelconv.jit, "install", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    code = "import torch; torch.library.define('third::op', '(Tensor x) -> Tensor')"
+    (tmp_path / "third_library.py").write_text(code)
+    (tmp_path / "old").mkdir()
+    archive("old/model.pt", "\n    return ops.third.op(x)\n")
+    command = "migrate old new -j1 --modern --to torchscript"
+    assert "--allow-operators third" in CliRunner().invoke(main, command).stderr
+    command += " --import third_library --allow-operators third"
+    assert "1 converted" in CliRunner().invoke(main, command).stdout
+    assert "1 unchanged" in CliRunner().invoke(main, command).stdout
