@@ -180,7 +180,7 @@ def verify(
                 runs.warnings.append(f"it was not run: {error.cause}")
         elif found.is_optimized and states.warnings and not states.differences:
             advice = "Add --run, or --input as for convert, to compare the results of a run."
-            raise OptionError(states.warnings[0], advice, name)
+            raise NotRunError(states.warnings[0], advice, name)
         if dequantize and runs.example and not old:
             same = Question((), runs.example.arguments(), runs.methods[0])
             runs.warnings += drift(for_code(saved, False)[0], model, same)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ import modelconv
 from modelconv.cli import forecast
 from modelconv.cli import options as shared
 from modelconv.cli.output import fail, progress_bar, say, warn
-from modelconv.text import byte_size, counted, printable
+from modelconv.text import byte_size, counted, printable, printable_lines
 
 if TYPE_CHECKING:
     from modelconv.migration import FileReport
@@ -112,7 +113,7 @@ def _resumable(dry_run: bool) -> Iterator[None]:
 
 
 def _to_stderr(line: str) -> None:
-    click.echo(printable(line), err=True)
+    click.echo(printable_lines(line), err=True)
 
 
 def _show_problems(reports: Sequence[FileReport]) -> None:
@@ -131,6 +132,12 @@ def _show_summary(
     for report in reports if dry_run else ():
         if report.status == "planned":
             show(printable(f"Would write {report.output} from {report.source}"))
+    for report in reports:
+        # Of all notes, only those on a file beside the output are needed to use it.
+        names = [posixpath.basename(name) for name in report.companions]
+        for note in report.notes if report.status == "converted" else ():
+            if any(name in note for name in names):
+                show(f"Note: {printable(report.source)}: {note}")
     reasons = Counter(report.cause for report in reports if report.status == "skipped")
     for reason, count in reasons.most_common(_KINDS_OF_SKIPPED_SHOWN):
         show(f"Skipped {counted(count, 'file')}: {reason}")

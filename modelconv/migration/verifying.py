@@ -13,6 +13,7 @@ from modelconv.migration.options import Recipe
 def verified(source: Path, output: Path, to: Format, recipe: Recipe) -> tuple[str, tuple[str, ...]]:
     """What was compared, and the warnings. An output that differs is refused."""
     from modelconv.api.verify import verify  # which imports torch
+    from modelconv.verification.weights import FOLDED
 
     parameters = inspect.signature(verify).parameters
     options = {name: value for name, value in recipe.options.items() if name in parameters}
@@ -25,4 +26,6 @@ def verified(source: Path, output: Path, to: Format, recipe: Recipe) -> tuple[st
         cause = f"its output does not match it: {report.differences[0]}"
         raise UnsupportedError(cause, "Convert it alone, and `verify --run` lists the differences.")
     moved = ("only its weights were verified: with --device, nothing is run",) * is_moved
-    return "run" if report.ran else "weights", (*report.warnings, *moved)
+    # The run has judged the weights that an exporter folded.
+    warnings = (text for text in report.warnings if FOLDED not in text)
+    return "run" if report.ran else "weights", (*warnings, *moved)

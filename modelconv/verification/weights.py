@@ -17,6 +17,7 @@ from modelconv.text import counted, printable, some_of
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_INTEGERS = (DType.int8, DType.uint8)
 # A checkpoint of the old C++ frontend lacks this buffer, and its conversion adds it.
+FOLDED = "cannot be compared, because the graph holds them in another form or not at all"
 _ADDED_COUNTER = "num_batches_tracked"
 
 
@@ -100,10 +101,7 @@ def _compare_unnamed(expected: Mapping[str, Tensor], found: Found) -> Comparison
         else:
             result.differences.append(f"tensor '{printable(key)}' {difference}")
     if absent:
-        result.warnings.append(
-            f"{counted(len(absent), 'tensor')} cannot be compared, because the graph holds "
-            f"them in another form or not at all: {some_of(absent)}"
-        )
+        result.warnings.append(f"{counted(len(absent), 'tensor')} {FOLDED}: {some_of(absent)}")
     return result
 
 

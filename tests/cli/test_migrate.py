@@ -131,3 +131,20 @@ def test_ctrl_c_says_how_to_resume(migrate, monkeypatch):
     monkeypatch.setattr("modelconv.Migration.next", interrupt)
     result = migrate()
     assert result.exit_code == 1 and "run the same command to resume" in result.stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", "keep"])
+def test_onnx_outputs_tell_of_their_state_and_not_of_folded_weights(tmp_path, device):
+    pytest.importorskip("onnxruntime")
+    models = {
+        "counter.pt": SAMPLES / "models/1.2.0/script_counter.pt",
+        "old.pb": SAMPLES / "old.pb",
+    }
+    fill(tmp_path, {name: path.read_bytes() for name, path in models.items()})
+    # In memory, so that the files are converted in this process.
+    command = ["migrate", str(tmp_path), f"memory://{tmp_path.name}", "--to=onnx", "--verify"]
+    result = CliRunner().invoke(main, [*command, f"--device={device}"])
+    assert result.exit_code == 0 and result.stdout.count("Note: ") == 1
+    assert "Note: counter.pt: the model keeps state" in result.stdout
+    assert "numpy.load('counter.state.npz')" in result.stdout
+    assert ("cannot be compared" in result.stderr) == (device == "keep")  # where nothing is run
