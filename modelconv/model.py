@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from modelconv.errors import DamagedError
+from modelconv.frozen import frozen, unique
 from modelconv.releases import Releases
 from modelconv.text import printable
 
@@ -68,7 +69,7 @@ NUMBER_FORMATS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Storage:
     """Little-endian bytes, read on demand. Tensors share memory when they share this object."""
 
@@ -96,13 +97,13 @@ class Storage:
             raise DamagedError(f"record '{name}' has {found:,} bytes, not {self.nbytes:,}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantization:
     scale: float
     zero_point: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelQuantization:
     """A scale and a zero point for each index along `axis`. An embedding's are both floats."""
 
@@ -111,7 +112,7 @@ class ChannelQuantization:
     axis: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Sparse:
     # As in torch: "sparse_coo" or "sparse_csr".
     layout: str
@@ -119,7 +120,7 @@ class Sparse:
     parts: Mapping[str, Tensor]
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Tensor:
     """A view that lies inside its storage. Strides and offset count elements."""
 
@@ -193,14 +194,14 @@ def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(strides)
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     """A `torch.device` held as an attribute."""
 
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Instance:
     """An object of a script class, held as an attribute."""
 
@@ -209,7 +210,7 @@ class Instance:
     fields: Mapping[str, Value]
 
 
-@dataclass(frozen=True)
+@frozen
 class EnumValue:
     """A member of one of the file's enums, by its value."""
 
@@ -223,7 +224,7 @@ Value: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Attribute:
     """A member that is no part of the state_dict. `type` is the file's text, as `List[int]`."""
 
@@ -231,7 +232,7 @@ class Attribute:
     value: Value
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Source:
     """A record of code. It is read on demand, so that damaged code never blocks the weights."""
 
@@ -241,7 +242,7 @@ class Source:
     restated: ast.Module | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution:
     """The settings that are packed with its weight, in the order that packing takes them."""
 
@@ -257,7 +258,7 @@ class Convolution:
         return [value for value in vars(self).values() if value is not None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     """What a packed object holds beside its tensors."""
 
@@ -272,7 +273,7 @@ class Packing:
     limits: tuple[float | None, float | None] | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Handle:
     """Stands for a packed object, whose tensors have become members of its layer."""
 
@@ -281,7 +282,7 @@ class Handle:
     packing: Packing = Packing()
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class SavedState:
     """What a module's `__getstate__` returned, and the members that `__setstate__` builds."""
 
@@ -293,7 +294,7 @@ class SavedState:
     buffers: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Module:
     """One node of the module tree. Every mapping is in the file's order."""
 
@@ -343,7 +344,7 @@ class Module:
                 yield ".".join((*path, name)), tensors[name]
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Model:
     """Everything that a file holds. It is valid while its reader is open."""
 

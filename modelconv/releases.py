@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
+
+from modelconv.frozen import frozen
 
 Version: TypeAlias = tuple[int, int]
 
@@ -19,7 +20,7 @@ def version(text: str) -> Version:
     return int(major), int(minor)
 
 
-@dataclass(frozen=True)
+@frozen
 class Releases:
     """A range with both of its ends."""
 

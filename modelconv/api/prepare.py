@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
@@ -14,6 +13,7 @@ from modelconv.api.devices import device_name, on_device
 from modelconv.api.libraries import as_namespaces, with_operators
 from modelconv.api.written_by import as_release, as_written_by
 from modelconv.errors import LimitError, ModelConvError, OptionError, UnsupportedError
+from modelconv.frozen import frozen
 from modelconv.memory_log import Step, Target, step
 from modelconv.model import Model
 from modelconv.readers import open_model
@@ -31,7 +31,7 @@ Source: TypeAlias = Location | BinaryIO
 MapLocation: TypeAlias = "str | torch.device"
 
 
-@dataclass(frozen=True)
+@frozen
 class Opened:
     """A model as the file has it, and the memory log's step if there is one."""
 

@@ -19,7 +19,7 @@ class Effects:
     @cached_property
     def shapes_change(self) -> bool:
         helpers = (helper.function for helper in self.plan.program.helpers.values())
-        return any(map(changes_shape, self.plan.expressions((*helpers, *self.plan.functions()))))
+        return any(map(changes_shape, self.plan.operations((*helpers, *self.plan.functions()))))
 
     def _of_helper(self, name: str) -> Effect:
         if name not in self._helpers:
@@ -30,10 +30,15 @@ class Effects:
     def of_node(self, expr: Expr) -> Effect:
         """The effect of `expr` itself, without that of its operands."""
         match expr:
-            case Call() if expr.schema.name.startswith("python::"):
-                return Effect.READS if any(map(is_mutable, walk.children(expr))) else Effect.NONE
             case Call():
-                return of_call(expr, self.shapes_change)
+                if not expr.schema.name.startswith("python::"):
+                    return of_call(expr, self.shapes_change)
+                return Effect.READS if any(map(is_mutable, walk.children(expr))) else Effect.NONE
+            case tree.MakeList():
+                pass
+            case tree.GetAttr():
+                is_fixed = syntax.member_of(expr) and expr.name not in self.plan.assigned
+                return Effect.NONE if is_fixed else Effect.READS
             case tree.HelperCall():
                 return self._of_helper(expr.name)
             case tree.FunctionCall():
@@ -46,24 +51,20 @@ class Effects:
                 return Effect.READS
             case tree.MethodCall():
                 return Effect.WRITES
-            case tree.GetAttr():
-                member = syntax.member_of(expr)
-                is_fixed = member is not None and member[1] not in self.plan.assigned
-                return Effect.NONE if is_fixed else Effect.READS
         return Effect.NONE
 
     def of(self, expr: Expr) -> Effect:
-        return max(map(self.of_node, walk.subexpressions(expr)))
+        return max(map(self.of_node, walk.operations(expr)), default=Effect.NONE)
 
     def writes(self, expr: Expr) -> bool:
         return self.of(expr) is Effect.WRITES
 
     def of_block(self, block: Block) -> Effect:
-        effect = max(map(self.of_node, walk.all_expressions(block)), default=Effect.NONE)
+        effect = max(map(self.of_node, walk.all_operations(block)), default=Effect.NONE)
         for statement in walk.statements(block):
-            if isinstance(statement, tree.SetAttr | tree.With):
+            if type(statement) in (tree.SetAttr, tree.With):
                 return Effect.WRITES
             # Leaving early, and unpacking a list, depend on what was written before.
-            if isinstance(statement, tree.Unpack | tree.Raise | tree.Return):
+            if type(statement) in (tree.Unpack, tree.Raise, tree.Return):
                 effect = max(effect, Effect.READS)
         return effect

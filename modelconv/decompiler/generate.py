@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from types import CodeType
 
@@ -17,6 +17,7 @@ from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.plan import UNNAMED, Plan
 from modelconv.errors import LimitError, UnsupportedError
+from modelconv.frozen import frozen
 from modelconv.model import Model, Tensor, tensors_in
 from modelconv.script.ir import tree
 from modelconv.silence import warnings_ignored
@@ -25,7 +26,7 @@ from modelconv.text import printable
 _PICKLING = ("__getstate__", "__setstate__")
 
 
-@dataclass(frozen=True)
+@frozen
 class Generated:
     source: str
     # What each file beside model.py holds.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.syntax import ModulePath
+from modelconv.frozen import frozen
 from modelconv.model import Attribute, DType, Module, Tensor
 from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
@@ -30,7 +31,7 @@ PACKED_SEQUENCE = "__torch__.torch.nn.utils.rnn.PackedSequence"
 _WRAPPED = {DType.int64: "<q", DType.float64: "<d"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     """An argument of a constructor. One with no default is passed by position."""
 
@@ -44,7 +45,7 @@ def option(name: str, value: object, default: object = syntax.UNKNOWN) -> Settin
     return Setting(name, value, default, by_name=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Layer:
     """A class of torch.nn with its arguments."""
 
@@ -187,7 +188,7 @@ class Plan:
                 *(("register_forward_hook", name) for name in code.hooks),
             )
         self.root = self.nodes[()]
-        self.rewrite_expressions(self._spell_out)
+        self.rewrite_expressions(self._spell_out, tree.Self)
         members_set = self.members_set()
         # By name alone, since a module may be reached by several paths.
         self.assigned = {name for _, name in members_set}
@@ -279,29 +280,34 @@ class Plan:
             yield from methods.values()
 
     def expressions(self, of: Iterable[Function] | None = None) -> Iterator[Expr]:
-        for function in self.functions() if of is None else of:
-            yield from walk.all_expressions(function.body)
+        functions = self.functions() if of is None else of
+        return itertools.chain.from_iterable(walk.all_expressions(x.body) for x in functions)
+
+    def operations(self, of: Iterable[Function] | None = None) -> Iterator[Expr]:
+        functions = self.functions() if of is None else of
+        return itertools.chain.from_iterable(walk.all_operations(x.body) for x in functions)
 
     def change(self, change: Callable[[Function], Function]) -> None:
-        for methods in self.method_tables():
-            methods.update({name: change(function) for name, function in methods.items()})
+        """Change each function. The modules of a class share the methods that name no module."""
+        done: dict[int, tuple[Function, Function]] = {}
+        for methods in filter(None, self.method_tables()):
+            for function in methods.values():
+                if id(function) not in done:
+                    done[id(function)] = function, change(function)
+            methods.update({name: done[id(function)][1] for name, function in methods.items()})
 
     def rewrite(self, change: Callable[[Block], Block]) -> None:
-        def rewritten(function: Function) -> Function:
-            body = change(function.body)
-            return function if walk.are_same(body, function.body) else replace(function, body=body)
-
-        self.change(rewritten)
+        self.change(lambda function: function.having(change(function.body)))
 
     def replace_statements(self, change: Callable[[Statement], Block | None]) -> None:
         self.rewrite(lambda block: syntax.replace_statements(block, change))
 
-    def rewrite_expressions(self, change: walk.Rewrite) -> None:
-        self.rewrite(lambda block: walk.rewrite_block(block, change))
+    def rewrite_expressions(self, change: walk.Rewrite, holding: type | None = None) -> None:
+        self.rewrite(lambda block: walk.rewrite_block(block, change, holding))
 
     def methods_called(self, by: Iterable[Function] | None = None) -> set[tuple[object, str]]:
         """Each by the path of its module, and its name."""
-        found = self.expressions(by)
+        found = self.operations(by)
         return {(syntax.path_of(x.owner), x.name) for x in found if type(x) is tree.MethodCall}
 
     def setters(self) -> Iterator[tuple[Function, tree.SetAttr]]:
@@ -312,7 +318,7 @@ class Plan:
                     yield function, statement
 
     def members_read(self) -> set[tuple[ModulePath, str]]:
-        return self._at_every_place(set(filter(None, map(syntax.member_of, self.expressions()))))
+        return self._at_every_place(set(filter(None, map(syntax.member_of, self.operations()))))
 
     def members_set(self) -> set[tuple[ModulePath, str]]:
         return self._at_every_place({(x.owner.type.names, x.name) for _, x in self.setters()})
@@ -338,8 +344,8 @@ class Plan:
 
     def _spell_out(self, expr: Expr) -> Expr:
         """Name each module by its path, and an RNN's list of its own weights by those."""
-        if (path := syntax.path_of(expr)) is not None:
-            return syntax.module(path)
+        if type(expr) is not tree.Self and expr.type.kind is Kind.MODULE:
+            return tree.Self(expr.type)
         member = syntax.member_of(expr)
         if member is None or member[1] != "_flat_weights":
             return expr

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import TypeGuard
 
+from modelconv.frozen import node
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Function, Statement, Var
+from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Function, Statement
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators.records import record
 
@@ -33,7 +34,7 @@ class _Unknown:
 UNKNOWN = _Unknown()
 
 
-@types.node
+@node
 class LayerCall(tree.MethodCall):
     """A call of the `forward` that the owner inherits from a layer of torch.nn."""
 
@@ -41,7 +42,7 @@ class LayerCall(tree.MethodCall):
     keywords: tuple[str, ...] = ()
 
 
-@types.node
+@node
 class Element(tree.MethodCall):
     """A call of the module that a loop has come to. `owner` is the list.
 
@@ -84,8 +85,8 @@ def path_of(expr: Expr | None) -> ModulePath | None:
 
 def member_of(expr: Expr | None) -> tuple[ModulePath, str] | None:
     """The module and the name, if `expr` reads a module's member."""
-    if isinstance(expr, tree.GetAttr) and (path := path_of(expr.owner)) is not None:
-        return path, expr.name
+    if type(expr) is tree.GetAttr and expr.owner.type.kind is Kind.MODULE:
+        return expr.owner.type.names, expr.name
     return None
 
 
@@ -96,7 +97,7 @@ def make_call(name: str, result: Type, **operands: Expr) -> Call:
 
 def operator(expr: Expr | None) -> str:
     """The name of the operator that `expr` calls, without `aten::`; empty for other nodes."""
-    return expr.schema.name.removeprefix("aten::") if isinstance(expr, Call) else ""
+    return expr.schema.operator if type(expr) is Call else ""
 
 
 def form(expr: Expr | None, label: str) -> str:
@@ -110,7 +111,7 @@ def updates(expr: Expr | None) -> TypeGuard[Call]:
 
 
 def calls(expr: Expr | None, *names: str) -> TypeGuard[Call]:
-    return isinstance(expr, Call) and operator(expr) in names
+    return type(expr) is Call and expr.schema.operator in names
 
 
 def is_tensor(expr: Expr) -> bool:
@@ -119,15 +120,12 @@ def is_tensor(expr: Expr) -> bool:
 
 def constant(expr: Expr | None) -> object:
     """The value of a literal, with a list as a tuple, or else UNKNOWN."""
-    match expr:
-        case Const():
-            return expr.value
-        case tree.Cast():
-            return constant(expr.value)
-        case tree.MakeList():
-            items = tuple(map(constant, expr.items))
-            return UNKNOWN if UNKNOWN in items else items
-    return UNKNOWN
+    if type(expr) is Const:
+        return expr.value
+    if type(expr) is tree.MakeList:
+        items = tuple(map(constant, expr.items))
+        return UNKNOWN if UNKNOWN in items else items
+    return constant(expr.value) if type(expr) is tree.Cast else UNKNOWN
 
 
 def items(expr: Expr) -> tuple[Expr, ...]:
@@ -168,8 +166,7 @@ def per_axis(value: object, count: int) -> tuple[int, ...]:
 def is_default(argument: Argument, given: Expr | None) -> bool:
     if given is None:
         return True
-    found = constant(given)
-    if not argument.has_default or found is UNKNOWN:
+    if not argument.has_default or (found := constant(given)) is UNKNOWN:
         return False
     if argument.size is not None:
         return collapsed(found) == collapsed(argument.default)
@@ -209,13 +206,13 @@ def tensor_indices(call: Call) -> list[Expr | None] | None:
 
 
 def modules_used(statement: Statement) -> set[ModulePath]:
-    paths = map(path_of, walk.all_expressions((statement,)))
-    return {path for path in paths if path is not None}
+    kinds = [expr.type for expr in walk.all_expressions((statement,))]
+    return {kind.names for kind in kinds if kind.kind is Kind.MODULE}
 
 
 def definitions(function: Function) -> Counter[str]:
     """How often each variable is given a value, as a parameter or by a statement."""
-    return walk.assignments(function.body) + Counter(x.variable.name for x in function.parameters)
+    return Counter(walk.assigned(function.body) + [x.variable.name for x in function.parameters])
 
 
 def replace_statements(block: Block, change: Callable[[Statement], Block | None]) -> Block:
@@ -243,11 +240,9 @@ def rebuild(block: Block, add: Callable[[list[Statement], Statement], Block | No
 
 def substitute(statement: Statement, values: Mapping[str, Expr]) -> Statement:
     """Put these values for their variables, in all but the statement's blocks."""
-
-    def resolve(expr: Expr) -> Expr:
-        return values.get(expr.name, expr) if isinstance(expr, Var) else expr
-
-    return walk.map_expressions(statement, lambda expr: walk.rewrite(expr, resolve))
+    if not values:
+        return statement
+    return walk.map_expressions(statement, lambda expr: walk.substitute(expr, values))
 
 
 def depth(expr: Expr) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -17,6 +17,7 @@ from modelconv.errors import (
     OptionError,
     UnknownFormatError,
 )
+from modelconv.frozen import frozen
 from modelconv.model import Model, Storage
 from modelconv.readers import edits, layout, neighbours, sniffing, streaming
 from modelconv.readers.blob import Blob, open_blob
@@ -62,7 +63,7 @@ def open_model(
         yield edits.with_checked_names(model)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Opener:
     stack: ExitStack
     records_path: Path | None

@@ -14,10 +14,11 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import UnsafeError
+from modelconv.frozen import frozen, unique
 from modelconv.readers.damage import damaged
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Global:
     """What a name in a pickle stands for. One that is only mentioned stays in the result as is.
 
@@ -72,7 +73,7 @@ class _Cell:
     sealed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unbuilt:
     build: Callable[[Any], object]
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from operator import mul
 
 from modelconv import limits
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.frozen import unique
 from modelconv.model import RANGES, ChannelQuantization, DType, Tensor
 from modelconv.readers.damage import OR_SALVAGE
 
@@ -25,7 +25,7 @@ _CHANNEL_DTYPES = (
 _ZERO_POINTS = {dtype: range(low, high + 1) for dtype, (low, high) in RANGES.items()}
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Unusable:
     """Stands for a value that cannot be carried over, until its name is known for the message."""
 

@@ -9,7 +9,6 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -19,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from modelconv.decompiler.emit.loader import WEIGHTS
 from modelconv.decompiler.generate import Generated, compiled
 from modelconv.errors import CodeError
+from modelconv.frozen import unique
 from modelconv.model import Tensor
 from modelconv.runtime.arguments import convert_arguments
 from modelconv.runtime.tensors import TensorBuilder
@@ -29,7 +29,7 @@ Files: TypeAlias = Mapping[str, Mapping[str, object]]
 _LOCK = threading.RLock()
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Definition:
     """A model.py. Unpickling it imports it, so its classes are found in any process."""
 

@@ -6,15 +6,16 @@ These functions take values from a file, and raise TypeError for those that do n
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeGuard
 
+from modelconv.frozen import unique
 from modelconv.model import Convolution, DType, Instance, Packing, Quantization, Tensor
 
 Kind = Literal["linear", "conv", "embedding", "cell"]
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Packed(Instance):
     """An object of one of torch's C++ classes. Its fields are its tensors by role."""
 

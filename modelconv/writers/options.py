@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from modelconv.frozen import frozen
+
 Progress = Callable[[int], None]
 
 
@@ -28,7 +30,7 @@ class WriteOptions:
     progress: Progress = ignore_progress
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     """What a writer has to tell the user, in plain words."""
 

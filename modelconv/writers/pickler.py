@@ -10,9 +10,9 @@ import pickle
 import struct
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
+from modelconv.frozen import frozen, unique
 from modelconv.model import (
     ChannelQuantization,
     Device,
@@ -26,7 +26,7 @@ from modelconv.model import (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Tagged:
     """A list or dict with its TorchScript type, such as "List[int]"."""
 
@@ -34,7 +34,7 @@ class Tagged:
     type: str
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Stateful:
     """An object of a script class that its `__setstate__` builds from `state`."""
 
@@ -42,7 +42,7 @@ class Stateful:
     state: object
 
 
-@dataclass(frozen=True)
+@frozen
 class Pickled:
     data: bytes
     # The records that the pickle refers to, by their names in the archive.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.data import UNTYPED, Data
@@ -13,6 +12,7 @@ from modelconv.decompiler.plan import Layer, Node, Setting, is_numbered, option
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.frozen import frozen
 from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
@@ -24,7 +24,7 @@ Fill = Callable[[Setting], Code | None]
 _Plain = tuple[Code, str, object]
 
 
-@dataclass(frozen=True)
+@frozen
 class Weight:
     """A parameter, as it is until the weights are loaded."""
 
@@ -41,7 +41,7 @@ class Weight:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Construction:
     """A call of a class."""
 

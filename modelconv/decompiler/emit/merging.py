@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from modelconv.decompiler import syntax
@@ -13,6 +12,7 @@ from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Node, Setting
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.source import Code
+from modelconv.frozen import frozen, unique
 from modelconv.model import parts
 
 # For modules that only look alike, and for those that the file says are of one class.
@@ -22,7 +22,7 @@ _BLANK = source.raw("_")
 _Column = tuple[object, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Draft:
     node: Node
     constructor: Constructor
@@ -60,7 +60,7 @@ def mergers(group: list[Draft], reserved: Container[str]) -> Iterator[Merger]:
         yield from (Merger([draft], reserved) for draft in group)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Argument:
     name: str
     values: dict[Draft, object]

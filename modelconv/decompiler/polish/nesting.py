@@ -31,9 +31,9 @@ def nest(function: Function, effects: Effects) -> Function:
         return "Norm" not in node.layer.name and (bool(node.tensors) or "Pool" in node.layer.name)
 
     def has_step(expr: Expr) -> bool:
-        return any(map(is_a_step, walk.subexpressions(expr)))
+        return any(map(is_a_step, walk.operations(expr)))
 
-    def reads_well(definition: Assign, user: Statement, merged: Statement) -> bool:
+    def reads_well(definition: Assign, user: Statement) -> bool:
         if isinstance(user, Assign | tree.Return) and isinstance(user.value, Var):
             return True
         if _is_update(definition.value) or _is_update(walk.expressions(user)[0], definition.target):
@@ -50,7 +50,9 @@ def nest(function: Function, effects: Effects) -> Function:
             return True
         if has_step(definition.value) and any(map(has_step, walk.expressions(user))):
             return False
-        expr = walk.expressions(merged)[0]
+        expr = walk.substitute(
+            walk.expressions(user)[0], {definition.target.name: definition.value}
+        )
         return _nesting(expr) <= _MAX_NESTING and _width(expr) <= _MAX_WIDTH * (
             2 if expr.type == types.BOOL else 1
         )
@@ -80,34 +82,39 @@ def _is_update(expr: Expr, of: Var | None = None) -> bool:
 
 def _is_a_term(expr: Expr) -> bool:
     """Arithmetic on nothing but variables and numbers."""
-    parts = walk.subexpressions(expr)
-    return all(isinstance(x, Var | tree.Const) or syntax.form(x, "sign") for x in parts)
+    if type(expr) in (Var, tree.Const):
+        return True
+    return bool(syntax.form(expr, "sign")) and all(map(_is_a_term, walk.children(expr)))
 
 
 def _nesting(expr: Expr) -> int:
-    is_call = isinstance(expr, tree.Call | tree.MethodCall | tree.HelperCall)
-    is_light = syntax.calls(expr, *syntax.INDEXING, "unsqueeze") or _is_a_term(expr)
-    counts = is_call and syntax.is_tensor(expr) and not is_light
+    if not isinstance(expr, tree.Compound):
+        return 0
+    counts = (
+        syntax.is_tensor(expr)
+        and isinstance(expr, tree.Call | tree.MethodCall | tree.HelperCall)
+        and not (syntax.calls(expr, *syntax.INDEXING, "unsqueeze") or _is_a_term(expr))
+    )
     return counts + max(map(_nesting, walk.children(expr)), default=0)
 
 
 def _width(expr: Expr) -> int:
     """About how many columns the expression takes."""
+    if type(expr) is Var:
+        return len(stem(expr.name)) or 2
+    if type(expr) is tree.Const:
+        return min(len(repr(expr.value)), 18)
     children = walk.children(expr)
     if isinstance(expr, tree.Call):
         children = tuple(operand for _, operand in syntax.given(expr))
-    inner = sum(_width(child) + 2 for child in children)
     if syntax.calls(expr, *syntax.INDEXING):
         return (
             _width(children[0])
             + 5
             + sum(_width(x) for x in children[1:] if isinstance(x, tree.Call))
         )
+    inner = sum(map(_width, children)) + 2 * len(children)
     match expr:
-        case Var():
-            return len(stem(expr.name)) or 2
-        case tree.Const():
-            return min(len(repr(expr.value)), 18)
         case tree.FunctionCall():
             return inner + len(expr.name.rpartition(".")[2]) - len("self, ")
         case tree.Self():

@@ -6,13 +6,14 @@ import ast
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.simplify.sizes import Known
+from modelconv.frozen import frozen
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, Function, Statement, Var
@@ -133,7 +134,7 @@ def _has_cells(function: Function) -> bool:
     return any(member and member[1] == "weight_hh" for member in members)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Match:
     bound: Bound
     # The statements that it is made of, and its results before the last.

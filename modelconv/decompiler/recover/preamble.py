@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Plan
 from modelconv.decompiler.recover.weighted import COUNTER, Use, require
+from modelconv.frozen import frozen
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, If, Statement, Var
 
@@ -16,7 +15,7 @@ _SIZE_ARITHMETIC = ("size", "len", "__getitem__", "select", "add", "sub", "mul",
 _REACH = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Preamble:
     statements: Block = ()
     # The class of batch norm that a check of the rank names.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
@@ -14,6 +14,7 @@ from modelconv.decompiler.recover import preamble, recurrent, stateless, weighte
 from modelconv.decompiler.recover.preamble import Preamble
 from modelconv.decompiler.recover.weighted import COUNTER, NoMatchError, Use
 from modelconv.decompiler.syntax import LayerCall
+from modelconv.frozen import frozen
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement
 
@@ -32,7 +33,7 @@ _INTERNAL_ATTRIBUTES = words("bias running_mean running_var transposed weight")
 _TRACED_CALL = re.compile(r"forward\d*")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Site:
     use: Use
     preamble: Preamble

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import stem
 from modelconv.decompiler.plan import Node
 from modelconv.decompiler.recover import placement
 from modelconv.decompiler.syntax import IGNORED, ModulePath
+from modelconv.frozen import unique
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
 from modelconv.script.operators import build
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Line:
     statement: Statement
     reads: tuple[Var, ...]

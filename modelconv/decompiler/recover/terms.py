@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.recover.evaluation import PlanMachine
 from modelconv.decompiler.recover.weighted import require
+from modelconv.frozen import frozen
 from modelconv.model import DType
 from modelconv.script.evaluate.machine import Scope
 from modelconv.script.ir import tree
@@ -21,7 +22,7 @@ _BUDGET = 20_000
 _LONGEST = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     """A tensor. A mask of booleans and its form as shifts of the scores are one term."""
 
@@ -37,7 +38,7 @@ def term(name: str, *operands: object) -> Term:
     return Term(hashlib.sha256(text.encode()).hexdigest() if len(text) > _LONGEST else text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Situation:
     training: bool = False
     gradients: bool = False

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Layer, Node, Plan, Setting, option
+from modelconv.frozen import frozen
 from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 
@@ -17,7 +17,7 @@ _CONVOLUTION = re.compile(r"conv(_transpose)?([123])d")
 _DEFAULT_MOMENTUM = 0.1
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     """A call that means the same as `layer(*operands)`, given the weights of `owner`."""
 

@@ -20,7 +20,7 @@ def _logical(word: str, left: Expr, right: Expr) -> Expr:
 
 def simplify(block: Block, effects: Effects) -> Block:
     def add(done: list[Statement], statement: Statement) -> Block | None:
-        if syntax.leaves(tuple(done[-1:])):
+        if done and type(done[-1]) is not Assign and syntax.leaves((done[-1],)):
             return ()
         if not isinstance(statement, If):
             return None
@@ -51,6 +51,8 @@ def _simplify_if(statement: If, effects: Effects) -> Block:
         case [Assign(target, yes)], [Assign(other, no)] if target == other:
             if (value := boolean(condition, yes, no)) is not None:
                 return (Assign(target, value), *shared)
+    if condition is statement.condition and not shared:
+        return (statement,)
     return (If(condition, body, orelse), *shared)
 
 
@@ -110,6 +112,6 @@ def _last_value(block: Block, variable: Var, at_start: object) -> object:
     for statement in reversed(block):
         if isinstance(statement, Assign) and statement.target.name == variable.name:
             return syntax.constant(statement.value)
-        if variable.name in walk.assignments((statement,)):
+        if variable.name in walk.assigned((statement,)):
             return syntax.UNKNOWN
     return at_start

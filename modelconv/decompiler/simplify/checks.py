@@ -27,7 +27,7 @@ def drop_torchs_own(block: Block) -> Block:
                     return (tree.Evaluate(statement.condition), *kept)
         return None
 
-    return syntax.rebuild(block, add)
+    return syntax.rebuild(block, add) if tree.If in map(type, walk.statements(block)) else block
 
 
 def _only_refuses(block: Block) -> bool:

@@ -14,9 +14,14 @@ from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import ENUM_KINDS, Kind, required
 
+_UNWRAPS = ("_unwrap_optional", "prim::unchecked_unwrap_optional")
+_FOLDED = frozenset({*_UNWRAPS, *"size __is__ __isnot__ list __contains__ __not__".split()})
+
 
 def fold(block: Block, effects: Effects) -> Block:
     def expression(expr: Expr) -> Expr:
+        if type(expr) is not tree.TupleItem and syntax.operator(expr) not in _FOLDED:
+            return expr
         match expr:
             case tree.TupleItem(tree.MakeTuple(items) as whole, index):
                 return items[index] if effects.of(whole) is Effect.NONE else expr
@@ -27,7 +32,7 @@ def fold(block: Block, effects: Effects) -> Block:
                 shape = effects.plan.program.constants[index].shape
                 if -len(shape) <= axis < len(shape) and not effects.shapes_change:
                     return Const(shape[axis], types.INT)
-        if syntax.calls(expr, "_unwrap_optional", "prim::unchecked_unwrap_optional"):
+        if syntax.calls(expr, *_UNWRAPS):
             return tree.Cast(walk.children(expr)[0], expr.type)
         if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
             left, right = map(uncast, walk.children(expr))
@@ -39,15 +44,19 @@ def fold(block: Block, effects: Effects) -> Block:
             return copied if copied.type == expr.type else expr  # it is a new list already
         return fold_call(expr) if syntax.calls(expr, "__contains__", "__not__") else expr
 
-    return syntax.replace_statements(walk.rewrite_block(block, expression), _split_tuple)
+    return syntax.replace_statements(
+        walk.rewrite_block(block, expression, leaves=False), _split_tuple
+    )
 
 
 def scatter_tuples(plan: Plan, function: Function) -> Function:
     """Give each item a variable, where a tuple is made only to be taken apart."""
-    uses, counts = walk.reads(function.body), syntax.definitions(function)
-    owners = [e.owner for e in walk.all_expressions(function.body) if isinstance(e, tree.TupleItem)]
+    owners = [e.owner for e in walk.all_operations(function.body) if type(e) is tree.TupleItem]
     owners += [s.value for s in walk.statements(function.body) if isinstance(s, tree.Unpack)]
     times = Counter(x.name for x in owners if isinstance(x, Var) and x.type.kind is Kind.TUPLE)
+    if not times:
+        return function
+    uses, counts = walk.reads(function.body), syntax.definitions(function)
     scattered = {name for name in times if (uses[name], counts[name]) == (times[name], 1)}
     tuples: dict[str, Expr] = {}
 
@@ -88,6 +97,8 @@ def _is_none(expr: Expr) -> bool | None:
 
 def _split_tuple(statement: Statement) -> Block | None:
     """`a = x` and `b = y`, for `a, b = x, y`; and a plain copy for one that is a cast."""
+    if type(statement) is Assign and type(statement.value) is not tree.Cast:
+        return None
     match statement:
         case tree.Unpack(targets, tree.MakeTuple(items) as whole):
             if not {t.name for t in targets} & {v.name for v in walk.variables(whole)}:

@@ -26,9 +26,11 @@ def restore(plan: Plan, block: Block) -> Block:
         return restore_call(plan, expr) if isinstance(expr, Call) else without_allowance(expr)
 
     def add(done: list[Statement], statement: Statement) -> Block | None:
-        return _pool(statement) or _no_grad(plan, done, statement, block)
+        if type(statement) is tree.With:
+            return _no_grad(plan, done, statement, block)
+        return _pool(statement)
 
-    return syntax.rebuild(walk.rewrite_block(block, expression), add)
+    return syntax.rebuild(walk.rewrite_block(block, expression, leaves=False), add)
 
 
 def restore_call(plan: Plan, call: Call) -> Call:

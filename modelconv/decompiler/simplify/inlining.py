@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
@@ -13,12 +13,13 @@ from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, Var
 
-# Whether to inline a definition, given the statement before and after.
-Policy = Callable[[Assign, Statement, Statement], bool]
+# Whether to inline a definition in the statement that reads it.
+Policy = Callable[[Assign, Statement], bool]
 
 # These keep the work linear and the recursion shallow.
 _MAX_DISTANCE = 200
 _MAX_DEPTH = 16
+_FIXED = (tree.Const, tree.Self, tree.TensorConstant, tree.Uninitialized)
 
 
 def propagate(function: Function, effects: Effects) -> Function:
@@ -28,33 +29,25 @@ def propagate(function: Function, effects: Effects) -> Function:
     # A temporary takes the name of its copy.
     names: dict[str, str] = {}
 
-    def never_changes(value: Expr) -> bool:
-        match value:
-            case Var():
-                return counts[value.name] == 1
-            case tree.GetAttr():
-                return effects.of(value) is Effect.NONE
-            case tree.Cast():
-                return never_changes(value.value)
-        return isinstance(value, tree.Const | tree.Self | tree.TensorConstant | tree.Uninitialized)
-
     def visit(block: Block, in_loop: bool) -> Block:
         kept = []
         for statement in block:
             statement = syntax.substitute(statement, values)
             if (
-                isinstance(statement, Assign)
+                type(statement) is Assign
                 and counts[statement.target.name] == 1
-                and never_changes(statement.value)
+                and _never_changes(statement.value, counts, effects)
                 # In a loop, the copy may outlive the round that made it.
-                and not (in_loop and any(walk.variables(statement.value)))
+                and not (in_loop and walk.variables(statement.value))
             ):
                 values[statement.target.name] = value = statement.value
                 if isinstance(value, Var) and value.name[0] == "_" and stem(statement.target.name):
                     names.setdefault(value.name, statement.target.name)
                 continue
-            looping = in_loop or isinstance(statement, tree.For | tree.While)
-            kept.append(walk.map_blocks(statement, partial(visit, in_loop=looping)))
+            if walk.blocks(statement):
+                looping = in_loop or isinstance(statement, tree.For | tree.While)
+                statement = walk.map_blocks(statement, partial(visit, in_loop=looping))
+            kept.append(statement)
         return tuple(kept)
 
     body = visit(function.body, False)
@@ -62,23 +55,17 @@ def propagate(function: Function, effects: Effects) -> Function:
         names.pop(parameter.variable.name, None)
     if names:
         body = walk.rename_variables(body, lambda x: Var(names.get(x.name, x.name), x.type))
-    return replace(function, body=body)
+    return function.having(body)
 
 
-class _Placed:
-    """A statement, with what another must know to move past it."""
-
-    def __init__(self, statement: Statement, effects: Effects) -> None:
-        self.statement = statement
-        self._effects = effects
-
-    @cached_property
-    def effect(self) -> Effect:
-        return self._effects.of_block((self.statement,))
-
-    @cached_property
-    def assigned(self) -> set[str]:
-        return set(walk.assignments((self.statement,)))
+def _never_changes(value: Expr, counts: Counter[str], effects: Effects) -> bool:
+    if type(value) is tree.Cast:
+        return _never_changes(value.value, counts, effects)
+    if type(value) is Var:
+        return counts[value.name] == 1
+    return (
+        effects.of(value) is Effect.NONE if type(value) is tree.GetAttr else type(value) in _FIXED
+    )
 
 
 class Inliner:
@@ -89,53 +76,60 @@ class Inliner:
         self._effects = effects
         self._wanted = wanted
         uses = walk.reads(function.body)
-        self._single = {x for x, n in syntax.definitions(function).items() if n == uses[x] == 1}
+        self._single = {x for x, n in syntax.definitions(function).items() if n == uses.get(x) == 1}
+        # By the id of each statement that something was to move past: its effect and its targets.
+        self._passed: dict[int, tuple[Effect, list[str], Statement]] = {}
 
     def run(self) -> Function:
-        return replace(self._function, body=self._block(self._function.body))
+        return self._function.having(self._block(self._function.body))
 
     def _block(self, block: Block) -> Block:
-        done: list[_Placed | None] = []
+        done: list[Statement | None] = []
         defined: dict[str, tuple[int, Assign]] = {}
         for statement in block:
             statement = walk.map_blocks(statement, self._block)
-            own = () if isinstance(statement, tree.While) else walk.expressions(statement)
+            own = () if type(statement) is tree.While else walk.expressions(statement)
             used = [defined[v.name] for e in own for v in walk.variables(e) if v.name in defined]
-            for index, definition in sorted(used, key=lambda pair: -pair[0]):
+            for index, definition in sorted(used, reverse=True):
                 if len(done) - index > _MAX_DISTANCE:
                     break
-                merged = self._merge(definition, done[index + 1 :], statement)
-                if merged is not None:
+                if self._wanted(definition, statement) and (
+                    merged := self._merge(definition, done[index + 1 :], statement)
+                ):
                     statement, done[index] = merged, None
-            if isinstance(statement, Assign) and statement.target.name in self._single:
+            if type(statement) is Assign and statement.target.name in self._single:
                 defined[statement.target.name] = (len(done), statement)
-            done.append(_Placed(statement, self._effects))
-        return tuple(placed.statement for placed in done if placed is not None)
+            done.append(statement)
+        return tuple(filter(None, done))
 
     def _merge(
-        self, definition: Assign, between: list[_Placed | None], user: Statement
+        self, definition: Assign, between: list[Statement | None], user: Statement
     ) -> Statement | None:
         name, value = definition.target.name, definition.value
-        merged = syntax.substitute(user, {name: value})
-        if not self._wanted(definition, user, merged):
-            return None
-        if max(map(syntax.depth, walk.expressions(merged))) > _MAX_DEPTH:
-            return None
         effect = self._effects.of(value)
         needed = {variable.name for variable in walk.variables(value)}
-        for placed in filter(None, between):
-            if effect.conflicts(placed.effect) or needed & placed.assigned:
+        for other in filter(None, between):
+            if id(other) not in self._passed:
+                block = (other,)
+                self._passed[id(other)] = self._effects.of_block(block), walk.assigned(block), other
+            its_effect, assigned, _ = self._passed[id(other)]
+            if effect.conflicts(its_effect) or not needed.isdisjoint(assigned):
                 return None
-        beside = max(self._beside(expr, name) for expr in walk.expressions(user))
-        return None if effect.conflicts(beside) else merged
+        if effect and any(effect.conflicts(self._beside(x, name)) for x in walk.expressions(user)):
+            return None
+        merged = syntax.substitute(user, {name: value})
+        large = (x for x in walk.expressions(merged) if len(walk.operations(x)) >= _MAX_DEPTH)
+        return None if any(syntax.depth(x) > _MAX_DEPTH for x in large) else merged
 
     def _beside(self, expr: Expr, name: str) -> Effect:
         """The effect of the parts of `expr` that do not wait for the variable.
 
         Their order is not relied on, since a public spelling may take its operands in another.
         """
-        if all(variable.name != name for variable in walk.variables(expr)):
+        if name not in [variable.name for variable in walk.variables(expr)]:
             return self._effects.of(expr)
         # An operand of `and` may be skipped, which a write must not be.
         least = Effect.READS if syntax.calls(expr, "python::and", "python::or") else Effect.NONE
-        return max([least, *(self._beside(child, name) for child in walk.children(expr))])
+        return max(
+            [least, *(self._beside(x, name) for x in walk.children(expr) if walk.operations(x))]
+        )

@@ -16,7 +16,8 @@ _CROWD = 64
 
 
 def _read_by(statement: Statement) -> list[str]:
-    return [x.name for expr in walk.expressions(statement) for x in walk.variables(expr)]
+    own = walk.expressions(statement)[0] if walk.blocks(statement) else statement
+    return [variable.name for variable in walk.variables(own)]
 
 
 def _live_before(block: Block, after: Live) -> Live:
@@ -25,6 +26,8 @@ def _live_before(block: Block, after: Live) -> Live:
     for statement in reversed(block):
         assigned = {target.name for target in walk.targets(statement)}
         match statement:
+            case Assign() | tree.Unpack():
+                live -= assigned
             case tree.If():
                 live = _live_before(statement.body, live) | _live_before(statement.orelse, live)
             case tree.For() | tree.While():
@@ -33,8 +36,6 @@ def _live_before(block: Block, after: Live) -> Live:
                 live = _live_before(statement.body, live) - assigned
             case tree.Return() | tree.Raise():
                 live.clear()
-            case _:
-                live -= assigned
         live.update(_read_by(statement))
     return live
 
@@ -42,8 +43,8 @@ def _live_before(block: Block, after: Live) -> Live:
 class Liveness:
     """A function without its dead assignments, and which variables cannot share a name."""
 
-    def __init__(self, function: Function, effects: Effects) -> None:
-        self._effects = effects
+    def __init__(self, function: Function, effects: Effects, finds_clashes: bool = True) -> None:
+        self._effects, self._finds_clashes = effects, finds_clashes
         self.clashes: defaultdict[str, set[str]] = defaultdict(set)
         # Those that clash with every other.
         self.crowded: set[str] = set()
@@ -55,9 +56,11 @@ class Liveness:
         live |= parameters
         for name in parameters:
             self._clash(name, live)
-        self.function = replace(function, body=body)
+        self.function = function.having(body)
 
     def _clash(self, name: str, others: Live, copied: str = "") -> None:
+        if not self._finds_clashes:
+            return
         if len(others) > _CROWD:
             self.crowded.add(name)
             return
@@ -75,45 +78,47 @@ class Liveness:
         return tuple(reversed(kept))
 
     def _statement(self, statement: Statement, live: Live) -> Statement | None:
+        if type(statement) is Assign and (name := statement.target.name) in live:
+            # A copy may share the name of its source.
+            self._clash(name, live, statement.value.name if type(statement.value) is Var else "")
+            live.remove(name)
+            return statement
         match statement:
-            case Assign(target, value) if target.name in live:
-                # A copy may share the name of its source.
-                self._clash(target.name, live, value.name if isinstance(value, Var) else "")
-                live.remove(target.name)
             case tree.Unpack(targets, value) if any(target.name in live for target in targets):
                 targets = tuple(t if t.name in live else Var(IGNORED, t.type) for t in targets)
                 assigned = {target.name for target in targets} - {IGNORED}
                 for name in assigned:
                     self._clash(name, live)
                 live -= assigned
-                return tree.Unpack(targets, value)
+                return statement if targets == statement.targets else tree.Unpack(targets, value)
             case Assign(_, value) | tree.Unpack(_, value) | tree.Evaluate(value):
                 # A helper may be called for the error that it raises.
                 check = isinstance(statement, tree.Evaluate) and isinstance(value, tree.HelperCall)
-                return tree.Evaluate(value) if check or self._effects.writes(value) else None
+                if not (check or self._effects.writes(value)):
+                    return None
+                return statement if isinstance(statement, tree.Evaluate) else tree.Evaluate(value)
             case tree.If():
-                other = set(live)
-                body, orelse = map(self._block, walk.blocks(statement), (live, other))
+                sides = [other := set(live), live]
+                statement = walk.map_blocks(statement, lambda x: self._block(x, sides.pop()))
                 live |= other
-                return tree.If(statement.condition, body, orelse)
             case tree.For() | tree.While():
                 return self._loop(statement, live)
-            case tree.With(manager, name, body):
+            case tree.With(manager, target, body):
                 body = self._block(body, live)
-                if name is None or name.name not in live:
+                if target is None or target.name not in live:
                     return tree.With(manager, None, body)
-                self._clash(name.name, live)
-                live.remove(name.name)
-                return tree.With(manager, name, body)
+                self._clash(target.name, live)
+                live.remove(target.name)
+                return tree.With(manager, target, body)
             case tree.Return() | tree.Raise():
                 live.clear()
                 live |= self._loops[-1] if statement in JUMPS else set()
         return statement
 
     def _loop(self, loop: tree.For | tree.While, live: Live) -> Statement:
-        each_round = _live_before((loop,), live)
-        # What a `for` goes over is read once, before its first round.
         after = live | _live_before(loop.body, set()) - {x.name for x in walk.targets(loop)}
+        # What a `for` goes over is read once, before its first round.
+        each_round = after.union(_read_by(loop))
         in_body = set(after if isinstance(loop, tree.For) else each_round)
         self._loops.append(set(in_body))
         body = self._block(loop.body, in_body)
@@ -128,4 +133,4 @@ class Liveness:
 
 
 def drop_dead_code(function: Function, effects: Effects) -> Function:
-    return Liveness(function, effects).function
+    return Liveness(function, effects, finds_clashes=False).function

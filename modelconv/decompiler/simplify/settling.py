@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
@@ -27,29 +28,37 @@ def settle(plan: Plan) -> None:
 
 
 def settled(plan: Plan, function: Function, effects: Effects) -> Function:
-    for _ in range(_MAX_ROUNDS):
-        before = function
-        function = propagate(folding.scatter_tuples(plan, function), effects)
-        function = Inliner(drop_dead_code(function, effects), effects, _is_an_argument).run()
-        body = folding.fold(idioms.restore(plan, function.body), effects)
-        function = replace(function, body=branches.simplify(checks.drop_torchs_own(body), effects))
-        if function == before:
+    steps: tuple[Callable[[Function], Function], ...] = (
+        lambda x: folding.scatter_tuples(plan, x),
+        lambda x: propagate(x, effects),
+        lambda x: drop_dead_code(x, effects),
+        lambda x: Inliner(x, effects, _is_an_argument).run(),
+        lambda x: x.having(idioms.restore(plan, x.body)),
+        lambda x: x.having(folding.fold(x.body, effects)),
+        lambda x: x.having(checks.drop_torchs_own(x.body)),
+        lambda x: x.having(branches.simplify(x.body, effects)),
+    )
+    idle = 0
+    for step in steps * _MAX_ROUNDS:
+        before, function = function, step(function)
+        idle = idle + 1 if function == before else 0
+        if idle == len(steps):
             break
     return _name_result(plan, sizes.drop_needless_fitting(function, effects))
 
 
-def _is_an_argument(definition: Assign, user: Statement, merged: Statement) -> bool:
+def _is_an_argument(definition: Assign, user: Statement) -> bool:
     value = definition.value
-    match user:
-        case Assign(_, Var()) | tree.Unpack(_, Var()) | tree.If() | tree.For():
-            return True
+    taker = walk.expressions(user)[0]
+    is_copy = type(taker) is Var and type(user) in (Assign, tree.Unpack)
+    if is_copy or type(user) in (tree.If, tree.For):
+        return True
     if isinstance(value, tree.MethodCall):
         return False
     if syntax.member_of(value):
         return True
     if not syntax.is_tensor(value):
         return not any(map(_is_heavy, walk.subexpressions(value)))
-    taker = walk.expressions(user)[0]
     if syntax.calls(value, *syntax.INDEXING):
         chained = syntax.calls(taker, *syntax.INDEXING, "index", "index_put_", "copy_")
         return chained and not stem(definition.target.name)

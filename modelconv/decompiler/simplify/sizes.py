@@ -63,7 +63,8 @@ class Known:
 
 def drop_needless_fitting(function: Function, effects: Effects) -> Function:
     """Drop the helper that shrinks a pooling kernel to its input, where the kernel surely fits."""
-    if FITTED_KERNEL not in effects.plan.program.helpers:
+    helpers = (x.name for x in walk.all_operations(function.body) if type(x) is tree.HelperCall)
+    if FITTED_KERNEL not in helpers:
         return function
     known = Known(function, effects)
 
@@ -81,7 +82,7 @@ def drop_needless_fitting(function: Function, effects: Effects) -> Function:
 
     body: list[Statement] = []
     for statement in function.body:
-        body += walk.rewrite_block((statement,), unfitted)
+        body += walk.rewrite_block((statement,), unfitted, tree.HelperCall)
         known.note(body[-1])
     return replace(function, body=tuple(body))
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code, Level
+from modelconv.frozen import frozen
 from modelconv.script.ir import types
 from modelconv.script.ir.tree import Call, Expr
 
@@ -17,7 +16,7 @@ _STEPS = (*syntax.INDEXING, "unsqueeze")
 _END = 2**63 - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class _Subscript:
     tensor: Expr
     entries: tuple[Code, ...] = ()

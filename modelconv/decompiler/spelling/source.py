@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+
+from modelconv.frozen import frozen
 
 WIDTH = 88
 INDENT = "    "
@@ -50,7 +51,7 @@ _LEVELS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Bracket:
     opening: str
     items: tuple[Code, ...]
@@ -69,7 +70,7 @@ class Bracket:
         return self.opening + self.inside + self.closing
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     parts: tuple[str | Bracket, ...]
     level: Level = Level.ATOM

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from modelconv import limits
 from modelconv.errors import UnsupportedError
+from modelconv.frozen import unique
 from modelconv.model import SETSTATE, Device, EnumValue, Instance, Storage, Tensor, parts
 from modelconv.readers.damage import damaged, indispensable, salvaged
 from modelconv.readers.datapkl.declarations import ClassDeclaration, declarations
@@ -27,7 +28,7 @@ _OTHER_STORAGE = re.compile(r"(?a)(ComplexHalf|[A-Za-z]{1,12}\d\w{0,16})Storage"
 USE_TORCH = "Load the file with torch.jit.load (torch 2.15 or older), and save what you need."
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class PickledModule:
     class_name: str
     # None in a salvaged archive whose record of code is lost.

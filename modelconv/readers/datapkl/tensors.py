@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from modelconv.errors import DamagedError, ModelConvError, UnsupportedError
+from modelconv.frozen import unique
 from modelconv.model import (
     DIFFERENTIABLE_DTYPES,
     ChannelQuantization,
@@ -26,7 +27,7 @@ _LOW_HALVES, _HIGH_HALVES = bytes(x & 15 for x in range(256)), bytes(x >> 4 for 
 _RESAVE = "Load the file with the program that wrote it, and save"
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class _TypedStorage:
     storage: Storage
     dtype: DType

@@ -67,7 +67,7 @@ class Aliases:
         self._loops: dict[int, int] = {}
         for statement in walk.statements(function.body):
             self._record(statement)
-        written = [key for x in walk.all_expressions(function.body) for key in self._visit(x)]
+        written = [key for x in walk.all_operations(function.body) for key in self._visit(x)]
         self._written = {self._root(key) for key in written}
         self._last_write = {self._root(key): position for position, key in self._writes}
 

@@ -31,12 +31,13 @@ def of_call(call: Call, shapes_change: bool = True) -> Effect:
         return Effect.READS
     if call.schema.mutates or effect not in ("plain", "sizes", "view"):
         return Effect.WRITES
-    # A list that is not written out could be changed between here and there.
-    others = (x for x in walk.children(call)[1:] if not isinstance(x, tree.MakeList))
-    is_view = effect == "view" and call.get("self") and not any(map(is_mutable, others))
-    if (effect == "sizes" or is_view) and not shapes_change:
-        return Effect.NONE
-    return Effect.READS if any(map(is_mutable, walk.children(call))) else Effect.NONE
+    operands = walk.children(call)
+    if effect != "plain" and not shapes_change:
+        # A list that is not written out could be changed between here and there.
+        others = (x for x in operands[1:] if not isinstance(x, tree.MakeList))
+        if effect == "sizes" or (call.get("self") and not any(map(is_mutable, others))):
+            return Effect.NONE
+    return Effect.READS if any(map(is_mutable, operands)) else Effect.NONE
 
 
 def is_mutable(value: Expr) -> bool:
@@ -50,9 +51,15 @@ def changes_shape(node: Expr) -> bool:
     )
 
 
+def acts(statement: tree.Statement) -> bool:
+    """Whether it has an effect, apart from those of its blocks."""
+    is_act = type(statement) in (tree.SetAttr, tree.With, tree.Raise)
+    return is_act or any(map(must_run, walk.expressions(statement)))
+
+
 def must_run(value: Expr) -> bool:
     """Whether evaluating `value` as it stands has an effect."""
-    return any(map(_must_run, walk.subexpressions(value)))
+    return any(map(_must_run, walk.operations(value)))
 
 
 def _must_run(node: Expr) -> bool:

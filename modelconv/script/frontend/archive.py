@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Container, Hashable, Iterator
-from dataclasses import dataclass
 
 from modelconv import limits
+from modelconv.frozen import frozen
 from modelconv.model import Model, Module, Source
 from modelconv.script.frontend.parser import parse, spelled, unparse
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
@@ -21,7 +21,7 @@ _PACKING_METHODS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     name: str
     text: str

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from modelconv.errors import CodeError
+from modelconv.frozen import frozen
 
 WEIGHTS_ADVICE = "The weights can still be converted: use --to state-dict or --to safetensors."
 _PLACES_SHOWN = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Offence:
     what: str
     reason: str

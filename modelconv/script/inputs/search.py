@@ -11,9 +11,10 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
+from modelconv.frozen import frozen
 from modelconv.model import DType
 from modelconv.script.evaluate.shapes.dry_run import DryRun
 from modelconv.script.evaluate.shapes.values import Repairs, Shaped
@@ -28,7 +29,7 @@ _USUAL_SIZES = (1, 2, 3, 4, 8, 32, 64, 128, 256, 320, 384, 512, 640, 1024, 4096,
 _DTYPES = (DType.int64, DType.float32, DType.float64, DType.bool)
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """How a run on some inputs went."""
 

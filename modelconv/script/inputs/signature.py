@@ -6,9 +6,10 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
+from modelconv.frozen import frozen
 from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.evaluate.shapes.values import Demands, Shaped
 from modelconv.script.ir import types
@@ -32,7 +33,7 @@ _MASK = re.compile(r"mask|^(argument|input)_?\d*$")
 _MOST_TENSORS = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Guess:
     shape: tuple[int, ...]
     dtype: DType | None = None

@@ -10,12 +10,14 @@ methods, classes, fields) and every string is the file's own text, and is not to
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
+from operator import is_
 from typing import TypeAlias
 
+from modelconv.frozen import frozen, node, unique
 from modelconv.model import SETSTATE, Module, Tensor
-from modelconv.script.ir.types import LIBRARY, Kind, Type, node
+from modelconv.script.ir.types import LIBRARY, Kind, Type
 
 Literal: TypeAlias = bool | int | float | complex | str | None
 
@@ -25,7 +27,7 @@ EXCEPTIONS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Argument:
     """A parameter of an operator."""
 
@@ -39,7 +41,7 @@ class Argument:
     mutated: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     """One overload of an operator, such as `aten::add` and `Tensor`."""
 
@@ -69,6 +71,10 @@ class Schema:
         return "" if self.foreign else self.name.partition("::")[2]
 
     @cached_property
+    def operator(self) -> str:
+        return self.name.removeprefix("aten::")
+
+    @cached_property
     def is_generic(self) -> bool:
         return any(argument.type.holds(Kind.VARIABLE) for argument in self.arguments)
 
@@ -79,6 +85,15 @@ class Schema:
     @cached_property
     def mutates(self) -> bool:
         return any(argument.mutated for argument in self.arguments)
+
+
+@node
+class Compound:
+    """A node with expressions inside it. `walk` notes them here, on first use."""
+
+    inside: tuple[Expr, ...] | None = field(default=None, init=False, compare=False)
+    variables: tuple[Var, ...] | None = field(default=None, init=False, compare=False)
+    operations: tuple[Expr, ...] | None = field(default=None, init=False, compare=False)
 
 
 @node
@@ -118,7 +133,7 @@ class Uninitialized:
 
 
 @node
-class GetAttr:
+class GetAttr(Compound):
     """A member of a module (`training` included) or a field of an object."""
 
     owner: Expr
@@ -127,13 +142,13 @@ class GetAttr:
 
 
 @node
-class MakeList:
+class MakeList(Compound):
     items: tuple[Expr, ...]
     type: Type
 
 
 @node
-class MakeTuple:
+class MakeTuple(Compound):
     """A tuple; a named tuple where its type has a name."""
 
     items: tuple[Expr, ...]
@@ -141,14 +156,14 @@ class MakeTuple:
 
 
 @node
-class MakeDict:
+class MakeDict(Compound):
     keys: tuple[Expr, ...]
     values: tuple[Expr, ...]
     type: Type
 
 
 @node
-class TupleItem:
+class TupleItem(Compound):
     owner: Expr
     index: int
     type: Type
@@ -162,7 +177,7 @@ class NewObject:
 
 
 @node
-class Cast:
+class Cast(Compound):
     """The same value under another type.
 
     Either an Optional, Union or Any as what it is known to hold, or an int as a dtype, layout or
@@ -175,7 +190,7 @@ class Cast:
 
 
 @node
-class TypeTest:
+class TypeTest(Compound):
     """`isinstance(value, tested)`, where only the run can tell."""
 
     value: Expr
@@ -184,7 +199,7 @@ class TypeTest:
 
 
 @node
-class ToList:
+class ToList(Compound):
     """`value.tolist()`, whose type the code states."""
 
     value: Expr
@@ -192,7 +207,7 @@ class ToList:
 
 
 @node
-class Call:
+class Call(Compound):
     """An operator. `operands` pair with `schema.arguments`; None leaves one to its default.
 
     Arithmetic on numbers, indexing of lists and `int(x)` are operators too, under TorchScript's
@@ -241,7 +256,7 @@ class Call:
 
 
 @node
-class HelperCall:
+class HelperCall(Compound):
     """A call of `Program.helpers[name]`. Trailing operands may be left to their defaults."""
 
     name: str
@@ -250,7 +265,7 @@ class HelperCall:
 
 
 @node
-class MethodCall:
+class MethodCall(Compound):
     """A method of a module or an object, with an operand for every parameter."""
 
     owner: Expr
@@ -291,14 +306,14 @@ Expr: TypeAlias = (
 
 
 @node
-class Assign:
+class Assign(Compound):
     target: Var
     value: Expr
     line: int = field(default=0, compare=False)
 
 
 @node
-class Unpack:
+class Unpack(Compound):
     """`a, b = value`, of a tuple or a list."""
 
     targets: tuple[Var, ...]
@@ -307,14 +322,14 @@ class Unpack:
 
 
 @node
-class SetAttr:
+class SetAttr(Compound):
     owner: Expr
     name: str
     value: Expr
 
 
 @node
-class Evaluate:
+class Evaluate(Compound):
     """An expression run for its effect."""
 
     value: Expr
@@ -322,14 +337,14 @@ class Evaluate:
 
 
 @node
-class If:
+class If(Compound):
     condition: Expr
     body: Block
     orelse: Block
 
 
 @node
-class For:
+class For(Compound):
     """`for target in range(count)`."""
 
     target: Var
@@ -338,13 +353,13 @@ class For:
 
 
 @node
-class While:
+class While(Compound):
     condition: Expr
     body: Block
 
 
 @node
-class With:
+class With(Compound):
     """`with manager as target`. What its body assigns stays assigned after it."""
 
     manager: Expr
@@ -353,14 +368,14 @@ class With:
 
 
 @node
-class Raise:
+class Raise(Compound):
     message: Expr
     # One of Python's own classes; empty where the file names none of them.
     exception: str = ""
 
 
 @node
-class Return:
+class Return(Compound):
     value: Expr
 
 
@@ -386,9 +401,17 @@ class Function:
     parameters: tuple[Parameter, ...]
     returns: Type
     body: Block
+    # `passes/simplify.py` has found nothing to do in it.
+    is_simple: bool = field(default=False, init=False, compare=False)
+
+    def having(self, body: Block) -> Function:
+        """With this body. It stays the same object if its statements do."""
+        if len(body) == len(self.body) and all(map(is_, body, self.body)):
+            return self
+        return Function(self.name, self.parameters, self.returns, body)
 
 
-@dataclass(frozen=True)
+@frozen
 class Helper:
     """A function of ours that states an old meaning, from `script/helpers/`."""
 
@@ -398,7 +421,7 @@ class Helper:
     source: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ScriptClass:
     name: str
     fields: Mapping[str, Type]
@@ -410,7 +433,7 @@ class ScriptClass:
         return self.methods[SETSTATE].parameters[0].variable.type
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class ModuleCode:
     module: Module
     # The types of `module.attributes`, and of the members that `__setstate__` builds.
@@ -423,7 +446,7 @@ class ModuleCode:
     hooks: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """A rule that fired."""
 
@@ -435,7 +458,7 @@ class Change:
         return f"{self.summary}, {self.places} place{'' if self.places == 1 else 's'}"
 
 
-@dataclass(frozen=True, eq=False)
+@unique
 class Program:
     """All of a model's code."""
 

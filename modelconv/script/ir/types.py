@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
-from typing import TypeVar, dataclass_transform
 
+from modelconv.frozen import node
 from modelconv.model import DTYPE_OF_CODE, FLOATING_DTYPES, DType
-
-_Class = TypeVar("_Class")
 
 
 class Kind(Enum):
@@ -40,12 +38,6 @@ class Kind(Enum):
     OPAQUE = "opaque"
 
     __hash__ = object.__hash__  # Enum's own is written in Python
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def node(kind: type[_Class]) -> type[_Class]:
-    """A dataclass that only mypy holds frozen, which makes its objects three times as fast."""
-    return dataclass(unsafe_hash=True)(kind)
 
 
 @node

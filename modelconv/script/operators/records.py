@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from modelconv.frozen import frozen
 from modelconv.releases import Releases
 from modelconv.script.ir.types import Kind
 from modelconv.script.operators import qualified
@@ -22,7 +23,7 @@ class ResultFacts(NamedTuple):
     rest: str = "any"
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """The defaults stand for an unknown operator, which may do anything."""
 

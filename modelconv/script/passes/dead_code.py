@@ -3,54 +3,54 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
-from itertools import chain
 
-from modelconv.script.analysis.effects import must_run
+from modelconv.script.analysis.effects import acts
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Function, Statement
 
+_ASSIGNS = (tree.Assign, tree.Unpack)
+
 
 def remove_dead_code(function: Function) -> Function:
-    needed, read = _needed(function.body)
+    return function.having(_swept(*_needed(function.body), function.body))
 
-    def sweep(block: Block) -> Block:
-        kept = (statement for statement in block if id(statement) in needed)
-        return tuple(walk.map_blocks(without_result(statement), sweep) for statement in kept)
 
-    def without_result(statement: Statement) -> Statement:
-        if isinstance(statement, tree.Assign | tree.Unpack) and read.isdisjoint(
-            target.name for target in walk.targets(statement)
-        ):
-            return tree.Evaluate(statement.value, statement.line)
-        return statement
-
-    return replace(function, body=sweep(function.body))
+def _swept(needed: set[int], read: set[str], block: Block) -> Block:
+    kept: list[Statement] = []
+    for statement in block:
+        if id(statement) not in needed:
+            continue
+        if isinstance(statement, _ASSIGNS) and read.isdisjoint(walk.assigned((statement,))):
+            statement = tree.Evaluate(statement.value, statement.line)
+        kept.append(walk.map_blocks(statement, lambda inner: _swept(needed, read, inner)))
+    return tuple(kept)
 
 
 def _needed(body: Block) -> tuple[set[int], set[str]]:
     """The ids of the statements that an effect depends on, and the variables that they read."""
+    statements = walk.statements(body)
     assigning: dict[str, list[Statement]] = defaultdict(list)
     around: dict[int, tuple[Statement, ...]] = {}
-    pending = []
-    for statement in walk.statements(body):
+    for statement in statements:
         for target in walk.targets(statement):
             assigning[target.name].append(statement)
         for block in walk.blocks(statement):
-            around.update((id(inner), (statement,)) for inner in block)
-        is_effect = isinstance(statement, tree.SetAttr | tree.With | tree.Raise | tree.Return)
-        if is_effect or any(map(must_run, walk.expressions(statement))):
-            pending.append(statement)
+            around.update(dict.fromkeys(map(id, block), (statement,)))
     needed: set[int] = set()
     read: set[str] = set()
-    while pending:
-        statement = pending.pop()
-        if id(statement) in needed:
+    # From the end, most statements are needed before anyone asks for their effects.
+    for last in reversed(statements):
+        if id(last) in needed or not (acts(last) or type(last) is tree.Return):
             continue
-        needed.add(id(statement))
-        pending += around.get(id(statement), ())
-        for node in chain.from_iterable(map(walk.variables, walk.expressions(statement))):
-            if node.name not in read:
-                read.add(node.name)
-                pending += assigning[node.name]
+        pending = [last]
+        while pending:
+            if id(statement := pending.pop()) in needed:
+                continue
+            needed.add(id(statement))
+            pending += around.get(id(statement), ())
+            for expr in walk.expressions(statement):
+                for variable in walk.variables(expr):
+                    if variable.name not in read:
+                        read.add(variable.name)
+                        pending += assigning[variable.name]
     return needed, read

@@ -39,7 +39,7 @@ def _has_device(node: Expr) -> bool:
 def follow_module(program: Program, upgrade: Upgrade) -> Program:
     model = upgrade.model
     tensors = (*model.constants.values(), *(tensor for _, tensor in model.root.state()))
-    devices = map(_device_name, walk.nodes(program))
+    devices = (_device_name(x) for x in walk.nodes(program) if x.type.kind is Kind.DEVICE)
     on_gpu = any(map(_was_on_gpu, tensors)) or any(map(_is_gpu, devices))
 
     def step(site: Site) -> Function:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelconv.script.analysis.aliases import Aliases
-from modelconv.script.analysis.effects import must_run
+from modelconv.script.analysis.effects import acts
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Expr, Function, FunctionCall, Program
 from modelconv.script.passes.site import Upgrade
-
-_ACTS = (tree.SetAttr, tree.With, tree.Raise)
 
 
 def describe_calls(program: Program, upgrade: Upgrade) -> Program:
@@ -34,10 +32,10 @@ def _described(call: FunctionCall, function: Function) -> FunctionCall:
     results = [x.value for x in statements if isinstance(x, tree.Return)]
     # An object's fields are reached by their names, apart from the object.
     has_objects = any(x.type.holds(types.Kind.CLASS, types.Kind.ANY) for x in parameters)
-    acts = any(isinstance(x, _ACTS) or any(map(must_run, walk.expressions(x))) for x in statements)
+    has_effect = any(map(acts, statements))
     return replace(
         call,
-        acts=acts,
-        writes=acts and (has_objects or any(map(aliases.is_written, parameters))),
+        acts=has_effect,
+        writes=has_effect and (has_objects or any(map(aliases.is_written, parameters))),
         shares=has_objects or any(given & aliases.groups(result) for result in results),
     )

@@ -24,7 +24,9 @@ def instantiate(program: Program, upgrade: Upgrade) -> Program:
         methods = {
             name: method
             if is_unique
-            else replace(method, body=walk.rewrite_block(method.body, partial(_seen_from, path)))
+            else method.having(
+                walk.rewrite_block(method.body, partial(_seen_from, path), tree.Self)
+            )
             for name, method in code.methods.items()
         }
         modules[path] = replace(
@@ -71,5 +73,8 @@ def _seen_from(path: tuple[str, ...], node: Expr) -> Expr:
     """A module under its own path, in place of its exemplar's."""
     if node.type.kind is not Kind.MODULE:
         return node
-    own = (*node.owner.type.names, node.name) if isinstance(node, tree.GetAttr) else path
-    return replace(node, type=types.module_at(own))
+    if isinstance(node, tree.GetAttr):
+        return tree.GetAttr(
+            node.owner, node.name, types.module_at((*node.owner.type.names, node.name))
+        )
+    return replace(node, type=types.module_at(path))

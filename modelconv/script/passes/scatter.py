@@ -24,6 +24,8 @@ def restate(site: Site) -> Function:
         values = site.bind(site.helper("into_out_", out, build.item(result, 0)))
         return build.make_tuple(values, build.item(result, 1))
 
+    if not any(libraries.is_restated(x.schema.name) for x in walk.calls(site.function.body)):
+        return site.function
     return site.rewritten(lambda statement: walk.map_expressions(statement, change))
 
 

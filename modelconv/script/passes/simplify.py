@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import Any
 
 from modelconv.script.evaluate.fold import fold
 from modelconv.script.ir import tree, walk
@@ -15,12 +15,17 @@ _ROUNDS = 8
 
 
 def simplify(function: Function) -> Function:
+    if function.is_simple:
+        return function
+    given: Any = function
     for _ in range(_ROUNDS):
         simplifier = _Simplifier(function)
-        function = replace(function, body=simplifier.renamed(simplifier.block(function.body)))
+        function = function.having(simplifier.renamed(simplifier.block(function.body)))
         if not simplifier.removed_branch:
             break
-    return remove_dead_code(function)
+    function = remove_dead_code(function)
+    given.is_simple = function is given
+    return function
 
 
 class _Simplifier:
@@ -42,15 +47,16 @@ class _Simplifier:
     def block(self, block: Block) -> Block:
         result: list[Statement] = []
         for statement in block:
-            statement = walk.map_expressions(statement, lambda x: walk.rewrite(x, self._node))
-            match statement:
-                case tree.If(tree.Const(holds), body, orelse):
-                    self.removed_branch = True
-                    result += self.block(body if holds else orelse)
-                case tree.Assign(target, value) if self._is_copy(target, value):
-                    self._copies[target.name] = value
-                case _:
-                    result.append(walk.map_blocks(statement, self.block))
+            statement = walk.map_expressions(statement, self._expression)
+            if type(statement) is tree.Assign and self._is_copy(statement.target, statement.value):
+                self._copies[statement.target.name] = statement.value
+            elif type(statement) is tree.If and isinstance(statement.condition, tree.Const):
+                self.removed_branch = True
+                result += self.block(
+                    statement.body if statement.condition.value else statement.orelse
+                )
+            else:
+                result.append(walk.map_blocks(statement, self.block))
             if result and isinstance(result[-1], tree.Return):
                 break
         return tuple(result)
@@ -69,15 +75,18 @@ class _Simplifier:
             and target.type == value.type
         )
 
+    def _expression(self, value: Expr) -> Expr:
+        value = walk.substitute(value, self._copies) if self._copies else value
+        return walk.rewrite(value, self._node, leaves=False)
+
     def _node(self, value: Expr) -> Expr:
-        if isinstance(value, tree.Var):
-            return self._copies.get(value.name, value)
         if not isinstance(value, tree.Call):
             return value
         if value.schema.name == "aten::dim" and isinstance(value["self"], tree.Var):
             rank = value["self"].type.facts.rank
             return value if rank is None else build.expression(rank)
         # Folding drops operands, so it is for those that do nothing.
-        folded, calls = fold(value), (tree.Call, tree.HelperCall, tree.MethodCall)
-        inside = walk.subexpressions(value)[1:] if folded is not value else ()
-        return value if any(isinstance(node, calls) for node in inside) else folded
+        if (folded := fold(value)) is value:
+            return value
+        calls = (tree.Call, tree.HelperCall, tree.MethodCall)
+        return value if any(isinstance(x, calls) for x in walk.operations(value)[1:]) else folded

@@ -86,19 +86,17 @@ class Site:
 
     def rewritten(self, change: Callable[[Statement], Statement]) -> Function:
         """The function with `change` applied to each statement, in the order of the text."""
+        return self.function.having(self._block(change, self.function.body))
 
-        def block(statements: Block) -> Block:
-            result: list[Statement] = []
-            for statement in statements:
-                self.targets = walk.targets(statement)
-                statement = change(statement)
-                result += self._before
-                self._before = []
-                result.append(walk.map_blocks(statement, block))
-            return tuple(result)
-
-        function = self.function
-        return Function(function.name, function.parameters, function.returns, block(function.body))
+    def _block(self, change: Callable[[Statement], Statement], block: Block) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            self.targets = walk.targets(statement)
+            statement = change(statement)
+            result += self._before
+            self._before = []
+            result.append(walk.map_blocks(statement, lambda inner: self._block(change, inner)))
+        return tuple(result)
 
     def bind(self, value: Expr, wish: str = "") -> Var:
         """Compute `value` before the current statement, so that it can be used twice."""

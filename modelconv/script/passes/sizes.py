@@ -5,8 +5,9 @@ Plain numbers are faster, read better, and stay symbolic under `torch.export`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from modelconv.frozen import frozen
 from modelconv.model import DTYPE_OF_CODE, DType
 from modelconv.script.evaluate import plain
 from modelconv.script.evaluate.fold import fold
@@ -26,7 +27,7 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "Int"}
 _FLOAT32_INTS = 2**24
 
 
-@dataclass(frozen=True)
+@frozen
 class _Number:
     """The value of a 0-dim tensor: an int for int64, and otherwise a float or an int."""
 
@@ -40,6 +41,10 @@ class _Number:
 
 
 def lower_sizes(site: Site) -> Function:
+    names = [call.short_name for call in walk.calls(site.function.body)]
+    nodes = map(type, walk.all_expressions(site.function.body))
+    if "NumToTensor" not in names and tree.TensorConstant not in nodes:
+        return site.function
     site = Site(site.upgrade, _without_writes(site), site.owner)
     return site.rewritten(_Sizes(site).statement)
 

@@ -35,9 +35,12 @@ _VIEW_OR_COPY = frozenset({*_VIEWS, *_VIEWS.values(), "flatten", "contiguous"})
 
 
 def _depends_on_strides(function: Function) -> bool:
+    names = {call.short_name for call in walk.calls(function.body)}
+    if names.isdisjoint(_READ_STRIDES | _VIEW_OR_COPY) and not walk.function_calls(function.body):
+        return False
     aliases, viewed = Aliases(function), set[str]()
     loops = any(isinstance(x, tree.For | tree.While) for x in walk.statements(function.body))
-    for call in walk.all_expressions(function.body) * (2 if loops else 1):
+    for call in walk.all_operations(function.body) * (2 if loops else 1):
         if isinstance(call, tree.FunctionCall):
             given = {group for operand in call.operands for group in aliases.groups(operand)}
             if call.writes and given & viewed:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from modelconv.frozen import frozen
 from modelconv.releases import Releases
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.operators import qualified
@@ -18,7 +18,7 @@ def always(call: Call, site: Site) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     """A rewrite of old calls that keeps one old meaning.
 

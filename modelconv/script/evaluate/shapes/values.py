@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
+from modelconv.frozen import frozen
 from modelconv.model import FLOATING_DTYPES, DType, Tensor
 from modelconv.script.operators import per_rank
 
@@ -57,7 +58,7 @@ class Demands:
     layers: dict[tuple[Tensor | None, str], None] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Shaped:
     shape: tuple[int, ...]
     dtype: DType | None = None

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from modelconv.frozen import frozen
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
 from modelconv.script.frontend.typer.presence import Presence, Present
 from modelconv.script.ir import tree, types, walk
@@ -39,13 +40,13 @@ class ListsAreWritten(Exception):
     """A list literal that was taken for an atom may be written to."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Inlinable:
     definition: ast.FunctionDef
     captured: Bindings
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """A module that the run selects: the first of the options whose condition holds."""
 

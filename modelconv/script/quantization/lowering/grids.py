@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
+from modelconv.frozen import frozen
 from modelconv.model import RANGES, DType
 from modelconv.script.ir.types import Kind, Type
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """The values that a quantized tensor could take. With no scale, only the run can tell them."""
 
@@ -35,7 +35,7 @@ class Grid:
         return Grid(self.dtype, self.scale * stretch, min(max(moved, low), high))
 
 
-@dataclass(frozen=True)
+@frozen
 class Unchanged:
     """A tensor that is what it was in the old model: floats, or a quantized one from outside."""
 

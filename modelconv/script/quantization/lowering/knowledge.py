@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from modelconv.frozen import frozen
 from modelconv.model import DType, Module, Packing, Storage, Tensor
 from modelconv.script.analysis.aliases import Aliases
 from modelconv.script.evaluate.machine import Machine, Scope
@@ -36,7 +36,7 @@ _PACKING = re.compile(r"(fbgemm_)?(linear|conv(_transpose)?([123]d)?)_prepack|fb
 _NUMBERS = (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.NUMBER)
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """What the names of `way` lead to from `module`, which the code `owner` reads."""
 
@@ -45,7 +45,7 @@ class Member:
     way: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Weights:
     """A packed object: the code for its tensors by role, and its settings."""
 
