@@ -10,13 +10,15 @@ from onnxscript.function_libs.torch_lib.ops import core
 from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
 from torch.onnx._internal.exporter._torchlib.ops import hop
 
+op: Any = opset18
+
 
 def _divide(self: TTensor, other: TTensor, rounding_mode: str | None = None) -> Any:
     """torch's translation divides integers in float32."""
     operands: Any = self, other
     if not rounding_mode or not operands[0].dtype.is_integer():
         return core.aten_div_mode(*operands, rounding_mode)
-    return core.aten_floor_divide(*operands) if rounding_mode == "floor" else opset18.Div(*operands)
+    return core.aten_floor_divide(*operands) if rounding_mode == "floor" else op.Div(*operands)
 
 
 def _loop(
@@ -36,7 +38,6 @@ def _scatter_strided(
     storage_offset: Any = None,
 ) -> Any:
     """A write through a view of a contiguous tensor."""
-    op: Any = opset18
     places = op.Add(op.Constant(value_int=0), storage_offset or 0)
     for count, step in zip(size, stride, strict=True):
         steps = op.Mul(op.Range(op.Constant(value_int=0), count, 1), step)
@@ -47,7 +48,6 @@ def _scatter_strided(
 
 def _floor_divide(self: TTensor, other: TTensor) -> Any:
     """Of two numbers, which torch's translation takes to be positive."""
-    op: Any = opset18
     if any(
         isinstance(x, float) or getattr(x, "dtype", None) == ir.DataType.FLOAT
         for x in (self, other)
@@ -58,7 +58,6 @@ def _floor_divide(self: TTensor, other: TTensor) -> Any:
 
 def _at_most(self: TTensor, other: TTensor) -> Any:
     """torch's bound for a product of sizes can be too large for an int64."""
-    op: Any = opset18
     bound = min(other, 2**63 - 1) if isinstance(other, int) else other
     return op.LessOrEqual(self, bound)
 

@@ -13,6 +13,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 SYMBOLS: Any = (torch.SymInt, torch.SymFloat, torch.SymBool)
+DTYPES: dict[type, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def kind_of(number: Any) -> type:

@@ -15,6 +15,7 @@ from modelconv.script.evaluate.machine import Object
 from modelconv.script.ir.types import Kind
 from modelconv.text import printable
 
+DTYPES_BY_CODE = {code: x for x, code in CODES.items() if isinstance(x, torch.dtype)}
 # Two correct runtimes sum in different orders.
 _TOLERANCES = {
     torch.float16: 1e-2,

@@ -12,9 +12,12 @@ import torch
 from torch._higher_order_ops.cond import cond_op
 
 from modelconv.graphs.capture.merging import UNSET, zeros_like
-from modelconv.graphs.capture.numbers import Numbers
+from modelconv.graphs.capture.numbers import SymbolTape
 from modelconv.graphs.capture.tape import TRACED, Region, Tape, memory, needed, replay, traced
 from modelconv.graphs.symbols import SYMBOLS, expression, is_natural, kind_of
+
+_Sides = tuple[Region, Region]
+_Pair = tuple[Any, Any]
 
 
 class Closure:
@@ -44,11 +47,11 @@ class Closure:
             yield old, new.item() if isinstance(old, SYMBOLS) and torch.is_tensor(new) else new
 
 
-def passed_in(outer: Sequence[Any], numbers: Numbers) -> tuple[list[Any], list[Any]]:
+def passed_in(outer: Sequence[Any], tape: SymbolTape) -> tuple[list[Any], list[Any]]:
     """The arguments of a `Closure`. torch may need any dynamic size to state an inner one."""
-    outer = list({id(x): x for x in (*outer, *numbers.sizes.values())}.values())
+    outer = list({id(x): x for x in (*outer, *tape.sizes.values())}.values())
     is_boxed = (isinstance(x, torch.SymFloat | torch.SymBool) for x in outer)
-    return outer, [numbers.as_tensor(x) if y else x for x, y in zip(outer, is_boxed, strict=True)]
+    return outer, [tape.as_tensor(x) if y else x for x, y in zip(outer, is_boxed, strict=True)]
 
 
 def own(tensor: torch.Tensor) -> torch.Tensor:
@@ -60,15 +63,9 @@ def write_back(tape: Tape, roots: Sequence[torch.Tensor], values: Sequence[torch
         tape.record(torch.Tensor.copy_, root, value, writes=[root])
 
 
-def join(
-    condition: Any,
-    regions: tuple[Region, Region],
-    pairs: Sequence[tuple[Any, Any]],
-    tape: Tape,
-    numbers: Numbers,
-) -> list[Any]:
+def join(condition: Any, regions: _Sides, pairs: Sequence[_Pair], tape: SymbolTape) -> list[Any]:
     """For each pair, the value that is its left where `condition` holds, and else its right."""
-    merged = [_without_a_branch(condition, regions, pair, tape, numbers) for pair in pairs]
+    merged = [_without_a_branch(condition, regions, pair, tape) for pair in pairs]
     open_ = [pair for pair, value in zip(pairs, merged, strict=True) if value is None]
     roots = tape.written(*regions)
     if not (open_ or roots or any(step.is_kept for x in regions for step in x.steps)):
@@ -77,13 +74,12 @@ def join(
     for index, region in enumerate(regions):
         with tape.inside(region):
             values = [
-                zeros_like(x[1 - index], tape, numbers) if x[index] is UNSET else x[index]
-                for x in open_
+                zeros_like(x[1 - index], tape) if x[index] is UNSET else x[index] for x in open_
             ]
             # A branch that only asserts still has to give something.
-            results = [*map(numbers.as_tensor, values if open_ or roots else [0]), *roots]
+            results = [*map(tape.as_tensor, values if open_ or roots else [0]), *roots]
         sides.append((*needed(tape.on_copies(region, roots), results), results))
-    outer, values = passed_in([x for _, outer, _ in sides for x in outer], numbers)
+    outer, values = passed_in([x for _, outer, _ in sides for x in outer], tape)
 
     def branch(test: Any, *values: Any) -> Any:
         closure = Closure(outer, values)
@@ -96,26 +92,16 @@ def join(
             return side(not test, closure.operands)
         return cond_op(test, lambda *xs: side(0, xs), lambda *xs: side(1, xs), closure.operands)
 
-    source = numbers.source(condition)
-    outputs = tape.record(
-        branch,
-        condition if source is None else source,
-        *values,
-        is_kept=any(step.is_kept for steps, _, _ in sides for step in steps),
-    )
+    source = tape.source(condition)
+    is_kept = any(step.is_kept for steps, _, _ in sides for step in steps)
+    outputs = tape.record(branch, condition if source is None else source, *values, is_kept=is_kept)
     if roots:
         write_back(tape, roots, outputs[len(open_) :])
-    taken = iter(map(partial(_taken_out, regions, tape, numbers), open_, outputs))
+    taken = iter(map(partial(_taken_out, regions, tape), open_, outputs))
     return [next(taken) if value is None else value for value in merged]
 
 
-def _without_a_branch(
-    condition: Any,
-    regions: tuple[Region, Region],
-    pair: tuple[Any, Any],
-    tape: Tape,
-    numbers: Numbers,
-) -> Any:
+def _without_a_branch(condition: Any, regions: _Sides, pair: _Pair, tape: SymbolTape) -> Any:
     """The merged value, if it takes only arithmetic that is safe on either side."""
     values = [x for x in pair if x is not UNSET]
     if isinstance(values[0], torch.Tensor):
@@ -126,17 +112,15 @@ def _without_a_branch(
         if divides or any(isinstance(x, torch.Tensor) for x in traced(step.result)):
             return None
     tape.regions[-1].steps += steps
-    return numbers.chosen(condition, *values) if values[1:] else values[0]
+    return tape.chosen(condition, *values) if values[1:] else values[0]
 
 
-def _taken_out(
-    regions: tuple[Region, Region], tape: Tape, numbers: Numbers, pair: tuple[Any, Any], output: Any
-) -> Any:
+def _taken_out(regions: _Sides, tape: SymbolTape, pair: _Pair, output: Any) -> Any:
     values = [x for x in pair if x is not UNSET]
     if not isinstance(values[0], torch.Tensor):
-        return numbers.from_tensor(output, kind_of(values[0]), all(map(is_natural, values)))
+        return tape.from_tensor(output, kind_of(values[0]), all(map(is_natural, values)))
     tape.tie(output, *(x for x in values if tape.is_outer(tape.root(x), regions[0])))
     for size, *sizes in zip(output.shape, *(x.shape for x in values), strict=True):
         if expression(size) not in (formulas := [*map(expression, sizes)]):
-            numbers.at_most[expression(size)] = sympy.Max(*formulas)
+            tape.at_most[expression(size)] = sympy.Max(*formulas)
     return output

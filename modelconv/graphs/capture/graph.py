@@ -20,9 +20,9 @@ from modelconv.errors import ModelConvError
 from modelconv.graphs.capture.branches import join
 from modelconv.graphs.capture.loops import MOST_ROUNDS
 from modelconv.graphs.capture.merging import Merge, Rows, Side, Snapshot
-from modelconv.graphs.capture.numbers import evaluated
+from modelconv.graphs.capture.numbers import SymbolTape, evaluated
 from modelconv.graphs.capture.rounds import Rounds, Slot
-from modelconv.graphs.capture.tape import CaptureError, Step, Tape, memory, needed, replay, traced
+from modelconv.graphs.capture.tape import CaptureError, Step, memory, needed, replay, traced
 from modelconv.graphs.capture.tracer import Lessons, Tracer
 from modelconv.graphs.recurrent import layers_kept_whole
 from modelconv.graphs.symbols import expression
@@ -97,7 +97,7 @@ def capture(
     lessons, holding = Lessons(follows_all=follows_all), _ONE_PATH
     lost_state = None
     while True:
-        tape = Tape()
+        tape = SymbolTape(doubts_small_sizes=not lessons.follows_all)
         with (
             tape.mode,
             enable_python_dispatcher(),  # as torch.export does: its kernels take symbolic sizes
@@ -139,8 +139,7 @@ class _CarriedError(Exception):
 
 class _Call:
     def __init__(self, tracer: Tracer, example: Example) -> None:
-        self.tracer, self._tape, self._numbers = tracer, tracer.tape, tracer.numbers
-        self._example = example
+        self.tracer, self._tape = tracer, tracer.tape
         self._axes: dict[Any, str] = {}
         self._scratch: set[tuple[Any, str]] = set()
         self._names = {id(x): name for name, x in reversed(parts(members_of(tracer)).items())}
@@ -153,7 +152,7 @@ class _Call:
         self._arguments = map_leaves(lambda x: self._argument(x, next(specs)), arguments)
 
     def graph(self, holding: int) -> Graph:
-        tape, tracer, numbers = self._tape, self.tracer, self._numbers
+        tape, tracer = self._tape, self.tracer
         start, base = tape.region(), tape.regions[0]
         if holding == _FORGOTTEN:
             with tape.inside(start):
@@ -171,7 +170,7 @@ class _Call:
         if unfolds := bool({"grad", "backward"} & tracer.places.keys()):
             steps = self._unfolded(steps, outer, wanted)
         guards = list(dict.fromkeys(guard.expr for guard in tape.shapes.guards))
-        tested = [expression(x) if x.node.hint else ~expression(x) for x in numbers.tested]
+        tested = [expression(x) if x.node.hint else ~expression(x) for x in tape.tested]
         if tracer.has_limited_loops:
             self._limits.append(f"a loop that collects results fails after {MOST_ROUNDS:,} rounds")
         return Graph(
@@ -190,9 +189,7 @@ class _Call:
         )
 
     def tested_axes(self) -> set[str]:
-        symbols = (
-            x for condition in self._numbers.tested for x in condition.node._expr.free_symbols
-        )
+        symbols = (x for condition in self._tape.tested for x in condition.node._expr.free_symbols)
         return {self._axes[symbol] for symbol in symbols if symbol in self._axes}
 
     def _argument(self, value: Any, spec: object) -> Any:
@@ -208,7 +205,7 @@ class _Call:
         for index, axis in enumerate(axes):
             if isinstance(axis, str):
                 size = self._tape.record(torch.Tensor.size, fake, index)
-                self._numbers.sizes[expression(size)], self._axes[expression(size)] = size, axis
+                self._tape.sizes[expression(size)], self._axes[expression(size)] = size, axis
         return fake
 
     def _once(self, _: object = None) -> tuple[None, Any]:
@@ -227,14 +224,14 @@ class _Call:
         return None, result
 
     def _rounds(self) -> Rounds:
-        return Rounds(self._tape, self._numbers, self.tracer.snapshot, self._once, is_call=True)
+        return Rounds(self._tape, self.tracer.snapshot, self._once, is_call=True)
 
     def _one_path(self) -> tuple[Any, list[State]]:
         slots, region, _, result = self._rounds().settle(None)
         if any(slot.varying for slot in slots):
             raise CaptureError("its state changes its shape")
         self._tape.regions[0].steps += region.steps
-        as_tensor, state = self._numbers.as_tensor, []
+        as_tensor, state = self._tape.as_tensor, []
         for slot in slots:
             start = self._tape.computed(lambda x: x, as_tensor(slot.first))
             state.append(State(slot.name, slot.stand_in, as_tensor(slot.next), start))
@@ -242,33 +239,32 @@ class _Call:
 
     def _two_paths(self) -> tuple[Any, list[State]]:
         """For state that the first call gives another shape or kind, as when it starts empty."""
-        tape, numbers = self._tape, self._numbers
+        tape = self._tape
         with tape.inside(tape.region()) as first:
             first_result = self._once()[1]
         slots, later, _, result = self._rounds().settle(None, since=first)
         empty = Snapshot(())
-        merge = Merge(tape, numbers, Side(empty, first_result, first), Side(empty, result, later))
+        merge = Merge(tape, Side(empty, first_result, first), Side(empty, result, later))
         rooms = [[self._room(slot, axis) for axis in sorted(slot.varying)] for slot in slots]
         values = [*map(self._held, slots, rooms)]
         is_first = tape.add(torch.empty((), dtype=torch.bool))
         pairs = [*(x[1:] for x in merge.pairs), *((slot.first, slot.next) for slot in slots)]
-        merged = join(numbers.from_tensor(is_first, bool), (first, later), pairs, tape, numbers)
+        merged = join(tape.from_tensor(is_first, bool), (first, later), pairs, tape)
         self.tracer.has_control_flow = True
         with tape.really():
-            state = [State("is_first_call", is_first, is_first, torch.tensor(True))]
-        state[0] = state[0]._replace(next=numbers.as_tensor(False))
-        for slot, room, held, value in zip(
-            slots, rooms, values, merged[len(merge.pairs) :], strict=True
-        ):
+            start = torch.tensor(True)
+        state = [State("is_first_call", is_first, tape.as_tensor(False), start)]
+        carried = merged[len(merge.pairs) :]
+        for slot, room, held, value in zip(slots, rooms, values, carried, strict=True):
             names = [slot.name, *(f"{slot.name}.size{axis}" for axis in sorted(slot.varying))]
-            following = tape.record(slot.packed, numbers.as_tensor(value), room)
+            following = tape.record(slot.packed, tape.as_tensor(value), room)
             with tape.really():
                 starts = [torch.zeros(x.shape, dtype=x.dtype) for x in held]
             state += map(State, names, held, following, starts)
         return merge.apply(merged), state
 
     def _room(self, slot: Slot, axis: int) -> int:
-        room = max(MOST_ROUNDS, 8 * (self._numbers.hint(slot.first.size(axis)) or 0))
+        room = max(MOST_ROUNDS, 8 * (self._tape.hint(slot.first.size(axis)) or 0))
         self._limits.append(
             printable(f"the state '{slot.name}' has room for {room:,} along axis {axis}")
         )
@@ -302,7 +298,7 @@ class _Call:
         return state
 
     def _check_axes(self) -> None:
-        for symbol, size in self._numbers.sizes.items():
+        for symbol, size in self._tape.sizes.items():
             if (fixed := expression(size)).is_number:
                 why = f"a graph of this model holds only for one size, here {fixed}"
                 raise fixed_axis(self._axes[symbol], why)
@@ -317,9 +313,8 @@ class _Call:
         self._tape.shapes.pending_fresh_unbacked_symbols.clear()  # make_fx would look for them
         table: Any = {x: y for x, y in decomposition_table.items() if "backward" in str(x)}
         module = make_fx(run, table)(*(x.detach().requires_grad_(x.requires_grad) for x in outer))
-        for node in module.graph.find_nodes(
-            op="call_function", target=torch.ops.aten.detach.default
-        ):
+        detach = torch.ops.aten.detach.default
+        for node in module.graph.find_nodes(op="call_function", target=detach):
             node.replace_all_uses_with(node.args[0])
         module.graph.eliminate_dead_code()
         module.recompile()
@@ -327,13 +322,14 @@ class _Call:
 
     def _guarding(self, guards: list[Any]) -> list[Step]:
         """Steps that hold the exported graph to what the capture assumed of the sizes."""
-        sizes = self._numbers.sizes
+        sizes = self._tape.sizes
+
+        def check(guard: Any, *values: Any) -> None:
+            torch._check(evaluated(guard, list(sizes), *values))
+
         steps = [self._tape.producers[id(size)] for size in sizes.values()]
         for guard in (x for x in guards if x.free_symbols <= sizes.keys()):
-            test = partial(evaluated, guard, list(sizes))
-            steps.append(
-                Step(lambda *xs, test=test: torch._check(test(*xs)), (*sizes.values(),), None)
-            )
+            steps.append(Step(partial(check, guard), (*sizes.values(),), None))
         return steps
 
     def _as_text(self, condition: Any) -> str:

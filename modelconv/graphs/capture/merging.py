@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from modelconv.graphs.capture.numbers import DTYPES, Numbers
-from modelconv.graphs.capture.tape import TRACED, CaptureError, Region, Tape
-from modelconv.graphs.symbols import kind_of
+from modelconv.graphs.capture.numbers import SymbolTape
+from modelconv.graphs.capture.tape import TRACED, CaptureError, Region
+from modelconv.graphs.symbols import DTYPES, kind_of
 from modelconv.runtime.values import spell
 from modelconv.script.evaluate.machine import Object
 from modelconv.script.ir.types import Kind
@@ -45,13 +45,13 @@ def rows_in(value: object) -> Rows | None:
     return value[0] if is_one else None  # type: ignore[index]
 
 
-def as_rows(items: list[Any], tape: Tape, numbers: Numbers) -> Rows:
+def as_rows(items: list[Any], tape: SymbolTape) -> Rows:
     if rows := rows_in(items):
         return rows
     is_tensor = isinstance(items[0], torch.Tensor)
     if not is_tensor and kind_of(items[0]) not in DTYPES:
         raise MismatchError("the input decides the length of a list of other things than tensors")
-    tensors = [*map(numbers.as_tensor, items)]
+    tensors = [*map(tape.as_tensor, items)]
     if len({(x.dtype, x.dim()) for x in tensors}) > 1:
         raise MismatchError("the input decides the length of a list of unlike tensors")
     rows = Rows(tape.record(torch.stack, tensors), None if is_tensor else kind_of(items[0]))
@@ -124,14 +124,13 @@ class Merge:
 
     def __init__(
         self,
-        tape: Tape,
-        numbers: Numbers,
+        tape: SymbolTape,
         left: Side,
         right: Side,
         always: Callable[[object], bool] = lambda _: False,
         firsts: Mapping[int, Any] | None = None,
     ) -> None:
-        self._tape, self._numbers, self._always = tape, numbers, always
+        self._tape, self._always = tape, always
         self._sides, self._firsts = (left, right), firsts or {}
         self.pairs: list[Pair] = []
         self._builders: dict[tuple[int, int], Builder] = {}
@@ -227,22 +226,20 @@ class Merge:
             if items:
                 items = items if index else [self._firsts.get(id(x), x) for x in items]
                 with self._tape.inside(self._sides[index].region):
-                    rows[index] = as_rows(items, self._tape, self._numbers)
+                    rows[index] = as_rows(items, self._tape)
         for index, side in enumerate(self._sides):
             if index not in rows:
                 like = rows[1 - index]
                 with self._tape.inside(side.region):
-                    rows[index] = Rows(
-                        zeros_like(like.tensor, self._tape, self._numbers, 0), like.kind
-                    )
+                    rows[index] = Rows(zeros_like(like.tensor, self._tape, 0), like.kind)
         return [[rows[0]], [rows[1]]]
 
 
-def zeros_like(value: Any, tape: Tape, numbers: Numbers, rows: int | None = None) -> Any:
+def zeros_like(value: Any, tape: SymbolTape, rows: int | None = None) -> Any:
     """A value of the same kind for a path that has none, and that cannot see `value` itself."""
     if not isinstance(value, torch.Tensor):
         return kind_of(value)()
-    sizes = [x if isinstance(x, int) else numbers.of_sizes(x.node.expr) for x in value.shape]
+    sizes = [x if isinstance(x, int) else tape.of_sizes(x.node.expr) for x in value.shape]
     sizes = [1 if x is None else x for x in sizes]
     shape = sizes if rows is None else [rows, *sizes[1:]]
     return tape.record(partial(torch.zeros, dtype=value.dtype), shape)

@@ -17,9 +17,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
 from modelconv.graphs.capture.tape import Step, Tape
-from modelconv.graphs.symbols import SYMBOLS, expression, has_hint, is_natural, kind_of
+from modelconv.graphs.symbols import DTYPES, SYMBOLS, expression, has_hint, is_natural, kind_of
 
-DTYPES: dict[type, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _COMPARISONS = {name: getattr(operator, name) for name in "eq ne lt le gt ge".split()}
 _LOGIC: dict[str, Callable[..., Any]] = {
     "__and__": operator.and_,
@@ -70,9 +69,12 @@ def _item(tensor: torch.Tensor, natural: bool) -> Any:
     return number
 
 
-class Numbers:
-    def __init__(self, tape: Tape, doubts_small_sizes: bool) -> None:
-        self._tape, self._doubts_small_sizes = tape, doubts_small_sizes
+class SymbolTape(Tape):
+    """A tape that also computes with the numbers that only a call will know."""
+
+    def __init__(self, doubts_small_sizes: bool) -> None:
+        super().__init__()
+        self._doubts_small_sizes = doubts_small_sizes
         # The dynamic sizes of the arguments, by their symbols.
         self.sizes: dict[Any, Any] = {}
         # The conditions on sizes whose both sides the graph keeps.
@@ -89,26 +91,21 @@ class Numbers:
         return self._doubted.get(id(number), number.node.hint)
 
     def from_tensor(self, tensor: torch.Tensor, kind: type | None, natural: bool = False) -> Any:
-        if self._tape.is_constant(tensor):
-            return self._tape.computed(kind or torch.Tensor.item, tensor)
+        if self.is_constant(tensor):
+            return self.computed(kind or torch.Tensor.item, tensor)
         kind = kind or (
             float if tensor.is_floating_point() else bool if tensor.dtype is torch.bool else int
         )
         # A copy, which later writes leave alone.
-        copy = self._tape.record(
-            lambda x: x.detach().reshape(()).to(DTYPES[kind], copy=True), tensor
-        )
-        return self._tape.record(_item, copy, natural)
+        copy = self.record(lambda x: x.detach().reshape(()).to(DTYPES[kind], copy=True), tensor)
+        return self.record(_item, copy, natural)
 
     def source(self, number: object) -> Any:
         """The tensor that a number was read from, if it was."""
-        step = self._tape.producers.get(id(number))
-        if (
-            step
-            and step.function is torch.sym_not
-            and (inner := self.source(step.operands[0])) is not None
-        ):
-            return self._tape.record(torch.logical_not, inner)
+        step = self.producers.get(id(number))
+        if step and step.function is torch.sym_not:
+            inner = self.source(step.operands[0])
+            return None if inner is None else self.record(torch.logical_not, inner)
         return step.operands[0] if step and step.function is _item else None
 
     def as_tensor(self, number: Any) -> Any:
@@ -117,16 +114,14 @@ class Numbers:
         if (source := self.source(number)) is not None:
             return source
         made = partial(torch.scalar_tensor, dtype=DTYPES[kind_of(number)])
-        return self._tape.record(made, number)
+        return self.record(made, number)
 
     def of_sizes(self, formula: Any) -> Any:
         """The value of a formula; None if it has other symbols than the arguments' sizes."""
         symbols = list(formula.free_symbols)
         if not all(symbol in self.sizes for symbol in symbols):
             return None
-        return self._tape.record(
-            partial(evaluated, formula, symbols), *map(self.sizes.get, symbols)
-        )
+        return self.record(partial(evaluated, formula, symbols), *map(self.sizes.get, symbols))
 
     def compute(self, name: str, kind: type | None, *operands: Any) -> Any:
         """An operator that gives a `kind`. None if it has no symbolic form."""
@@ -141,17 +136,17 @@ class Numbers:
             return self._compared(_COMPARISONS[name], *operands)
         if name in ("floor", "ceil", "Int") and (ratio := self._ratio(operands[0], True)):
             if name == "ceil":
-                return self._tape.record(lambda x, y: (x + y - 1) // y, *ratio)
+                return self.record(lambda x, y: (x + y - 1) // y, *ratio)
             if name == "floor" or is_natural(ratio[0]):
-                return self._tape.record(operator.floordiv, *ratio)
+                return self.record(operator.floordiv, *ratio)
         if name in _ON_SYMBOLS and not (needs_tensors or bool in kinds):
-            result = self._tape.record(_ON_SYMBOLS[name], *operands)
+            result = self.record(_ON_SYMBOLS[name], *operands)
             is_short = kind is float and kind_of(result) is int
-            return self._tape.record(torch.sym_float, result) if is_short else result
+            return self.record(torch.sym_float, result) if is_short else result
         if name not in _ON_TENSORS or (name == "round" and all(map(has_hint, operands))):
             return None
         dtype = DTYPES[float if has_floats else int]
-        result = self._tape.record(
+        result = self.record(
             lambda *xs: _ON_TENSORS[name](*(x.to(dtype) for x in xs)),
             *map(self.as_tensor, operands),
         )
@@ -177,10 +172,10 @@ class Numbers:
                 [self.all([condition, left]), self.all([self.negated(condition), right])]
             )
         if kind is int and all(map(has_hint, (condition, left, right))):
-            return self._tape.record(
+            return self.record(
                 lambda c, x, y: y + (x - y) * torch.sym_ite(c, 1, 0), condition, left, right
             )
-        picked = self._tape.record(torch.where, *map(self.as_tensor, (condition, left, right)))
+        picked = self.record(torch.where, *map(self.as_tensor, (condition, left, right)))
         return self.from_tensor(picked, kind, is_natural(left) and is_natural(right))
 
     def assume(self, condition: Any, message: object) -> None:
@@ -188,12 +183,12 @@ class Numbers:
         if id(condition) in self._doubted:
             return
         # What torch._check learns holds in the whole graph, so no branch may teach it.
-        if len(self._tape.regions) <= 2 and self.source(condition) is None:
-            self._tape.record(torch._check, condition, is_kept=not has_hint(condition))
+        if len(self.regions) <= 2 and self.source(condition) is None:
+            self.record(torch._check, condition, is_kept=not has_hint(condition))
         else:
             text = re.sub(r"[^\w ,.:=<>()-]", " ", str(message), flags=re.ASCII)[:200]
             check = torch.ops.aten._assert_async.msg
-            self._tape.record(check, self.as_tensor(condition), text, is_kept=True)
+            self.record(check, self.as_tensor(condition), text, is_kept=True)
 
     def follow(self, number: Any) -> Any:
         """Its value in the example, to which the graph is then held."""
@@ -206,15 +201,12 @@ class Numbers:
 
         With the size itself, torch would go by the example, which does not take this side.
         """
-        step = self._tape.producers[id(condition)]
+        step = self.producers[id(condition)]
         if step.function not in _COMPARISONS.values() or not has_hint(condition):
             return {}
         size, bound = step.operands
-        if (
-            not isinstance(size, torch.SymInt)
-            or expression(size) in self.sizes
-            or kind_of(bound) is not int
-        ):
+        is_computed = isinstance(size, torch.SymInt) and expression(size) not in self.sizes
+        if not is_computed or kind_of(bound) is not int:
             return {}
         holds, natural = not self.hint(condition), is_natural(size)
 
@@ -224,11 +216,11 @@ class Numbers:
             torch._check(test if holds else torch.sym_not(test))
             return number
 
-        return {id(size): self._tape.record(hidden, self.as_tensor(size), bound)}
+        return {id(size): self.record(hidden, self.as_tensor(size), bound)}
 
     def limits(self, condition: object) -> list[tuple[Any, Any]]:
         """Pairs of numbers, of which the first is at most the second if `condition` holds."""
-        step: Step | None = self._tape.producers.get(id(condition))
+        step: Step | None = self.producers.get(id(condition))
         if step and step.function is operator.and_:
             return [pair for part in step.operands for pair in self.limits(part)]
         if step and step.function in (operator.lt, operator.le, operator.gt, operator.ge):
@@ -241,7 +233,7 @@ class Numbers:
             return number, 1
         if isinstance(number, float):
             return number.as_integer_ratio() if (number * 1024).is_integer() else None
-        step = self._tape.producers.get(id(number))
+        step = self.producers.get(id(number))
         if not step or not all(kind_of(x) in DTYPES for x in step.operands):
             return None
         parts = [self._ratio(x) for x in step.operands]
@@ -249,13 +241,13 @@ class Numbers:
             case torch.sym_float, [ratio]:
                 return ratio
             case operator.mul, [(a, b), (c, d)]:
-                return self._tape.record(lambda a, c: (a * c, b * d), a, c)  # type: ignore[no-any-return]
+                return self.record(lambda a, c: (a * c, b * d), a, c)  # type: ignore[no-any-return]
             case operator.truediv, [(a, b), (c, d)] if may_round and statically_known_true(c > 0):
-                return self._tape.record(lambda a, c: (a * d, b * c), a, c)  # type: ignore[no-any-return]
+                return self.record(lambda a, c: (a * d, b * c), a, c)  # type: ignore[no-any-return]
         return None
 
     def _compared(self, compare: Callable[..., Any], left: Any, right: Any) -> Any:
-        result = self._tape.record(compare, left, right)
+        result = self.record(compare, left, right)
         if not isinstance(result, SYMBOLS) or result.node.expr.free_symbols:
             return result
         answer, sides = bool(result), [expression(left), expression(right)]
@@ -264,7 +256,7 @@ class Numbers:
             # torch takes every size to be positive. A tensor hides the test from it.
             at_zero = [x.subs(empty) for x in sides]
             if all(x.is_number for x in at_zero) and bool(compare(*at_zero)) != answer:
-                test = self._tape.record(compare, *map(self.as_tensor, (left, right)))
+                test = self.record(compare, *map(self.as_tensor, (left, right)))
                 self._doubted[id(doubted := self.from_tensor(test, bool))] = answer
                 return doubted
         return answer
@@ -280,7 +272,7 @@ class Numbers:
             return open_[0] if if_true else self.negated(open_[0])
         if combine is operator.ne and open_:
             return self.chosen(operands[0], self.negated(operands[1]), operands[1])
-        result = self._tape.record(combine, *operands)
+        result = self.record(combine, *operands)
         if not isinstance(result, SYMBOLS) or not result.node.expr.free_symbols:
             return bool(result)
         hints = [self.hint(x) for x in operands]

@@ -13,19 +13,19 @@ import torch
 from modelconv import model
 from modelconv.graphs.capture import containers
 from modelconv.graphs.capture.merging import UNSET, Rows, rows_in
-from modelconv.graphs.capture.numbers import DTYPES, Numbers
-from modelconv.graphs.capture.tape import CaptureError, Tape, traced
+from modelconv.graphs.capture.numbers import SymbolTape
+from modelconv.graphs.capture.tape import CaptureError, traced
 from modelconv.graphs.restated import attention, packed
-from modelconv.graphs.symbols import SYMBOLS, kind_of
+from modelconv.graphs.symbols import DTYPES, SYMBOLS, kind_of
 from modelconv.runtime.reference import SILENCED, TEXTS, Reference
 from modelconv.runtime.tensors import TensorBuilder
-from modelconv.runtime.values import map_leaves
+from modelconv.runtime.values import DTYPES_BY_CODE, map_leaves
 from modelconv.script.evaluate import plain
 from modelconv.script.evaluate.machine import PYTHON_TYPES, Scope
 from modelconv.script.evaluate.plain import Table
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, Program
-from modelconv.script.ir.types import ENUMS, Kind, Type
+from modelconv.script.ir.types import Kind, Type
 from modelconv.text import printable
 
 _READS_A_NUMBER = frozenset(
@@ -53,14 +53,9 @@ class OnFakes(Reference):
     """
 
     def __init__(
-        self,
-        program: Program,
-        builder: TensorBuilder,
-        restated: Sequence[Table],
-        tape: Tape,
-        numbers: Numbers,
+        self, program: Program, builder: TensorBuilder, restated: Sequence[Table], tape: SymbolTape
     ) -> None:
-        self.tape, self.numbers = tape, numbers
+        self.tape = tape
         self._real, self._restated = builder, restated
         # The code has switched gradients off.
         self.detaches = False
@@ -85,14 +80,14 @@ class OnFakes(Reference):
         return super().has_type(kind_of(value)() if isinstance(value, SYMBOLS) else value, kind)
 
     def items(self, whole: Any, targets: Any) -> Any:
-        containers.spread(whole, self.tape, self.numbers, "unpacks")
+        containers.spread(whole, self.tape, "unpacks")
         return [UNSET] * len(targets) if whole is UNSET else super().items(whole, targets)
 
     def to_list(self, tensor: Any) -> Any:
         if self.tape.is_constant(tensor):
             return self.tape.computed(torch.Tensor.tolist, tensor)
         if not tensor.dim():
-            return self.numbers.from_tensor(tensor, None)
+            return self.tape.from_tensor(tensor, None)
         return [*map(self.to_list, self.tape.record(torch.unbind, tensor))]
 
     def compute(self, call: Call, operands: list[Any]) -> Any:
@@ -108,12 +103,10 @@ class OnFakes(Reference):
             return super().compute(call, operands)
         if name in ("tensor", "as_tensor") and (rows := rows_in(operands[0])):
             return self.tape.record(torch.Tensor.to, rows.tensor, _made_dtype(call, operands))
-        if (
-            result := containers.on_rows(name, operands, self.tape, self.numbers)
-        ) is not NotImplemented:
+        if (result := containers.on_rows(name, operands, self.tape)) is not NotImplemented:
             return result
         for items in lists:
-            containers.spread(items, self.tape, self.numbers, f"calls `{name}` on")
+            containers.spread(items, self.tape, f"calls `{name}` on")
         return super().compute(call, operands)
 
     def operator(self, call: Call, operands: list[Any]) -> Any:
@@ -134,7 +127,7 @@ class OnFakes(Reference):
             self.detaches = not operands[0]
             return None
         if name in _READS_A_NUMBER and isinstance(operands[0], torch.Tensor):
-            return self.numbers.from_tensor(operands[0], PYTHON_TYPES.get(call.type.kind))
+            return self.tape.from_tensor(operands[0], PYTHON_TYPES.get(call.type.kind))
         kinds = (*(x.type for x in schema.arguments), call.type)
         if plain.find(schema) or not any(x.holds(Kind.TENSOR) for x in kinds):
             return self._on_plain_values(call, operands)
@@ -148,20 +141,15 @@ class OnFakes(Reference):
             with self.tape.really():
                 return super().operator(call, operands)
         if isinstance(operands[0], list):
-            result = containers.on_symbols(name, operands, self.tape, self.numbers)
+            result = containers.on_symbols(name, operands, self.tape)
         elif all(kind_of(x) in DTYPES for x in operands):
-            result = self.numbers.compute(name, PYTHON_TYPES.get(call.type.kind), *operands)
+            result = self.tape.compute(name, PYTHON_TYPES.get(call.type.kind), *operands)
         if result is not None:
             return result
         # What is left works on real numbers only, so the graph is held to those of the example.
-        known = [
-            x if isinstance(x, list | dict) and call.schema.mutates else self._followed(x)
-            for x in operands
-        ]
+        follow, mutates = partial(map_leaves, self.tape.follow), call.schema.mutates
+        known = [x if mutates and isinstance(x, list | dict) else follow(x) for x in operands]
         return super().compute(call, known)
-
-    def _followed(self, value: object) -> Any:
-        return map_leaves(self.numbers.follow, value)
 
     def _from_numbers(self, data: Any, dtype: torch.dtype) -> Any:
         if isinstance(data, int | float):
@@ -170,7 +158,7 @@ class OnFakes(Reference):
             return self.tape.folded(partial(torch.tensor, dtype=dtype), data)
         if isinstance(data, list):
             return self.tape.record(torch.stack, [self._from_numbers(x, dtype) for x in data])
-        return self.tape.record(lambda x: x.to(dtype, copy=True), self.numbers.as_tensor(data))
+        return self.tape.record(lambda x: x.to(dtype, copy=True), self.tape.as_tensor(data))
 
     def _on_tensors(self, call: Call, operands: list[Any]) -> Any:
         schema, name, tape = call.schema, call.short_name, self.tape
@@ -193,18 +181,18 @@ class OnFakes(Reference):
             if (mask := self._masks.get(id(named["batch_sizes"]))) is None:
                 raise CaptureError("it works on a packed sequence that it has not packed itself")
             return tape.record(packed.FUNCTIONS[name], mask, *operands)
-        function = partial(_literally, self, call)
+        function = literal = partial(_literally, self, call)
         for key in (name, f"{name}.{schema.overload}") if "out" not in named else ():
             for restated in (table[key] for table in self._restated if key in table):
                 function = partial(_first_of, restated, function)
         if [x.name for x in schema.arguments if x.mutated] == ["out"]:
             function = partial(_first_of, partial(_into, schema), function)
         if _IS_ALGEBRA.match(name) and not writes and all(map(tape.is_constant, traced(operands))):
-            return tape.folded(partial(_literally, self, call), *operands)
+            return tape.folded(literal, *operands)
         is_kept = name == "backward" or is_random(call, named)
         result = tape.record(function, *operands, writes=writes, is_kept=is_kept)
         if isinstance(result, torch.Tensor) and call.type == types.BOOL:
-            return self.numbers.from_tensor(result, bool)
+            return self.tape.from_tensor(result, bool)
         return result
 
     def _on_nested(self, call: Call, operands: list[Any]) -> Any:
@@ -212,9 +200,7 @@ class OnFakes(Reference):
         first, *rest = operands
         match call.short_name:
             case "_nested_tensor_from_mask_left_aligned":
-                return self.numbers.from_tensor(
-                    self.tape.record(attention.is_aligned, rest[0]), bool
-                )
+                return self.tape.from_tensor(self.tape.record(attention.is_aligned, rest[0]), bool)
             case "_nested_tensor_from_mask":
                 return Nested(first, rest[0])
             case "is_nested":
@@ -271,6 +257,6 @@ def _first_of(restated: Callable[..., Any], literal: Callable[..., Any], *operan
 def _made_dtype(call: Call, operands: list[Any]) -> torch.dtype:
     """That of `torch.tensor`, whose second operand may name one."""
     if operands[1] is not None:
-        return getattr(torch, ENUMS[Kind.DTYPE][operands[1]])  # type: ignore[no-any-return]
+        return DTYPES_BY_CODE[operands[1]]
     kind = PYTHON_TYPES[types.innermost(walk.children(call)[0].type).kind]
     return torch.tensor(kind()).dtype

@@ -14,9 +14,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from modelconv.graphs.capture.merging import UNSET, Merge, Pair, Side, Snapshot, zeros_like
-from modelconv.graphs.capture.numbers import DTYPES, Numbers
-from modelconv.graphs.capture.tape import CaptureError, Region, Tape
-from modelconv.graphs.symbols import expression, is_natural, kind_of
+from modelconv.graphs.capture.numbers import SymbolTape
+from modelconv.graphs.capture.tape import CaptureError, Region
+from modelconv.graphs.symbols import DTYPES, expression, is_natural, kind_of
 
 _MOST_PASSES = 6
 
@@ -66,8 +66,7 @@ class Round(NamedTuple):
 
 @dataclass
 class Rounds:
-    tape: Tape
-    numbers: Numbers
+    tape: SymbolTape
     snapshot: Callable[[Any], Snapshot]
     # Takes the carried value, and gives the next one and a result.
     run: Callable[[Any], tuple[Any, Any]]
@@ -88,14 +87,8 @@ class Rounds:
             with tape.inside(region):
                 following, result = self.run(value)
             left = Side(before, value, since or tape.regions[-1])
-            merge = Merge(
-                tape,
-                self.numbers,
-                left,
-                Side(before.again(), following, region),
-                is_carried,
-                self._firsts,
-            )
+            right = Side(before.again(), following, region)
+            merge = Merge(tape, left, right, is_carried, self._firsts)
             old = [slots.pop(id(pair.left), None) for pair in merge.pairs]
             new = [*map(self._slot, old, merge.pairs)]
             # A tensor may have been taken for a constant before the round wrote to it.
@@ -125,7 +118,7 @@ class Rounds:
         natural = not isinstance(left, torch.Tensor) and is_natural(left) and is_natural(right)
         if not old or (old.varying, old.is_natural) != (varying, natural):
             first = self._firsts.get(id(pair.left), pair.left)
-            first = zeros_like(right, self.tape, self.numbers) if first is UNSET else first
+            first = zeros_like(right, self.tape) if first is UNSET else first
             old = Slot(name, first, varying, natural)
         old.next = right
         return old
@@ -147,6 +140,6 @@ class Rounds:
     def _as_seen(self, slot: Slot, stand_in: torch.Tensor) -> Any:
         slot.stand_in = slot.value = stand_in
         if not isinstance(slot.first, torch.Tensor):
-            slot.value = self.numbers.from_tensor(stand_in, kind_of(slot.first), slot.is_natural)
+            slot.value = self.tape.from_tensor(stand_in, kind_of(slot.first), slot.is_natural)
         self._firsts[id(slot.value)] = slot.first
         return slot.value

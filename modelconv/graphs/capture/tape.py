@@ -148,12 +148,12 @@ class Tape:
         operands = map_leaves(lambda x: x, operands)  # The code may change its lists later.
         self.read(traced(operands))
         result = map_leaves(_settled, function(*operands))
-        step = Step(function, operands, map_leaves(lambda x: x, result), tuple(writes), is_kept)
-        self.append(step)
+        made = map_leaves(lambda x: x, result)
+        self._append(Step(function, operands, made, tuple(writes), is_kept, self.place))
         return result
 
-    def append(self, step: Step) -> None:
-        step, made = step._replace(place=self.place), traced(step.result)
+    def _append(self, step: Step) -> None:
+        made = traced(step.result)
         if not (made or step.writes or step.is_kept):
             return
         self.regions[-1].steps.append(step)

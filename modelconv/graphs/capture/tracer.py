@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,14 +13,14 @@ import torch
 from modelconv.graphs.capture.branches import join
 from modelconv.graphs.capture.loops import Loop
 from modelconv.graphs.capture.merging import UNSET, Merge, MismatchError, Side, Snapshot
-from modelconv.graphs.capture.numbers import Numbers
+from modelconv.graphs.capture.numbers import SymbolTape
 from modelconv.graphs.capture.operators import OnFakes
 from modelconv.graphs.capture.rounds import Rounds
-from modelconv.graphs.capture.tape import CaptureError, Tape, traced
+from modelconv.graphs.capture.tape import CaptureError, traced
 from modelconv.graphs.symbols import SYMBOLS, has_hint
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.script.evaluate.machine import Object, RaisedError, Scope
-from modelconv.script.evaluate.plain import Table
+from modelconv.script.evaluate.plain import Compute, Table
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Program, Statement
 from modelconv.script.ir.types import Kind
@@ -51,7 +50,7 @@ class Tracer(OnFakes):
         program: Program,
         builder: TensorBuilder,
         restated: Sequence[Table],
-        tape: Tape,
+        tape: SymbolTape,
         lessons: Lessons,
     ) -> None:
         self.lessons = lessons
@@ -64,18 +63,15 @@ class Tracer(OnFakes):
         self.kept: set[int] = set()
         self.open: list[int] = []
         self.has_control_flow = self.has_limited_loops = self.has_followed = False
-        super().__init__(program, builder, restated, tape, Numbers(tape, not lessons.follows_all))
+        super().__init__(program, builder, restated, tape)
 
     def snapshot(self, value: object) -> Snapshot:
         selves = (("self", x) for x in self.selves)
         return Snapshot([("", self.modules[()]), ("", value), *selves])
 
     def member(self, owner: Any, name: str) -> Any:
-        if (
-            self._functions
-            and isinstance(owner, Object)
-            and (owner.type, name) not in self.set_first
-        ):
+        is_in_a_call = self._functions and isinstance(owner, Object)
+        if is_in_a_call and (owner.type, name) not in self.set_first:
             self.lessons.carried.add((owner.type, name))
         return super().member(owner, name)
 
@@ -150,12 +146,8 @@ class Tracer(OnFakes):
 
     def _branch(self, statement: tree.If, pending: list[Statement], scope: Scope) -> Any:
         """Join both sides, or else put the one that is taken before the `pending` statements."""
-        condition, numbers, site = (
-            self.value(statement.condition, scope),
-            self.numbers,
-            id(statement),
-        )
-        hint, blocks = numbers.hint(condition), (statement.body, statement.orelse)
+        condition, site = self.value(statement.condition, scope), id(statement)
+        hint = self.tape.hint(condition)
         if isinstance(condition, SYMBOLS) and (hint is None or not self._follows(site)):
             if any(isinstance(x, tree.Return) for x in walk.statements((statement,))):
                 return self._to_the_end(statement, condition, pending, scope)
@@ -167,9 +159,8 @@ class Tracer(OnFakes):
                     if is_doubted or not pending or self._duplications >= _MOST_DUPLICATIONS:
                         raise
                     self.lessons.long.add(site)
-                    self.open = (
-                        self.open[: self.open.index(site)] if site in self.open else self.open
-                    )
+                    if site in self.open:
+                        del self.open[self.open.index(site) :]
             self._duplications += 1
             try:
                 return self._to_the_end(statement, condition, pending, scope)
@@ -177,7 +168,7 @@ class Tracer(OnFakes):
                 self._duplications -= 1
         if isinstance(condition, SYMBOLS):
             self.has_followed |= not any(map(_raises, statement.body + statement.orelse))
-        pending += reversed(blocks[not numbers.follow(condition)])
+        pending += reversed(statement.body if self.tape.follow(condition) else statement.orelse)
         return None
 
     def _to_the_end(
@@ -188,17 +179,12 @@ class Tracer(OnFakes):
         return self._both(statement, condition, rest, pending, scope)
 
     def _both(
-        self,
-        statement: tree.If,
-        condition: Any,
-        rest: Block,
-        pending: list[Statement],
-        scope: Scope,
+        self, branch: tree.If, condition: Any, rest: Block, pending: list[Statement], scope: Scope
     ) -> Any:
         """`rest` is run as a part of each side."""
-        tape, hint, site = self.tape, self.numbers.hint(condition), id(statement)
-        blocks = {True: statement.body + rest, False: statement.orelse + rest}
-        names = self._shared_variables((statement, *rest))
+        tape, hint, site = self.tape, self.tape.hint(condition), id(branch)
+        blocks = {True: branch.body + rest, False: branch.orelse + rest}
+        names = self._shared_variables((branch, *rest))
         before, sides = self.snapshot(tuple(scope.values())), {}
         with self._keeping(site, hint is not None):
             # A side that raises is likely to be short, and spares the work on the other.
@@ -208,14 +194,12 @@ class Tracer(OnFakes):
                 try:
                     with tape.inside(region):
                         if hint is (not side):
-                            region.known |= self.numbers.on_the_other_side(condition)
+                            region.known |= tape.on_the_other_side(condition)
                         returned = self.block(blocks[side], inner)
                 except RaisedError as error:
                     if hint is side:
                         raise CaptureError("it raises on a path that no input takes") from error
-                    self.numbers.assume(
-                        self.numbers.negated(condition) if side else condition, error
-                    )
+                    tape.assume(tape.negated(condition) if side else condition, error)
                     tape.regions[-1].known[id(condition)] = not side
                     pending += reversed(blocks[not side])
                     return None
@@ -226,79 +210,70 @@ class Tracer(OnFakes):
             return self._join(condition, site, sides[True], sides[False], scope)
 
     def _join(self, condition: Any, site: int, left: Side, right: Side, scope: Scope) -> Any:
-        merge = Merge(self.tape, self.numbers, left, right)
+        merge = Merge(self.tape, left, right)
         pairs, steps = [pair[1:] for pair in merge.pairs], self.tape.regions[-1].steps
         count = len(steps)
-        values = join(condition, (left.region, right.region), pairs, self.tape, self.numbers)
+        values = join(condition, (left.region, right.region), pairs, self.tape)
         scope.update(merge.apply(values))
         if pairs or len(steps) > count:
             self.has_control_flow |= any(map(_has_tensors, steps[count:]))
-            self.kept |= {site} if self.numbers.hint(condition) is not None else set()
-            self.numbers.tested += [condition] * has_hint(condition)
+            self.kept |= {site} if self.tape.hint(condition) is not None else set()
+            self.tape.tested += [condition] * has_hint(condition)
         return scope.pop(_RESULT)
 
     def _loop(self, statement: tree.For | tree.While, scope: Scope) -> tuple[Any] | None:
-        numbers, site = self.numbers, id(statement)
+        tape, site = self.tape, id(statement)
         count = self.value(statement.count, scope) if isinstance(statement, tree.For) else None
 
         def test(scope: Scope, index: Any) -> Any:
             if isinstance(statement, tree.While):
                 return self.value(statement.condition, scope)
-            return numbers.compute("lt", bool, index, count)
+            return tape.compute("lt", bool, index, count)
 
         def step(scope: Scope, index: Any) -> tuple[Any] | None:
             if isinstance(statement, tree.For):
                 scope[statement.target.name] = index
             return self.block(statement.body, scope)
 
+        def one_round(scope: Scope, index: Any) -> tuple[Any, Any]:
+            if step(scope, index):
+                raise CaptureError("it returns from inside a loop whose rounds the input decides")
+            index = tape.compute("add", int, index, 1)
+            return index, test(scope, index)
+
         index, peeled = 0, 0
         if count is not None and self._follows(site) and has_hint(count):
-            count = numbers.follow(count)
+            count = tape.follow(count)
         while (condition := test(scope, index)) is not False:
             is_known = condition is True and not isinstance(count, SYMBOLS)
             is_long = is_known and (index if count is None else count) > _MOST_UNROLLED
-            is_optional = is_known or numbers.hint(condition) is not None
+            is_optional = is_known or tape.hint(condition) is not None
             if is_optional and self._follows(site):
-                if not numbers.follow(condition):
+                if not tape.follow(condition):
                     break
             elif is_long or not is_known:
                 before = self.snapshot(tuple(scope.values()))
                 try:
                     with self._keeping(site, is_optional):
-                        self._roll(
-                            statement, condition, index, partial(self._round, step, test), scope
-                        )
+                        self._roll(statement, condition, index, one_round, scope)
                     self.kept |= {site} if is_optional else set()
                     return None
                 except MismatchError:
                     # The first round may make what the others only pass on.
-                    if (peeled := peeled + 1) > 2 or numbers.hint(condition) is not True:
+                    if (peeled := peeled + 1) > 2 or tape.hint(condition) is not True:
                         raise
                     before.again()
                     self.open = [x for x in self.open if x != site]
-                    numbers.follow(condition)
+                    tape.follow(condition)
             if returned := step(scope, index):
                 return returned
             index += 1
         return None
 
-    def _round(
-        self, step: Callable[..., Any], test: Callable[..., Any], scope: Scope, index: Any
-    ) -> Any:
-        if step(scope, index):
-            raise CaptureError("it returns from inside a loop whose rounds the input decides")
-        index = self.numbers.compute("add", int, index, 1)
-        return index, test(scope, index)
-
     def _roll(
-        self,
-        statement: Statement,
-        condition: Any,
-        index: int,
-        one: Callable[..., Any],
-        scope: Scope,
+        self, statement: Statement, condition: Any, index: int, one: Compute, scope: Scope
     ) -> None:
-        names, as_tensor = self._shared_variables((statement,)), self.numbers.as_tensor
+        names, as_tensor = self._shared_variables((statement,)), self.tape.as_tensor
 
         def run(carried: tuple[Any, Any, Scope]) -> tuple[Any, Any]:
             index, goes_on = one(inner := scope | carried[2], carried[1])
@@ -309,9 +284,7 @@ class Tracer(OnFakes):
             return self.snapshot((*value[2].values(), *scope.values()))  # type: ignore[index]
 
         first = as_tensor(condition), index, {name: scope.get(name, UNSET) for name in names}
-        loop = Loop(
-            Rounds(self.tape, self.numbers, snapshot, run).settle(first), self.tape, self.numbers
-        )
+        loop = Loop(Rounds(self.tape, snapshot, run).settle(first), self.tape)
         scope.update(loop.record()[2])
         self.has_control_flow = True
         self.has_limited_loops |= loop.is_limited

@@ -13,7 +13,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from modelconv.graphs.restated import attention, fourier
-from modelconv.graphs.symbols import has_hint, is_natural
+from modelconv.graphs.symbols import DTYPES, has_hint, is_natural, kind_of
+from modelconv.runtime.values import DTYPES_BY_CODE
 
 aten = torch.ops.aten
 
@@ -43,9 +44,7 @@ def _shape_as_tensor(tensor: Tensor) -> Any:
 
 
 def _number_as_tensor(number: Any) -> Tensor:
-    kinds = {torch.bool: bool | torch.SymBool, torch.int64: int | torch.SymInt}
-    dtype = next((x for x, kind in kinds.items() if isinstance(number, kind)), torch.float64)
-    return torch.scalar_tensor(number, dtype=dtype)
+    return torch.scalar_tensor(number, dtype=DTYPES.get(kind_of(number), torch.complex128))
 
 
 def _convolution(*operands: Any) -> Any:
@@ -77,16 +76,10 @@ def _triangle_indices(is_upper: bool, rows: Any, columns: Any, offset: int, *opt
 def _linspace(start: Any, end: Any, steps: Any, dtype: Any, *options: Any) -> Any:
     if isinstance(steps, int):
         return NotImplemented
-    shares = torch.arange(steps).double() / torch.scalar_tensor(
-        steps - 1, dtype=torch.float64
-    ).clamp(min=1)
+    gaps = torch.scalar_tensor(steps - 1, dtype=torch.float64).clamp(min=1)
     low, high = (x if isinstance(x, Tensor) else _number_as_tensor(x) for x in (start, end))
-    points = low + (high - low) * shares
-    return (
-        points.to(torch.get_default_dtype())
-        if dtype is None
-        else aten._to_copy(points, dtype=dtype)
-    )
+    points = low + (high - low) * (torch.arange(steps).double() / gaps)
+    return points.to(DTYPES_BY_CODE.get(dtype, torch.get_default_dtype()))
 
 
 def _tensordot(left: Tensor, right: Tensor, *summed: list[int]) -> Any:

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modelconv.runtime.arguments import CODES
+from modelconv.runtime.values import DTYPES_BY_CODE
 
-_DTYPES = {code: x for x, code in CODES.items() if isinstance(x, torch.dtype)}
 # They only move the items of their first operand.
 _LINEAR = "unsqueeze select index_select index repeat diagonal narrow".split()
 
@@ -26,18 +25,13 @@ def joined(real: Tensor, imaginary: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imaginary), -1))
 
 
-def cast(z: Tensor, dtype: torch.dtype) -> Tensor:
-    real, imaginary = parts(z)
-    if not dtype.is_complex:
-        return real.to(dtype)  # type: ignore[no-any-return]
-    return joined(real.to(dtype.to_real()), imaginary.to(dtype.to_real()))
-
-
 def _to(z: Tensor, *options: Any, position: int) -> Any:
-    dtype = getattr(options[position], "dtype", None) or _DTYPES.get(options[position])
+    dtype = getattr(options[position], "dtype", None) or DTYPES_BY_CODE.get(options[position])
     if dtype in (None, z.dtype, torch.bool) or not (z.is_complex() or dtype.is_complex):
         return NotImplemented
-    return cast(z, dtype)
+    if not dtype.is_complex:
+        return parts(z)[0].to(dtype)
+    return joined(*(x.to(dtype.to_real()) for x in parts(z)))
 
 
 def _linear(name: str, z: Tensor, *options: Any) -> Any:
@@ -77,7 +71,7 @@ def _einsum(equation: str, tensors: list[Tensor], path: Any) -> Any:
 
 
 def _full(shape: list[int], value: Any, code: int | None, *options: Any) -> Any:
-    if code is None or not (dtype := _DTYPES[code]).is_complex:
+    if code is None or not (dtype := DTYPES_BY_CODE[code]).is_complex:
         return NotImplemented
     return joined(*(torch.full(shape, x, dtype=dtype.to_real()) for x in parts(value)))
 
