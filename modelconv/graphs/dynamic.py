@@ -5,14 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeAlias
-
-import torch
+from typing import Any, TypeAlias
 
 from modelconv.model import DType
-from modelconv.runtime.examples import Example
+from modelconv.runtime.examples import Example, as_spec
 from modelconv.runtime.specs import TensorSpec
-from modelconv.runtime.values import leaves, map_leaves
 
 # The position of a tensor among the example's leaves, and one of its axes.
 _Place: TypeAlias = tuple[int, int]
@@ -23,8 +20,7 @@ _LENGTHS = (DType.int32, DType.int64)
 def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
     """The example with every free axis dynamic, then the first ones, the batch, and none."""
     by_size: dict[int, list[_Place]] = {}
-    for index, (_, leaf) in enumerate(example.named_leaves()):
-        spec = _spec(leaf)
+    for index, spec in enumerate(map(as_spec, example.leaves())):
         for axis, size in enumerate(spec.axes if spec else ()):
             if isinstance(size, int) and size:
                 by_size.setdefault(size, []).append((index, axis))
@@ -55,35 +51,27 @@ def choices(example: Example, runs: Callable[[Example], bool]) -> list[Example]:
 def _with_lengths(example: Example, name: str, size: int) -> Iterator[Example]:
     """The example, and then with any lengths of sequences following the axis."""
     yield example
-
-    def tied(leaf: object) -> object:
-        spec = _spec(leaf)
+    leaves = example.leaves()
+    for index, spec in enumerate(map(as_spec, leaves)):
         if spec and spec.data is not None and len(spec.axes) == 1 and spec.dtype in _LENGTHS:
-            return (
-                replace(spec, longest=name)
-                if size in spec.data.topk(min(len(spec.data), 1))[0]
-                else leaf
-            )
-        return leaf
-
-    specs = map_leaves(tied, example.specs)
-    if any(getattr(x, "longest", "") == name for _, x in leaves(specs, "")):
-        yield replace(example, specs=specs)
+            is_longest = max(spec.data.tolist(), default=0) == size
+            leaves[index] = replace(spec, longest=name) if is_longest else leaves[index]
+    if any(getattr(x, "longest", "") == name for x in leaves):
+        yield example.with_leaves(leaves)
 
 
 def without(example: Example, axis: str, given: Example) -> Example:
     """The example with this axis back at the size that it has in `given`."""
-    originals = (_spec(leaf) for _, leaf in given.named_leaves())
 
-    def fixed(leaf: object) -> object:
-        original = next(originals)
+    def fixed(leaf: object, original: TensorSpec | None) -> object:
         if not isinstance(leaf, TensorSpec) or not original:
             return leaf
         pairs = zip(leaf.axes, original.axes, strict=True)
         return replace(leaf, axes=tuple(old if x == axis else x for x, old in pairs))
 
     sizes = {name: size for name, size in example.sizes.items() if name != axis}
-    return replace(example, specs=map_leaves(fixed, example.specs), sizes=sizes)
+    leaves = map(fixed, example.leaves(), map(as_spec, given.leaves()))
+    return replace(example.with_leaves(leaves), sizes=sizes)
 
 
 def _groups(places: list[_Place], taken: Mapping[_Place, str], size: int) -> Iterator[list[_Place]]:
@@ -102,25 +90,12 @@ def _groups(places: list[_Place], taken: Mapping[_Place, str], size: int) -> Ite
             yield left
 
 
-def _spec(leaf: object) -> TensorSpec | None:
-    if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and not leaf.is_quantized:
-        dtype = DType.__members__.get(str(leaf.dtype).removeprefix("torch."))
-        return dtype and TensorSpec(tuple(leaf.shape), dtype, data=leaf)
-    return leaf if isinstance(leaf, TensorSpec) else None
-
-
 def _named(example: Example, names: Mapping[_Place, str]) -> Example:
-    sizes, indices = dict(example.sizes), itertools.count()
-
-    def named(leaf: object) -> object:
-        index, spec = next(indices), _spec(leaf)
-        if spec is None:
-            return leaf
-        axes = list(spec.axes)
-        for axis, size in enumerate(spec.axes):
-            if name := names.get((index, axis)):
-                # PyTorch takes the size 1 for a constant.
-                axes[axis], sizes[name] = name, max(int(size), 2)
-        return replace(spec, axes=tuple(axes))
-
-    return replace(example, specs=map_leaves(named, example.specs), sizes=sizes)
+    sizes = dict(example.sizes)
+    leaves: list[Any] = [as_spec(x) or x for x in example.leaves()]
+    for (index, axis), name in sorted(names.items()):
+        axes = list(leaves[index].axes)
+        # PyTorch takes the size 1 for a constant.
+        axes[axis], sizes[name] = name, max(axes[axis], 2)
+        leaves[index] = replace(leaves[index], axes=tuple(axes))
+    return replace(example.with_leaves(leaves), sizes=sizes)

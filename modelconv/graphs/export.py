@@ -41,10 +41,10 @@ def _write(job: Job, graph: Graph, path: Path) -> Written:
     return checked(job, graph, path, "export")
 
 
-def _save(program: torch.export.ExportedProgram, original: Job, path: Path) -> None:
+def _save(program: torch.export.ExportedProgram, job: Job, path: Path) -> None:
     # Writing by itself, torch records the temporary name, and takes a full disk for its own bug.
     archive = io.BytesIO()
-    with explaining("its graph cannot be saved", original):
+    with explaining("its graph cannot be saved", job):
         symbols: set[object] = set()
         for module in program.graph_module.modules():
             _restate_arithmetic(module)

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from modelconv import script
 from modelconv.errors import ModelConvError, OptionError, UnsupportedError
 from modelconv.graphs import dynamic, names
-from modelconv.graphs.capture.graph import Graph, capture
+from modelconv.graphs.capture.graph import ONE_SIZE, Graph, capture
 from modelconv.graphs.check import GraphJudge
 from modelconv.graphs.program import Replayed, exported
 from modelconv.model import Model
@@ -25,18 +25,20 @@ from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.running import causes, quietly, reason
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.tensors import TensorBuilder
-from modelconv.runtime.values import leaves, spell, tensors
+from modelconv.runtime.values import dtype_name, leaves, spell, tensors
 from modelconv.script.evaluate.plain import Table
-from modelconv.script.inputs.entry import entered_by, public_methods
+from modelconv.script.inputs.entry import entered_by
 from modelconv.script.inputs.signature import as_options
-from modelconv.script.ir import tree, walk
+from modelconv.script.ir import tree
 from modelconv.text import printable, some_of
 from modelconv.verification.compare import FixedAxisError, fixed_axis
 from modelconv.verification.converted import open_converted, user_inputs
+from modelconv.verification.methods import entry_points
 from modelconv.verification.original import Original
 from modelconv.writers.options import WriteOptions, Written
 
-USE_PYTHON = "Use --to python, which keeps the whole model as code."
+_PYTHON = "--to python, which keeps the whole model as code."
+USE_PYTHON = f"Use {_PYTHON}"
 
 # Patterns in the exporters' errors, and what they mean.
 _KNOWN_FAILURES = {
@@ -62,14 +64,28 @@ class OtherSizeError(UnsupportedError):
     axis = ""
 
 
+class Target(NamedTuple):
+    restated: Sequence[Table]
+    write: Callable[[Job, Graph, Path], Written]
+    # Every file that it may write.
+    files: Sequence[Path]
+
+
 class Job(Original):
     """The source, with what every attempt to capture it shares."""
 
-    tolerance: float | None = None
-
-    @cached_property
-    def builder(self) -> TensorBuilder:
-        return TensorBuilder()
+    def __init__(self, model: Model, options: WriteOptions, target: Target) -> None:
+        saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
+        if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
+            cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
+            raise OptionError(cause, "Leave out --device, and move the model where you load it.")
+        super().__init__(model, Question(options.inputs, options.example_inputs, options.method))
+        self.target, self.tolerance, self.builder = target, options.tolerance, TensorBuilder()
+        for name, leaf in leaves(self.outcome.result, "result"):
+            if not isinstance(leaf, torch.Tensor | int | float | None):
+                found = printable(f"the model's {name} is {spell(leaf)}")
+                cause = f"a graph gives tensors and numbers only, and {found}"
+                raise UnsupportedError(cause, USE_PYTHON)
 
     @cached_property
     def restored(self) -> tuple[Model, tree.Program]:
@@ -78,97 +94,67 @@ class Job(Original):
         is_same = model is self.model
         return model, self.program if is_same else entered_by(script.upgrade(model), self.method)
 
+    def takes(self, example: Example) -> bool:
+        return not isinstance(self.run(example), Exception)
 
-class Target(NamedTuple):
-    restated: Sequence[Table]
-    write: Callable[[Job, Graph, Path], Written]
-    # Every file that it may write.
-    files: Sequence[Path]
+    def capture(self, follows_all: bool) -> Graph:
+        example, restated = self.outcome.example, self.target.restated
+        with explaining("it cannot be exported", self):
+            return capture(self.restored[1], self.builder, example, restated, follows_all)
+
+    def write(self, graph: Graph) -> Written:
+        for path in self.target.files:
+            path.unlink(missing_ok=True)
+        return self.target.write(self, graph, self.target.files[0])
 
 
 def export_as(target: Target, model: Model, options: WriteOptions) -> Written:
     """Write the file. With `dynamic` or found inputs, as many axes as can be are dynamic."""
     with quietly():
-        job = _prepare(model, options)
+        job = Job(model, options, target)
         if job.found:
-            written = _write_first(target, job, job.found)
+            written = _write_first(job, job.found)
         elif options.dynamic:
-            choices = dynamic.choices(
-                job.outcome.example, lambda x: not isinstance(job.run(x), Exception)
-            )
-            written = _write_first(target, job, choices)
+            written = _write_first(job, dynamic.choices(job.outcome.example, job.takes))
         else:
-            written = _write(target, job)
+            written = _write(job)
     options.progress(sum(path.stat().st_size for path in target.files if path.exists()))
     return written
 
 
-def _write_first(target: Target, job: Job, choices: Sequence[tuple[str, ...] | Example]) -> Written:
+def _write_first(job: Job, choices: Sequence[tuple[str, ...] | Example]) -> Written:
     """Each choice of inputs has fewer dynamic axes than the one before."""
     pending = list(choices)
     while True:
         try:
             job.use(choice := pending.pop(0))
-            written = _write(target, job, is_last=not pending)
+            written = _write(job, is_last=not pending)
             break
         except (OptionError, UnsupportedError) as error:
             if not pending or isinstance(error, FinalError):
                 raise
             axis, given = getattr(error, "axis", ""), choices[-1]
-            if (
-                isinstance(choice, Example)
-                and isinstance(given, Example)
-                and axis not in given.sizes
-            ):
-                pending[:0] = [dynamic.without(choice, axis, given)] if axis else []
+            if axis and isinstance(given, Example) and axis not in given.sizes:
+                pending.insert(0, dynamic.without(job.outcome.example, axis, given))
     axes = ", ".join(job.outcome.example.sizes)
     note = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
-    took = (
-        isinstance(choice, tuple) and f"no --input was given, so it took {as_options(choice)} and"
-    )
-    return replace(written, notes=(f"{took or 'it'} {note}", *written.notes))
+    if isinstance(choice, tuple):
+        note = f"no --input was given, so it took {as_options(choice)} and {note}"
+    return replace(written, notes=(note if job.found else f"it {note}", *written.notes))
 
 
-def _write(target: Target, job: Job, is_last: bool = True) -> Written:
+def _write(job: Job, is_last: bool = True) -> Written:
     """If a graph with both sides of its branches on sizes fails, one with the example's may do."""
     graph = None
     try:
-        return _write_graph(target, job, graph := _captured(target, job, follows_all=False))
+        return job.write(graph := job.capture(follows_all=False))
     except (OptionError, UnsupportedError) as error:
         may_help = graph.has_choices if graph else is_last and isinstance(error, FixedAxisError)
         if not may_help or isinstance(error, FinalError):
             raise
         with suppress(OptionError, UnsupportedError):
-            return _write_graph(target, job, _captured(target, job, follows_all=True))
+            return job.write(job.capture(follows_all=True))
         raise
-
-
-def _write_graph(target: Target, job: Job, graph: Graph) -> Written:
-    for path in target.files:
-        path.unlink(missing_ok=True)
-    return target.write(job, graph, target.files[0])
-
-
-def _captured(target: Target, job: Job, follows_all: bool) -> Graph:
-    example = job.outcome.example
-    with explaining("it cannot be exported", job):
-        return capture(job.restored[1], job.builder, example, target.restated, follows_all)
-
-
-def _prepare(model: Model, options: WriteOptions) -> Job:
-    saved = [*(tensor for _, tensor in model.root.state()), *model.constants.values()]
-    if devices := sorted({tensor.device for tensor in saved} - {"cpu"}):
-        cause = f"a model is exported on the CPU, and not on {printable(devices[0])}"
-        raise OptionError(cause, "Leave out --device, and move the model where you load it.")
-    original = Job(model, Question(options.inputs, options.example_inputs, options.method))
-    original.tolerance = options.tolerance
-    for name, leaf in leaves(original.outcome.result, "result"):
-        if not isinstance(leaf, torch.Tensor | int | float | None):
-            cause = (
-                f"a graph gives tensors and numbers only, and the model's {name} is {spell(leaf)}"
-            )
-            raise UnsupportedError(printable(cause), USE_PYTHON)
-    return original
 
 
 @contextmanager
@@ -182,20 +168,20 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
         chain = causes(error)
         cause, text = reason(error), "\n".join(map(str, chain))
         place = next((vars(x)["place"] for x in chain if vars(x).get("place")), "")
+        # ONNX Runtime does not say which dtype it lacks.
+        is_double = {*map(dtype_name, tensors(job.outcome.result))} == {"float64"}
+        dtypes = "float64 tensors" if is_double else "the dtype that the model gives it"
         for pattern, meaning in _KNOWN_FAILURES.items():
             if match := re.search(pattern, text):
-                cause = match.expand(meaning).format(dtypes=_dtypes(job))
+                cause = match.expand(meaning).format(dtypes=dtypes)
                 break
         operator = re.search(r"\b(?:aten|torchvision)\.(\w+)|$", cause + text)[1]  # type: ignore[index]
         place = place or (graph.places.get(operator, "") if graph else "")
         advice = USE_PYTHON
         if graph and "ONNX" in failure + cause:
-            advice = "Use --to export, or --to python, which keeps the whole model as code."
+            advice = f"Use --to export, or {_PYTHON}"
         elif job.outcome.example.sizes:
-            advice = (
-                "Give numbers for the dynamic axes. Or use --to python, which keeps the whole model"
-                " as code."
-            )
+            advice = f"Give numbers for the dynamic axes. Or use {_PYTHON}"
         where = printable(f" ({place})") if place else ""
         lacks = cause.startswith("ONNX has no operator") and operator in job.outcome.operators
         raise (FinalError if lacks else UnsupportedError)(
@@ -203,44 +189,30 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
         ) from error
 
 
-def _dtypes(original: Job) -> str:
-    """Name the unusual dtypes in use, since ONNX Runtime does not say which one it lacks."""
-    found = {str(x.dtype).removeprefix("torch.") for x in tensors(original.outcome.result)}
-    return "float64 tensors" if found == {"float64"} else "the dtype that the model gives it"
-
-
 def as_program(job: Job, graph: Graph, is_flat: bool) -> ExportedProgram:
     example = job.outcome.example
     with explaining("it cannot be exported", job, graph):
         module = Replayed(graph, job.restored[0], job.builder, example, is_flat)
         program = exported(module, graph, example, is_flat)
-    _check_axes(program, example)
-    return program
-
-
-def _check_axes(program: ExportedProgram, example: Example) -> None:
-    specs = [
-        leaf for _, leaf in example.named_leaves() if isinstance(leaf, TensorSpec | torch.Tensor)
-    ]
+    specs = (x for x in example.leaves() if isinstance(x, TensorSpec | torch.Tensor))
     for spec, tensor in zip(specs, tensors(user_inputs(program)), strict=False):
         for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
             if isinstance(axis, str) and str(size).isdigit():
-                raise fixed_axis(
-                    axis, f"a graph of this model holds only for one size, here {size}"
-                )
+                raise fixed_axis(axis, f"{ONE_SIZE} {size}")
+    return program
 
 
 def checked(
-    original: Job, graph: Graph, path: Path, format: str, conditions: Sequence[str] = ()
+    job: Job, graph: Graph, path: Path, format: str, conditions: Sequence[str] = ()
 ) -> Written:
     """The report, if the file at `path` computes what the source does."""
-    with explaining("the exported model does not load", original, graph):
+    with explaining("the exported model does not load", job, graph):
         converted = open_converted(path, format)
-    judge = GraphJudge(original, converted, original.tolerance)
+    judge = GraphJudge(job, converted, job.tolerance)
     judge.graph, judge.conditions = graph, conditions
     comparison = judge.compare()
     if comparison.differences and graph.lost_state:
-        with explaining("its state cannot be exported", original):
+        with explaining("its state cannot be exported", job):
             raise graph.lost_state
     if comparison.differences:
         cause = f"the exported model does not match the source: {comparison.differences[0]}"
@@ -252,7 +224,7 @@ def checked(
         refusal.axis = axis
         raise refusal
 
-    example = original.outcome.example
+    example = job.outcome.example
     others = "".join(
         f", and with {name}={', '.join(map(str, sizes))}"
         for name, sizes in comparison.other_sizes.items()
@@ -261,20 +233,9 @@ def checked(
     plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
     if plain:
         notes.append(f"the output holds only for the given value of {some_of(plain)}")
-    if methods := _other_methods(original):
-        notes.append(
-            f"the output holds only {printable(original.method)}, and not {some_of(methods)}"
-        )
-    model, program = original.restored
+    if methods := [x for x in entry_points(job.whole_program) if x != job.method]:
+        notes.append(f"the output holds only {printable(job.method)}, and not {some_of(methods)}")
+    model, program = job.restored
     warnings = (*program.warnings, *script.fixed_size_warnings(program), *comparison.warnings)
     changes = (*map(str, program.changes), *names.renamings(model))
     return Written(changes, warnings, (*notes, *graph.limits))
-
-
-def _other_methods(original: Job) -> list[str]:
-    """The root's methods that the exported one does not stand for."""
-    functions = walk.functions(original.whole_program)
-    nodes = (node for function in functions for node in walk.all_expressions(function.body))
-    covered = {original.method, *(node.name for node in nodes if isinstance(node, tree.MethodCall))}
-    covered -= {"forward"} - {original.method}
-    return [name for name in public_methods(original.whole_program) if name not in covered]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from modelconv.model import DType
 from modelconv.runtime.data_files import Given, with_data
 from modelconv.runtime.running import Arguments, reason
 from modelconv.runtime.specs import Specs, TensorSpec
-from modelconv.runtime.values import copied, leaves, map_leaves, spell
+from modelconv.runtime.values import copied, dtype_name, leaves, map_leaves, spell
 from modelconv.script.evaluate.shapes.dry_run import DryRun
 from modelconv.script.evaluate.shapes.values import Shaped
 from modelconv.script.inputs.description import Description
@@ -105,20 +104,19 @@ class Example:
 
     def widened(self) -> Iterator[Example]:
         """Examples with negative or large values in one tensor of integers that has no range."""
-        for index, (_, leaf) in enumerate(self.named_leaves()):
-            if isinstance(leaf, torch.Tensor):
-                axes, dtype = tuple(leaf.shape), str(leaf.dtype).removeprefix("torch.")
-            elif isinstance(leaf, TensorSpec) and not leaf.bounds:
-                axes, dtype = tuple(self.shape(leaf)), leaf.dtype.name
-            else:
-                continue
-            for bounds in _WIDE_BOUNDS.get(dtype, ()):
-                yield self._with_leaf(index, TensorSpec(axes, DType[dtype], bounds))
+        for index, spec in enumerate(map(as_spec, self.leaves())):
+            if spec and not spec.bounds:
+                for bounds in _WIDE_BOUNDS.get(spec.dtype.name, ()):
+                    changed = self.leaves()
+                    changed[index] = TensorSpec(tuple(self.shape(spec)), spec.dtype, bounds)
+                    yield self.with_leaves(changed)
 
-    def _with_leaf(self, index: int, new: object) -> Example:
-        indices = itertools.count()
-        specs = map_leaves(lambda leaf: new if next(indices) == index else leaf, self.specs)
-        return replace(self, specs=specs)
+    def leaves(self) -> list[Any]:
+        return [leaf for _, leaf in self.named_leaves()]
+
+    def with_leaves(self, new: Iterable[object]) -> Example:
+        remaining = iter(new)
+        return replace(self, specs=map_leaves(lambda _: next(remaining), self.specs))
 
     def named_leaves(self) -> Iterator[tuple[str, Any]]:
         for name, spec in zip(self.names, self.specs, strict=True):
@@ -129,12 +127,12 @@ class Example:
         return tuple(printable(f"{name}: {self._spelled(x)}") for name, x in self.named_leaves())
 
     def __str__(self) -> str:
-        return ", ".join(self._spelled(leaf) for _, leaf in self.named_leaves()) or "no arguments"
+        return ", ".join(map(self._spelled, self.leaves())) or "no arguments"
 
     def _spelled(self, leaf: object) -> str:
-        return (
-            f"{leaf.dtype.name}{self.shape(leaf)}" if isinstance(leaf, TensorSpec) else spell(leaf)
-        )
+        if isinstance(leaf, TensorSpec):
+            return f"{leaf.dtype.name}{self.shape(leaf)}"
+        return spell(leaf)
 
     def shape(self, spec: TensorSpec) -> list[int]:
         return [self.sizes[axis] if isinstance(axis, str) else axis for axis in spec.axes]
@@ -159,6 +157,14 @@ class Example:
         return torch.randint(low, high, shape, dtype=dtype, generator=generator)
 
 
+def as_spec(leaf: object) -> TensorSpec | None:
+    """A spec as it is, and one for a dense tensor of the caller's."""
+    if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and not leaf.is_quantized:
+        dtype = DType.__members__.get(dtype_name(leaf))
+        return dtype and TensorSpec(tuple(leaf.shape), dtype, data=leaf)
+    return leaf if isinstance(leaf, TensorSpec) else None
+
+
 def _varied(given: Any, generator: torch.Generator) -> torch.Tensor:
     """Other values of a similar range, so that the model is likely to take them."""
     if given.layout != torch.strided or given.is_quantized or not given.numel():
@@ -177,11 +183,11 @@ def examples(
     if texts and example_inputs is not None:
         raise OptionError("both inputs and example_inputs are given", "Give one of the two.")
     items = with_data(texts, forward.parameters) + [Given(x) for x in example_inputs or ()]
-    count = len(items)
-    _check_count(program, forward, count)
-    variables = [parameter.variable for parameter in forward.parameters[:count]]
+    _check_count(program, forward, len(items))
+    variables = [parameter.variable for parameter in forward.parameters[: len(items)]]
     names = tuple(variable.name for variable in variables)
-    gradients = takes_gradients(program)
+    calls = (x for x in walk.nodes(program) if isinstance(x, Call))
+    gradients = any(call.short_name in ("grad", "backward") for call in calls)
     specs = Specs(usual_dtype(program))
     arguments = tuple(
         _checked(x.value, y.type, y.name) if isinstance(x, Given) else specs.argument(x, y)
@@ -220,11 +226,6 @@ def _as_asked(program: Program, specs: Arguments, candidates: list[dict[str, int
 
 def needs_arguments(program: Program) -> bool:
     return any(x.default is None for x in program.modules[()].methods["forward"].parameters)
-
-
-def takes_gradients(program: Program) -> bool:
-    nodes = walk.nodes(program)
-    return any(isinstance(x, Call) and x.short_name in ("grad", "backward") for x in nodes)
 
 
 def what_the_code_shows(program: Program) -> str:

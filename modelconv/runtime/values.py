@@ -55,10 +55,14 @@ def copied(value: object) -> Any:
     return map_leaves(lambda x: x.detach().clone() if isinstance(x, torch.Tensor) else x, value)
 
 
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def spell(value: object) -> str:
     """As `float32[2, 3]` for a tensor."""
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return f"{dtype_name(value)}{list(value.shape)}"
     if isinstance(value, Mapping):
         return f"a dict of {len(value)}"
     if isinstance(value, list | tuple):

@@ -21,7 +21,7 @@ from modelconv.decompiler.identifiers import MODULE_MEMBERS
 from modelconv.errors import OptionError
 from modelconv.runtime.arguments import converted
 from modelconv.runtime.running import Arguments, Runnable, reason
-from modelconv.runtime.values import leaves, tensors
+from modelconv.runtime.values import dtype_name, leaves, tensors
 
 _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (bool, torch.SymBool, torch.bool),
@@ -140,9 +140,8 @@ def user_inputs(program: torch.export.ExportedProgram) -> list[Any]:
 def _torchscript(path: Path, name: str) -> tuple[Any, Runnable]:
     module = load_torchscript(path)
     *names, last = name.split(".")
-    return module, module if name == "forward" else reduce(getattr, names, module)._c._get_method(
-        last
-    )
+    owner = reduce(getattr, names, module)
+    return module, module if name == "forward" else owner._c._get_method(last)
 
 
 def held_by(module: torch.nn.Module) -> list[torch.Tensor]:
@@ -162,10 +161,8 @@ def _export(path: Path) -> Converted:
                 tensor.copy_(values)
         return module, module
 
-    texts = [
-        _as_text(x.shape, str(x.dtype).removeprefix("torch.")) if torch.is_tensor(x) else str(x)
-        for x in user_inputs(program)
-    ]
+    inputs = user_inputs(program)
+    texts = (_as_text(x.shape, dtype_name(x)) if torch.is_tensor(x) else str(x) for x in inputs)
     return Converted("export", fresh, tuple(texts))
 
 

@@ -19,7 +19,7 @@ def compare_methods(model: Model, path: Path, format: str, question: Question) -
     """Run each entry point, up to one that differs. Only `forward` is certain to be run."""
     passed: list[Comparison] = []
     left_out: dict[str, OptionError] = {}
-    for name in _entry_points(script.upgrade(model)):
+    for name in entry_points(script.upgrade(model)):
         try:
             found = compare_runs(model, path, format, replace(question, method=name))
         except OptionError as error:
@@ -40,7 +40,7 @@ def compare_methods(model: Model, path: Path, format: str, question: Question) -
     return replace(passed[0], warnings=warnings, methods=[x.methods[0] for x in passed])
 
 
-def _entry_points(program: tree.Program) -> list[str]:
+def entry_points(program: tree.Program) -> list[str]:
     """`forward`, and then the root's methods that the code does not call itself."""
     root = program.modules[()]
     calls = (x for x in walk.nodes(program) if isinstance(x, tree.MethodCall))

@@ -14,6 +14,7 @@ from modelconv.model import Model, Module, Source
 from modelconv.releases import Releases
 from tests import cases
 from tests.runtime.models import forward, holding, later, layer, weights, write
+from tests.script.upgrading import model_of
 
 
 def loaded(path):
@@ -261,3 +262,12 @@ def test_the_terminal_gets_the_message_alone(tmp_path):
     command = ["convert", source, tmp_path / "new.pt2", "--input", "3", "--input", "a"]
     done = subprocess.run([sys.executable, "-m", "modelconv", *command], capture_output=True)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, b"", 2)
+
+
+def test_a_method_is_not_covered_by_one_of_its_name_in_a_submodule(tmp_path):
+    method = "def encode(self, x: Tensor) -> Tensor:\n  return {}\n"
+    inner = model_of(method.format("torch.neg(x)")).root
+    code = "def forward(self, x: Tensor) -> Tensor:\n  return self.inner.encode(x)\n"
+    model = model_of(code + method.format("x"), submodules={"inner": inner})
+    notes = write(model, tmp_path / "new", "export", "2").notes
+    assert "the output holds only forward, and not 'encode'" in notes

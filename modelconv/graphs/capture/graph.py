@@ -36,6 +36,7 @@ from modelconv.text import printable
 from modelconv.verification.compare import FixedAxisError, fixed_axis
 from modelconv.verification.state import members_of, parts
 
+ONE_SIZE = "a graph of this model holds only for one size, here"
 _MOST_SITES_FOLLOWED = 4
 _MOST_STATE_ITEMS = 2**26
 # How the state is held: with one path for every call, with another for the first, or not at all.
@@ -146,7 +147,7 @@ class _Call:
         self._limits: list[str] = []
         # A call has run, so a failure now is one of its state.
         self.has_run = False
-        specs = (leaf for _, leaf in example.named_leaves())
+        specs = iter(example.leaves())
         with self._tape.really():
             arguments = example.arguments()
         self._arguments = map_leaves(lambda x: self._argument(x, next(specs)), arguments)
@@ -300,8 +301,7 @@ class _Call:
     def _check_axes(self) -> None:
         for symbol, size in self._tape.sizes.items():
             if (fixed := expression(size)).is_number:
-                why = f"a graph of this model holds only for one size, here {fixed}"
-                raise fixed_axis(self._axes[symbol], why)
+                raise fixed_axis(self._axes[symbol], f"{ONE_SIZE} {fixed}")
 
     def _unfolded(self, steps: list[Step], outer: list[Any], wanted: object) -> list[Step]:
         """One step of ordinary operators, which stands for these and for their backward pass."""

@@ -16,7 +16,7 @@ import torch
 from modelconv.graphs.capture.numbers import SymbolTape
 from modelconv.graphs.capture.tape import TRACED, CaptureError, Region
 from modelconv.graphs.symbols import DTYPES, kind_of
-from modelconv.runtime.values import spell
+from modelconv.runtime.values import dtype_name, spell
 from modelconv.script.evaluate.machine import Object
 from modelconv.script.ir.types import Kind
 from modelconv.text import printable
@@ -253,7 +253,7 @@ def _kind(value: object) -> object:
 
 def _shown(value: object) -> str:
     if isinstance(value, torch.Tensor):
-        return f"a {value.dim()}-D tensor of {str(value.dtype).removeprefix('torch.')}"
-    return (
-        "an object" if isinstance(value, Object) else "a number" if _kind(value) else spell(value)
-    )
+        return f"a {value.dim()}-D tensor of {dtype_name(value)}"
+    if isinstance(value, Object):
+        return "an object"
+    return "a number" if _kind(value) else spell(value)
