@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from modelconv.errors import OptionError
+from modelconv.storage.names import companion_names
 
 if TYPE_CHECKING:
     from modelconv.model import Model
@@ -31,10 +32,7 @@ class Format:
         return self.suffixes[0] if self.suffixes else ""
 
     def companions(self, name: str) -> tuple[str, ...]:
-        """The files that may belong beside the output `name`: saved state and external data."""
-        if not self.has_companions:
-            return ()
-        return PurePosixPath(name).with_suffix(".state.npz").as_posix(), f"{name}.data"
+        return companion_names(name) if self.has_companions else ()
 
     def misreads(self, path: str | PurePath) -> bool:
         return bool(self.misread_suffix) and str(path).endswith(self.misread_suffix)

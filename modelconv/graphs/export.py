@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from modelconv.graphs.capture.graph import Graph
 from modelconv.graphs.capture.tape import traced
-from modelconv.graphs.job import Job, Target, as_program, checked, explaining, export_as
+from modelconv.graphs.job import Job, Target, explaining, export_as
 from modelconv.graphs.restated.common import COMMON
 from modelconv.model import Model
 from modelconv.runtime.values import copied
@@ -32,13 +32,13 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     return export_as(Target([COMMON], _write, [destination]), model, options)
 
 
-def _write(job: Job, graph: Graph, path: Path) -> Written:
-    program = as_program(job, graph, is_flat=False)
+def _write(job: Job, graph: Graph) -> Written:
+    program = job.as_program(graph, is_flat=False)
     if any(step.writes for step in graph.steps) and not _runs_with_gradients(program, job):
         with explaining("it cannot be exported", job):
             program = program.run_decompositions({})
-    _save(program, job, path)
-    return checked(job, graph, path, "export")
+    _save(program, job, job.target.files[0])
+    return job.checked(graph, "export")
 
 
 def _save(program: torch.export.ExportedProgram, job: Job, path: Path) -> None:

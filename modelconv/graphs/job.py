@@ -66,8 +66,8 @@ class OtherSizeError(UnsupportedError):
 
 class Target(NamedTuple):
     restated: Sequence[Table]
-    write: Callable[[Job, Graph, Path], Written]
-    # Every file that it may write.
+    write: Callable[[Job, Graph], Written]
+    # The output, and then the files that it may write beside it.
     files: Sequence[Path]
 
 
@@ -105,7 +105,57 @@ class Job(Original):
     def write(self, graph: Graph) -> Written:
         for path in self.target.files:
             path.unlink(missing_ok=True)
-        return self.target.write(self, graph, self.target.files[0])
+        return self.target.write(self, graph)
+
+    def as_program(self, graph: Graph, is_flat: bool) -> ExportedProgram:
+        example = self.outcome.example
+        with explaining("it cannot be exported", self, graph):
+            module = Replayed(graph, self.restored[0], self.builder, example, is_flat)
+            program = exported(module, graph, example, is_flat)
+        specs = (x for x in example.leaves() if isinstance(x, TensorSpec | torch.Tensor))
+        for spec, tensor in zip(specs, tensors(user_inputs(program)), strict=False):
+            for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
+                if isinstance(axis, str) and str(size).isdigit():
+                    raise fixed_axis(axis, f"{ONE_SIZE} {size}")
+        return program
+
+    def checked(self, graph: Graph, format: str, conditions: Sequence[str] = ()) -> Written:
+        """The report, if the written file computes what the source does."""
+        with explaining("the exported model does not load", self, graph):
+            converted = open_converted(self.target.files[0], format)
+        judge = GraphJudge(self, converted, self.tolerance)
+        judge.graph, judge.conditions = graph, conditions
+        comparison = judge.compare()
+        if comparison.differences and graph.lost_state:
+            with explaining("its state cannot be exported", self):
+                raise graph.lost_state
+        if comparison.differences:
+            cause = f"the exported model does not match the source: {comparison.differences[0]}"
+            if not comparison.other_sizes:
+                advice = "If that is near enough, give --tolerance. Or use --to python."
+                raise UnsupportedError(cause, advice if " differs in " in cause else USE_PYTHON)
+            *_, axis = comparison.other_sizes
+            refusal = OtherSizeError(cause, f"Give a number for axis '{axis}', or use --to python.")
+            refusal.axis = axis
+            raise refusal
+
+        example = self.outcome.example
+        others = "".join(
+            f", and with {name}={', '.join(map(str, sizes))}"
+            for name, sizes in comparison.other_sizes.items()
+        )
+        notes = [f"its results match the source's on {example}{others}"]
+        plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
+        if plain:
+            notes.append(f"the output holds only for the given value of {some_of(plain)}")
+        if methods := [x for x in entry_points(self.whole_program) if x != self.method]:
+            notes.append(
+                f"the output holds only {printable(self.method)}, and not {some_of(methods)}"
+            )
+        model, program = self.restored
+        warnings = (*program.warnings, *script.fixed_size_warnings(program), *comparison.warnings)
+        changes = (*map(str, program.changes), *names.renamings(model))
+        return Written(changes, warnings, (*notes, *graph.limits))
 
 
 def export_as(target: Target, model: Model, options: WriteOptions) -> Written:
@@ -138,9 +188,10 @@ def _write_first(job: Job, choices: Sequence[tuple[str, ...] | Example]) -> Writ
                 pending.insert(0, dynamic.without(job.outcome.example, axis, given))
     axes = ", ".join(job.outcome.example.sizes)
     note = f"kept these axes dynamic: {axes}" if axes else "kept no axis dynamic"
+    start = "it"
     if isinstance(choice, tuple):
-        note = f"no --input was given, so it took {as_options(choice)} and {note}"
-    return replace(written, notes=(note if job.found else f"it {note}", *written.notes))
+        start = f"no --input was given, so it took {as_options(choice)} and"
+    return replace(written, notes=(f"{start} {note}", *written.notes))
 
 
 def _write(job: Job, is_last: bool = True) -> Written:
@@ -187,55 +238,3 @@ def explaining(failure: str, job: Job, graph: Graph | None = None) -> Iterator[N
         raise (FinalError if lacks else UnsupportedError)(
             f"{failure}: {cause}{where}", advice
         ) from error
-
-
-def as_program(job: Job, graph: Graph, is_flat: bool) -> ExportedProgram:
-    example = job.outcome.example
-    with explaining("it cannot be exported", job, graph):
-        module = Replayed(graph, job.restored[0], job.builder, example, is_flat)
-        program = exported(module, graph, example, is_flat)
-    specs = (x for x in example.leaves() if isinstance(x, TensorSpec | torch.Tensor))
-    for spec, tensor in zip(specs, tensors(user_inputs(program)), strict=False):
-        for axis, size in zip(getattr(spec, "axes", ()), tensor.shape, strict=False):
-            if isinstance(axis, str) and str(size).isdigit():
-                raise fixed_axis(axis, f"{ONE_SIZE} {size}")
-    return program
-
-
-def checked(
-    job: Job, graph: Graph, path: Path, format: str, conditions: Sequence[str] = ()
-) -> Written:
-    """The report, if the file at `path` computes what the source does."""
-    with explaining("the exported model does not load", job, graph):
-        converted = open_converted(path, format)
-    judge = GraphJudge(job, converted, job.tolerance)
-    judge.graph, judge.conditions = graph, conditions
-    comparison = judge.compare()
-    if comparison.differences and graph.lost_state:
-        with explaining("its state cannot be exported", job):
-            raise graph.lost_state
-    if comparison.differences:
-        cause = f"the exported model does not match the source: {comparison.differences[0]}"
-        if not comparison.other_sizes:
-            advice = "If that is near enough, give --tolerance. Or use --to python."
-            raise UnsupportedError(cause, advice if " differs in " in cause else USE_PYTHON)
-        *_, axis = comparison.other_sizes
-        refusal = OtherSizeError(cause, f"Give a number for axis '{axis}', or use --to python.")
-        refusal.axis = axis
-        raise refusal
-
-    example = job.outcome.example
-    others = "".join(
-        f", and with {name}={', '.join(map(str, sizes))}"
-        for name, sizes in comparison.other_sizes.items()
-    )
-    notes = [f"its results match the source's on {example}{others}"]
-    plain = [name for name, x in example.named_leaves() if isinstance(x, int | float | str)]
-    if plain:
-        notes.append(f"the output holds only for the given value of {some_of(plain)}")
-    if methods := [x for x in entry_points(job.whole_program) if x != job.method]:
-        notes.append(f"the output holds only {printable(job.method)}, and not {some_of(methods)}")
-    model, program = job.restored
-    warnings = (*program.warnings, *script.fixed_size_warnings(program), *comparison.warnings)
-    changes = (*map(str, program.changes), *names.renamings(model))
-    return Written(changes, warnings, (*notes, *graph.limits))

@@ -11,28 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.graphs import conditions
 from modelconv.graphs.capture.graph import Graph
-from modelconv.graphs.job import (
-    USE_PYTHON,
-    FinalError,
-    Job,
-    Target,
-    as_program,
-    checked,
-    explaining,
-    export_as,
-)
+from modelconv.graphs.job import USE_PYTHON, FinalError, Job, Target, explaining, export_as
 from modelconv.graphs.recurrent import layers_kept_whole
 from modelconv.graphs.restated.common import COMMON
 from modelconv.graphs.restated.for_onnx import FOR_ONNX
 from modelconv.model import Model
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.values import leaves, tensors
+from modelconv.storage.names import companion_names
 from modelconv.text import printable
-from modelconv.verification.converted import NEXT, STATE, state_file, turn_telemetry_off
+from modelconv.verification.converted import NEXT, STATE, turn_telemetry_off
 from modelconv.writers.options import WriteOptions, Written
 
 if TYPE_CHECKING:
@@ -52,20 +45,16 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
         advice = f"Install modelconv with its extra `onnx`, or run: pip install {' '.join(missing)}"
         raise OptionError("--to onnx needs packages that are not installed", advice)
     turn_telemetry_off()  # The exporter may import ONNX Runtime too.
-    files = [
-        destination,
-        state_file(destination),
-        destination.with_name(f"{destination.name}.data"),
-    ]
+    files = [destination, *map(destination.with_name, companion_names(destination.name))]
     return export_as(Target([COMMON, FOR_ONNX], _write, files), model, options)
 
 
-def _write(job: Job, graph: Graph, path: Path) -> Written:
+def _write(job: Job, graph: Graph) -> Written:
     outputs = _output_names(job.outcome.result)
     if any(x.is_complex() for x in tensors((graph.arguments, graph.result))):
         cause = "it takes or gives complex tensors, which ONNX Runtime cannot"
         raise FinalError(cause, "Use --to export or --to python.")
-    program = as_program(job, graph, is_flat=True)
+    program = job.as_program(graph, is_flat=True)
     _check_windows(program)
     state: dict[str, Any] = {}
     for each in graph.state:
@@ -74,19 +63,20 @@ def _write(job: Job, graph: Graph, path: Path) -> Written:
             name += "_"
         state[name] = each.start.detach().numpy()
     with explaining("it cannot be exported to ONNX", job, graph):
-        assumed = _save(program, job, outputs, list(state), path)
+        assumed = _save(program, job, outputs, list(state))
     notes = []
     if state:
-        with state_file(path).open("xb") as file:
+        _, state_file, _ = job.target.files
+        with state_file.open("xb") as file:
             np.savez_compressed(file, **state)
-        file_name = printable(state_file(path).name)
+        file_name = printable(state_file.name)
         notes.append(_CALLING.format(names=", ".join(state), file=file_name, count=len(outputs)))
-    written = checked(job, graph, path, "onnx", assumed)
+    written = job.checked(graph, "onnx", assumed)
     warnings = (*written.warnings, *_tie_order(program))
     return replace(written, warnings=warnings, notes=(*written.notes, *notes))
 
 
-def _check_windows(program: torch.export.ExportedProgram) -> None:
+def _check_windows(program: ExportedProgram) -> None:
     """ONNX has no adaptive pooling, so the exporter writes out the example's windows."""
     for node in program.graph.nodes:
         if pooling := re.search(r"adaptive_(?:avg|max)_pool(\d)d", str(node.target)):
@@ -100,7 +90,7 @@ def _check_windows(program: torch.export.ExportedProgram) -> None:
                 )
 
 
-def _tie_order(program: torch.export.ExportedProgram) -> list[str]:
+def _tie_order(program: ExportedProgram) -> list[str]:
     calls = (node for node in program.graph.nodes if node.target is torch.ops.aten.topk.default)
     if any(item.args[1] == 1 and item.users for call in calls for item in call.users):
         return ["aten::topk: ONNX may give other indices for equal values than the source"]
@@ -119,13 +109,7 @@ def _plain(name: str) -> str:
     return re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")
 
 
-def _save(
-    program: torch.export.ExportedProgram,
-    job: Job,
-    outputs: list[str],
-    state: list[str],
-    path: Path,
-) -> list[str]:
+def _save(program: ExportedProgram, job: Job, outputs: list[str], state: list[str]) -> list[str]:
     """Write the file, and return the conditions on sizes, which ONNX drops."""
     from onnxscript import ir
 
@@ -148,7 +132,8 @@ def _save(
     for node in chain(graph.all_nodes(), *exported.model.functions.values()):
         node.metadata_props.clear()  # It has a traceback, with the paths of this machine.
     nbytes = sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value)
-    data = f"{path.name}.data" if nbytes > MOST_INNER_BYTES else None
+    path, _, data_file = job.target.files
+    data = data_file.name if nbytes > MOST_INNER_BYTES else None
     ir.save(exported.model, path, format="protobuf", external_data=data)
     return [*conditions.assumed(program), *conditions.assumed(exported.exported_program)]
 

@@ -22,6 +22,7 @@ from modelconv.errors import OptionError
 from modelconv.runtime.arguments import converted
 from modelconv.runtime.running import Arguments, Runnable, reason
 from modelconv.runtime.values import dtype_name, leaves, tensors
+from modelconv.storage.names import companion_names
 
 _NUMBERS: tuple[tuple[Any, Any, torch.dtype], ...] = (
     (bool, torch.SymBool, torch.bool),
@@ -173,10 +174,6 @@ def _as_text(shape: Iterable[Any], dtype: str) -> str:
     return f"{','.join(axes)}:{dtype}"
 
 
-def state_file(path: Path) -> Path:
-    return path.with_suffix(".state.npz")
-
-
 def _onnx(path: Path) -> Converted:
     is_off = turn_telemetry_off()
     import onnxruntime
@@ -192,7 +189,7 @@ def _onnx(path: Path) -> Converted:
     inputs = [x for x in session.get_inputs() if not x.name.startswith(STATE)]
     names, saved = [x.name for x in session.get_outputs()], {}
     if len(inputs) < len(session.get_inputs()):
-        with np.load(state_file(path)) as arrays:
+        with np.load(path.with_name(companion_names(path.name)[0])) as arrays:
             saved = dict(arrays)
 
     def call(state: dict[str, torch.Tensor], *arguments: object) -> list[torch.Tensor]:

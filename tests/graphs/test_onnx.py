@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import modelconv
+from modelconv.api.formats import FORMATS
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.graphs import onnx as writer
 from modelconv.graphs.check import GraphJudge
@@ -186,11 +187,9 @@ def test_large_weights_go_into_a_second_file(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "MOST_INNER_BYTES", 1000)
     model = forward("x: Tensor", "return torch.mul(x, self.w)", parameters=weights(w=(5000,)))
     write(model, tmp_path / "new.onnx", "onnx", "1")
-    assert (
-        (tmp_path / "new.onnx").stat().st_size
-        < 20000
-        <= (tmp_path / "new.onnx.data").stat().st_size
-    )
+    _, data = FORMATS["onnx"].companions("new.onnx")
+    assert data == "new.onnx.data"
+    assert (tmp_path / "new.onnx").stat().st_size < 20000 <= (tmp_path / data).stat().st_size
     [result] = run(onnxruntime.InferenceSession(tmp_path / "new.onnx"), torch.ones(1))
     assert torch.equal(result, torch.randn(5000, generator=torch.Generator().manual_seed(0)))
 
