@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,25 +16,16 @@ import torch
 from modelconv.graphs import conditions
 from modelconv.graphs.capture.graph import Graph, capture
 from modelconv.graphs.capture.loops import MOST_ROUNDS
+from modelconv.graphs.names import plain_name
 from modelconv.graphs.restated.common import COMMON
 from modelconv.runtime.examples import Example
-from modelconv.runtime.reference import Reference
-from modelconv.runtime.running import reason, run
+from modelconv.runtime.running import reason
 from modelconv.runtime.tensors import TensorBuilder
-from modelconv.runtime.values import (
-    differences,
-    has_nan,
-    is_same,
-    map_leaves,
-    spell,
-    tensors,
-    tolerance_for,
-)
+from modelconv.runtime.values import differences, has_nan, is_same, spell, tensors, tolerance_for
 from modelconv.text import some_of
 from modelconv.verification.compare import Comparison, Judge
-from modelconv.verification.converted import held_by
+from modelconv.verification.converted import STATE, as_onnx_outputs, held_by
 from modelconv.verification.original import Outcome
-from modelconv.verification.state import Writes, members_of, parts
 
 # Another runtime sums in another order, so a quantized model rounds some values the other way.
 _ROUNDING_TOLERANCE = 0.1
@@ -41,7 +34,6 @@ _LARGEST_SIZE = 2**15
 _MOST_TRACES = 4
 # Factors and shifts for the floats of the example, which may lead the code down other paths.
 _DISTORTIONS = ((1, 3), (1, -3), (-1, 0), (0.01, 0), (30, 0), (0, 0))
-_FILLINGS = (0.0, 3.0, 2e9, -2e9)
 
 
 class GraphJudge(Judge):
@@ -76,14 +68,13 @@ class GraphJudge(Judge):
     def _on_other_paths(self) -> list[str]:
         """Try other values, wherever they take a new side of a branch or give a new shape."""
         usual = self.original.outcome
-        sides, shapes = set(usual.sides), [map_leaves(spell, tensors(usual.result))]
+        sides, shapes = set(usual.sides), [[*map(spell, tensors(usual.result))]]
         others = [replace(usual.example, distortion=x) for x in _DISTORTIONS]
         for other in (replace(usual.example, seed=1), *others):
-            if isinstance(outcome := self.original.run(other), Exception) or has_nan(
-                outcome.result
-            ):
+            outcome = self.original.run(other)
+            if isinstance(outcome, Exception) or has_nan(outcome.result):
                 continue
-            shape = map_leaves(spell, tensors(outcome.result))
+            shape = [*map(spell, tensors(outcome.result))]
             if outcome.sides <= sides and (shape in shapes or shapes[1:]):
                 continue
             sides |= outcome.sides
@@ -98,10 +89,14 @@ class GraphJudge(Judge):
         return []
 
     def members(self, module: object) -> dict[str, Any]:
-        """A graph has names of its own, so all its tensors are watched, and matched by value."""
+        """A graph has names of its own for its state, so all its tensors are watched."""
         if isinstance(module, torch.nn.Module):
-            return {"": held_by(module)}
+            return held_by(module)
         return dict(module) if isinstance(module, dict) else {}
+
+    def other_gradients(self) -> list[str]:
+        """A graph with a branch, a loop or gradients of its own is for inference."""
+        return super().other_gradients() if self.graph and self.graph.is_plain else []
 
     def explained(
         self, found: list[str], outcome: Outcome, written: dict[str, Any], is_first_call: bool
@@ -116,71 +111,38 @@ class GraphJudge(Judge):
         return [text + cause for text in found]
 
     def other_state(self, outcome: Outcome, module: object, written: dict[str, Any]) -> list[str]:
-        """A graph may forget a cache that has settled, and a tensor that no later call reads."""
-        lost, example = self._lost(outcome, written), outcome.example
+        """A graph may forget a cache that has settled."""
         pairs = zip(outcome.examples, outcome.states, strict=True)
-        *earlier, last = (state for other, state in pairs if other.sizes == example.sizes)
+        *earlier, last = (state for other, state in pairs if other.sizes == outcome.example.sizes)
+        lost = self._lost(outcome, written)
         moving = [x for x in lost if not all(is_same(y.get(x), last.get(x)) for y in earlier)]
-        records = [
-            x
-            for x in moving
-            if tensors(last.get(x)) and spell(earlier[-1].get(x)) == spell(last[x])
-        ]
-        if records:
-            usual = self._after_filling(example, (), 0, lost)
-            spoiled = (self._after_filling(example, records, x, lost) for x in _FILLINGS)
-            if usual is not None and all(is_same(x, usual) for x in spoiled):
-                moving = [name for name in moving if name not in records]
         return [_forgets(moving)] if moving else []
 
     def _lost(self, outcome: Outcome, written: dict[str, Any]) -> list[str]:
-        """The parts of the source's state whose values are nowhere in the graph's."""
-        held = [x.flatten() for x in tensors(written)]
-        lost = [name for name, x in outcome.states[-1].items() if not self._is_among(x, held)]
+        """The parts of the source's state that a later call may read, and that the graph lacks."""
+        holders = _holders(outcome.states[-1], written)
+        lost = [name for name, held in holders.items() if not self._is_among(held, outcome, name)]
         scratch = self.graph.scratch if lost and self.graph else ()
         return [name for name in lost if name.partition("[")[0] not in scratch]
 
-    def _is_among(self, value: object, held: list[torch.Tensor]) -> bool:
-        """A graph may pad its state, and stack the items of a list."""
-        if not isinstance(value, torch.Tensor | int | float):
+    def _is_among(self, held: list[torch.Tensor], outcome: Outcome, name: str) -> bool:
+        if not isinstance(value := outcome.states[-1][name], torch.Tensor | int | float):
             return False
-        if not (want := torch.as_tensor(value).flatten()).numel():
+        [want], tolerance = as_onnx_outputs(value), tolerance_for(value, self.tolerance)
+        alike = [y for x in held if spell(y := _part(x, name, want.shape)) == spell(want)]
+        if not want.numel() or any(not any(differences(x, want, "", tolerance)) for x in alike):
             return True
-        tolerance = max(tolerance_for(want, self.tolerance), 1e-3 * want.is_floating_point())
-        for got in (x.to(want.dtype) for x in held if len(x) >= len(want)):
-            if len(got) == len(want) and not any(differences(got, want, "", tolerance)):
-                return True
-            if len(got) > len(want) and all(
-                torch.isclose(got, x, tolerance, tolerance).any()
-                for x in want[:: len(want) // 4 + 1]
-            ):
-                return True
-        return False
-
-    def _after_filling(
-        self, example: Example, filled: Sequence[str], value: float, ignored: Sequence[str]
-    ) -> object:
-        """The source's result and state in a second call, with these tensors overwritten first."""
-        source = Reference(self.original.program)
-        writes = Writes(partial(members_of, source))
-        try:
-            run(source, replace(example, seed=1).arguments())
-            for tensor in tensors([*map(parts(members_of(source)).get, filled)]):
-                tensor.detach().copy_(torch.tensor(value))
-            result = run(source, example.arguments()).result
-        except Exception:
-            return None
-        return result, {name: x for name, x in writes.so_far().items() if name not in ignored}
+        return any(self.is_only_rounding(x, outcome, len(outcome.runs) - 1, name) for x in alike)
 
     def _past_conditions(self) -> list[str]:
         """Run the graph at sizes for which the example's path through the code may not hold."""
         first, is_onnx = self.original.outcome.example, self.converted.is_onnx
         branches = not self.graph or self.graph.follows or self.graph.has_choices
-        pending, tried = [first], [first.sizes]
+        pending, tried = [self.original.outcome], [first.sizes]
         # Behind a branch there may be another.
-        for example in itertools.islice(pending, _MOST_TRACES if branches else 1):
-            for name, size in self._breaking(example):
-                if (other := example.resized(name, size)).sizes in tried:
+        for start in itertools.islice(pending, _MOST_TRACES if branches else 1):
+            for name, size in self._breaking(start):
+                if (other := start.example.resized(name, size)).sizes in tried:
                     continue
                 tried.append(other.sizes)
                 # The advice names the last axis.
@@ -191,18 +153,41 @@ class GraphJudge(Judge):
                         return [f"with {sizes}, the source may take a branch that the graph lacks"]
                 elif not isinstance(outcome := self.original.run(other, first), Exception):
                     if not (found := self.differences(outcome, [])):
-                        pending.append(other)
+                        pending.append(outcome)
                     elif isinstance(found, list):
                         return [f"with {sizes}, {found[0]}"]
                     elif is_onnx and not (size > MOST_ROUNDS and self.graph and self.graph.limits):
                         return [f"with {sizes}, it fails: {reason(found)}"]
         return []
 
-    def _breaking(self, example: Example) -> list[tuple[str, int]]:
-        is_first = example is self.original.outcome.example
-        graph = self.graph if is_first else self._captured(example)
-        known = [*(graph.conditions if graph else ()), *(self.conditions if is_first else ())]
+    def _breaking(self, outcome: Outcome) -> list[tuple[str, int]]:
+        graph, example = self.graph, outcome.example
+        if outcome is not self.original.outcome and (not graph or graph.follows):
+            graph = self._captured(example)  # A side that it lacks has conditions of its own.
+        known = [*(graph.conditions if graph else ()), *self.conditions]
         return sorted({x for condition in known for x in conditions.breaking(condition, example)})
+
+
+def _holders(state: dict[str, Any], written: dict[str, Any]) -> dict[str, list[torch.Tensor]]:
+    """For each part of the state, the graph's tensors that are named after it or after none."""
+    members = {name: plain_name(name.partition("[")[0]) for name in state}
+    starts = {name: (f"{x}_", plain_name(STATE + x) + "_") for name, x in members.items()}
+    held = [(f"{plain_name(key)}_", x) for key, x in written.items()]
+    unnamed = [x for key, x in held if not any(map(key.startswith, starts.values()))]
+    # A graph holds once what several members share.
+    identities = {name: id(x) if torch.is_tensor(x) else repr(x) for name, x in state.items()}
+    named: dict[object, list[torch.Tensor]] = defaultdict(list)
+    for name, identity in identities.items():
+        named[identity] += [x for key, x in held if key.startswith(starts[name])]
+    return {name: named[identity] + unnamed for name, identity in identities.items()}
+
+
+def _part(held: torch.Tensor, name: str, shape: torch.Size) -> torch.Tensor:
+    """A graph may stack the items of a list, and pad its state."""
+    row = re.search(r"\[(\d+)\]$", name)
+    if row and held.dim() > len(shape) and int(row[1]) < len(held):
+        held = held[int(row[1])]
+    return held[tuple(map(slice, shape))] if held.dim() == len(shape) else held
 
 
 def _forgets(names: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ def assumed(program: ExportedProgram) -> list[str]:
 
 
 def breaking(condition: str, example: Example) -> Iterator[tuple[str, int]]:
-    """For each axis, the least size that was found for which the condition is false."""
+    """For each axis, the least size that was found for which a true condition turns false."""
     from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
     code = compile(condition, "<condition>", "eval")
@@ -46,6 +46,6 @@ def breaking(condition: str, example: Example) -> Iterator[tuple[str, int]]:
         except (ArithmeticError, KeyError, NameError):
             return True
 
-    for name in example.sizes:
+    for name in example.sizes if holds(example) else ():
         if size := next((x for x in sizes if not holds(example.resized(name, x))), None):
             yield name, size

@@ -68,6 +68,11 @@ def source_keys(model: Model) -> dict[str, str]:
     return {".".join(new): ".".join(old) for old, new, _, _ in weights(model.root)}
 
 
+def plain_name(name: str) -> str:
+    """`x_0_a` for `x[0]['a']`."""
+    return re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")
+
+
 def parameter_names(names: Sequence[str]) -> list[str]:
     """Rename a parameter `input` beside `input_1`, which is what torch would call it."""
     clashes = (hasattr(builtins, x) and f"{x}_1" in names for x in names)

@@ -17,6 +17,7 @@ from modelconv.errors import OptionError, UnsupportedError
 from modelconv.graphs import conditions
 from modelconv.graphs.capture.graph import Graph
 from modelconv.graphs.job import USE_PYTHON, FinalError, Job, Target, explaining, export_as
+from modelconv.graphs.names import plain_name
 from modelconv.graphs.recurrent import layers_kept_whole
 from modelconv.graphs.restated.common import COMMON
 from modelconv.graphs.restated.for_onnx import FOR_ONNX
@@ -58,7 +59,7 @@ def _write(job: Job, graph: Graph) -> Written:
     _check_windows(program)
     state: dict[str, Any] = {}
     for each in graph.state:
-        name = STATE + ".".join(map(_plain, each.name.split(".")))
+        name = STATE + ".".join(map(plain_name, each.name.split(".")))
         while name in state:
             name += "_"
         state[name] = each.start.detach().numpy()
@@ -104,11 +105,6 @@ def _output_names(result: object) -> list[str]:
     return names
 
 
-def _plain(name: str) -> str:
-    """`x_0_a` for `x[0]['a']`."""
-    return re.sub(r"\W+", "_", name, flags=re.ASCII).rstrip("_")
-
-
 def _save(program: ExportedProgram, job: Job, outputs: list[str], state: list[str]) -> list[str]:
     """Write the file, and return the conditions on sizes, which ONNX drops."""
     from onnxscript import ir
@@ -127,7 +123,7 @@ def _save(program: ExportedProgram, job: Job, outputs: list[str], state: list[st
     leaves = job.outcome.example.named_leaves()
     inputs = {name: x for name, x in leaves if isinstance(x, torch.Tensor | TensorSpec)}
     following = (NEXT + name for name in state)
-    _name_values(graph, [*map(_plain, inputs), *state, *map(_plain, outputs), *following])
+    _name_values(graph, [*map(plain_name, inputs), *state, *map(plain_name, outputs), *following])
     _name_axes(graph, list(inputs.values()))
     for node in chain(graph.all_nodes(), *exported.model.functions.values()):
         node.metadata_props.clear()  # It has a traceback, with the paths of this machine.

@@ -19,7 +19,7 @@ from modelconv.runtime.examples import Example
 from modelconv.runtime.specs import TensorSpec
 from modelconv.runtime.tensors import TensorBuilder
 from modelconv.runtime.values import copied, map_leaves
-from modelconv.verification.converted import as_onnx_outputs
+from modelconv.verification.converted import STATE, as_onnx_outputs
 
 
 class Replayed(torch.nn.Module):
@@ -45,14 +45,15 @@ class Replayed(torch.nn.Module):
             self._register(path, made.setdefault(id(real), tensor))
         for _, real in graph.saved:
             if id(real) not in self._paths:
-                self._paths[id(real)] = self._keep("constant", real)
+                self._paths[id(real)] = self._keep(f"constant_{len(self._buffers)}", real)
         for state in () if is_flat else (x for x in graph.state if x.value is not x.next):
             real = state.start
             is_own = [key for key, x in keys.items() if x is real] == [state.name]
             if is_own and not any(x is real for _, x in graph.saved):
                 self._paths[id(state.value)] = self._paths[id(real)]
             else:
-                self._paths[id(state.value)] = self._keep("state", state.start.clone())
+                name = names.plain_name(STATE + state.name)
+                self._paths[id(state.value)] = self._keep(name, real.clone())
         parameters = names.parameter_names(example.names)
         parameters += [unused("state", parameters)] * bool(is_flat and graph.state)
 
@@ -72,10 +73,8 @@ class Replayed(torch.nn.Module):
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         (owner._parameters if is_parameter else owner._buffers)[path[-1]] = tensor  # type: ignore[assignment]
 
-    def _keep(self, kind: str, tensor: torch.Tensor) -> tuple[str]:
-        name = unused(
-            f"{kind}_{len(self._buffers)}", self._buffers, self._parameters, self._modules
-        )
+    def _keep(self, wish: str, tensor: torch.Tensor) -> tuple[str]:
+        name = unused(wish, self._buffers, self._parameters, self._modules, names.RESERVED)
         self.register_buffer(name, tensor.detach(), persistent=False)
         return (name,)
 

@@ -104,7 +104,7 @@ class Judge:
         for index, (name, got, want) in enumerate(zip(CALLS, runs, outcome.runs, strict=False)):
             measured: list[OutputComparison] = []
             found = record(got.result, want.result, name, self.converted, self.tolerance, measured)
-            if found and self._is_only_rounding(got.result, outcome, index):
+            if found and self.is_only_rounding(got.result, outcome, index):
                 found, measured = [], [replace(x, agrees=True) for x in measured]
             outputs += measured if found or name == CALLS[0] else []
             if found:
@@ -118,20 +118,18 @@ class Judge:
                 return found
         return self.other_state(outcome, module, writes.so_far())
 
-    def _is_only_rounding(self, got: object, outcome: Outcome, call: int) -> bool:
-        """Whether a graph's result is about as near to a run in float64 as the source's is."""
-        if (
-            self.tolerance is not None
-            or not self.converted.is_graph
-            or outcome.runs[call].is_random
-        ):
+    def is_only_rounding(self, got: object, outcome: Outcome, call: int, part: str = "") -> bool:
+        """Whether a graph's result or `part` of its state is as near to float64 as the source's."""
+        is_random = outcome.runs[call].is_random
+        if self.tolerance is not None or not self.converted.is_graph or is_random:
             return False
         try:
             source = InFloat64(self.original.program)
             calls = (map_leaves(widened, x.arguments()) for x in outcome.examples[: call + 1])
-            exact = [run(source, arguments).result for arguments in calls][-1]
-            sides = map(as_onnx_outputs, (got, outcome.runs[call].result, exact))
-            triples = list(zip(*sides, strict=True))
+            want, exact = outcome.runs[call].result, [run(source, x).result for x in calls][-1]
+            if part:
+                want, exact = outcome.states[call][part], parts(members_of(source))[part]
+            triples = list(zip(*map(as_onnx_outputs, (got, want, exact)), strict=True))
         except Exception:
             return False
         return all(_is_as_near(*x) for x in triples if any(differences(x[0], x[1], "")))
@@ -164,7 +162,7 @@ class Judge:
     def other_gradients(self) -> list[str]:
         source, example = Reference(self.original.program), self.original.outcome.example
         module, call = self.converted.fresh()
-        members, saved = self.members(module), members_of(source)
+        members, saved = members_named(module, self.original.keys), members_of(source)
         weights = parts(members)
         try:
             want = gradients(source, example, parts({key: saved[key] for key in members}))
@@ -174,6 +172,8 @@ class Judge:
             got = gradients(call, example, weights)
         except Exception as error:
             return [f"its gradients cannot be taken: {reason(error)}"]
+        if self.converted.is_graph:  # It reads tied weights once, and folds some into constants.
+            want = {name: x for name, x in want.items() if name in got or name not in weights}
         return list(other_gradients(got, want, self.tolerance))
 
     def in_other_mode(self) -> list[str]:

@@ -145,16 +145,21 @@ def _torchscript(path: Path, name: str) -> tuple[Any, Runnable]:
     return module, module if name == "forward" else owner._c._get_method(last)
 
 
-def held_by(module: torch.nn.Module) -> list[torch.Tensor]:
-    members = ({**vars(x), **x._parameters, **x._buffers} for x in module.modules())
-    return [x for each in members for x in each.values() if isinstance(x, torch.Tensor)]
+def held_by(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, owner in module.named_modules()
+        for name, value in {**vars(owner), **owner._parameters, **owner._buffers}.items()
+        if isinstance(value, torch.Tensor)
+    }
 
 
 def _export(path: Path) -> Converted:
     program = load_export(path)
     module = program.module()
     # Loading is slow, so one module is put back into its saved state again and again.
-    saved = [(x.detach(), x.detach().clone()) for x in held_by(module) if x.layout == torch.strided]
+    dense = (x.detach() for x in held_by(module).values() if x.layout == torch.strided)
+    saved = [(x, x.clone()) for x in dense]
 
     def fresh() -> tuple[Any, Runnable]:
         for tensor, values in saved:

@@ -44,7 +44,9 @@ class Writes:
     def so_far(self) -> dict[str, Any]:
         """A copy of each part that has been written to. One that is gone is None."""
         now = dict.fromkeys(self._before) | parts(self._members())
-        return {name: copied(x) for name, x in now.items() if not self._is_untouched(name, x)}
+        written = {name: x for name, x in now.items() if not self._is_untouched(name, x)}
+        copies = {id(x): copied(x) for x in written.values()}  # One tensor stays one.
+        return {name: copies[id(x)] for name, x in written.items()}
 
     def _is_untouched(self, name: str, value: object) -> bool:
         if name not in self._before:

@@ -1,12 +1,16 @@
 import pytest
 import torch
 
+from modelconv.graphs import check
 from modelconv.graphs.check import GraphJudge
+from modelconv.model import Attribute
 from modelconv.runtime.examples import Question
 from modelconv.runtime.reference import Reference
+from modelconv.runtime.tensors import from_torch
+from modelconv.verification.compare import compare_runs
 from modelconv.verification.converted import Converted
 from modelconv.verification.original import Original
-from tests.runtime.models import holding, later
+from tests.runtime.models import holding, later, write
 
 FORGOTTEN = {
     "list": ("List[int]", [0], "_0 = torch.append(self.m, 1)", "return torch.neg(x)"),
@@ -49,6 +53,65 @@ def test_forgotten_state_that_follows_a_size_is_found():
 def test_a_record_or_a_cache_is_no_state(stored):
     model = holding("Tensor", torch.zeros(2), f"self.m = {stored}", "return torch.mul(x, self.m)")
     assert against_a_graph_without_memory(model, Question(["2"])) == []
+
+
+def two_sums(second="torch.add(self.b, x)"):
+    """No result shows its state."""
+    zeros = {name: Attribute("Tensor", from_torch(torch.zeros(8))) for name in "ab"}
+    lines = "self.a = torch.add(self.a, x)", f"self.b = {second}", "return torch.neg(x)"
+    return later(*lines, members="a : Tensor\nb : Tensor", attributes=zeros)
+
+
+def padded(x):
+    return torch.cat([x, torch.zeros(8)])
+
+
+def padded_but_for_one(x):
+    return padded(x.index_fill(0, torch.tensor([1]), 0))
+
+
+@pytest.mark.parametrize(
+    ("model", "forms", "is_kept"),
+    [
+        (two_sums(), {"a": torch.clone, "b": padded}, True),
+        (two_sums("self.a"), {"a": torch.clone}, True),
+        (two_sums(), {"a": torch.clone}, False),
+        (two_sums(), {"a": torch.clone, "b": lambda x: x * 1.0008}, False),
+        (two_sums(), {"a": torch.clone, "b": padded_but_for_one}, False),
+    ],
+)
+def test_state_is_matched_by_name_and_as_strictly_as_results(model, forms, is_kept):
+    original = Original(model, Question(["8"]))
+
+    def fresh():
+        source, state = Reference(original.program), {}
+
+        def call(x):
+            result = source(x)
+            state.update({f"state.{k}": f(source.attributes()[k]) for k, f in forms.items()})
+            return [result]
+
+        return state, call
+
+    found = GraphJudge(original, Converted("onnx", fresh), None).compare().differences
+    assert [text.partition(" from")[0] for text in found] == ["the source carries 'b'"][is_kept:]
+
+
+def test_a_graph_with_both_sides_is_captured_once_for_all_sizes(monkeypatch):
+    tests = ["if torch.gt(torch.size(x, 0), 50):", "  if torch.gt(torch.size(x, 1), 70):"]
+    original = Original(later(*tests, "    x = torch.neg(x)", "return x"), Question(["n,m"]))
+    captures, capture = [], check.capture
+    monkeypatch.setattr(check, "capture", lambda *xs: captures.append(xs) or capture(*xs))
+    judge = GraphJudge(original, Converted("export", lambda: (None, torch.clone)), None)
+    assert judge.compare().differences[0].startswith("with n=51, m=71")
+    assert len(captures) == 1
+
+
+def test_the_gradients_of_an_export_are_compared(tmp_path):
+    write(later("return torch.mul(x, torch.detach(x))"), tmp_path / "new", "export", "3")
+    source, question = later("return torch.mul(x, x)"), Question(["3"])
+    found = compare_runs(source, tmp_path / "new", "export", question, GraphJudge)
+    assert found.differences[0].startswith("the gradient of x differs")
 
 
 def test_the_other_side_of_a_branch_on_a_value_is_tried():
