@@ -275,9 +275,9 @@ class Plan:
             self.library,
         ]
 
-    def functions(self) -> Iterator[Function]:
-        for methods in self.method_tables():
-            yield from methods.values()
+    def functions(self) -> Iterable[Function]:
+        """Each once. The modules of a class share the methods that name no module."""
+        return {id(x): x for methods in self.method_tables() for x in methods.values()}.values()
 
     def expressions(self, of: Iterable[Function] | None = None) -> Iterator[Expr]:
         functions = self.functions() if of is None else of
@@ -288,12 +288,8 @@ class Plan:
         return itertools.chain.from_iterable(walk.all_operations(x.body) for x in functions)
 
     def change(self, change: Callable[[Function], Function]) -> None:
-        """Change each function. The modules of a class share the methods that name no module."""
-        done: dict[int, tuple[Function, Function]] = {}
+        done = {id(function): (function, change(function)) for function in self.functions()}
         for methods in filter(None, self.method_tables()):
-            for function in methods.values():
-                if id(function) not in done:
-                    done[id(function)] = function, change(function)
             methods.update({name: done[id(function)][1] for name, function in methods.items()})
 
     def rewrite(self, change: Callable[[Block], Block]) -> None:
