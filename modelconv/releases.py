@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from functools import cache
 from typing import TypeAlias
 
@@ -64,5 +65,5 @@ class Release:
         return self.assumed < boundary
 
     def within(self, releases: Releases) -> bool:
-        following = next((found for found in VERSIONS if found > releases.last), None)
-        return not self.before(releases.first) and (following is None or self.before(following))
+        following = VERSIONS[bisect(VERSIONS, releases.last) :][:1]
+        return not self.before(releases.first) and all(map(self.before, following))

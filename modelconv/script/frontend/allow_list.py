@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from modelconv import limits
 from modelconv.script.frontend.archive import Archive, Record, bases_of
@@ -15,10 +16,10 @@ from modelconv.script.frontend.parser import dotted, spelled
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE, Offence, module_title
 from modelconv.script.operators.libraries import refusal
 
+# Beside names, literals, attributes, calls, assignments, lists and tuples.
 _SYNTAX = frozenset(
-    "FunctionDef arguments arg Return Assign AugAssign AnnAssign For While If Expr Pass BoolOp"
-    " BinOp UnaryOp IfExp Dict Compare Call keyword Constant Attribute Subscript Name List Tuple"
-    " Slice With withitem".split()
+    "FunctionDef arguments arg Return AugAssign AnnAssign For While If Expr Pass BoolOp BinOp"
+    " UnaryOp IfExp Dict Compare keyword Subscript Slice With withitem".split()
 )
 _SIGNS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
 _GLOBALS = frozenset(
@@ -130,12 +131,12 @@ class Check:
         self._once(node.body)
         for member in node.body:
             match member:
+                case ast.AnnAssign(value=None) | ast.Pass():
+                    pass
                 case ast.FunctionDef(name) if not bases and is_forbidden_dunder(name):
                     pass  # no code can call it, and no output has it
                 case ast.FunctionDef():
                     self._function(member)
-                case ast.Pass() | ast.AnnAssign(value=None):
-                    pass
                 case ast.AnnAssign(value=ast.expr() as value):
                     self._function(value)
                 case ast.Assign([ast.Name(name)], value) if name in HOOK_LISTS or bases == ["Enum"]:
@@ -160,46 +161,53 @@ class Check:
         """Check a function, or a value that a class declares."""
         bound: set[str] = set()
         read: list[ast.Name] = []
-        pending: list[tuple[ast.AST, int]] = [(function, 0)]
-        while pending:
-            node, depth = pending.pop()
-            limits.require(depth, limits.MAX_CODE_DEPTH, "the code's nesting", WEIGHTS_ADVICE)
-            if isinstance(node, ast.Constant) and not isinstance(node.value, bytes):
-                continue
-            if isinstance(node, ast.Name):
-                if isinstance(node.ctx, ast.Load):
-                    read.append(node)
-                else:
-                    bound.add(node.id)
-                continue
-            if isinstance(node, ast.arg):
-                bound.add(node.arg)
-            elif isinstance(node, ast.FunctionDef):
-                bound.add(node.name)
-            if self._node(node):
-                pending += reversed([(child, depth + 1) for child in _parts(node)])
+        self._visit([function], 0, bound, read)
         for name in read:
             if name.id not in bound and name.id not in _GLOBALS and not self._archive.find(name.id):
                 self._offend(spelled(name.id), "it is no name of the script language", name)
 
-    def _node(self, node: ast.AST) -> bool:
-        """Check one node, and say whether its parts need checking too."""
+    def _visit(self, nodes: list[Any], depth: int, bound: set[str], read: list[ast.Name]) -> None:
+        if depth > limits.MAX_CODE_DEPTH and nodes:
+            raise limits.exceeded(limits.MAX_CODE_DEPTH, "the code's nesting", WEIGHTS_ADVICE)
+        for node in nodes:
+            kind = type(node)
+            if kind is ast.Name:
+                read.append(node) if type(node.ctx) is ast.Load else bound.add(node.id)
+            elif kind is ast.Attribute:
+                if self._attribute(node):
+                    self._visit([node.value], depth + 1, bound, read)
+            elif kind is ast.Call:
+                self._call(node)
+                self._visit([node.func, *node.args, *node.keywords], depth + 1, bound, read)
+            elif kind is ast.Assign:
+                self._visit([*node.targets, node.value], depth + 1, bound, read)
+            elif kind is not ast.Constant or isinstance(node.value, bytes):
+                self._visit(self._parts(node, bound), depth + 1, bound, read)
+
+    def _parts(self, node: ast.AST, bound: set[str]) -> list[ast.AST]:
+        """Check a rarer kind of node, and give the parts that need checking too."""
+        if isinstance(node, ast.List | ast.Tuple):
+            return list(node.elts)
+        if isinstance(node, ast.arg):
+            bound.add(node.arg)
+        elif isinstance(node, ast.FunctionDef):
+            bound.add(node.name)
         if type(node).__name__ not in _SYNTAX or not _is_plain(node):
             self._unknown_syntax(node)
-            return False
-        if isinstance(node, ast.Attribute):
-            return self._attribute(node)
+            return []
         if isinstance(node, ast.FunctionDef):
             self._member(node.name, node)
             self._once(node.args.args)
-        if isinstance(node, ast.Call):
-            self._once(node.keywords)
-        match node:
-            case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name))]):
-                self._member(name, node)
-            case ast.Call(ast.Name("getattr")):
-                self._offend("getattr", "its name must be a literal", node)
-        return True
+        return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
+
+    def _call(self, node: ast.Call) -> None:
+        self._once(node.keywords)
+        if isinstance(node.func, ast.Name) and node.func.id == "getattr":
+            match node.args:
+                case [_, ast.Constant(str(name))]:
+                    self._member(name, node)
+                case _:
+                    self._offend("getattr", "its name must be a literal", node)
 
     def _attribute(self, node: ast.Attribute) -> bool:
         parts = dotted(node) or [""]
@@ -224,7 +232,7 @@ class Check:
 
     def _member(self, name: str, node: ast.AST) -> None:
         self.members.add(spelled(name))
-        if is_forbidden_dunder(name):
+        if name.endswith("__") and is_forbidden_dunder(name):
             self._offend(name, "it reaches Python itself", node)
 
     def _unknown_syntax(self, node: ast.AST) -> None:
@@ -232,12 +240,6 @@ class Check:
 
     def _offend(self, what: str, reason: str, node: ast.AST) -> None:
         self.offences.append(Offence(what, reason, getattr(node, "lineno", 0), self._where))
-
-
-def _parts(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.Call):  # by far the commonest
-        return [node.func, *node.args, *node.keywords]
-    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SIGNS)]
 
 
 def _is_plain(node: ast.AST) -> bool:
@@ -260,6 +262,4 @@ def _is_plain(node: ast.AST) -> bool:
             return node.arg is not None
         case ast.Dict():
             return None not in node.keys
-        case ast.Constant():
-            return not isinstance(node.value, bytes)
     return True

@@ -13,19 +13,22 @@ from modelconv.silence import warnings_ignored
 # A letter that saved code cannot hold. It follows a keyword that is used as a name.
 _MARK = "\u01c3"
 _KEYWORDS = "|".join(keyword.kwlist)
-_UNUSED_KEYWORDS = (
-    "as|assert|async|await|class|del|except|finally|from|global|lambda|nonlocal|try|with|yield"
+_UNUSED_KEYWORDS = "|".join(
+    rf"{word}(?<!\w{word})(?=[ ]=|[:,)\]=]|$)"
+    for word in "as assert async await class del except finally from global lambda nonlocal try"
+    " with yield".split()
 )
+# It is searched many times faster because each choice starts with a literal. A group only marks.
 _SPELLINGS = re.compile(
     rf"""
-      (?P<skipped>  \#.* | ^[ ][ ]__(?:parameters|buffers|annotations)__(?:[ ]=[ ]|\[).* )
-    | (?P<string>   "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' )
-    | (?P<tuple>    \bTuple\[\] )
-    | (?P<keyword>  (?<=\.)(?<!\d\.)(?:{_KEYWORDS})\b
-                  | (?<=\w\d\.)(?:{_KEYWORDS})\b
-                  | (?<=^[ ][ ])(?:{_KEYWORDS})(?=[ ]:[ ])
-                  | \b(?:{_UNUSED_KEYWORDS})(?=[ ]=|[:,)\]=]|$) )
-    | (?P<unclosed> ["'].* )
+      \#.* (?P<comment>)
+    | \n[ ][ ]__(?:parameters|buffers|annotations)__(?:[ ]=[ ]|\[).* (?P<declaration>)
+    | "(?:(?:[^"\\\n]|\\.)*+" (?P<string>) | .* (?P<unclosed>))
+    | '(?:(?:[^'\\\n]|\\.)*+' (?P<quoted>) | .* (?P<unquoted>))
+    | Tuple(?<!\wTuple)\[\] (?P<tuple>)
+    | \.(?:(?<!\d\.)|(?<=\w\d\.))(?:{_KEYWORDS})\b
+    | \n[ ][ ](?:{_KEYWORDS})(?=[ ]:[ ])
+    | {_UNUSED_KEYWORDS}
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -71,7 +74,7 @@ def dotted(node: ast.expr) -> list[str] | None:
     """The parts of `a.b.c`."""
     parts = []
     while isinstance(node, ast.Attribute):
-        parts.append(spelled(node.attr))
+        parts.append(node.attr.removesuffix(_MARK))
         node = node.value
     return [node.id, *reversed(parts)] if isinstance(node, ast.Name) else None
 
@@ -87,13 +90,15 @@ def _order_defaults(signature: re.Match[str]) -> str:
 def _respell(match: re.Match[str]) -> str:
     text = match[0]
     match match.lastgroup:
-        case "skipped":  # the reader has taken the declarations, whose names are not escaped
-            return "" if text.startswith("#") else "  pass"
-        case "string" if "\\" in text:
+        case "comment":
+            return ""
+        case "declaration":  # the reader has taken these, whose names are not escaped
+            return "\n  pass"
+        case "string" | "quoted" if "\\" in text:
             return ascii(_ESCAPE.sub(_unescape, text[1:-1].encode()).decode())
         case "tuple":
             return "Tuple[()]"
-        case "keyword":
+        case None:  # a keyword
             return text + _MARK
     return text
 

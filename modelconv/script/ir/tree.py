@@ -79,6 +79,10 @@ class Schema:
         return any(argument.type.holds(Kind.VARIABLE) for argument in self.arguments)
 
     @cached_property
+    def has_keywords(self) -> bool:
+        return any(argument.keyword_only for argument in self.arguments)
+
+    @cached_property
     def has_out(self) -> bool:
         return any(argument.mutated and argument.keyword_only for argument in self.arguments)
 

@@ -96,7 +96,12 @@ class Type:
 
     def holds(self, *kinds: Kind) -> bool:
         """Whether it is of one of these kinds, or has such a part."""
-        return self.kind in kinds or (bool(self.args) and any(x.holds(*kinds) for x in self.args))
+        if self.kind in kinds:
+            return True
+        for part in self.args:  # noqa: SIM110 (a generator would take most of the time)
+            if part.holds(*kinds):
+                return True
+        return False
 
     def __str__(self) -> str:
         if self.name:

@@ -341,16 +341,18 @@ def called(
 ) -> dict[str, tree.Function]:
     """The free functions that these reach, each after those that it calls."""
     found: dict[str, tree.Function] = {}
-
-    def visit(caller: tree.Function) -> None:
-        for call in function_calls(caller.body):
-            if call.name not in found:
-                visit(library[call.name])
-                found[call.name] = library[call.name]
-
     for caller in callers if library else ():
-        visit(caller)
+        _add_called(caller, library, found)
     return found
+
+
+def _add_called(
+    caller: tree.Function, library: Mapping[str, tree.Function], found: dict[str, tree.Function]
+) -> None:
+    for call in function_calls(caller.body):
+        if call.name not in found:
+            _add_called(library[call.name], library, found)
+            found[call.name] = library[call.name]
 
 
 def without_uncalled(program: tree.Program) -> tree.Program:

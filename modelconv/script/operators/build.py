@@ -16,8 +16,13 @@ from modelconv.script.operators.schemas import old_schemas, saved_schemas, today
 
 Operand: TypeAlias = "Expr | Literal | DType | list[Operand] | list[int] | list[Expr]"
 
-_LITERAL_TYPES = {bool: types.BOOL, int: types.INT, float: types.FLOAT, str: types.STR}
-_LITERAL_TYPES[complex] = types.COMPLEX
+_LITERAL_TYPES: dict[type, types.Type] = {
+    bool: types.BOOL,
+    int: types.INT,
+    float: types.FLOAT,
+    str: types.STR,
+}
+_LITERAL_TYPES |= {complex: types.COMPLEX, type(None): types.NONE}
 
 
 class Unexpressible(Exception):
@@ -25,18 +30,14 @@ class Unexpressible(Exception):
 
 
 def expression(value: Operand) -> Expr:
-    if isinstance(value, tree.Var | Const):
-        return value
-    if value is None:
-        return Const(None, types.NONE)
+    if kind := _LITERAL_TYPES.get(type(value)):
+        return Const(value, kind)  # type: ignore[arg-type]
     if isinstance(value, DType):
         return Const(value.code, types.DTYPE)
-    if isinstance(value, bool | int | float | complex | str):
-        return Const(value, _LITERAL_TYPES[type(value)])
     if isinstance(value, list):
         items = tuple(expression(item) for item in value)
         return MakeList(items, types.list_of(items[0].type if items else types.INT))
-    return value
+    return value  # type: ignore[return-value]
 
 
 def today(name: str, /, *operands: Operand, **keywords: Operand) -> Call:
@@ -63,8 +64,8 @@ def _call(
     subject: str,
 ) -> Call:
     """The call of an overload in the first group that has one to fit."""
-    given = [expression(operand) for operand in operands]
-    named = {key: expression(operand) for key, operand in keywords.items()}
+    given = list(map(expression, operands))
+    named = dict(zip(keywords, map(expression, keywords.values()), strict=True)) if keywords else {}
     for schemas in groups:
         if call := resolve(schemas, given, named):
             return call

@@ -24,6 +24,7 @@ from modelconv.script.operators.schemas import today_schemas
 # The overload whose operands fit at the lowest total cost wins.
 _EXACT, _SUBTYPE, _CONVERTED, _LENIENT = 0, 1, 10, 100
 _NUMBERS = (Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.COMPLEX)
+_DISPLAYS = (MakeList, MakeTuple)
 _CODES = (Kind.INT, *ENUM_KINDS)
 
 Bindings = dict[str, Type]
@@ -54,7 +55,9 @@ def resolve(
     if schema.is_generic:
         _total_cost(schema, placed, bindings)
     for index, argument in enumerate(schema.arguments):
-        placed[index] = _fit(placed[index], argument, schema.old, bindings)
+        operand = placed[index]
+        if operand is None or operand.type is not argument.type:
+            placed[index] = _fit(operand, argument, schema.old, bindings)
     return Call(schema, tuple(placed), _substitute(schema.returns, bindings))
 
 
@@ -63,7 +66,7 @@ def _form(operand: Expr) -> Hashable:
     kind = operand.type
     if not (kind.args or kind.name or kind.names or kind.kind is Kind.TUPLE):
         return kind.kind if type(operand) is not Const or operand.value is not None else (kind,)
-    if isinstance(operand, MakeList | MakeTuple):
+    if isinstance(operand, _DISPLAYS):
         return kind, isinstance(operand, MakeList), *dict.fromkeys(map(_form, operand.items))
     return kind, "none" if isinstance(operand, Const) and operand.value is None else "value"
 
@@ -91,7 +94,7 @@ def coerce(value: Expr, wanted: Type) -> Expr:
         return value
     if isinstance(value, Uninitialized):
         return Uninitialized(wanted)
-    if isinstance(value, MakeList | MakeTuple) and inner.kind is Kind.LIST:
+    if isinstance(value, _DISPLAYS) and inner.kind is Kind.LIST:
         return MakeList(tuple(coerce(item, inner.args[0]) for item in value.items), inner)
     if isinstance(value, MakeTuple) and inner.kind is Kind.TUPLE:
         return MakeTuple(tuple(map(coerce, value.items, inner.args)), inner)
@@ -101,7 +104,11 @@ def coerce(value: Expr, wanted: Type) -> Expr:
         return resolve(today_schemas("aten::Float"), [value], {}) or value
     if have.kind is Kind.OPTIONAL and wanted.kind not in (Kind.OPTIONAL, Kind.ANY):
         return coerce(Cast(value, have.args[0]), wanted)
-    if types.required(have) != inner and {types.required(have).kind, inner.kind} <= {*_CODES}:
+    if (
+        inner.kind in _CODES
+        and types.required(have).kind in _CODES
+        and types.required(have) != inner
+    ):
         if isinstance(value, Const):
             return Const(value.value, inner)
         if isinstance(value, Cast) and value.value.type == inner:
@@ -127,6 +134,8 @@ def literal_as(value: Literal | tuple[Literal, ...], kind: Type) -> Expr:
 def _place(
     schema: Schema, operands: Sequence[Expr], keywords: Mapping[str, Expr]
 ) -> list[Expr | None] | None:
+    if len(operands) == len(schema.arguments) and not (keywords or schema.has_keywords):
+        return list(operands)
     placed: list[Expr | None] = []
     taken = named = 0
     for argument in schema.arguments:
@@ -166,7 +175,7 @@ def _fit(operand: Expr | None, argument: Argument, old: bool, bindings: Bindings
         if argument.size and not isinstance(default, tuple | None):
             default = (default,) * argument.size
         return literal_as(default, argument.type)
-    if operand.type is argument.type:
+    if operand.type == argument.type:
         return operand
     if argument.size and _repeats(operand, argument):
         return MakeList((operand,) * argument.size, types.required(argument.type))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache, partial
 
+from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
 from modelconv.script.ir.types import Kind, Type
@@ -20,13 +20,10 @@ def all_rules() -> tuple[Rule, ...]:
     return (out_argument_rule(RULES), *RULES)
 
 
-@cache
-def _rules_by_operator() -> dict[str, list[tuple[int, Rule]]]:
-    found = defaultdict(list)
-    for position, rule in enumerate(all_rules()):
-        for name in rule.operators:
-            found[name].append((position, rule))
-    return dict(found)
+@lru_cache(maxsize=4096)
+def _rules_for(operator: str, releases: Releases) -> list[tuple[int, Rule]]:
+    found = (pair for pair in enumerate(all_rules()) if operator in pair[1].operators)
+    return [(position, rule) for position, rule in found if releases.shared_with(rule.releases)]
 
 
 def apply_rules(site: Site) -> Function:
@@ -43,32 +40,38 @@ def apply_rules(site: Site) -> Function:
             site.refuse(what, str(error), statement.line)
             return statement
 
-    return site.rewritten(change)
+    idle, function = site.finish, site.rewritten(change)
+    site.finish = idle  # which, unlike the last one, lets the site be freed
+    return function
 
 
 def _upgrade(value: Expr, site: Site, start: int) -> Expr:
     """`value` after the rules from position `start` on."""
     if not isinstance(value, Call) or not value.schema.old:
-        return walk.map_children(value, lambda child: _upgrade(child, site, start))
-    for position, rule in _rules_by_operator().get(value.schema.name, ()):
+        return _with_operands_upgraded(value, site, start)
+    for position, rule in _rules_for(value.schema.name, site.upgrade.release.possible):
         if position < start:
             continue
-        site.finish = _finisher(site, position + 1)
+        site.finish = partial(_finish, site, position + 1)
         if (result := _rewritten(rule, value, site)) is not None:
             site.fired[rule.name] += 1
             if rule.summary:
                 site.note(rule.name, rule.summary)
             return _same_type(site.finish(result), value.type)
-    operands_done = walk.map_children(value, lambda child: _upgrade(child, site, start))
+    operands_done = _with_operands_upgraded(value, site, start)
     assert isinstance(operands_done, Call)
     return _same_type(build.as_today(operands_done), value.type)
+
+
+def _with_operands_upgraded(value: Expr, site: Site, start: int) -> Expr:
+    if Call not in map(type, walk.operations(value)[1:]):
+        return value
+    return walk.map_children(value, lambda child: _upgrade(child, site, start))
 
 
 def _rewritten(rule: Rule, call: Call, site: Site) -> Expr | None:
     """What `rule` makes of `call`, as the last release that could have saved that call."""
     outer, release = site.release, site.upgrade.release
-    if not release.possible.shared_with(rule.releases):
-        return None
     try:
         if release.possible.first < release.possible.last:
             site.release = straddling.release_for(rule, call, site)
@@ -77,13 +80,11 @@ def _rewritten(rule: Rule, call: Call, site: Site) -> Expr | None:
         site.release = outer
 
 
-def _finisher(site: Site, start: int) -> walk.Rewrite:
-    def finish(value: Expr) -> Expr:
-        result = _upgrade(value, site, start)
-        site.finish = finish
-        return result
-
-    return finish
+def _finish(site: Site, start: int, value: Expr) -> Expr:
+    outer = site.finish
+    result = _upgrade(value, site, start)
+    site.finish = outer
+    return result
 
 
 def _same_type(result: Expr, old: Type) -> Expr:

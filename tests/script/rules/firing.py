@@ -1,6 +1,7 @@
 """Finding out which rules fire, those that tell the user nothing included."""
 
 from dataclasses import replace
+from functools import cache
 from unittest import mock
 
 from modelconv import script
@@ -22,9 +23,7 @@ def rules_fired(model):
         return replace(rule, rewrite=rewrite)
 
     rules = tuple(map(watched, engine.all_rules()))
-    uncached = engine._rules_by_operator.__wrapped__
-    with mock.patch.object(engine, "all_rules", lambda: rules):
-        by_operator = uncached()
-    with mock.patch.object(engine, "_rules_by_operator", lambda: by_operator):
+    uncached = engine._rules_for.__wrapped__
+    with mock.patch.multiple(engine, all_rules=lambda: rules, _rules_for=cache(uncached)):
         script.upgrade(model)
     return fired

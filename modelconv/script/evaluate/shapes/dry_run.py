@@ -77,7 +77,7 @@ class DryRun(Machine):
         try:
             self.call_method(self.module(()), "forward", arguments)
         except Misfit as misfit:
-            self.misfit = misfit
+            self.misfit = misfit.with_traceback(None)
         except RaisedError:
             self.misfit = Misfit(*self._compared, is_raise=True)
         except (OutOfBudgetError, RecursionError):
@@ -101,7 +101,7 @@ class DryRun(Machine):
         self.steps += 1
         if self.selves[-1]:
             self._line = getattr(statement, "line", 0) or self._line
-        return super().statement(statement, scope)
+        return Machine.statement(self, statement, scope)
 
     def holds(self, condition: Any, statement: tree.If | tree.While) -> bool:
         if condition is not UNKNOWN:
@@ -130,7 +130,11 @@ class DryRun(Machine):
         return UNKNOWN
 
     def value(self, expr: tree.Expr, scope: Scope) -> Any:
-        found = super().value(expr, scope)
+        if type(expr) is tree.Var:
+            return scope[expr.name]
+        if type(expr) is tree.Const:
+            return self.constant(expr)
+        found = Machine.value(self, expr, scope)
         if type(expr) is tree.TensorConstant and not found.shape:  # These are no weights.
             return replace(found, number=(found.saved.numbers() or [None])[0])
         return found
@@ -184,19 +188,19 @@ class DryRun(Machine):
         return (result, *indices) if call.type.kind is Kind.TUPLE else result
 
     def _named(self, call: Call, operands: list[Any]) -> dict[str, Any]:
-        path = next(x.type.names for x in reversed(self.selves) if x and x.type.kind is Kind.MODULE)
         named: dict[str, Any] = {"op": call.short_name.removesuffix("_")}
-        for argument, value in zip(call.schema.arguments, operands, strict=False):
-            if argument.name in SIZE_ARGUMENTS and isinstance(value, list):
-                value = [self._size(size, call, index, path) for index, size in enumerate(value)]
-            elif argument.name in SIZE_ARGUMENTS:
-                value = self._size(value, call, 0, path)
-            named[argument.name] = value
+        named.update(zip(call.schema.positions, operands, strict=False))
+        for name in SIZE_ARGUMENTS.intersection(named):
+            if isinstance(value := named[name], list):
+                named[name] = [self._size(size, call, index) for index, size in enumerate(value)]
+            else:
+                named[name] = self._size(value, call, 0)
         return named
 
-    def _size(self, size: Any, call: Call, index: int, path: tuple[str, ...]) -> Any:
+    def _size(self, size: Any, call: Call, index: int) -> Any:
         if not isinstance(size, Written) or size < 1:
             return size
+        path = next(x.type.names for x in reversed(self.selves) if x and x.type.kind is Kind.MODULE)
         key = (int(size), call.short_name, index)
         literal = Literal(self._repairs.get(key, size))
         literal.key, literal.path, literal.line = key, path, self._line

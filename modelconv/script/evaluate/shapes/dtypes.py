@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from modelconv.model import DIFFERENTIABLE_DTYPES, DTYPE_OF_CODE, FLOATING_DTYPES, DType
 from modelconv.script.evaluate.shapes.values import UNKNOWN, Operands, Shaped, gives
 from modelconv.script.operators.records import record
 
+_DTYPES = DType.__members__
 _COMPLEX = DIFFERENTIABLE_DTYPES - FLOATING_DTYPES
 # The others have the dtype that their record names, or else that of their operands.
 _FIXED: dict[str, DType | None] = {
@@ -32,16 +34,22 @@ def with_dtype(result: Shaped, o: Operands) -> Shaped:
     """The result with its dtype. It keeps an input's demands only while it has that dtype."""
     dtype = _result_dtype(o)
     is_tied = o.get("dtype") is None and dtype is result.assumed_dtype
+    if dtype is result.dtype and (is_tied or not result.demands):
+        return result
     return replace(result, dtype=dtype, demands=result.demands if is_tied else None)
 
 
+@cache
+def _word(name: str) -> str:
+    return next((facts.dtype for facts in reversed([*record(name).facts.values()])), "")
+
+
 def _result_dtype(o: Operands) -> DType | None:
-    name = o["op"]
-    word = next((facts.dtype for facts in reversed([*record(name).facts.values()])), "")
+    word = _word(name := o["op"])
     if (code := o.get("dtype")) is not None:
         return DTYPE_OF_CODE.get(code)
-    if name in _FIXED or word in DType.__members__:
-        return _FIXED.get(name, DType.__members__.get(word))
+    if name in _FIXED or word in _DTYPES:
+        return _FIXED.get(name, _DTYPES.get(word))
     given = [x for value in o.values() for x in (value if isinstance(value, list) else [value])]
     dtypes = [x.assumed_dtype for x in given if isinstance(x, Shaped)]
     if name in ("to", "type_as") and dtypes:

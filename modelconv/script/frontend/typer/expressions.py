@@ -37,6 +37,8 @@ _BUILTINS = {
     "abs": "prim::abs",
 }
 _PRINT = tree.Schema("prim::Print", "", (), types.NONE, variadic=True)
+_LITERALS = (int, float, complex, str, type(None))
+_NO_VALUE = (Inlinable, Choice, Function)
 _RESULT = "the result"  # a binding that no source name can equal
 
 Inline = Callable[[Inlinable, list[Expr], dict[str, Expr]], Expr]
@@ -59,7 +61,7 @@ class Expressions:
     def value(self, node: ast.expr) -> Expr:
         """An atom, or one operation on atoms."""
         found = self.value_or_function(node)
-        if isinstance(found, Deferred | Function):
+        if isinstance(found, _NO_VALUE):
             raise Untypable(unparse(node)[:80], "it can only be called")
         return found
 
@@ -67,17 +69,23 @@ class Expressions:
         scope = self.scope
         if scope.inlining:
             self.context.count_statement()
+        # The commonest kinds come first, since patterns are slow.
+        if type(node) is ast.Name and (bound := scope.bindings.get(node.id)):
+            return bound
+        if type(node) is ast.Constant and isinstance(node.value, _LITERALS):
+            return _literal(node.value)
+        if type(node) is ast.Call:
+            return self._call(node)
+        if type(node) is ast.List:
+            listed, kind = operations.common_type(list(map(self.atom, node.elts)), types.TENSOR)
+            return tree.MakeList(listed, types.list_of(kind))
         match node:
-            case ast.Name(name) if bound := scope.bindings.get(name):
-                return bound
             case ast.Attribute(owner, "name" | "value" as name) if self._is_constant(owner):
                 return operations.member(scope, self.atom(owner), name)
             case ast.Name() | ast.Attribute() if parts := self._global(node):
                 return self._global_value(parts)
             case ast.Attribute(owner, name):
                 return operations.member(scope, self.owner(owner, spelled(name)), spelled(name))
-            case ast.Constant(bool() | int() | float() | complex() | str() | None as value):
-                return _literal(value)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() | complex() as value)):
                 return _literal(-value)
             case ast.BinOp(real, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as part)):
@@ -96,9 +104,6 @@ class Expressions:
                 return self._either(test, body, orelse)
             case ast.Tuple(items):
                 return build.make_tuple(*map(self.atom, items))
-            case ast.List(items):
-                listed, kind = operations.common_type(list(map(self.atom, items)), types.TENSOR)
-                return tree.MakeList(listed, types.list_of(kind))
             case ast.Dict():
                 return self._dict(node)
             case ast.Subscript(owner, index):
@@ -106,8 +111,6 @@ class Expressions:
                 if container.type.holds(Kind.MODULE) and container.type.kind is not Kind.TUPLE:
                     return operations.choose_module(scope, container, self.atom(index))
                 return operations.subscript(scope, container, self.indices(index))
-            case ast.Call():
-                return self._call(node)
         raise Untypable(unparse(node)[:80], "saved code has no such form")
 
     def _complex(self, real: Expr, imaginary: float) -> Expr:
@@ -119,9 +122,8 @@ class Expressions:
         """What stands before a dot. 1.0.0 can give the name `self` to a tensor as well."""
         found = self.atom(node)
         module = self.scope.owner
-        if dotted(node) == ["self"] and module and found.type.kind is not Kind.CLASS:
-            return found if found.type.kind is Kind.MODULE else tree.Self(module)
-        return found
+        is_tensor = found.type.kind not in (Kind.MODULE, Kind.CLASS)
+        return tree.Self(module) if is_tensor and module and dotted(node) == ["self"] else found
 
     def indices(self, node: ast.expr) -> list[operations.Index]:
         def part(bound: ast.expr | None, default: int) -> Expr:
@@ -214,7 +216,8 @@ class Expressions:
 
     def _call(self, node: ast.Call) -> Expr:
         scope, parts = self.scope, self._global(node.func)
-        if parts and (special := self._special_form(parts, node.args)):
+        is_operator = parts and parts[0] == "torch" and parts[-1] != "__new__"
+        if parts and not is_operator and (special := self._special_form(parts, node.args)):
             return special
         if isinstance(node.func, ast.Attribute) and not parts:
             name = spelled(node.func.attr)

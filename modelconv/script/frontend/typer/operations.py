@@ -169,17 +169,19 @@ def narrowed(scope: Scope, value: Expr, wanted: types.Type) -> Expr:
 def _check_operands(scope: Scope, call: tree.Call, passed: list[Expr]) -> None:
     """Refuse the operands that select an overload, and yet would not have compiled."""
     for argument, operand in zip(call.schema.arguments, call.operands, strict=False):
-        what = f"{argument.name} of {call.schema.name}"
-        codes = isinstance(operand, Const) and ENUMS.get(operand.type.kind)
-        if codes and (code := build.literal(operand)) not in (None, *codes):
-            raise Untypable(what, f"{code} is no {types.required(argument.type)}")
-        while isinstance(operand, tree.Cast) and operand not in passed:
+        if type(operand) is Const:
+            codes = ENUMS.get(operand.type.kind)
+            if codes and operand.value not in (None, *codes):
+                reason = f"{operand.value} is no {types.required(argument.type)}"
+                raise Untypable(f"{argument.name} of {call.schema.name}", reason)
+        while type(operand) is tree.Cast and operand not in passed:
             operand = operand.value
         # Today's schema has the last word on a literal None, which traces gave freely.
-        if operand is None or operand not in passed or build.is_none(operand):
+        if operand is None or build.is_none(operand) or scope.is_present(operand, argument.type):
             continue
-        if not scope.is_present(operand, argument.type):
-            raise Untypable(what, f"it is {operand.type}, where {argument.type} is needed")
+        if operand in passed:
+            reason = f"it is {operand.type}, where {argument.type} is needed"
+            raise Untypable(f"{argument.name} of {call.schema.name}", reason)
 
 
 def binary(scope: Scope, sign: ast.AST, left: Expr, right: Expr) -> Expr:

@@ -84,9 +84,9 @@ class ArchiveContext(NamedTypes):
         tuples = {name: kind for name, kind in named.items() if kind.kind is Kind.TUPLE}
         constants = self._archive.model.constants
         modules = dict(reversed(modules.items()))
-        return self._library.linked(
-            Program(modules, self._classes, tuples, self._enums, constants=constants)
-        )
+        program = Program(modules, self._classes, tuples, self._enums, constants=constants)
+        # The library points back here, and would keep all the parsed code from being freed.
+        return vars(self).pop("_library").linked(program)  # type: ignore[no-any-return]
 
     def _type_objects(self, path: Path) -> None:
         """A member that is declared as Any may hold an object of a class that no code names."""

@@ -67,10 +67,13 @@ class _Typer:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.context = scope.context
-        self.expressions = Expressions(scope, self._inline)
         # None where a `return` may not stand: in a loop, or early in an inlined function.
         self._returns: Type | None = None
         self._drops_result = False
+
+    @property
+    def expressions(self) -> Expressions:
+        return Expressions(self.scope, self._inline)
 
     def function(
         self, definition: ast.FunctionDef, last: Expr | None, given: Given = ()
