@@ -7,7 +7,7 @@ computed, and nothing is taken from the rewrite that is checked.
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,10 +86,10 @@ class _Listing:
             if walk.blocks(statement):
                 self._compound(statement, scope)
                 continue
-            value, *others = (self._value(expr, scope) for expr in walk.expressions(statement))
+            value, *others = [self._value(expr, scope) for expr in walk.expressions(statement)]
             match statement:
-                case tree.Assign(target):
-                    scope[target.name] = value
+                case tree.Assign():
+                    scope[statement.target.name] = value
                 case tree.Unpack(targets):
                     if not isinstance(value, tuple) or len(value) != len(targets):
                         whole = self._step("unpack", value, len(targets))
@@ -112,7 +112,7 @@ class _Listing:
 
     def _compound(self, statement: Statement, scope: _Scope) -> None:
         """List each block once. What they assign then stands for all that it may hold."""
-        start = {name: scope.get(name) for name in walk.assignments((statement,))}
+        start = {name: scope.get(name) for name in walk.assigned((statement,))}
         is_loop = isinstance(statement, tree.For | tree.While)
         carried = [name for name, value in start.items() if is_loop and value is not None]
         start |= {name: self._step("carried", start[name]) for name in carried}
@@ -129,24 +129,23 @@ class _Listing:
 
     def _value(self, expr: Expr, scope: _Scope) -> Any:
         """The number of a step, the text of a literal, or a tuple or a list of such values."""
-        match expr := self._read_as(expr):
-            case tree.Var():
-                return scope.get(expr.name)
-            case tree.Const():
-                return repr(expr.value)
-            case tree.MethodCall() if (path := syntax.path_of(expr.owner)) is not None:
-                return self._method(self._plan.nodes[path], expr, scope)
+        if type(expr := self._read_as(expr)) is tree.Var:
+            return scope.get(expr.name)
+        if type(expr) is tree.Const:
+            return repr(expr.value)
+        if isinstance(expr, tree.MethodCall) and (path := syntax.path_of(expr.owner)) is not None:
+            return self._method(self._plan.nodes[path], expr, scope)
         operands = [self._value(child, scope) for child in walk.children(expr)]
-        match expr, operands:
-            case tree.MakeList(), _:
-                return operands
-            case tree.MakeTuple(), _ if not expr.type.name:
-                return tuple(operands)
-            case tree.Call(), [list() as items, item] if syntax.calls(expr, "append"):
-                items.append(item)
+        if type(expr) is tree.Call:
+            if syntax.calls(expr, "append") and isinstance(items := operands[0], list):
+                items.append(operands[1])
                 return self._step("append", items) if self._depth else items
-            case tree.Call(schema, given), _:
-                return self._step(schema.name, schema.overload, list(map(bool, given)), operands)
+            given = bytes(map(bool, expr.operands))
+            return self._step(expr.schema.name, expr.schema.overload, given, operands)
+        if type(expr) is tree.MakeList:
+            return operands
+        if type(expr) is tree.MakeTuple and not expr.type.name:
+            return tuple(operands)
         return self._step(syntax.shell(expr), operands)
 
     def _method(self, node: Node, call: tree.MethodCall, scope: _Scope) -> Any:
@@ -163,7 +162,5 @@ class _Listing:
         return self._step(node.path, call.name, manner, operands)
 
 
-def _frozen(value: object) -> Hashable:
-    if isinstance(value, list | tuple):
-        return type(value), *map(_frozen, value)
-    return value
+def _frozen(values: Iterable[Any]) -> Hashable:
+    return type(values), *[_frozen(x) if isinstance(x, (list, tuple)) else x for x in values]

@@ -6,6 +6,7 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Container
+from functools import lru_cache
 
 from modelconv.script.ir.tree import EXCEPTIONS
 
@@ -50,6 +51,7 @@ INVENTED = re.compile(r"argument_\d+")
 _MEANINGLESS = words("argument input other output result ret self tensor x")
 
 
+@lru_cache(maxsize=4096)
 def is_identifier(name: str) -> bool:
     """Whether `self.NAME` means the member `name`. Python normalizes and mangles some names."""
     return (
@@ -87,6 +89,7 @@ def unused(name: str, *taken: Container[str]) -> str:
     return candidate
 
 
+@lru_cache(maxsize=4096)
 def stem(name: str) -> str:
     """The name that the author chose, without the compiler's number; empty if there is none."""
     found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)

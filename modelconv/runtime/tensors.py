@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from modelconv import memory_log
 from modelconv.errors import DamagedError, OptionError
-from modelconv.model import ChannelQuantization, Device, DType, Quantization, Storage, Tensor
+from modelconv.model import (
+    QUANTIZED_DTYPES,
+    ChannelQuantization,
+    Device,
+    DType,
+    Quantization,
+    Storage,
+    Tensor,
+)
 from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
@@ -108,7 +117,8 @@ def _sparse(
 
 def _view(tensor: Tensor, storage: torch.UntypedStorage, builder: TensorBuilder) -> torch.Tensor:
     kind: dict[str, Any] = {"dtype": getattr(torch, tensor.dtype.name), "device": storage.device}
-    with warnings_ignored():  # that quantized dtypes are deprecated
+    # Quantized dtypes are deprecated.
+    with warnings_ignored() if tensor.dtype in QUANTIZED_DTYPES else nullcontext():
         match tensor.quantization:
             case Quantization(scale, zero):
                 view = torch._empty_affine_quantized([0], scale=scale, zero_point=zero, **kind)

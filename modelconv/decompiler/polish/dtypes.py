@@ -18,6 +18,7 @@ from modelconv.script.ir.types import ENUMS, INT, Kind, Type, required
 
 # The place of every int that is computed, or that callers and attributes see.
 _PLAIN = "plain"
+_OPEN = (Kind.ANY, Kind.UNION, Kind.NUMBER)
 _COMPARISONS = ("eq", "ne", "__contains__", "__is__", "__isnot__")
 
 
@@ -66,10 +67,12 @@ class _Classes:
 
     def _meet(self, first: Hashable, second: Hashable, kind: Type) -> Type:
         """Join two places of this type, and give the type that they have from now on."""
+        if not kind.args and kind.kind is not Kind.INT:
+            return kind
         if kind == INT:
             self._parents[self._root(first)] = self._root(second)
             return self._kinds.get(self._root(first), kind)
-        if not kind.holds(Kind.INT):
+        if not kind.holds(Kind.INT) or first == second == _PLAIN:
             return kind
         if kind.name or kind.kind not in (Kind.OPTIONAL, Kind.LIST, Kind.TUPLE):
             return kind
@@ -101,15 +104,17 @@ class _Classes:
         )
 
     def _variable(self, variable: Var, place: Hashable) -> Var:
-        return Var(variable.name, self._meet((self._scope, variable.name), place, variable.type))
+        kind = self._meet((self._scope, variable.name), place, variable.type)
+        return variable if kind is variable.type else Var(variable.name, kind)
 
     def _statement(self, _: object, statement: Statement) -> Block:
         place = next(self._fresh)
+        if type(statement) is Assign:
+            target = self._variable(statement.target, place)
+            value = self._given(statement.value, place, statement.target.type)
+            is_same = target is statement.target and value is statement.value
+            return (statement if is_same else Assign(target, value),)
         match statement:
-            case Assign(target, value):
-                return (
-                    Assign(self._variable(target, place), self._given(value, place, target.type)),
-                )
             case tree.Unpack(targets, value) if (
                 value.type.kind is Kind.TUPLE and not value.type.name
             ):
@@ -125,23 +130,25 @@ class _Classes:
 
     def _given(self, expr: Expr, place: Hashable, kind: Type) -> Expr:
         """A value for a place of this type. As an Any or a Union it must stay an int."""
-        is_open = kind.holds(Kind.ANY, Kind.UNION, Kind.NUMBER) or expr.type.holds(
-            Kind.ANY, Kind.UNION, Kind.NUMBER
-        )
+        is_open = kind.holds(*_OPEN) or expr.type.holds(*_OPEN)
         if is_open:
             self._meet(place, _PLAIN, kind)
         return self._value(expr, _PLAIN if is_open else place)
 
     def _value(self, expr: Expr, place: Hashable) -> Expr:
+        if type(expr) is Var:
+            return self._variable(expr, place)
+        if place == _PLAIN and not isinstance(expr, tree.Compound):
+            return expr
         kind = self._meet(place, place, expr.type)
         match expr:
-            case Var():
-                return self._variable(expr, place)
+            case Call() if not syntax.calls(expr, "__getitem__", "warn", *_COMPARISONS):
+                pass
             case Const() | tree.Uninitialized():
                 self._seen += (
                     [(place, expr.value)] if isinstance(expr, Const) and expr.type == INT else []
                 )
-                return replace(expr, type=kind)
+                return expr if kind is expr.type else replace(expr, type=kind)
             case tree.Cast(inner) if (
                 required(inner.type).kind in ENUMS and required(expr.type) == INT
             ):
@@ -160,7 +167,8 @@ class _Classes:
                 given = (
                     self._given(x, _part(place, kind, n), kinds[n]) for n, x in enumerate(items)
                 )
-                return type(expr)(tuple(given), kind)
+                is_same = walk.are_same(parts := tuple(given), items) and kind == expr.type
+                return expr if is_same else type(expr)(parts, kind)
             case tree.FunctionCall(_, name, operands):
                 pairs = zip(operands, self._library[name].parameters, strict=True)
                 given = (self._given(x, (name, y.variable.name), y.variable.type) for x, y in pairs)

@@ -71,26 +71,28 @@ def _richness(node: Node) -> tuple[int, ...]:
 
 
 def _with_literals(methods: dict[str, Function], change: _Change) -> dict[str, Function]:
-    def visit(expr: Expr, name: str = "") -> Expr:
-        if isinstance(expr, Const | tree.TensorConstant) and not build.is_none(expr):
-            return change(expr, name)
-        if isinstance(expr, Call) and len(expr.operands) == len(expr.schema.arguments):
-            pairs = zip(expr.schema.arguments, expr.operands, strict=True)
-            return replace(
-                expr, operands=tuple(x and visit(x, _setting(expr, a.name)) for a, x in pairs)
-            )
-        return walk.map_children(expr, lambda x: visit(x, name * isinstance(expr, tree.MakeList)))
-
     def statement(_: object, old: tree.Statement) -> tree.Block:
-        return (walk.map_expressions(old, visit),)
+        return (walk.map_expressions(old, lambda expr: _changed(change, expr)),)
 
-    return {name: replace(x, body=syntax.rebuild(x.body, statement)) for name, x in methods.items()}
+    return {name: x.having(syntax.rebuild(x.body, statement)) for name, x in methods.items()}
+
+
+def _changed(change: _Change, expr: Expr, name: str = "") -> Expr:
+    if not isinstance(expr, tree.Compound):
+        is_literal = type(expr) in (Const, tree.TensorConstant) and not build.is_none(expr)
+        return change(expr, name) if is_literal else expr
+    if isinstance(expr, Call) and len(expr.operands) == len(expr.schema.arguments):
+        pairs = zip(expr.schema.arguments, expr.operands, strict=True)
+        new = tuple([x and _changed(change, x, _setting(expr, a.name)) for a, x in pairs])
+        return expr if walk.are_same(new, expr.operands) else Call(expr.schema, new, expr.type)
+    name *= isinstance(expr, tree.MakeList)
+    return walk.map_children(expr, lambda child: _changed(change, child, name))
 
 
 def _setting(call: Call, argument: str) -> str:
     if argument == "other" or (argument == "b" and call.type == types.INT):
         return _OPERANDS.get(syntax.operator(call), "")
-    return _SETTINGS.get(argument, "") if "Tensor" in str(call.type) else ""
+    return _SETTINGS[argument] if argument in _SETTINGS and "Tensor" in str(call.type) else ""
 
 
 def _literals(node: Node) -> list[tuple[Expr, str]]:
@@ -104,6 +106,12 @@ def _literals(node: Node) -> list[tuple[Expr, str]]:
     return found
 
 
+def _count_literals(node: Node) -> int:
+    found = [x for method in node.methods.values() for x in walk.all_expressions(method.body)]
+    constants = list(map(type, found)).count(tree.TensorConstant)
+    return constants + len([x for x in found if type(x) is Const and x.value is not None])
+
+
 def _filled(methods: dict[str, Function], values: list[Expr]) -> dict[str, Function]:
     remaining = iter(values)
     return _with_literals(methods, lambda *_: next(remaining))
@@ -111,9 +119,9 @@ def _filled(methods: dict[str, Function], values: list[Expr]) -> dict[str, Funct
 
 def _adopt(plan: Plan, node: Node, model: Node) -> bool:
     """Give `node` the code of `model` with its own literals, if that expands to its own code."""
-    literals = [literal for literal, _ in _literals(node)]
-    if list(node.methods) != list(model.methods) or len(literals) != len(_literals(model)):
+    if list(node.methods) != list(model.methods) or _count_literals(node) != _count_literals(model):
         return False
+    literals = [literal for literal, _ in _literals(node)]
     members = {*node.children, *node.tensors, *node.attribute_types, *node.finals}
     absent = [name for name in model.children if name not in members and is_identifier(name)]
     idle = {(*node.path, name) for name in absent if not node.container}
@@ -127,15 +135,16 @@ def _adopt(plan: Plan, node: Node, model: Node) -> bool:
         return expr if path is None else syntax.module(node.path + path[len(model.path) :])
 
     def without_idle(expr: Expr) -> Expr:
-        if syntax.member_of(expr) in unset:
+        if unset and syntax.member_of(expr) in unset:
             return syntax.NONE
         return without_idle(walk.children(expr)[1]) if _is_idle(expr, idle) else expr
 
     methods, used = _filled(model.methods, literals), set[ModulePath]()
     for name, old in node.methods.items():
-        new = methods[name] = replace(
-            methods[name], body=walk.rewrite_block(methods[name].body, moved)
-        )
+        new = methods[name].having(walk.rewrite_block(methods[name].body, moved, tree.Self))
+        methods[name] = new
+        if new is old:
+            continue
         used.update(*map(syntax.modules_used, new.body))
         if not used <= plan.nodes.keys() | idle or old.returns != new.returns:
             return False
@@ -143,7 +152,7 @@ def _adopt(plan: Plan, node: Node, model: Node) -> bool:
         kinds = [[(type(x), x.type) for x in each] for each in (ours, theirs)]
         if kinds[0] != kinds[1] or not are_alike(plan, old, new, read_as=without_idle):
             return False
-        has_idle = any(_is_idle(x, idle) for x in walk.all_expressions(new.body))
+        has_idle = any(_is_idle(x, idle) for x in walk.all_operations(new.body))
         if has_idle or [x.type.facts for x in ours] != [x.type.facts for x in theirs]:
             methods[name] = _without_facts(new)
     node.methods, node.optional = methods, optional
@@ -172,21 +181,17 @@ def _optional(plan: Plan, node: Node, model: Node) -> dict[str, Tensor]:
 
 
 def _is_idle(expr: Expr, idle: set[ModulePath]) -> bool:
-    match expr:
-        case tree.MethodCall(owner, "forward", [operand]) if syntax.path_of(owner) in idle:
-            return expr.type == operand.type
-    return False
+    is_call = isinstance(expr, tree.MethodCall) and expr.name == "forward"
+    if not is_call or syntax.path_of((parts := walk.children(expr))[0]) not in idle:
+        return False
+    return [expr.type] == [operand.type for operand in parts[1:]]
 
 
 def _typed(function: Function, idle: set[ModulePath], unset: Container[object]) -> list[Expr]:
     """The nodes whose types the later passes rely on, which the expansion does not compare."""
-    found = walk.all_expressions(function.body)
-    kept = (x for x in found if not (_is_idle(x, idle) or syntax.member_of(x) in unset))
-    steps = [
-        x
-        for x in kept
-        if isinstance(x, Call | tree.MethodCall | tree.GetAttr | tree.TensorConstant)
-    ]
+    kinds = (Call, tree.MethodCall, tree.GetAttr, tree.TensorConstant)
+    found = [x for x in walk.all_expressions(function.body) if isinstance(x, kinds)]
+    steps = [x for x in found if not (_is_idle(x, idle) or syntax.member_of(x) in unset)]
     return [*(parameter.variable for parameter in function.parameters), *steps]
 
 

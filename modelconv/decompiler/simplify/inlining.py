@@ -24,38 +24,42 @@ _FIXED = (tree.Const, tree.Self, tree.TensorConstant, tree.Uninitialized)
 
 def propagate(function: Function, effects: Effects) -> Function:
     """Replace every use of a variable that only names a literal, a member or another variable."""
-    counts = syntax.definitions(function)
     values: dict[str, Expr] = {}
-    # A temporary takes the name of its copy.
-    names: dict[str, str] = {}
-
-    def visit(block: Block, in_loop: bool) -> Block:
-        kept = []
-        for statement in block:
-            statement = syntax.substitute(statement, values)
-            if (
-                type(statement) is Assign
-                and counts[statement.target.name] == 1
-                and _never_changes(statement.value, counts, effects)
-                # In a loop, the copy may outlive the round that made it.
-                and not (in_loop and walk.variables(statement.value))
-            ):
-                values[statement.target.name] = value = statement.value
-                if isinstance(value, Var) and value.name[0] == "_" and stem(statement.target.name):
-                    names.setdefault(value.name, statement.target.name)
-                continue
-            if walk.blocks(statement):
-                looping = in_loop or isinstance(statement, tree.For | tree.While)
-                statement = walk.map_blocks(statement, partial(visit, in_loop=looping))
-            kept.append(statement)
-        return tuple(kept)
-
-    body = visit(function.body, False)
+    body = _propagated(syntax.definitions(function), effects, values, False, function.body)
+    # A temporary takes the name of its first copy.
+    names = {
+        value.name: copy
+        for copy, value in reversed(values.items())
+        if isinstance(value, Var) and value.name[0] == "_" and stem(copy)
+    }
     for parameter in function.parameters:
         names.pop(parameter.variable.name, None)
     if names:
         body = walk.rename_variables(body, lambda x: Var(names.get(x.name, x.name), x.type))
     return function.having(body)
+
+
+def _propagated(
+    counts: Counter[str], effects: Effects, values: dict[str, Expr], in_loop: bool, block: Block
+) -> Block:
+    kept = []
+    for statement in block:
+        statement = syntax.substitute(statement, values)
+        if (
+            type(statement) is Assign
+            and counts[statement.target.name] == 1
+            and _never_changes(statement.value, counts, effects)
+            # In a loop, the copy may outlive the round that made it.
+            and not (in_loop and walk.variables(statement.value))
+        ):
+            values[statement.target.name] = statement.value
+            continue
+        if walk.blocks(statement):
+            looping = in_loop or isinstance(statement, tree.For | tree.While)
+            visit = partial(_propagated, counts, effects, values, looping)
+            statement = walk.map_blocks(statement, visit)
+        kept.append(statement)
+    return tuple(kept)
 
 
 def _never_changes(value: Expr, counts: Counter[str], effects: Effects) -> bool:

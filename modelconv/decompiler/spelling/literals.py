@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from functools import lru_cache
 
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.source import Code, Level, raw
@@ -14,6 +14,8 @@ from modelconv.script.ir.types import Kind
 
 def escaped(text: str) -> str:
     """The inside of a string literal in double quotes, with nothing invisible left in it."""
+    if text.isprintable() and "\\" not in text:
+        return text.replace('"', '\\"')
     return "".join('\\"' if char == '"' else repr(char)[1:-1] for char in text)
 
 
@@ -27,15 +29,16 @@ def enum(kind: Kind, code: int) -> Code:
     return raw(f"torch.{ENUM_NAMES[kind][code]}")
 
 
+@lru_cache(maxsize=4096)
+def _plain(text: str) -> Code:
+    text = f"math.{text}" if text == "nan" else text.replace("inf", "math.inf")
+    return Code((text,), Level.UNARY if text.startswith("-") else Level.ATOM)
+
+
 def literal(value: object) -> Code:
+    if value is None or isinstance(value, (int, float)):
+        return _plain(repr(value))
     match value:
-        case None | bool():
-            return raw(repr(value))
-        case float() if math.isnan(value):
-            return raw("math.nan")
-        case int() | float():
-            text = repr(value).replace("inf", "math.inf")
-            return Code((text,), Level.UNARY if text.startswith("-") else Level.ATOM)
         case complex():
             return source.call("complex", literal(value.real), literal(value.imag))
         case str():

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
-
-from modelconv.frozen import frozen
+from operator import attrgetter
 
 WIDTH = 88
 INDENT = "    "
 # More names or numbers than this fill their lines, where others get a line each.
 _MANY = 12
 _WORD = re.compile(r"[\w.+-]+")
+_TEXT, _MUST_BREAK = attrgetter("text"), attrgetter("must_break")
 
 
 class Level(IntEnum):
@@ -51,7 +51,7 @@ _LEVELS = {
 }
 
 
-@frozen
+@dataclass(slots=True)
 class Bracket:
     opening: str
     items: tuple[Code, ...]
@@ -59,39 +59,39 @@ class Bracket:
     # A comma after a lone item: True makes a tuple, and False forbids one.
     lone_comma: bool | None = None
     one_per_line: bool = False
+    inside: str = field(init=False)
+    text: str = field(init=False)
+    must_break: bool = field(init=False)
 
-    @cached_property
-    def inside(self) -> str:
+    def __post_init__(self) -> None:
         comma = "," if self.lone_comma and len(self.items) == 1 else ""
-        return ", ".join(item.text for item in self.items) + comma
-
-    @property
-    def text(self) -> str:
-        return self.opening + self.inside + self.closing
+        self.inside = ", ".join(map(_TEXT, self.items)) + comma
+        self.text = self.opening + self.inside + self.closing
+        self.must_break = self.one_per_line or any(map(_MUST_BREAK, self.items))
 
 
-@frozen
+@dataclass(slots=True)
 class Code:
     parts: tuple[str | Bracket, ...]
     level: Level = Level.ATOM
     # For `a + b - c`, the pieces `a`, `+ b` and `- c`.
     terms: tuple[Code, ...] = ()
+    text: str = field(init=False)
+    must_break: bool = field(init=False)
 
-    @cached_property
-    def text(self) -> str:
-        return _text(self.parts)
-
-    @cached_property
-    def must_break(self) -> bool:
-        return any(
-            part.one_per_line or any(item.must_break for item in part.items)
-            for part in self.parts
-            if isinstance(part, Bracket)
-        )
+    def __post_init__(self) -> None:
+        text, self.must_break = "", False
+        for part in self.parts:
+            if isinstance(part, str):
+                text += part
+            else:
+                text += part.text
+                self.must_break |= part.must_break
+        self.text = text
 
 
-def _text(parts: Iterable[str | Bracket]) -> str:
-    return "".join(part if isinstance(part, str) else part.text for part in parts)
+def _text(parts: tuple[str | Bracket, ...]) -> str:
+    return Code(parts).text
 
 
 def raw(text: str) -> Code:
@@ -100,8 +100,10 @@ def raw(text: str) -> Code:
 
 
 def join(*pieces: str | Code) -> Code:
-    parts = (piece.parts if isinstance(piece, Code) else (piece,) for piece in pieces)
-    return Code(tuple(part for group in parts for part in group))
+    parts: list[str | Bracket] = []
+    for piece in pieces:
+        parts += piece.parts if isinstance(piece, Code) else (piece,)
+    return Code(tuple(parts))
 
 
 def at_least(level: Level, code: Code) -> Code:
@@ -111,15 +113,16 @@ def at_least(level: Level, code: Code) -> Code:
 
 
 def attribute(owner: Code, name: str) -> Code:
-    return join(at_least(Level.ATOM, owner), f".{name}")
+    return Code((*at_least(Level.ATOM, owner).parts, f".{name}"))
 
 
 def keyword(name: str, value: Code) -> Code:
-    return join(f"{name}=", value)
+    return Code((f"{name}=", *value.parts))
 
 
 def call(callee: str | Code, *arguments: Code, one_per_line: bool = False) -> Code:
-    return join(callee, Code((Bracket("(", arguments, ")", one_per_line=one_per_line),)))
+    start = (callee,) if isinstance(callee, str) else callee.parts
+    return Code((*start, Bracket("(", arguments, ")", None, one_per_line)))
 
 
 def method(owner: Code, name: str, *arguments: Code) -> Code:
@@ -181,7 +184,10 @@ def assertion(depth: int, test: Code, message: Code | None = None) -> list[str]:
 
 def lines(depth: int, head: str, code: Code, tail: str = "") -> list[str]:
     """A statement made of `head`, an expression and `tail`, wrapped to the width."""
-    if code.terms and len(INDENT * depth + head + code.text + tail) > WIDTH:
+    fits = len(line := INDENT * depth + head + code.text + tail) <= WIDTH
+    if fits and not code.must_break:
+        return [line]
+    if code.terms and not fits:
         code = at_least(Level.ATOM, code)
     return list(_wrap(depth, join(head, code, tail)))
 
@@ -233,8 +239,7 @@ def _hugging(bracket: Bracket) -> Bracket:
 
 
 def _contents(depth: int, bracket: Bracket) -> Iterator[str]:
-    must_break = bracket.one_per_line or any(item.must_break for item in bracket.items)
-    if _fits(depth, bracket.inside) and not must_break:
+    if _fits(depth, bracket.inside) and not bracket.must_break:
         yield INDENT * depth + bracket.inside
         return
     comma = "" if len(bracket.items) == 1 and bracket.lone_comma is False else ","
