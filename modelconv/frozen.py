@@ -14,7 +14,7 @@ _Class = TypeVar("_Class")
 def _made(kind: Any, *, by_value: bool, slots: bool = False) -> Any:
     kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` works one out
     kind = dataclass(repr=False, eq=False, slots=slots)(kind)
-    shown = [x.name for x in fields(kind) if x.init]
+    shown = [x.name for x in fields(kind) if x.init and x.repr]
     methods: dict[str, object] = {
         "__repr__": lambda x: f"{kind.__name__}({', '.join(repr(getattr(x, y)) for y in shown)})"
     }
