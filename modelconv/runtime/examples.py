@@ -96,7 +96,7 @@ class Example:
 
         try:
             return tuple(map_leaves(made, self.specs))
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             raise OptionError(f"cannot make the example inputs: {reason(error)}") from error
 
     def resized(self, name: str, size: int) -> Example:
@@ -265,6 +265,8 @@ def _checked(value: object, kind: Type, name: str) -> object:
     if not fits:
         found = spell(value) if isinstance(value, list | tuple) else f"a {type(value).__name__}"
         raise OptionError(printable(f"the example for {name} is {found}, and not a {kind}"))
+    if isinstance(value, torch.Tensor) and value.is_meta:
+        raise OptionError(printable(f"the example for {name} is a meta tensor, and has no values"))
     if kind.kind not in _PYTHON_TYPES:  # Any, a Union or a class
         return value
     if isinstance(value, Mapping):

@@ -93,8 +93,7 @@ def plain(value: object) -> Any:
 
 
 def has_nan(value: object) -> bool:
-    floats = (x for x in tensors(value) if x.is_floating_point() and not x.is_sparse)
-    return any(tensor.isnan().any() for tensor in floats)
+    return any(dense(tensor).isnan().any() for tensor in tensors(value))
 
 
 def is_same(left: object, right: object) -> bool:

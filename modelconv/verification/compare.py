@@ -17,6 +17,7 @@ from modelconv.runtime.examples import Example, Question
 from modelconv.runtime.reference import Reference
 from modelconv.runtime.running import Runnable, quietly, reason, run
 from modelconv.runtime.values import (
+    dense,
     differences,
     has_nan,
     largest_difference,
@@ -280,7 +281,8 @@ def compare_runs(
             result = (judge := kind(original, converted, question.tolerance)).compare()
         if not result.differences and has_nan(original.outcome.result):
             cause = f"the source gives NaN on {result.example}, and NaN agrees with any other NaN"
-            if original.found and all(x.isnan().all() for x in tensors(original.outcome.result)):
+            results = map(dense, tensors(original.outcome.result))
+            if original.found and all(x.isnan().all() for x in results):
                 raise OptionError(cause, "Give real data with --input.")
             result.warnings.append(cause)
         if not result.differences and not converted.is_onnx:

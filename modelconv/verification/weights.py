@@ -57,10 +57,10 @@ def compare_states(expected: Mapping[str, Tensor], found: Found) -> Comparison:
         result.tensors += 1
         if difference := _difference(found.state[key], want):
             result.differences.append(f"tensor '{printable(key)}' {difference}")
-    for key in found.state:
+    for key in map(str, found.state):
         was_added = found.holds_code and key.rpartition(".")[2] == _ADDED_COUNTER
         if key not in expected and not was_added:
-            result.unmatched.append(f"'{printable(str(key))}' is not in the source")
+            result.unmatched.append(f"'{printable(key)}' is not in the source")
     result.differences = result.differences or list(found.other_differences)
     if _was_dequantized(expected, found):
         result.warnings.append(

@@ -4,7 +4,7 @@ import torch
 from modelconv import script
 from modelconv.errors import OptionError, UnsupportedError
 from modelconv.runtime.examples import Question, examples
-from modelconv.runtime.values import map_leaves, spell
+from modelconv.runtime.values import has_nan, map_leaves, spell
 from modelconv.verification.compare import compare_runs
 from modelconv.verification.original import Original
 from tests.runtime.models import forward, weights, write
@@ -61,6 +61,7 @@ def test_a_text_is_read_by_the_type_of_its_parameter(kind, text, expected):
         ("Tensor", "3:int64:5..5", "no range of values"),
         ("Tensor", "3:float32:0..inf", "no range of values"),
         ("Tensor", "3:uint8:0..999", "cannot make the example"),
+        ("Tensor", "3:int64:0..1e30", "cannot make the example"),
         ("Tensor", ",".join(["999999999"] * 4), "cannot make the example"),
         ("int", "1.5", "for x: it is no int"),
         ("bool", "yes", "true or false"),
@@ -84,6 +85,8 @@ def test_given_arguments_are_checked_against_the_signature():
     assert repr(made("a: float, b: Tuple[int, int]", given=(1, [2, 3]))) == "(1.0, (2, 3))"
     with pytest.raises(OptionError, match=r"for x\[0\] is a int, and not a Tensor"):
         made("x: List[Tensor]", given=([1],))
+    with pytest.raises(OptionError, match="for x is a meta tensor"):
+        made("x: Tensor", given=(torch.empty(2, device="meta"),))
     with pytest.raises(OptionError, match="both inputs and example_inputs"):
         made("x: int", "1", given=(1,))
 
@@ -108,6 +111,14 @@ def test_indices_cover_an_embedding_and_stay_inside_it():
 def test_values_that_give_nan_are_avoided():
     outcome = Original(forward("x: Tensor", "return torch.log(x)"), Question(["50"])).outcome
     assert outcome.result.isfinite().all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "form", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, torch.Tensor.cfloat]
+)
+def test_nan_is_seen_in_sparse_and_complex_results(form):
+    assert [has_nan(form(torch.full((2, 2), x))) for x in (1.0, torch.nan)] == [False, True]
 
 
 def test_a_named_axis_grows_until_the_model_runs():

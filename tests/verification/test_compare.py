@@ -7,6 +7,7 @@ import modelconv
 from modelconv.runtime.examples import Question
 from modelconv.runtime.values import differences
 from modelconv.verification.compare import compare_runs
+from modelconv.verification.weights import Found, compare_states
 from tests import cases
 from tests.runtime.models import forward, write
 
@@ -33,6 +34,11 @@ T = torch.tensor
 def test_results_are_compared_by_structure_type_and_value(got, want, message):
     found = list(differences(got, want, "y"))
     assert [text[: len(message or "")] for text in found] == ([message] if message else [])
+
+
+def test_a_key_that_is_no_text_is_a_difference():
+    found = Found({1: T(1)}, holds_code=True)
+    assert compare_states({}, found).unmatched == ["'1' is not in the source"]
 
 
 @pytest.fixture(params=["torchscript", "python", "export", "onnx"])
