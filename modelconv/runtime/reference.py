@@ -7,10 +7,9 @@ decompiler.
 from __future__ import annotations
 
 import importlib
-from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cmp_to_key
 from typing import Any
 
 import torch
@@ -56,17 +55,16 @@ class Reference(Machine):
         for name in code.pre_hooks:
             if (changed := self.call_method(root, name, [given])) is not None:
                 given = changed if isinstance(changed, tuple) else (changed,)
-        result, kind = self.call_method(root, "forward", given), code.methods["forward"].returns
+        result = self.call_method(root, "forward", given)
         for name in code.hooks:
             if (changed := self.call_method(root, name, [given, result])) is not None:
-                result, kind = changed, code.methods[name].returns
-        return _for_python(result, kind)
+                result = changed
+        return result
 
-    def run(self, method: str, *arguments: object, path: tuple[str, ...] = ()) -> Any:
-        """A method of the root, or of the module at `path`."""
-        function = self.program.modules[path].methods[method]
-        result = self.call(self.modules[path], function, self._arguments(function, arguments))
-        return _for_python(result, function.returns)
+    def run(self, method: str, *arguments: object) -> Any:
+        """A method of the root, without hooks."""
+        function = self.program.modules[()].methods[method]
+        return self.call(self.modules[()], function, self._arguments(function, arguments))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The parameters and buffers themselves, so that gradients reach them."""
@@ -126,7 +124,7 @@ class Reference(Machine):
         if schema.name in ("aten::tensor", "aten::as_tensor") and "data" in schema.positions:
             return self._from_list(call, *operands)
         if schema.name == "aten::sort" and schema.overload == "any":
-            return operands[0].sort(key=partial(_Ordered, self), reverse=operands[1])
+            return operands[0].sort(key=cmp_to_key(self._order), reverse=operands[1])
         if schema.name in TEXTS and (entry := plain.find(schema)):
             return entry(*map(self._printable, operands))
         if schema.mutates and plain.find(schema):  # torch would change a copy
@@ -137,6 +135,12 @@ class Reference(Machine):
         names = (argument.name for argument in schema.arguments[count:])
         named = dict(zip(names, operands[count:], strict=True))
         return _overload(schema.name, schema.overload)(*operands[:count], **named)
+
+    def _order(self, left: Any, right: Any) -> int:
+        """Objects have their own `__lt__`. Sorting only asks whether this is negative."""
+        if isinstance(left, Object):
+            return -1 if self.call_method(left, "__lt__", [right]) else 0
+        return -1 if left < right else 0
 
     def _printable(self, value: Any) -> Any:
         """`value` with each part that is no plain value as its text."""
@@ -170,18 +174,6 @@ def _in_loading_order(program: Program, path: tuple[str, ...] = ()) -> Iterator[
     yield path
 
 
-class _Ordered:
-    """Sorts objects by their own `__lt__`."""
-
-    def __init__(self, machine: Machine, value: Any) -> None:
-        self._machine, self.value = machine, value
-
-    def __lt__(self, other: _Ordered) -> bool:
-        if isinstance(self.value, Object):
-            return bool(self._machine.call_method(self.value, "__lt__", [other.value]))
-        return bool(self.value < other.value)
-
-
 @cache
 def _overload(name: str, overload: str) -> Callable[..., Any]:
     namespace, _, name = name.partition("::")
@@ -195,22 +187,3 @@ def _overload(name: str, overload: str) -> Callable[..., Any]:
         getattr(getattr(torch.ops, namespace), name), overload or "default"
     )
     return found
-
-
-def _for_python(value: Any, kind: Type) -> Any:
-    """A result as a caller gets it: a named tuple has its names, and a container is a copy."""
-    kind = types.required(kind)
-    match value:
-        case list() if kind.kind is Kind.LIST:
-            return [_for_python(item, kind.args[0]) for item in value]
-        case dict() if kind.kind is Kind.DICT:
-            return {key: _for_python(item, kind.args[1]) for key, item in value.items()}
-        case tuple() if kind.kind is Kind.TUPLE:
-            items = tuple(map(_for_python, value, kind.args))
-            return _named_tuple(kind.names)(*items) if kind.name else items
-    return value
-
-
-@cache
-def _named_tuple(fields: tuple[str, ...]) -> Callable[..., tuple[Any, ...]]:
-    return namedtuple("Result", fields, rename=True)

@@ -3,7 +3,7 @@
 A value is a number, a string, None, a list, a tuple, a dict, an `Object` or an `EnumValue`. A
 dtype, layout or memory format is its code. What a tensor or a device is, is up to the client, which
 subclasses `Machine`. One that has values that it does not know also overrides `knows`, and the
-methods that must look into a value: `holds`, `count`, `items`, `item`, `member` and `has_type`.
+methods that must look into a value: `holds`, `items`, `item`, `member` and `has_type`.
 """
 
 from __future__ import annotations
@@ -86,9 +86,6 @@ class Machine(ABC):
 
     def holds(self, condition: Any, statement: tree.If | tree.While) -> bool:
         return bool(condition)
-
-    def count(self, rounds: Any) -> int:
-        return int(rounds)
 
     def item(self, whole: Any, index: int, kind: Type) -> Any:
         return whole[index]
@@ -230,7 +227,7 @@ class Machine(ABC):
                 assigned = self.value(value, scope)
                 self.set_member(self.value(owner, scope), name, assigned)
             case tree.For(target, count, body):
-                for index in range(self.count(self.value(count, scope))):
+                for index in range(int(self.value(count, scope))):
                     scope[target.name] = index
                     if returned := self.block(body, scope):
                         return returned
