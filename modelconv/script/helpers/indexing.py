@@ -1,4 +1,4 @@
-"""Indices, and the shapes of results."""
+"""Indices, and the shapes and strides of results."""
 
 import torch
 from torch import Tensor
@@ -74,3 +74,10 @@ def separate_slices(whole: Tensor, dim: int) -> list[Tensor]:
 def write_to_(out: Tensor, result: Tensor) -> Tensor:
     """What `out=` does."""
     return out.resize_(result.size()).copy_(result)
+
+
+def contiguous_if_copied(result: Tensor, source: Tensor) -> Tensor:
+    """A cast gave a contiguous copy, or else the tensor itself."""
+    if result.dtype == source.dtype and result.device == source.device:
+        return result
+    return result.contiguous()

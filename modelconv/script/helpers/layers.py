@@ -48,3 +48,10 @@ def old_native_layer_norm(
     if bias is not None:
         y = y + bias.reshape([columns])
     return y.reshape_as(x), mean.reshape([rows]), scale.reshape([rows])
+
+
+def flat_if_empty(statistic: Tensor) -> Tensor:
+    """Those of an empty batch were a vector."""
+    if statistic.numel() == 0:
+        return statistic.flatten()
+    return statistic

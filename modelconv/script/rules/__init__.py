@@ -2,8 +2,7 @@
 
 # A call that one rule builds goes on to those of the later files, so the order matters.
 # isort: off
-from modelconv.script.rules import renames, cautions, arithmetic, division, factories, gpu  # noqa: F401
+from modelconv.script.rules import renames, cautions, arithmetic, factories, gpu  # noqa: F401
 from modelconv.script.rules import dtypes, masks, extremes, shapes, pooling, resampling  # noqa: F401
-from modelconv.script.rules import layers  # noqa: F401
-from modelconv.script.rules import losses, linear_algebra, spectra, numbers, dicts, quantized  # noqa: F401
-from modelconv.script.rules import kernels, sparse, deprecated  # noqa: F401
+from modelconv.script.rules import layers, losses, linear_algebra, spectra  # noqa: F401
+from modelconv.script.rules import numbers, dicts, quantized, sparse, deprecated  # noqa: F401

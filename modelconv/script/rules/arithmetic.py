@@ -2,7 +2,8 @@
 
 Up to 1.2, tensors with dimensions decided it and had to agree. Failing those, 0-dim tensors did.
 Numbers never did. Every operand was cast to it first. 1.3 brought today's promotion, but integers
-were still divided as integers until 1.5. 1.6 refused to divide them.
+were still divided as integers until 1.5. 1.6 refused to divide them. Floor division
+rounded towards zero until 1.12.
 """
 
 from __future__ import annotations
@@ -10,13 +11,15 @@ from __future__ import annotations
 from modelconv.model import FLOATING_DTYPES, DType
 from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import Kind
+from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
-from modelconv.script.rules.common import is_inexact, is_integral
+from modelconv.script.rules.common import is_inexact, is_integral, number_of, source_of
 from modelconv.script.rules.rule import rule
 
 _ARITHMETIC = "add sub mul div rsub add_ sub_ mul_ div_"
+_KEEP_COUNTS = frozenset("NumToTensor Int add mul floor_divide floordiv remainder detach".split())
 
 
 def _operands(call: Call) -> tuple[Expr, Expr] | None:
@@ -198,3 +201,27 @@ def promoted_integers(call: Call, site: Site) -> Expr | None:
     if facts.dtypes.isdisjoint(FLOATING_DTYPES):
         return call.giving(self=today("to", operands[0], DType.float32))
     return call.giving(self=site.helper("as_float", operands[0]))
+
+
+def _is_count(value: Expr, site: Site, depth: int = 0) -> bool:
+    """Whether this is a whole number that cannot be negative, as those made of sizes are."""
+    number = number_of(value)
+    number = site.upgrade.constant_number(value) if number is None else number
+    if number is not None:
+        return isinstance(number, int) and number >= 0
+    if value.type.facts.dtype is DType.uint8:
+        return True
+    if (source := source_of(value, site, depth)) is None:
+        return False
+    if source.short_name in ("size", "numel", "dim", "len"):
+        return True
+    keeps_counts = source.short_name in _KEEP_COUNTS
+    return keeps_counts and all(_is_count(x, site, depth + 1) for x in children(source))
+
+
+@rule("floor_divide kept rounding towards zero", "floor_divide floor_divide_", "1.5-1.12")
+def truncating_division(call: Call, site: Site) -> Expr | None:
+    if all(_is_count(operand, site) for operand in children(call)):
+        return None
+    name = "div_" if call.schema.mutates else "div"
+    return today(name, *children(call), rounding_mode="trunc")

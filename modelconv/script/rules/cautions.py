@@ -14,7 +14,7 @@ from modelconv.script.rules.rule import Test, always, rule
 TEXTS: dict[str, str] = {}
 
 
-def _caution(name: str, operators: str, releases: str, text: str, applies: Test) -> None:
+def _caution(name: str, operators: str, releases: str, text: str, applies: Test = always) -> None:
     """Register a rule that only warns."""
 
     def warn(call: Call, site: Site) -> None:
@@ -34,13 +34,9 @@ def _reads_later_results(call: Call, site: Site) -> bool:
 
 
 def _gives_vectors(call: Call, site: Site) -> bool:
-    if call.get("compute_uv"):
-        return may_be(call["compute_uv"], True) and (site.is_used(call, 0) or site.is_used(call, 2))
-    if call.short_name == "linalg_svd":
-        return site.is_used(call, 0) or site.is_used(call, 2)
-    if call.short_name.startswith("linalg_"):
-        return site.is_used(call, 1)
-    return may_be(call["eigenvectors"], True) and site.is_used(call, 1)
+    wanted = call.get("compute_uv") or call.get("eigenvectors")
+    places = (0, 2) if call.short_name.endswith("svd") else (1,)
+    return (not wanted or may_be(wanted, True)) and any(site.is_used(call, x) for x in places)
 
 
 def _is_unsorted(call: Call, site: Site) -> bool:
@@ -53,11 +49,10 @@ def _drops_out(call: Call, site: Site) -> bool:
 
 
 def _updates_statistics(call: Call, site: Site) -> bool:
-    is_training = build.literal(call["training"]) is True
-    return is_training and not build.is_none(call["running_mean"])
+    return _is_training(call, site) and not build.is_none(call["running_mean"])
 
 
-def _is_random(call: Call, site: Site) -> bool:
+def _is_training(call: Call, site: Site) -> bool:
     return build.literal(call["training"]) is True
 
 
@@ -101,7 +96,7 @@ _caution(
     _updates_statistics,
 )
 _caution(
-    "baked_slopes", "rrelu rrelu_", "1.0-", _TRAINING.format("its slopes are random"), _is_random
+    "baked_slopes", "rrelu rrelu_", "1.0-", _TRAINING.format("its slopes are random"), _is_training
 )
 _caution("order_of_ties", "sort argsort median mode kthvalue", "1.0-1.6", _TIES, _gives_indices)
 _caution("order_of_middle_ties", "median mode", "1.7-1.8", _TIES, _gives_indices)
@@ -119,7 +114,6 @@ _caution(
     "keys",
     "1.1",
     "the order of a dict's keys was accidental, and is now that of insertion",
-    always,
 )
 _caution(
     "signs_of_vectors",
@@ -140,14 +134,12 @@ _caution(
     "quantize_linear quantize_linear_per_channel quantize_per_tensor quantize_per_channel",
     "1.0-1.5",
     "a half-way value, here or in a later quantized operator, may round to the next step",
-    always,
 )
 _caution(
     "unsigned_qint8",
     "quantize_linear",
     "1.0-1.1",
     "its result was called qint8 but unsigned, and is now quint8",
-    always,
 )
 _caution(
     "integer_formula",
@@ -168,7 +160,6 @@ _caution(
     "manual_seed",
     "1.0-1.4",
     "a seed does not give the random numbers that it gave",
-    always,
 )
 _SHORT_AXIS = (
     "on an axis so short that the fractional factor leaves it at its size, or at twice that,"

@@ -39,6 +39,10 @@ def cudnn_sampling(call: Call, site: Site) -> Expr | None:
     restates=True,
 )
 def cudnn_convolution(call: Call, site: Site) -> Expr | None:
+    return _convolution(call)
+
+
+def _convolution(call: Call) -> Expr:
     given = map(call.get, ("self", "weight", "bias", "stride", "padding", "dilation"))
     extra = call.get("output_padding")
     zeros = today("mul", [0], today("len", call["padding"]))
@@ -53,9 +57,7 @@ def cudnn_convolution(call: Call, site: Site) -> Expr | None:
 )
 def fused_convolution(call: Call, site: Site) -> Expr | None:
     """`optimize_for_inference` writes these on a GPU."""
-    given = map(call.get, ("self", "weight", "bias", "stride", "padding", "dilation"))
-    zeros = today("mul", [0], today("len", call["padding"]))
-    result = site.bind(today("convolution", *given, False, zeros, call["groups"]))
+    result = site.bind(_convolution(call))
     if not call.get("z"):
         return today("relu", result)
     alpha = build.expression(1) if build.is_none(call["alpha"]) else call["alpha"]

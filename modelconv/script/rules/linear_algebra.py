@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.types import Kind
 from modelconv.script.ir.walk import children
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
@@ -82,3 +83,28 @@ def norm_or_rank(call: Call, site: Site) -> Expr | None:
 def cross_dim(call: Call, site: Site) -> Expr | None:
     dim = number_of(call["dim"])
     return site.helper("old_cross", *children(call)) if dim is None or dim < 0 else None
+
+
+@rule("reflectors of ormqr still read by columns, whatever their strides", "ormqr", "1.0-1.8")
+def reflectors_by_columns(call: Call, site: Site) -> Expr | None:
+    """LAPACK was handed their memory as it lay, which is right for a result of `geqrf`."""
+    reflectors = call["self"]
+    rows, count = today("size", reflectors, 0), today("size", call["input2"], 0)
+    sizes: list[Expr] = [rows, count]
+    by_columns = today("as_strided", reflectors, sizes, [build.expression(1), rows])
+    return call.giving(self=site.bind(by_columns))
+
+
+@rule(
+    "first form of a torch.linalg operator restated",
+    "linalg_matrix_rank linalg_svd",
+    "1.8-1.10",
+    restates=True,
+)
+def first_linalg(call: Call, site: Site) -> Expr | None:
+    name, tolerance = call.schema.name, call.get("tol")
+    if tolerance and tolerance.type.kind in (Kind.NONE, Kind.OPTIONAL):
+        return today(name, call["self"], atol=tolerance, hermitian=call["hermitian"])
+    if build.literal(call.get("compute_uv")) is True:
+        return today(name, call["self"], call["full_matrices"])
+    return None

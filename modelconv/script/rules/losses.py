@@ -33,9 +33,8 @@ def ranking_broadcast(call: Call, site: Site) -> Expr | None:
 
 @rule("eps of cosine_similarity kept on the product of the norms", "cosine_similarity", "1.0-1.11")
 def cosine_eps(call: Call, site: Site) -> Expr | None:
-    if not site.release.before("1.10"):
-        return site.helper("broadcast_cosine_similarity", *children(call))
-    return site.helper("old_cosine_similarity", *children(call))
+    name = "old_cosine_similarity" if site.release.before("1.10") else "broadcast_cosine_similarity"
+    return site.helper(name, *children(call))
 
 
 @rule("binary cross entropy kept finite at log(1e-12)", "binary_cross_entropy", "1.0-1.4")
