@@ -9,7 +9,7 @@ from pathlib import Path
 from modelconv.model import Model
 from modelconv.writers import pickler
 from modelconv.writers.options import Progress, WriteOptions, Written, ignore_progress
-from modelconv.writers.torch_zip import torch_zip
+from modelconv.writers.torch_zip import write_zip
 
 
 def write(model: Model, destination: Path, options: WriteOptions) -> Written:
@@ -24,8 +24,5 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
 def save(value: object, destination: Path, progress: Progress = ignore_progress) -> None:
     """Write `value`, as `pickler.dump` takes it, for `torch.load(weights_only=True)`."""
     pickled = pickler.dump(value)
-    with torch_zip(destination, progress) as archive:
-        archive.add("data.pkl", pickled.data)
-        archive.add("byteorder", b"little")
-        archive.add_all(pickled.records)
-        archive.add("version", b"3\n")
+    head = {"data.pkl": pickled.data, "byteorder": b"little"}
+    write_zip(destination, {**head, **pickled.records, "version": b"3\n"}, progress)

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,58 +36,45 @@ _CRC_POSITION = 14
 _LOCAL_HEADER_BYTES = 4 + _ENTRY.size
 
 
-class TorchZip:
-    def __init__(self, output: OutputFile) -> None:
-        self._output = output
-        self._directory = bytearray()
-        self._count = 0
-
-    def add(self, name: str, content: bytes | Storage) -> None:
-        """Append the record `name`, a path below the root folder."""
-        if not isinstance(content, Storage):
-            content = replace(Storage.of(name, content), crc32=zlib.crc32(content))
-        path = f"{_ROOT}/{name}".encode(errors="surrogatepass")
-        if len(path) > 0xFFFF:
-            raise UnsupportedError(f"the name '{printable(name[:40])}...' is too long for a zip")
-        position = self._output.position
-        self._output.write(_local_header(path, content.nbytes, content.crc32 or 0, position))
-        crc = self._copy(content)
-        if content.crc32 is None:
-            self._output.patch(position + _CRC_POSITION, struct.pack("<I", crc))
-        self._directory += _directory_entry(path, content.nbytes, crc, position)
-        self._count += 1
-
-    def add_all(self, records: Mapping[str, Storage]) -> None:
-        for name, storage in records.items():
-            self.add(name, storage)
-
-    def _copy(self, storage: Storage) -> int:
-        start, crc = self._output.position, 0
-        for chunk in storage.chunks():
-            if storage.crc32 is None:
-                crc = zlib.crc32(chunk, crc)
-            self._output.write(chunk)
-        storage.check_length(self._output.position - start)
-        return crc if storage.crc32 is None else storage.crc32
-
-    def _finish(self) -> None:
-        count, size, start = self._count, len(self._directory), self._output.position
-        self._output.write(self._directory)
-        if count >= ZIP64_COUNT or start + size >= ZIP64_BYTES:
-            fields = (44, _VERSION, _VERSION, 0, 0, count, count, size, start)
-            self._output.write(b"PK\6\6" + struct.pack("<Q2H2I4Q", *fields))
-            self._output.write(b"PK\6\7" + struct.pack("<IQI", 0, start + size, 1))
-        count, size, start = min(count, 0xFFFF), min(size, _IN_ZIP64), min(start, _IN_ZIP64)
-        self._output.write(b"PK\5\6" + struct.pack("<4H2IH", 0, 0, count, count, size, start, 0))
-
-
-@contextmanager
-def torch_zip(destination: Path, progress: Progress = ignore_progress) -> Iterator[TorchZip]:
-    """Create an archive. The caller adds every record, `version` included."""
+def write_zip(
+    destination: Path, records: Mapping[str, bytes | Storage], progress: Progress = ignore_progress
+) -> None:
+    """Each name is a path below the root folder. The caller gives `version` too."""
     with output_file(destination, progress) as output:
-        archive = TorchZip(output)
-        yield archive
-        archive._finish()
+        directory = b"".join(_write_record(output, name, data) for name, data in records.items())
+        end = _end(len(records), len(directory), output.position)
+        output.write(directory + end)
+
+
+def _write_record(output: OutputFile, name: str, content: bytes | Storage) -> bytes:
+    """Append a record, and give its entry for the directory."""
+    if not isinstance(content, Storage):
+        content = replace(Storage.of(name, content), crc32=zlib.crc32(content))
+    path = f"{_ROOT}/{name}".encode(errors="surrogatepass")
+    if len(path) > 0xFFFF:
+        raise UnsupportedError(f"the name '{printable(name[:40])}...' is too long for a zip")
+    position, crc = output.position, content.crc32 or 0
+    output.write(_local_header(path, content.nbytes, crc, position))
+    start = output.position
+    for chunk in content.chunks():
+        if content.crc32 is None:
+            crc = zlib.crc32(chunk, crc)
+        output.write(chunk)
+    content.check_length(output.position - start)
+    if content.crc32 is None:
+        output.patch(position + _CRC_POSITION, struct.pack("<I", crc))
+    return _directory_entry(path, content.nbytes, crc, position)
+
+
+def _end(count: int, size: int, start: int) -> bytes:
+    """What follows a directory of `count` entries and `size` bytes at `start`."""
+    wide = b""
+    if count >= ZIP64_COUNT or start + size >= ZIP64_BYTES:
+        fields = (44, _VERSION, _VERSION, 0, 0, count, count, size, start)
+        wide = b"PK\6\6" + struct.pack("<Q2H2I4Q", *fields)
+        wide += b"PK\6\7" + struct.pack("<IQI", 0, start + size, 1)
+    count, size, start = min(count, 0xFFFF), min(size, _IN_ZIP64), min(start, _IN_ZIP64)
+    return wide + b"PK\5\6" + struct.pack("<4H2IH", 0, 0, count, count, size, start, 0)
 
 
 def _local_header(path: bytes, nbytes: int, crc: int, position: int) -> bytes:

@@ -14,9 +14,7 @@ RECORDS = {"version": b"3\n", "data/0": bytes(range(256)) * 9, "extra/größe": 
 
 
 def write(path, records):
-    with container.torch_zip(path) as archive:
-        for name, content in records.items():
-            archive.add(name, content)
+    container.write_zip(path, records)
     return path
 
 

@@ -6,20 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelconv import script
-from modelconv.model import DType, Model, Module, Tensor
+from modelconv.model import DType, Model, Module, Storage, Tensor
 from modelconv.releases import Release
 from modelconv.script.ir import tree, walk
 from modelconv.text import counted
 from modelconv.writers import pickler
 from modelconv.writers.options import WriteOptions, Written
-from modelconv.writers.torch_zip import torch_zip
+from modelconv.writers.torch_zip import write_zip
 from modelconv.writers.torchscript.classes import Classes
 
 # It selects torch's own upgraders: up to 4 they would change `div` and `full` a second time, and
 # torch 1.10 refuses 7 and above.
-_VERSION = b"6\n"
+_VERSION = {"version": b"6\n"}
 # Later code may need `gelu`, `linspace` or `logspace` as they are from this one on.
-_LATER_VERSION = b"10\n"
+# `byteorder` also marks the code as that of 2.1 or later, whose meanings it has.
+_LATER_VERSION = {"version": b"10\n", "byteorder": b"little"}
 _WHO_OPENS_IT = (
     "libtorch and torch open it from {} on, torch up to 2.15."
     " torch 2.16 has no torch.jit.load: for that, use --to python"
@@ -39,18 +40,16 @@ def write(model: Model, destination: Path, options: WriteOptions) -> Written:
     classes = Classes(program, is_checkpoint)
     data = pickler.dump(classes.root, for_script=True)
     constants = pickler.dump(tuple(program.constants.values()), "constants", for_script=True)
-    with torch_zip(destination, options.progress) as archive:
-        archive.add("version", _LATER_VERSION if is_later else _VERSION)
-        if is_later:  # It also marks the code as that of 2.1 or later, whose meanings it has.
-            archive.add("byteorder", b"little")
-        archive.add("data.pkl", data.data)
-        archive.add("constants.pkl", constants.data)
-        for name, code in classes.records():
-            archive.add(name, code)
-        for name, storage in model.extra_files.items():
-            archive.add(f"extra/{name}", storage)
-        archive.add_all(data.records)
-        archive.add_all(constants.records)
+    records: dict[str, bytes | Storage] = {
+        **(_LATER_VERSION if is_later else _VERSION),
+        "data.pkl": data.data,
+        "constants.pkl": constants.data,
+        **dict(classes.records()),
+        **{f"extra/{name}": storage for name, storage in model.extra_files.items()},
+        **data.records,
+        **constants.records,
+    }
+    write_zip(destination, records, options.progress)
     oldest = "1.12" if is_later else "1.10"
     notes = [_WHO_OPENS_IT.format(oldest), *script.library_notes(program)]
     calls = (node for node in walk.nodes(program) if isinstance(node, tree.Call))
