@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from modelconv.model import Storage
 from modelconv.readers import wire
 from modelconv.readers.blob import Blob
-from modelconv.readers.wire import LENGTH_DELIMITED, VARINT
 from modelconv.readers.zip_directory import END_MAGIC, LOCAL_MAGIC, listed_names
 
 HEAD_BYTES = 1024
 
-_FIELDS_LOOKED_AT = 32
+VERSION_TAG = b"\x08"
+_MESSAGE_HEAD_BYTES = 1 << 18
 _ZIP_END_BYTES = 22
 _MODELDEF_KEYS = (b'"protoVersion"', b'"proto_version"', b'"mainModule"', b'"main_module"')
-_ONNX_GRAPH = (7, LENGTH_DELIMITED)
+_MAIN_MODULE, _ONNX_GRAPH = 2, 7
 
 
 def looks_like_zip(head: bytes) -> bool:
@@ -48,8 +46,9 @@ def looks_like_json(head: bytes) -> bool:
 
 def looks_like_binary_modeldef(blob: Blob) -> bool:
     """A version and then a message. ONNX starts the same way, and goes on to a graph."""
-    fields = _leading_fields(blob)
-    return fields[:2] == [(1, VARINT), (2, LENGTH_DELIMITED)] and _ONNX_GRAPH not in fields
+    fields = _versioned_fields(blob)
+    is_second = fields.counts[1] == 1 and list(fields.counts)[1:2] == [_MAIN_MODULE]
+    return is_second and _MAIN_MODULE in fields.blocks and _ONNX_GRAPH not in fields.blocks
 
 
 def names_modeldef_fields(head: bytes) -> bool:
@@ -71,25 +70,10 @@ def holds_descriptor(record: Storage) -> bool:
 
 
 def looks_like_onnx(blob: Blob) -> bool:
-    fields = _leading_fields(blob)
-    return fields[:1] == [(1, VARINT)] and _ONNX_GRAPH in fields
+    return _ONNX_GRAPH in _versioned_fields(blob).blocks
 
 
-def _leading_fields(blob: Blob) -> list[tuple[int, int]]:
-    """The number and wire type of the first top-level fields, were this a protobuf message."""
-    fields: list[tuple[int, int]] = []
-    position = 0
-    with suppress(IndexError, ValueError):  # a number is cut short, or is none
-        while len(fields) < _FIELDS_LOOKED_AT:
-            data = memoryview(blob.read(position, 2 * wire.LONGEST_VARINT))
-            tag, end = wire.varint(data, 0)
-            number, wire_type = divmod(tag, 8)
-            if wire_type not in (VARINT, LENGTH_DELIMITED, *wire.FIXED_BYTES):
-                break
-            fields.append((number, wire_type))
-            if wire_type in wire.FIXED_BYTES:
-                position += end + wire.FIXED_BYTES[wire_type]
-            else:
-                value, end = wire.varint(data, end)
-                position += end + (value if wire_type == LENGTH_DELIMITED else 0)
-    return fields
+def _versioned_fields(blob: Blob) -> wire.Fields:
+    """The first fields of a message that starts with a version. Any other file has none."""
+    is_versioned = blob.read(0, 1) == VERSION_TAG
+    return wire.split(memoryview(blob.read(0, _MESSAGE_HEAD_BYTES) if is_versioned else b""))

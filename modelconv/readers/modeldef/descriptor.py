@@ -18,10 +18,14 @@ from modelconv.errors import DamagedError, LimitError, UnknownFormatError, Unsup
 from modelconv.model import Storage
 from modelconv.readers.members import check_tree_size
 from modelconv.readers.records import decode_text, read_whole
-from modelconv.readers.sniffing import HEAD_BYTES, looks_like_json, names_modeldef_fields
+from modelconv.readers.sniffing import (
+    HEAD_BYTES,
+    VERSION_TAG,
+    looks_like_json,
+    names_modeldef_fields,
+)
 from modelconv.text import some_of
 
-_PROTO_VERSION_TAG = b"\x08"
 _MOST_GUESSES = 1000
 _TYPES = {
     Field.TYPE_INT64: int,
@@ -37,7 +41,7 @@ def read_descriptor(record: Storage) -> tuple[ModelDef, list[str]]:
     data = read_whole(record, limits.MAX_JSON_BYTES)
     # A damaged model.json is best explained as JSON.
     head = data[:HEAD_BYTES]
-    is_json = not head.startswith(_PROTO_VERSION_TAG) and (
+    is_json = not head.startswith(VERSION_TAG) and (
         looks_like_json(head) or names_modeldef_fields(head) or record.name.endswith(".json")
     )
     name = record.name
