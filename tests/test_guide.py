@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 
-from modelconv.api.old_environment import setup_command
+from modelconv.verification.interpreter import setup_command
 from tests import cases
 
 ROOT = cases.SAMPLES.parent

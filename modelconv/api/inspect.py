@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from modelconv import script
 from modelconv.api.arguments import as_method
-from modelconv.api.old_environment import release_to_ask
 from modelconv.api.prepare import Location, Source, name_of, open_source
+from modelconv.api.written_by import release_to_ask
 from modelconv.errors import ModelConvError
 from modelconv.model import Model, Module, Storage, Tensor
 

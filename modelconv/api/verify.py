@@ -20,9 +20,9 @@ from modelconv.api.arguments import (
     as_tolerance,
 )
 from modelconv.api.formats import FORMATS, Format
-from modelconv.api.old_environment import release_to_ask, setup_command
 from modelconv.api.prepare import Location, Source, downloaded, name_of, naming, open_prepared
 from modelconv.api.weights import Renames, collect_weights
+from modelconv.api.written_by import release_to_ask
 from modelconv.errors import CodeError, ModelConvError, NotRunError, OptionError
 from modelconv.graphs.check import GraphJudge
 from modelconv.graphs.names import source_keys
@@ -261,4 +261,4 @@ def _interpreter(against: Location, model: Model, file: Path | None) -> Interpre
     if (release := release_to_ask(model)) is None:
         cause = f"no torch.jit.load opens a {model.format}"
         raise OptionError(cause, "Leave out --against.")
-    return Interpreter(as_location(against, "against"), setup_command(release))
+    return Interpreter(as_location(against, "against"), release)

@@ -1,4 +1,4 @@
-"""`written_by`: the user names the release that wrote a file, where the file cannot."""
+"""The release that a file counts as. With `written_by` the user names it, where the file cannot."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from modelconv.errors import OptionError
 from modelconv.model import Model
-from modelconv.releases import VERSIONS, Releases, version
+from modelconv.releases import VERSIONS, Release, Releases, version
 
 # The releases that share a format. A file always shows which of these it is from.
 LATER = Releases.of("1.5-")
@@ -56,3 +56,10 @@ def as_last_loaded(model: Model) -> Model:
     doubt = [f"{model.open_keys}, and in torch's last loader not"] if model.open_keys else []
     warnings = (*model.warnings, *doubt)
     return replace(model, open_keys="", follows_last_loader=True, warnings=warnings)
+
+
+def release_to_ask(model: Model) -> str | None:
+    """The release whose meanings the code is given, as "1.2". PySyft's files have none."""
+    if model.releases is None or model.is_message:
+        return None
+    return "{}.{}".format(*Release(model.releases).assumed)

@@ -20,10 +20,11 @@ _OWN_SETTINGS = ("PYTHONHOME", "PYTHONPATH", "__PYVENV_LAUNCHER__")
 
 
 class Interpreter:
-    """`setup` is the command that makes a suitable one, for the advice."""
+    """`release` is the torch that it should have, for the advice."""
 
-    def __init__(self, python: str, setup: str) -> None:
-        self._name, self._advice = printable(python), f"To make one that fits: {setup}"
+    def __init__(self, python: str, release: str) -> None:
+        self._name = printable(python)
+        self._advice = f"To make one that fits: {setup_command(release)}"
         inside = (os.path.join(python, name) for name in ("bin/python", "Scripts/python.exe"))
         found = next(filter(None, map(shutil.which, (python, *inside))), None)
         if found is None:
@@ -74,3 +75,14 @@ class Interpreter:
             end = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             cause = f"{self._name} ended without an answer ({end}){said and ': '}{said}"
             raise OptionError(cause, f"It must be Python 3.6 or later. {self._advice}")
+
+
+def setup_command(release: str) -> str:
+    """The command that makes the environment `old-torch`, with a fitting Python and numpy."""
+    number = tuple(map(int, release.split(".")))
+    python, numpy = ("3.11", "numpy") if number >= (2, 3) else ("3.8", "'numpy<1.20'")
+    python = "3.7" if number < (1, 5) else python
+    return (
+        f"micromamba create -y -p ./old-torch -c conda-forge python={python} pip"
+        f" && old-torch/bin/pip install 'torch=={release}.*' {numpy}"
+    )
