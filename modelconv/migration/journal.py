@@ -66,7 +66,7 @@ class Finished(Claim):
 
 _EVENTS: dict[str, type[Claim]] = {"claim": Claim, "finished": Finished}
 _RELEASES = re.compile(r"([0-9]\.[0-9]{1,2}-[0-9]\.[0-9]{1,2})?")
-_JSON_TYPES = {"str": str, "bool": bool, "tuple[str, ...]": list}
+_JSON_TYPES: dict[str, Any] = {"str": str, "bool": bool, "tuple[str, ...]": list | tuple}
 
 
 def _encode(record: Claim) -> bytes:
@@ -78,17 +78,11 @@ def _encode(record: Claim) -> bytes:
 def _decode(line: bytes) -> Claim | None:
     """None for a line that a crash has torn. At worst its file is done again."""
     try:
-        given: dict[str, Any] = {
-            "flags": [],
-            "releases": "",
-            "verified": "",
-            "companion_digests": [],
-        }
-        given |= json.loads(line)
+        given = json.loads(line)
         kind = _EVENTS[given["event"]]
         values: dict[str, Any] = {}
         for field in fields(kind):
-            value = given[field.name]
+            value = given.get(field.name, field.default)  # an earlier release wrote fewer
             if not isinstance(value, _JSON_TYPES[str(field.type)]):
                 return None
             values[field.name] = tuple(map(str, value)) if isinstance(value, list) else value

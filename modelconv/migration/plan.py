@@ -21,7 +21,7 @@ from modelconv.readers import Identity, Kind
 from modelconv.readers.identity import LATER_TORCHSCRIPT
 from modelconv.releases import Releases
 from modelconv.storage.names import is_plain_name
-from modelconv.storage.ownership import stamps
+from modelconv.storage.ownership import stamp
 from modelconv.storage.place import Info, Node
 from modelconv.storage.urls import is_url
 from modelconv.text import counted, printable
@@ -119,15 +119,14 @@ class Plan:
             return True
         items = [self.items[name] for name in self.item_names(names) if name in self.items]
         items = [item for item in items if item.name in self._outputs or item.role in _COPIED]
-        now = stamps(self._settings.old, [name for item in items for name in item.files])
+        now = self._settings.old.each(stamp, [name for item in items for name in item.files])
         return any(survey.combined_stamp(item.files, now) != item.stamp for item in items)
 
     def decide(self, names: Sequence[str]) -> dict[str, FileReport | Job]:
         """A job for each file that needs work, and a report for each of the rest."""
         outputs = [self._outputs[name] for name in names if name in self._outputs]
         records = {self._new / name: self._journal.finished.get(name) for name in outputs}
-        now = self._new.each(lambda place: whole_stamp(place, records[place]), outputs)
-        found = dict(zip(outputs, now, strict=True))
+        found = self._new.each(lambda place: whole_stamp(place, records[place]), outputs)
         return {
             name: self._decide(self.items[name], found[self._outputs[name]])
             if name in self._outputs

@@ -11,13 +11,13 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from modelconv import memory_log
 from modelconv.errors import OutputError
-from modelconv.storage.local import LocalPlace
+from modelconv.storage import locate
 from modelconv.storage.names import TEMPORARY_PREFIX
 from modelconv.storage.place import Node, Place
 from modelconv.text import some_of
@@ -58,16 +58,12 @@ def stamp(place: Place) -> str | None:
     return digest({name: x.stamp for name, x in found.items() if x.node is Node.FILE})
 
 
-def stamps(folder: Place, names: Sequence[str]) -> dict[str, str | None]:
-    return dict(zip(names, folder.each(stamp, names), strict=True))
-
-
 def _lines(parts: Mapping[str, str]) -> bytes:
     return os.fsencode("".join(f"{value}  {name}\n" for name, value in sorted(parts.items())))
 
 
 def write_manifest(path: Path) -> None:
-    folder = Folder.at(path)
+    folder = Folder(locate(path))
     (path / MANIFEST).write_bytes(_lines(folder.digests(folder.files)))
 
 
@@ -91,10 +87,6 @@ class Folder:
             for name in self.entries
             if not _DISPOSABLE.fullmatch(name) and not (name == MANIFEST and self.manifest)
         )
-
-    @classmethod
-    def at(cls, path: Path) -> Folder:
-        return cls(LocalPlace(str(path), path))
 
     def _text(self, name: str) -> str:
         if not self.entries.get(name):

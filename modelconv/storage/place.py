@@ -191,9 +191,9 @@ class Place(ABC):
                 raise info.error
         return {name: info for name, info in found.items() if not info.is_folder}
 
-    def each(self, request: Callable[[Self], Result], names: Sequence[str]) -> list[Result]:
+    def each(self, request: Callable[[Self], Result], names: Sequence[str]) -> dict[str, Result]:
         """`request` of each name in this folder, as many at a time as the store is good for."""
-        return [request(self / name) for name in names]
+        return {name: request(self / name) for name in names}
 
     def read(self) -> bytes | None:
         """All of a small file, or None where there is none."""

@@ -113,7 +113,7 @@ class Destination:
             return ()
         folder = Folder(self.place)
         if fresh:
-            folder.check_all_ours(str(self.place), Folder.at(fresh).manifest)
+            folder.check_all_ours(str(self.place), Folder(locate(fresh)).manifest)
         else:  # with no manifest, only the new output can show that an extra file is no loss
             folder.check_all_ours(str(self.place), undecided=("extra/",))
         if folder.files and not self.force:

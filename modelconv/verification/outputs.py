@@ -22,6 +22,7 @@ from modelconv.errors import (
     UnsafeError,
 )
 from modelconv.silence import warnings_ignored
+from modelconv.storage import locate
 from modelconv.storage.ownership import CODE, Folder
 from modelconv.text import printable
 from modelconv.verification.archives import changed_storages, exported_weights, same_code
@@ -134,7 +135,7 @@ def _python(path: Path, reference: Path | None, trusted: bool) -> Found:
 
 def _python_as_data(path: Path) -> Found:
     """The weights of a generated folder whose code is that of another release or source."""
-    folder = Folder.at(path)
+    folder = Folder(locate(path))
     if CODE not in folder.ours or (folder.manifest and not folder.matches(CODE, folder.manifest)):
         cause = "model.py is not what the source converts to, and importing it would run it"
         raise UnsafeError(cause, ADD_RUN)

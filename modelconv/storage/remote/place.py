@@ -89,9 +89,10 @@ class RemotePlace(Place):
     def holds(self, locations: Iterable[str], *, as_folder: bool = False) -> bool:
         return any(urls.overlap(location, self.url, self.below) for location in locations)
 
-    def each(self, request: Callable[[Self], Result], names: Sequence[str]) -> list[Result]:
+    def each(self, request: Callable[[Self], Result], names: Sequence[str]) -> dict[str, Result]:
         with ThreadPoolExecutor(self.backend.parallel) as threads:
-            return list(threads.map(request, [self / name for name in names]))
+            results = threads.map(request, [self / name for name in names])
+            return dict(zip(names, results, strict=True))
 
     def _attempt(
         self, verb: str, action: Callable[[], Result], progress: Callable[[], int] = int
