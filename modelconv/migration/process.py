@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self, TypeVar
 
 from modelconv.api.arguments import (
@@ -77,9 +78,9 @@ class Migration:
         progress: Callable[[FileReport], object] | None = None,
         **options: Any,
     ) -> None:
-        if jobs is not None and (jobs < 1 or executor is not None):
+        if jobs is not None and (not isinstance(jobs, Real) or jobs < 1 or executor is not None):
             raise OptionError("jobs must be 1 or more, and cannot go with an executor")
-        if timeout is not None and not timeout > 0:
+        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise OptionError("the timeout must be more than 0 seconds")
         if check and memory_log is not None:
             raise OptionError("--check writes nothing, and so no memory log")

@@ -53,7 +53,7 @@ def descriptor_keys(names: list[str]) -> list[str]:
 
 def named_records(path: Path, stack: ExitStack, salvage: bool) -> Records:
     """The records at a path that the user gave: a folder or a zip."""
-    if path.is_dir():
+    if os.path.isdir(path):
         records: Records = FolderRecords(path)
     else:
         blob = stack.enter_context(open_blob(path, f"the records at {path}"))
@@ -74,7 +74,7 @@ def records_beside(descriptor: Path, stack: ExitStack, salvage: bool) -> tuple[R
     for path in (descriptor.with_suffix(".zip"), descriptor.parent, descriptor.with_suffix("")):
         if path == descriptor.parent:
             records: Records = FolderRecords(path)
-        elif path != descriptor and (path.is_dir() or (path.suffix == ".zip" and path.is_file())):
+        elif path != descriptor and _may_hold_records(path):
             records = named_records(path, stack, salvage)
         else:
             continue
@@ -88,6 +88,11 @@ def rival_warnings(descriptor: Path, chosen: Path) -> tuple[str, ...]:
     if chosen != descriptor.parent and os.path.isdir(descriptor.parent / "tensors"):
         return (f"the records were read from {chosen.name}, not from the tensors/ beside it",)
     return ()
+
+
+def _may_hold_records(path: Path) -> bool:
+    # Unlike those of `Path`, these do not raise for a name that is too long or in a closed folder.
+    return os.path.isdir(path) or (path.suffix == ".zip" and os.path.isfile(path))
 
 
 def _is_root(names: list[str]) -> bool:

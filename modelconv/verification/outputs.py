@@ -38,11 +38,11 @@ _MEND_CODE = "If you have edited model.py, mend the edit. Otherwise convert it a
 
 def format_of(path: Path) -> str:
     """The output format that `path` has, by its content."""
-    if path.is_dir():
-        if (path / "model.py").is_file():
-            return "python"
-        raise UnknownFormatError("this folder has no model.py")
     with _loading():
+        if path.is_dir():
+            if (path / "model.py").is_file():
+                return "python"
+            raise UnknownFormatError("this folder has no model.py")
         with path.open("rb") as file:
             start = file.read(9)
         if start.startswith(b"PK\3\4"):

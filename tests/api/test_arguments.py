@@ -32,6 +32,8 @@ CALLS = {
     "migration to stdout": lambda: modelconv.Migration(SAMPLES, "-"),
     "migration's rename": lambda: modelconv.Migration(SAMPLES, "new", rename="a=b"),
     "migration's include": lambda: modelconv.Migration(SAMPLES, "new", include=[1]),
+    "migration's jobs": lambda: modelconv.Migration(SAMPLES, "new", jobs="2"),
+    "migration's timeout": lambda: modelconv.Migration(SAMPLES, "new", timeout="2"),
 }
 
 
@@ -45,6 +47,17 @@ def test_it_is_refused(name, tmp_path):
     with pytest.raises(OptionError):
         CALLS[name]()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_path_that_cannot_be_looked_up_is_refused(tmp_path):
+    bare, too_long = SAMPLES / "packagings/bare_beside_records/old.pb", "n" * 300
+    with pytest.raises(modelconv.ModelConvError, match="cannot read the records"):
+        modelconv.inspect(bare, records=too_long)
+    with pytest.raises(modelconv.ModelConvError, match="too long"):
+        modelconv.verify(OLD, too_long)
+    (no_room_for_zip := tmp_path / too_long[:254]).write_bytes(bare.read_bytes())
+    with pytest.raises(modelconv.ModelConvError, match="bare ModelDef"):
+        modelconv.inspect(no_room_for_zip)
 
 
 def test_a_folder_may_end_in_a_slash_and_a_file_be_called_dash(tmp_path):
