@@ -1,7 +1,5 @@
 """URLs as people and files may see them: the scheme, the host, the port and the path."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from urllib.parse import SplitResult, unquote, urlsplit

@@ -1,7 +1,5 @@
 """Words and numbers for messages."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -1,7 +1,5 @@
 """Checks on what callers pass, so that a wrong type is an OptionError like any wrong value."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """`modelconv.convert`."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Puts a model's tensors on another device, which changes only what is recorded about them."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import replace

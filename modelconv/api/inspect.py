@@ -1,7 +1,5 @@
 """`modelconv.inspect`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """`allow_operators`: the user admits the operators that other libraries have registered."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from modelconv.api.arguments import as_texts

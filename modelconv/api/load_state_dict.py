@@ -1,7 +1,5 @@
 """`modelconv.load_state_dict`."""
 
-from __future__ import annotations
-
 import warnings
 from collections import OrderedDict
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """`modelconv.verify`."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """A model's weights as one flat mapping, shaped by the user's options."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias

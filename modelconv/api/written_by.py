@@ -1,7 +1,5 @@
 """The release that a file counts as. With `written_by` the user names it, where the file cannot."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The `modelconv` command. Each subcommand parses, calls the library and prints."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import signal

@@ -1,7 +1,5 @@
 """The options that several commands share. Each is named as the library's keyword."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Printing. Results go to stdout; progress, warnings and errors go to stderr."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

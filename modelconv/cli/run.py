@@ -1,7 +1,5 @@
 """`modelconv run`."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

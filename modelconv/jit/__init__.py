@@ -1,7 +1,5 @@
 """Stand-ins for the functions of `torch.jit` that torch 2.16 no longer has."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from modelconv.api.libraries import as_namespaces

@@ -1,7 +1,5 @@
 """Errors of ours that are also of the class that torch raised, which its callers catch."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

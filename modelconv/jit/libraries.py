@@ -1,7 +1,5 @@
 """`--import`: loads the libraries that the user names, so that they register their operators."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

@@ -4,8 +4,6 @@ It is the model without the bytes of the tensors that the module holds, pickled.
 nothing to copy, and a user's pickle opens even if the classes inside have changed since.
 """
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Hashable, Iterator, Mapping

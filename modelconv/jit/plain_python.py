@@ -4,8 +4,6 @@ As before, a module's result is another module with the same tensors, so that it
 attributes are its own. Users' pickles name `Fixed` and `Function`.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections import OrderedDict

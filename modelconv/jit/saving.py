@@ -1,7 +1,5 @@
 """The stand-in for `torch.jit.save`. Users' pickles name `Saveable`."""
 
-from __future__ import annotations
-
 import io
 import os
 import shutil

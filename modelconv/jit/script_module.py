@@ -1,7 +1,5 @@
 """Makes `torch.jit.ScriptModule`, which torch still has, accept modules that run as Python."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any, NoReturn
 

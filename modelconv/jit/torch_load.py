@@ -1,7 +1,5 @@
 """Lets `torch.load` open a TorchScript archive again, which it did without `weights_only`."""
 
-from __future__ import annotations
-
 import functools
 import os
 import zipfile

@@ -4,8 +4,6 @@ Cancelling one of its futures does not stop the task. When the scheduler is lost
 futures that it waits for, and never ends one whose result it was fetching.
 """
 
-from __future__ import annotations
-
 import logging
 import queue
 import threading

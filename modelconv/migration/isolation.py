@@ -4,8 +4,6 @@ An executor cannot stop a task, and most break for good when a worker dies. So i
 hands the call to a child, which is kept for the next call, and watches the clock.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import pickle

@@ -1,7 +1,5 @@
 """The name of each output. No two sources share one, and a name once given stays."""
 
-from __future__ import annotations
-
 import itertools
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """The options that a migration passes to `convert`, and when they count as the same."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import os

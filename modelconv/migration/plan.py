@@ -1,7 +1,5 @@
 """What is to be done for each file, from what OLD, NEW and the journal hold."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence

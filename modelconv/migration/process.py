@@ -1,7 +1,5 @@
 """The migration as an iterative process: `initialize`, then `next` for each round of files."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import time

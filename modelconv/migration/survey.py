@@ -1,7 +1,5 @@
 """What OLD holds: models, each with the files that make it up, and other things."""
 
-from __future__ import annotations
-
 import posixpath
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The work on one file. It runs wherever the executor puts it, and only its report comes back."""
 
-from __future__ import annotations
-
 import io
 import os
 import posixpath

@@ -1,7 +1,5 @@
 """Compares a new output with its source, before it gets its name."""
 
-from __future__ import annotations
-
 import inspect
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How the readers report damage, at once or when the bytes are asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Tell the format of an input by its content, and hand it to its reader."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,7 +26,7 @@ from modelconv.readers.records import Records
 from modelconv.readers.zip_records import ZipRecords
 from modelconv.releases import Releases
 
-PathLike: TypeAlias = "str | os.PathLike[str]"
+PathLike: TypeAlias = str | os.PathLike[str]
 
 MODELDEF = "modeldef"
 FROM_FORMATS = (MODELDEF, *kinds.FORMATS)

@@ -1,7 +1,5 @@
 """What a slip in editing an archive leaves: parts that belong to nothing, and reserved names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress

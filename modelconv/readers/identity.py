@@ -1,7 +1,5 @@
 """Sort files cheaply, for work on many: which are old models, and what the others are."""
 
-from __future__ import annotations
-
 import os
 import re
 from enum import Enum

@@ -1,7 +1,5 @@
 """Where in a zip or folder the archive is, and where the records of a bare descriptor are."""
 
-from __future__ import annotations
-
 import os
 from contextlib import ExitStack
 from pathlib import Path

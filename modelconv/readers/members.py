@@ -1,7 +1,5 @@
 """The checks on a tree of modules and their members, in either layout of an archive."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from functools import partial

@@ -1,7 +1,5 @@
 """Files that are mistaken for old models: what each one is, and the way forward."""
 
-from __future__ import annotations
-
 import re
 
 from modelconv.errors import UnknownFormatError

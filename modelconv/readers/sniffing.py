@@ -1,7 +1,5 @@
 """What the first bytes of a file say about it."""
 
-from __future__ import annotations
-
 from modelconv.model import Storage
 from modelconv.readers import wire
 from modelconv.readers.blob import Blob

@@ -4,8 +4,6 @@ Python's own cannot be bounded, and misreads the signed bytes of a ModelDef's at
 What this one returns has no cycle, and is within the limits even with every reference expanded.
 """
 
-from __future__ import annotations
-
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Mapping

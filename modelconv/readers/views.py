@@ -1,7 +1,5 @@
 """The checks that make a tensor's description safe to act on."""
 
-from __future__ import annotations
-
 import math
 import re
 from functools import lru_cache

@@ -4,8 +4,6 @@
 so that a flipped bit can hide a record, and it cannot read a zip that has lost its directory.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Iterator

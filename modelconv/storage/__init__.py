@@ -1,7 +1,5 @@
 """Files and folders, on this machine or behind a URL. `place.Place` is the interface to both."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -4,8 +4,6 @@ The ONNX file ends with their digests, as one entry of its metadata. That shows 
 and lets `verify` tell whether they are the ones that it was written with.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -3,8 +3,6 @@
 A file system without owners or modes is no failure.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

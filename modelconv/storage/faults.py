@@ -1,7 +1,5 @@
 """What the clients of stores raise: which of it may pass, and how it is told."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager

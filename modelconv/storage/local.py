@@ -1,7 +1,5 @@
 """A file or a folder on this machine."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

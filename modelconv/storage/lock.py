@@ -1,7 +1,5 @@
 """One run at a time on a destination. A run that was killed never keeps the next one out."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Names of files below a folder, on any store."""
 
-from __future__ import annotations
-
 import os
 from pathlib import PurePosixPath
 

@@ -5,8 +5,6 @@ the manifest is ours, and unedited if it still has that digest. No other file is
 except by one with the same content.
 """
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """The interface to a file or a folder, wherever it is."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

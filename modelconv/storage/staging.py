@@ -1,7 +1,5 @@
 """Writes one output: it gets its name only once it is whole, and at no other file's cost."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """What a URL names. Nothing here opens a store."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

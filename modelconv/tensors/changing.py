@@ -1,7 +1,5 @@
 """Changes every tensor of a model, and keeps what was one object one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast

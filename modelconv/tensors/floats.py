@@ -1,7 +1,5 @@
 """Quantized and 16-bit tensors as float32 ones, with the values that torch gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """Collects a strided view while its storage streams past, in memory of the view's own size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any

@@ -1,7 +1,5 @@
 """The elements of views in row-major order, from one pass over each storage."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """Quantized and sparse tensors as several plain ones, for outputs that know neither."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

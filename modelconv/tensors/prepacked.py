@@ -3,8 +3,6 @@
 These functions take values from a file, and raise TypeError for those that do not fit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeGuard

@@ -1,7 +1,5 @@
 """What a writer is told beside the model, and what it tells in return."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A new file that is written once, and reaches the disk as it grows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

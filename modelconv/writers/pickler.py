@@ -4,8 +4,6 @@ Python's own pickler names a global only by importing it, and chooses opcodes th
 does not know.
 """
 
-from __future__ import annotations
-
 import pickle
 import struct
 from collections import OrderedDict

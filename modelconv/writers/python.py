@@ -1,7 +1,5 @@
 """A model as a plain nn.Module: a folder with model.py and its weights."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from urllib.parse import quote
 

@@ -1,7 +1,5 @@
 """A safetensors file: a JSON header, then every tensor whole and in row-major order."""
 
-from __future__ import annotations
-
 import json
 import re
 import struct

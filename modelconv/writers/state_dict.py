@@ -1,7 +1,5 @@
 """The file that `torch.save(module.state_dict())` would write."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path

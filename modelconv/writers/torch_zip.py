@@ -4,8 +4,6 @@
 alone costs more than the copy.
 """
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Mapping

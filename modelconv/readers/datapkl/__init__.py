@@ -1,7 +1,5 @@
 """The TorchScript archive of PyTorch 1.3 and later: data.pkl, constants.pkl and code/."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace

@@ -4,8 +4,6 @@ Only the lines at a class's own indentation are looked at, so code of any releas
 is refused, leaves the weights readable.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Turn the pickled objects of data.pkl into the module tree."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Packed weights, from each layout in which a release pickled them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from modelconv.model import Tensor

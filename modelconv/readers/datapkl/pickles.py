@@ -1,7 +1,5 @@
 """Read data.pkl and constants.pkl into inert values. No class is imported and no method runs."""
 
-from __future__ import annotations
-
 import re
 from contextlib import nullcontext
 from dataclasses import replace

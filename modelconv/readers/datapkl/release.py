@@ -5,8 +5,6 @@ it. What saved the file last decides its meaning, so the signs of the saving com
 the code's origin.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress

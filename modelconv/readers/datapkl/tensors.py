@@ -1,7 +1,5 @@
 """The globals by which torch's pickles describe a tensor, in an archive or a torch.save stream."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import replace

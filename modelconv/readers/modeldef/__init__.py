@@ -1,7 +1,5 @@
 """The ModelDef archive of PyTorch 1.0 to 1.2."""
 
-from __future__ import annotations
-
 from modelconv.model import Model, Source, Storage
 from modelconv.readers import edits
 from modelconv.readers.damage import indispensable, salvaged

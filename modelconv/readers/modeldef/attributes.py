@@ -1,7 +1,5 @@
 """The attribute table of a ModelDef: attributes.pkl."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

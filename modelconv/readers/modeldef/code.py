@@ -1,7 +1,5 @@
 """Which record holds the code of which module."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from modelconv.errors import DamagedError

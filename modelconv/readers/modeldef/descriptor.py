@@ -1,7 +1,5 @@
 """Parse a ModelDef from JSON or from binary protobuf."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The module tree of a ModelDef."""
 
-from __future__ import annotations
-
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field

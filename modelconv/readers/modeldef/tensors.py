@@ -1,7 +1,5 @@
 """The tensor table of a ModelDef."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 
 from modelconv._protos import modeldef_pb2 as schema

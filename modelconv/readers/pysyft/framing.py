@@ -1,7 +1,5 @@
 """The scheme byte and the compression that PySyft's serialize() puts around a message."""
 
-from __future__ import annotations
-
 import io
 import zlib
 from collections.abc import Callable, Iterator

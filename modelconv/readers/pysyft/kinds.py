@@ -1,7 +1,5 @@
 """Tell PySyft's messages apart. None says what it is, and a parser accepts one for another."""
 
-from __future__ import annotations
-
 import base64
 import re
 from enum import Enum

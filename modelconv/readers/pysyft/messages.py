@@ -1,7 +1,5 @@
 """Read a PySyft message into a Model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """--names-from: name a message's tensors after a state_dict or safetensors file."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A tensor as a .npy file (the serializer NUMPY). Its header is matched, never evaluated."""
 
-from __future__ import annotations
-
 import math
 import re
 

@@ -1,7 +1,5 @@
 """TensorData: a tensor as a list of protobuf numbers (the serializer ALL)."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Iterator

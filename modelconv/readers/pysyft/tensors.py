@@ -1,7 +1,5 @@
 """TorchTensor and Parameter messages, with their wrappers, gradients and labels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 

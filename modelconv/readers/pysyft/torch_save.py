@@ -4,8 +4,6 @@ It is five pickles (a magic number, a version, facts about the machine, the valu
 of its storages), and then each storage as a count of elements and their bytes.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from modelconv.model import Storage

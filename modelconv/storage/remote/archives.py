@@ -3,8 +3,6 @@
 fsspec shows the names as they are stored, so `./a.pt` is no `a.pt`, and gives a link the size 0.
 """
 
-from __future__ import annotations
-
 import os
 import posixpath
 import tarfile

@@ -1,7 +1,5 @@
 """The operations that a store must have, as any file system of fsspec gives them."""
 
-from __future__ import annotations
-
 import posixpath
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """From a URL to its `Place`. A process has one connection to a server, whatever its threads."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from contextlib import ExitStack

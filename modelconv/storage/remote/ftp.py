@@ -4,8 +4,6 @@ Its own calls show a folder that may not be listed as an empty one, take any err
 file, and open a connection for every 64 KiB that they write.
 """
 
-from __future__ import annotations
-
 import ftplib
 import posixpath
 import re

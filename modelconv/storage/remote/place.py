@@ -1,7 +1,5 @@
 """A file or folder on a store, with the same guarantees on every store."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import tempfile

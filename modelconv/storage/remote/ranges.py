@@ -1,7 +1,5 @@
 """A seekable file over a function that fetches parts."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections import deque

@@ -4,8 +4,6 @@ Its own calls quote a signed URL anew, give a transfer five minutes in all, and 
 as a missing file. A path is a whole URL here.
 """
 
-from __future__ import annotations
-
 import html
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """TorchScript that torch and libtorch open from 1.10 on, written without torch."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

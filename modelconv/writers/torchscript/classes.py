@@ -1,7 +1,5 @@
 """The classes of a TorchScript archive, and the objects of them that `data.pkl` holds."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Printing the typed tree as the code that TorchScript archives hold."""
 
-from __future__ import annotations
-
 import keyword
 import math
 import re
