@@ -13,7 +13,7 @@ from modelconv.script.evaluate import plain
 from modelconv.script.evaluate.fold import fold
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Statement
-from modelconv.script.ir.types import Kind
+from modelconv.script.ir.types import Facts, Kind
 from modelconv.script.operators import build
 from modelconv.script.operators.build import today
 from modelconv.script.passes.site import Site
@@ -53,6 +53,10 @@ def _without_writes(site: Site) -> Function:
     """`n *= m` as `n * m`, where nothing else reads the size `n`."""
     sizes: set[int] = set()
 
+    def is_whole(value: Expr | None) -> bool:
+        facts = value.type.facts if value else Facts()
+        return (facts.dtype, facts.rank) == (DType.int64, 0) or id(site.definition(value)) in sizes
+
     def change(statement: Statement) -> Statement:
         if not isinstance(statement, tree.Assign | tree.Evaluate):
             return statement
@@ -61,12 +65,16 @@ def _without_writes(site: Site) -> Function:
         name, other = call.short_name, call.get("other")
         if name == "NumToTensor" and call.type.facts.dtype is DType.int64:
             sizes.add(id(call))
-        if not name.endswith("_") or name[:-1] not in _ARITHMETIC or not sizes or not other:
+        if not (sizes and other and is_whole(other)) or call.get("out"):
+            return statement
+        is_rounded = isinstance(build.literal(call.get("rounding_mode")), str)
+        if name in ("add", "sub", "mul", *_WHOLE_DIVISIONS) or (name == "div" and is_rounded):
+            sizes.update([id(call)] * is_whole(call.get("self")))
+        if not name.endswith("_") or name[:-1] not in _ARITHMETIC:
             return statement
         if name == "div_" and not site.release.before("1.6"):
             return statement
-        is_whole = (other.type.facts.dtype, other.type.facts.rank) == (DType.int64, 0)
-        if not is_whole or id(site.aliases.sole_source(call["self"], call)) not in sizes:
+        if id(site.aliases.sole_source(call["self"], call)) not in sizes:
             return statement
         sizes.add(id(call))
         return replace(statement, value=_restated(site, call, name[:-1], other))

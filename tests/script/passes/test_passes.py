@@ -143,6 +143,14 @@ def test_a_size_that_stands_for_a_scalar_is_a_number():
     assert "NumToTensor" not in body
 
 
+def test_a_product_of_sizes_that_is_made_in_place_is_a_number():
+    """As einops makes it."""
+    half = 'torch.div(n, CONSTANTS.c0, rounding_mode="trunc")'
+    body = f"{SIZE}m = torch.mul(torch.mul_(torch.mul({half}, CONSTANTS.c0), {half}), n)"
+    source = code(f"{body}\nreturn torch.view(x, [int(m), -1])")
+    assert "NumToTensor" not in upgraded(source, "1.12", NUMBERS)
+
+
 def test_changes_are_counted_in_plain_words():
     body = f"_0 = torch.to(x, {GPU}, 4, False, False)\nreturn torch.div(torch.div(_0, 2), 3)"
     assert set(map(str, program_of(code(body)).changes)) >= {
