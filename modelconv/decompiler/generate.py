@@ -13,12 +13,13 @@ from modelconv.decompiler import passes
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.emit.classes import Classes
 from modelconv.decompiler.emit.data import Data
-from modelconv.decompiler.emit.loader import READ, READ_SPARSE, WEIGHTS, Loader
+from modelconv.decompiler.emit.loader import WEIGHTS, Loader
 from modelconv.decompiler.emit.names import Names
 from modelconv.decompiler.plan import UNNAMED, Plan
+from modelconv.decompiler.recover import twins
 from modelconv.errors import LimitError, UnsupportedError
 from modelconv.frozen import frozen
-from modelconv.model import Model, Tensor, tensors_in
+from modelconv.model import Model, Tensor
 from modelconv.script.ir import tree
 from modelconv.silence import warnings_ignored
 from modelconv.text import printable
@@ -48,8 +49,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
     classes = Classes(data)
     records = dict(classes.records())
     modules = list(classes.modules(root))
-    read = READ_SPARSE if any(x.sparse for x in tensors_in(data.files)) else READ
-    body = "\n\n\n".join([*modules, read, Loader(data).function(root)])
+    body = "\n\n\n".join([*modules, *Loader(data).functions(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
         preamble = support.preamble(body, helpers, records, classes.functions())
@@ -76,6 +76,7 @@ def _rewritten(model: Model, program: tree.Program, recovers: bool) -> tuple[Pla
     root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
     # A class that is named later is used only in an `__init__`, where no variable can hide it.
     plan.reserved = frozenset(names.globals)
+    twins.merge(plan)
     names.name_functions()
     for step in passes.PASSES:
         if recovers or step.is_essential:

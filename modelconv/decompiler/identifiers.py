@@ -41,12 +41,14 @@ GLOBALS = (
     F NamedTuple Number OrderedDict PackedSequence Path RuntimeError Tensor abs all annotations any
     bin bool chr dict float getattr hex int isinstance len list load math max min nn object oct ord
     pack_padded_sequence pad_packed_sequence print range read round self setattr sorted str sum
-    super torch tuple type warnings Any Enum bytes complex divmod property
+    super torch tuple type warnings Any Enum bytes complex divmod property enumerate zip
 """)
     | EXCEPTIONS
 )
 # What a trace calls a parameter that it has no name for.
 INVENTED = re.compile(r"argument_\d+")
+# How the typer marks a name such as `x1`.
+_AUTHORS_DIGITS = re.compile(r"([A-Za-z]\w*\d)_(_\d+)?(\.\d*)*")
 # The names that torch's own layers and functions left in the code.
 _MEANINGLESS = words("argument input other output result ret self tensor x")
 
@@ -92,5 +94,7 @@ def unused(name: str, *taken: Container[str]) -> str:
 @lru_cache(maxsize=4096)
 def stem(name: str) -> str:
     """The name that the author chose, without the compiler's number; empty if there is none."""
+    if numbered := _AUTHORS_DIGITS.fullmatch(name):
+        return numbered[1]
     found = "" if name.startswith("_") else re.sub(r"[._\d]+$", "", name)
     return "" if found in _MEANINGLESS else found

@@ -14,9 +14,11 @@ from modelconv.decompiler.polish import (
     dtypes,
     exits,
     flow,
+    literals,
     loops,
     nesting,
     noise,
+    stores,
     variables,
     views,
 )
@@ -29,12 +31,14 @@ from modelconv.decompiler.recover import (
     families,
     formulas,
     functional,
+    graph_modules,
     packing,
     placement,
     preamble,
     ranks,
     recovery,
     signatures,
+    steps,
     stock,
 )
 from modelconv.decompiler.simplify.liveness import drop_dead_code
@@ -78,6 +82,7 @@ def _then_settle(run: Callable[[Plan], None]) -> Callable[[Plan], None]:
 
 
 PASSES = (
+    Pass("graph-modules", graph_modules.tidy),
     Pass("functional", functional.call_todays),
     Pass("stock-layers", stock.recognize),
     Pass("multihead", _multihead),
@@ -98,6 +103,7 @@ PASSES = (
     Pass("more-copies", copies.call_instead),
     Pass("shared-layers", claims.unshare),
     Pass("blocks", blocks.outline),
+    Pass("quantized-steps", steps.hand_down),
     Pass("own-widths", blocks.measure_own_widths),
     Pass("claims", claims.claim),
     Pass("ranks", ranks.resolve),
@@ -109,10 +115,12 @@ PASSES = (
     Pass("head-sizes", _each(attention.name_sizes), is_essential=True),
     Pass("loops", _each(loops.roll), is_essential=True),
     Pass("noise", _each(noise.drop)),
+    Pass("stores", _each(stores.restore)),
     Pass("families", families.unite),
     Pass("weight-devices", _each(devices.ask_once), is_essential=True),
     Pass("nesting", _each(nesting.nest), is_essential=True),
     Pass("exits", _each(exits.restore)),
+    Pass("literals", _each(literals.tidy)),
     Pass("views", _each(views.keep_copies), is_essential=True),
     Pass("variables", _each(variables.rename), is_essential=True),
     Pass("flow", _each(flow.straighten), is_essential=True),

@@ -72,6 +72,10 @@ class Layer:
         return bool(self["inplace"])
 
 
+# The layer of a submodule that is None, where other modules of its owner's class have one.
+ABSENT = Layer("None")
+
+
 @dataclass(eq=False)
 class Node:
     path: ModulePath
@@ -108,12 +112,16 @@ class Node:
     @property
     def family(self) -> str:
         """The author's class, of which the file may hold a copy for each module."""
-        return self.source_class if self.methods and not self.torch_class else ""
+        return "" if self.torch_class or (self.layer and not self.methods) else self.source_class
 
     @property
     def source_class(self) -> str:
         is_named = self.saved_class not in UNNAMED
         return _MANGLING.sub("", self.module.class_name or "") if is_named else ""
+
+    @property
+    def is_from_fx(self) -> bool:
+        return self.source_class.startswith("__torch__.torch.fx.graph_module.")
 
     @property
     def torch_class(self) -> str:

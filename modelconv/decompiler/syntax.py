@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import takewhile
-from typing import TypeGuard
+from typing import TypeGuard, TypeVar
 
 from modelconv.frozen import node
 from modelconv.script.ir import tree, types, walk
@@ -13,9 +14,11 @@ from modelconv.script.ir.tree import Argument, Block, Call, Const, Expr, Functio
 from modelconv.script.ir.types import Kind, Type
 from modelconv.script.operators.records import record
 
+_Typed = TypeVar("_Typed", bound=Expr)
 ModulePath = tuple[str, ...]
 NONE = Const(None, types.NONE)
 INDEXING = ("slice", "select")
+NEW_LISTS = tuple("chunk items keys list size slice split split_with_sizes unbind values".split())
 RESHAPES = ("contiguous", "permute", "reshape", "transpose", "view")
 # By their codes. Code may ask for a few dtypes that no weight can have.
 ENUM_NAMES = {
@@ -243,6 +246,17 @@ def substitute(statement: Statement, values: Mapping[str, Expr]) -> Statement:
     if not values:
         return statement
     return walk.map_expressions(statement, lambda expr: walk.substitute(expr, values))
+
+
+def without_facts(function: Function) -> Function:
+    """For code that others come to share, of whose tensors the same need not hold."""
+
+    def plain(expr: _Typed) -> _Typed:
+        return replace(expr, type=expr.type.knowing(types.Facts()))
+
+    body = walk.rename_variables(walk.rewrite_block(function.body, plain), plain)
+    parameters = tuple(replace(x, variable=plain(x.variable)) for x in function.parameters)
+    return replace(function, parameters=parameters, body=body)
 
 
 def depth(expr: Expr) -> int:

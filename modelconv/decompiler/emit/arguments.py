@@ -5,6 +5,7 @@ They are written only where the method could tell 2 from 2.0, or a tuple from a 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from modelconv.decompiler import syntax
@@ -27,14 +28,17 @@ _CONVERTERS = {
 }
 _CONTAINERS = (Kind.LIST, Kind.DICT)
 # These give their operand, or a part of it, as it is.
-_PASSING = words("__getitem__ prim::TupleIndex get keys values items slice python::and python::or")
+_PASSING = words("""
+    __getitem__ prim::TupleIndex get keys values items slice python::and python::or
+    python::enumerate python::list python::zip
+""")
 # These give the same for a value as for its conversion.
 _BLIND = words("len __contains__ __not__ Bool Int Float lt le gt ge div")
 _NAMED_FOR = {"dtype": Kind.DTYPE, "layout": Kind.LAYOUT, "memory_format": Kind.MEMORY_FORMAT}
 
 
 def conversions(function: Function, printer: Expressions) -> Iterator[str]:
-    for parameter in function.parameters:
+    for parameter in () if _is_private(function, printer) else function.parameters:
         variable = parameter.variable
         name, kind = variable.name, required(variable.type)
         if (
@@ -64,6 +68,18 @@ def conversions(function: Function, printer: Expressions) -> Iterator[str]:
                 f"torch.sym_int({name})" if kind == INT else _converted(name, kind, printer.names)
             )
             yield from lines(2 + bool(tests), f"{name} = ", source.raw(text))
+
+
+def _is_private(function: Function, printer: Expressions) -> bool:
+    """Whether only the model's own code calls it, which gives the declared types."""
+    if printer.node is None:
+        return function.name == "__init__"
+    is_hook = any(name == function.name for _, name in printer.node.hooks)
+    if not re.match("_[^_]", function.name) or is_hook:
+        return False
+    return (printer.node.path, function.name) in printer.plan.methods_called(
+        printer.node.methods.values()
+    )
 
 
 def _is_entry(function: Function, printer: Expressions) -> bool:

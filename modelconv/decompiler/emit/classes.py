@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit import statements
-from modelconv.decompiler.emit.constructors import Construction, Constructor, container
+from modelconv.decompiler.emit.constructors import NOTHING, Construction, Constructor, container
 from modelconv.decompiler.emit.data import Data
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.emit.merging import Draft, Merger, mergers
 from modelconv.decompiler.emit.support import layer_class
 from modelconv.decompiler.emit.ties import Ties
 from modelconv.decompiler.identifiers import class_name
-from modelconv.decompiler.plan import UNNAMED, Node, Plan
+from modelconv.decompiler.plan import ABSENT, UNNAMED, Node, Plan
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.source import INDENT, lines
@@ -47,7 +47,8 @@ class Classes:
             members = ["\n".join(fields)] * bool(fields)
             yield names.classes[name], _class(f"{names.classes[name]}(NamedTuple)", members)
         for name, methods in self._plan.classes.items():
-            members = self._methods(None, methods, names.fields[name])
+            in_order = dict(sorted(methods.items(), key=lambda pair: pair[0] != "__init__"))
+            members = self._methods(None, in_order, names.fields[name])
             yield names.classes[name], _class(names.classes[name], members)
 
     def modules(self, root_name: str) -> Iterator[str]:
@@ -86,7 +87,9 @@ class Classes:
         """The class of a module; None where a class of torch's stands for it as it is."""
         children = {name: self._constructions[x.original or x] for name, x in node.children.items()}
         base = Construction("nn.Module")
-        if node.layer is not None:
+        if node.layer == ABSENT:
+            base = NOTHING
+        elif node.layer is not None:
             base = Construction(layer_class(node.layer.name), node.layer.settings)
         elif node.container:
             base = container(node, children)

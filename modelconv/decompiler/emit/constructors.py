@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from functools import partial
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.emit.data import UNTYPED, Data
@@ -60,8 +61,8 @@ class Construction:
         if self.keys:
             return [self._keyed(items)]
         if len(items) > 2 and len({item.text for item in items}) == 1:
-            repeated = source.comprehension(items[0], "_", source.raw(f"range({len(items)})"))
-            return [repeated if self.name.endswith("List") else source.join("*", repeated)]
+            repeated = source.comprehension(items[0], source.raw(f"for _ in range({len(items)})"))
+            return [repeated if self.name.endswith("List") else source.starred(repeated)]
         if items and self.name.endswith("List"):
             return [source.list_of(items, one_per_line=len(items) > 2)]
         codes = [(setting, _argument(setting, fill)) for setting in self.settings]
@@ -77,8 +78,13 @@ class Construction:
         return table if self.name == "nn.ModuleDict" else source.call("OrderedDict", table)
 
     def code(self, fill: Fill, callee: str | None = None) -> Code:
+        if self == NOTHING:
+            return literal(None)
         spread = self.name == "nn.Sequential" and len(self.items) > 2 and not self.keys
         return source.call(callee or self.name, *self.arguments(fill), one_per_line=spread)
+
+
+NOTHING = Construction("None")
 
 
 def _argument(setting: Setting, fill: Fill) -> Code | None:
@@ -125,16 +131,18 @@ class Constructor:
 
     def body(self, fill: Fill) -> list[str]:
         text = lines(2, "", self.base.code(fill, "super().__init__"))
-        module, by_axis = self._node.module, bool(self._node.family)
+        module, by_axis = self._node.module, partial(self._data.has_one_rank, self._node)
         if self._node.layer is None and not self._node.container.startswith("Parameter"):
             for name, tensor in {**module.parameters, **self._node.optional}.items():
-                code = Weight(name, tensor, by_axis).code(fill)
+                code = Weight(name, tensor, by_axis(name)).code(fill)
                 if name in self._node.optional:
                     is_there = _filled(fill, name, name in module.parameters)
                     code = source.conditional(code, is_there, literal(None))
                 text += self._register("register_parameter", name, code)
             for name, tensor in module.buffers.items():
-                text += self._register("register_buffer", name, _empty(name, tensor, fill, by_axis))
+                text += self._register(
+                    "register_buffer", name, _empty(name, tensor, fill, by_axis(name))
+                )
         for name, child in self.children.items():
             code = _filled(fill, name, child) if name in self.passed else child.code(fill)
             text += self._register("add_module", name, code)

@@ -61,6 +61,10 @@ class Data:
             for name, attribute in node.attributes.items()
             if node.family and not self.is_literal(attribute.value, UNTYPED)
         }
+        self._ranks = defaultdict[tuple[str, str], set[int]](set)
+        for node in plan.nodes.values():
+            for name, tensor in node.tensors.items() if node.family else ():
+                self._ranks[node.family, name].add(len(tensor.shape))
         self._views = Counter(tensor.storage for tensor in tensors)
         devices = {tensor.device for tensor in tensors} or {"cpu"}
         # The device of every tensor, or None if they are on several.
@@ -79,6 +83,10 @@ class Data:
         stays = not constant.follows_module and tensor.device != "cpu"
         return replace(tensor, device="cpu") if stays else tensor
 
+    def has_one_rank(self, node: Node, name: str) -> bool:
+        """Whether the file shows the module's class, and all of that class agree on this rank."""
+        return len(self._ranks[node.family, name]) == 1
+
     def has_file(self, reader: Reader) -> bool:
         return reader in self.file_of
 
@@ -91,7 +99,7 @@ class Data:
         if isinstance(value, Tensor) and (code := self._small_tensor(value)):
             return code
         if _has_objects(value, kind):
-            return self.spelled(value, kind, partial(self.value, reader, name))
+            return self.spelled(value, kind, partial(self.value, reader, f"{name}_part"))
         if self.is_literal(value, kind) and not self.is_stored(reader, name, value):
             return literal(value)
         variable = source.raw("shared" if reader == "shared" else "constants")

@@ -19,6 +19,8 @@ from modelconv.script.ir.tree import Call, Expr
 from modelconv.script.ir.types import ENUM_KINDS, ENUMS, Kind, alternatives, required
 
 SELF = source.raw("self")
+# Among more than this, a literal is passed by name.
+_FEW_OPERANDS = 5
 
 
 class Expressions:
@@ -46,6 +48,8 @@ class Expressions:
                 sizes, "size"
             ):
                 return source.subscript(self.operand(sizes), indexing.bounds(expr, self))
+            case Call() if listed := values.spread(expr, self):
+                return source.tuple_of(listed)
             case Call() if expr.type.kind is Kind.LIST:
                 return values.spell(expr, self) or tensors.spell(expr, self) or self.expr(expr)
         return self.expr(expr)
@@ -176,7 +180,8 @@ class Expressions:
             if default and self.expr(default) == code:
                 by_name = True
                 continue
-            by_name |= isinstance(syntax.constant(operand), bool)
+            is_unclear = isinstance(operand, tree.Const) and len(operands) > _FEW_OPERANDS
+            by_name |= is_unclear or isinstance(syntax.constant(operand), bool)
             arguments.append(source.keyword(parameter.variable.name, code) if by_name else code)
         return source.call(name, *arguments)
 
@@ -185,6 +190,8 @@ class Expressions:
         path = syntax.path_of(call.owner)
         is_read = is_property(call.name) and not arguments
         if path is None:
+            if call.name == "__getitem__" and len(arguments) == 1:
+                return source.subscript(self.expr(call.owner), *arguments)
             found = self.member(call.owner, call.name)
             return found if is_read else source.call(found, *arguments)
         node, owner = self.plan.nodes[path], self.expr(call.owner)

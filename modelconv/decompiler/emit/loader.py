@@ -27,41 +27,49 @@ class Loader:
     def __init__(self, data: Data) -> None:
         self._data, self._plan, self._names = data, data.plan, data.names
 
-    def function(self, class_name: str) -> str:
+    def functions(self, class_name: str) -> list[str]:
+        """`load`, and before it `read` if there is anything to read."""
         device = self._data.device
         annotation = "str | torch.device" if device else "str | torch.device | None"
         parameter = source.join(f"device: {annotation} = ", literal(device))
-        weights = f'read("{WEIGHTS}", device)'
-        is_ordinary = not any(
-            self._names.members[node].needs_table(name)
-            for node in self._plan.nodes.values()
-            for name in (*node.tensors, *node.children)
-        )
-        body = [
-            '"""The model with its weights, in the mode that it was saved in."""',
-            'with torch.device("meta"):  # skips making weights that are replaced at once',
-            f"{INDENT}model = {class_name}()",
-            f"model.load_state_dict({weights}, assign=True)"
-            if is_ordinary
-            else f"assign_weights(model, {weights})",
-        ]
+        has_weights = any(node.tensors for node in self._plan.nodes.values())
         moving = []
-        if self._holds_other_tensors():
+        if self._holds_other_tensors() or not has_weights:
             move = "model.to(device)"
             moving = [move] if device else ["if device is not None:", INDENT + move]
+        making = self._with_weights(class_name) if has_weights else [f"model = {class_name}()"]
+        subject = "The model with its weights" if has_weights else "The model"
         ties = Ties(self._data, is_loaded=True)
-        text = [
-            *lines(0, "def ", source.call("load", parameter), f" -> {class_name}:"),
-            *(INDENT + line for line in body),
+        body = [
+            *(INDENT + line for line in making),
             *ties.members(),
             *(INDENT + line for line in moving),
             *ties.constants(),
             *self._frozen(self._plan.root),
             *self._modes(),
         ]
-        if text[-1] == f"{INDENT}model.eval()":
-            return "\n".join([*text[:-1], f"{INDENT}return model.eval()"])
-        return "\n".join([*text, f"{INDENT}return model"])
+        text = [
+            *lines(0, "def ", source.call("load", parameter), f" -> {class_name}:"),
+            f'{INDENT}"""{subject}, in the mode that it was saved in."""',
+            *_returning(body),
+        ]
+        read = READ_SPARSE if any(x.sparse for x in tensors_in(self._data.files)) else READ
+        return [read] * (has_weights or bool(self._data.files)) + ["\n".join(text)]
+
+    def _with_weights(self, class_name: str) -> list[str]:
+        weights = f'read("{WEIGHTS}", device)'
+        is_ordinary = not any(
+            self._names.members[node].needs_table(name)
+            for node in self._plan.nodes.values()
+            for name in (*node.tensors, *node.children)
+        )
+        return [
+            'with torch.device("meta"):  # skips making weights that are replaced at once',
+            f"{INDENT}model = {class_name}()",
+            f"model.load_state_dict({weights}, assign=True)"
+            if is_ordinary
+            else f"assign_weights(model, {weights})",
+        ]
 
     def _holds_other_tensors(self) -> bool:
         attributes = (a for node in self._plan.nodes.values() for a in node.attributes.values())
@@ -114,3 +122,12 @@ class Loader:
                 yield from visit(child, mode)
 
         return visit(self._plan.root, True)
+
+
+def _returning(body: list[str]) -> list[str]:
+    """The body and `return model`, on which its last calls are made."""
+    result = ""
+    while body[-1] in (f"{INDENT}model.eval()", f"{INDENT}model.to(device)"):
+        result = body.pop().removeprefix(f"{INDENT}model") + result
+    made = body.pop().partition(" = ")[2] if len(body) == 1 else "model"
+    return [*body, f"{INDENT}return {made}{result}"]

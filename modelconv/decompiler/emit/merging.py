@@ -7,7 +7,13 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.emit.constructors import Construction, Constructor, as_given, spelled
+from modelconv.decompiler.emit.constructors import (
+    NOTHING,
+    Construction,
+    Constructor,
+    as_given,
+    spelled,
+)
 from modelconv.decompiler.identifiers import unused
 from modelconv.decompiler.plan import Node, Setting
 from modelconv.decompiler.spelling import source
@@ -170,6 +176,8 @@ def _can_change(value: Any) -> bool:
 
 def _common_default(settings: tuple[Setting, ...]) -> object:
     if isinstance(settings[0].value, Construction):
+        if any(setting.value == NOTHING for setting in settings):
+            return syntax.UNKNOWN  # None stands for the default
         counts = Counter(spelled(setting.value).text for setting in settings)
         usual = max(settings, key=lambda setting: counts[spelled(setting.value).text])
         return usual.value if 2 * max(counts.values()) > len(settings) else syntax.UNKNOWN
@@ -179,6 +187,7 @@ def _common_default(settings: tuple[Setting, ...]) -> object:
 
 
 def _annotation(value: object) -> str:
+    value = None if value == NOTHING else value
     if isinstance(value, tuple) and all(type(item) is int for item in value):
         return "tuple[int, ...]"
     names = {

@@ -174,7 +174,11 @@ class Names:
             for call in walk.function_calls(caller.body) if caller.name not in plan.library else ():
                 hidden[call.name].update(x.variable.name for x in caller.parameters)
         for name in reversed(plan.library):
-            wish = identifier(name.rpartition(".")[2], "function")
+            # Among those of one name, the one that is called first has it.
+            *_, module, short = (x for x in ("", *name.split(".")) if not x.startswith("___"))
+            wish = identifier(short, "function")
+            if wish in plan.function_names.values():
+                wish = identifier(f"{module.strip('_')}_{short.lstrip('_')}", "function")
             plan.function_names[name] = unused(wish, self.globals, hidden[name])
             self.globals.add(plan.function_names[name])
 

@@ -12,7 +12,7 @@ from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.emit.names import in_table, is_property
 from modelconv.decompiler.simplify.branches import negation
 from modelconv.decompiler.spelling import indexing, numbers, source, values
-from modelconv.decompiler.spelling.source import INDENT, Code, lines
+from modelconv.decompiler.spelling.source import INDENT, Code, Level, lines
 from modelconv.script.analysis.effects import must_run
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Unpack, Var
@@ -20,6 +20,8 @@ from modelconv.script.ir.types import Kind
 from modelconv.script.operators import build
 
 _ASSERTION = "AssertionError: "
+# Targets that leave less room than this on their line are wrapped.
+_SHORT_CALLEE = 12
 
 
 def method(name: str, function: Function, printer: Expressions) -> list[str]:
@@ -116,16 +118,49 @@ class _Statements:
             ]:
                 if whole == state and _is_only_unpacked(state, self._body):
                     return lines(depth, f"{output.name}, ({_targets(parts)}) = ", expr(call))
-            case [
-                Assign(items, tree.MakeList([])),
-                tree.For(target, count, [tree.Evaluate(Call(_, [same, item]) as call)]),
-            ] if syntax.calls(call, "append") and same == items and item and item != target:
-                read = (*walk.variables(item), *walk.variables(count))
-                # `super()` does not work in a comprehension.
-                if all(x.name != items.name for x in read) and "super()" not in expr(item).text:
-                    made = source.comprehension(expr(item), target.name, self._steps(count))
+            case [Assign(items, tree.MakeList([]) | tree.MakeDict([])), tree.For() as loop]:
+                if made := self._comprehension(items, loop):
                     return lines(depth, f"{items.name} = ", made)
         return None
+
+    def _comprehension(self, items: Var, loop: tree.For) -> Code | None:
+        """For a loop that does nothing but fill `items`, perhaps on a condition."""
+        head, body = self._head(loop)
+        clauses = [head]
+        match body:
+            case [tree.If(test, inner, [])]:
+                clauses.append(source.join("if ", source.at_least(Level.OR, self._condition(test))))
+                body = inner
+        match body:
+            case [tree.Evaluate(Call(_, [same, *rest]) as call)] if (
+                same == items
+                and walk.reads((loop,))[items.name] == 1
+                and rest != [loop.target][: len(clauses) < 2]
+            ):
+                parts = [self._printer.expr(x) for x in rest if x]
+                # `super()` does not work in a comprehension.
+                if any("super()" in code.text for code in (*parts, *clauses)):
+                    return None
+                if syntax.calls(call, "append"):
+                    return source.comprehension(parts[0], *clauses)
+                # A dict comprehension takes the key first, and an assignment the value.
+                if (
+                    syntax.calls(call, "_set_item")
+                    and items.type.kind is Kind.DICT
+                    and isinstance(rest[0], Var)
+                ):
+                    pair = source.join(parts[0], ": ", parts[1])
+                    return source.comprehension(pair, *clauses, brackets="{}")
+        return None
+
+    def _head(self, loop: tree.For) -> tuple[Code, Block]:
+        """`for ... in ...`, which unpacks each item if the body starts so, and the rest of that."""
+        names, body = loop.target.name, loop.body
+        match body:
+            case [Unpack(targets, whole), *rest] if whole == loop.target:
+                if not walk.reads(tuple(rest))[names]:
+                    names, body = _targets(targets), tuple(rest)
+        return source.join(f"for {names} in ", self._steps(loop.count)), body
 
     def _statement(self, statement: Statement, depth: int) -> Iterator[str]:
         printer = self._printer
@@ -137,11 +172,14 @@ class _Statements:
                 yield from lines(depth, f"{target.name} {sign}= ", printer.expr(step))
             case Assign(target, value):
                 yield from lines(depth, f"{target.name} = ", printer.expr(value))
-            case Unpack([_, _, *_] as targets, tree.MakeTuple(items)):
-                parts = ", ".join(printer.expr(item).text for item in items)
-                yield f"{INDENT * depth}{_targets(tuple(targets))} = {parts}"
             case Unpack(targets, value):
-                yield from lines(depth, f"{_targets(targets)} = ", printer.operand(value))
+                head = f"{_targets(targets)} = "
+                if len(INDENT * depth + head) > source.WIDTH - _SHORT_CALLEE:
+                    names = source.tuple_of(source.raw(x.name) for x in targets)
+                    *wrapped, last = lines(depth, "", names, " " * source.WIDTH)
+                    yield from wrapped
+                    head = f"{last.strip()} = "
+                yield from _listed(depth, head, value, printer.operand(value))
             case tree.SetAttr():
                 yield from self._set(statement, depth)
             case tree.Evaluate(Call() as call):
@@ -154,9 +192,9 @@ class _Statements:
                 target, count, [tree.Evaluate(Call(_, [Var() as items, item]) as call)]
             ) if syntax.calls(call, "append") and item == target:
                 yield from lines(depth, "", source.call(f"{items.name}.extend", self._steps(count)))
-            case tree.For(target, count, body):
-                steps = self._steps(count)
-                yield from lines(depth, f"for {target.name} in ", steps, ":")
+            case tree.For():
+                steps, body = self._head(statement)
+                yield from lines(depth, "", steps, ":")
                 yield from self.block(body, depth + 1)
             case tree.While(condition, body):
                 yield from lines(depth, "while ", self._condition(condition), ":")
@@ -176,11 +214,7 @@ class _Statements:
             case tree.Return(tree.Const(None)) if self._returns_nothing:
                 yield f"{INDENT * depth}return"
             case tree.Return(value):
-                text = lines(depth, "return ", printer.expr(value))
-                is_plain = isinstance(value, tree.MakeTuple) and not value.type.name
-                if is_plain and len(value.type.args) > 1 and len(text) == 1:
-                    text = [f"{INDENT * depth}return {printer.expr(value).text[1:-1]}"]
-                yield from text
+                yield from _listed(depth, "return ", value, printer.expr(value))
             case _:
                 assert_never(statement)
 
@@ -195,7 +229,7 @@ class _Statements:
             items, key, item = map(printer.expr, walk.children(call))
             return source.assignment(depth, source.subscript(items, key), item)
         if sides := indexing.assignment(call, printer):
-            return lines(depth, f"{sides[0].text} = ", sides[1])
+            return lines(depth, *sides)
         return lines(depth, "", printer.expr(call))
 
     def _set(self, statement: tree.SetAttr, depth: int) -> list[str]:
@@ -225,12 +259,14 @@ class _Statements:
                 if (message := _asserted(failure)) is not None:
                     holds = self._condition(negation(test))
                     return source.assertion(depth, holds, *map(expr, message))
-            case tree.If(test, [Assign(target, yes)], [Assign(other, no)]) if (
-                target.name == other.name
-            ):
-                code = source.conditional(expr(yes), self._condition(test), expr(no))
-                text = lines(depth, f"{target.name} = ", code)
-                return text if len(text) == 1 else None
+            case tree.If(test, [Assign() | Unpack() as yes], [Assign() | Unpack() as no]):
+                left, right = (
+                    x.target.name if isinstance(x, Assign) else _targets(x.targets)
+                    for x in (yes, no)
+                )
+                code = source.conditional(expr(yes.value), self._condition(test), expr(no.value))
+                text = lines(depth, f"{left} = ", code)
+                return text if left == right and len(text) == 1 else None
         return None
 
     def _if(self, word: str, statement: tree.If, depth: int) -> Iterator[str]:
@@ -242,6 +278,13 @@ class _Statements:
             case [_, *_]:
                 yield f"{INDENT * depth}else:"
                 yield from self.block(statement.orelse, depth + 1)
+
+
+def _listed(depth: int, head: str, value: Expr, code: Code) -> list[str]:
+    """A statement whose tuple, if it fits on the line, needs no parentheses."""
+    is_plain = isinstance(value, tree.MakeTuple) and not value.type.name and value.items[1:]
+    bare = f"{INDENT * depth}{head}{code.text[1:-1]}"
+    return [bare] if is_plain and len(bare) <= source.WIDTH else lines(depth, head, code)
 
 
 def _asserted(failure: tree.Raise) -> tuple[Expr, ...] | None:

@@ -19,8 +19,6 @@ _STANDARD_IMPORTS = {
     "Enum": "from enum import Enum",
     "OrderedDict": "from collections import OrderedDict",
     "Path": "from pathlib import Path",
-    "Any": "from typing import Any",
-    "NamedTuple": "from typing import NamedTuple",
 }
 _TORCH_IMPORTS = {"torch": "import torch", "F": "import torch.nn.functional as F"}
 _VISION_OPERATORS = "torch.ops.torchvision"
@@ -251,6 +249,8 @@ def preamble(
         pending += (texts[name] for name in new if name in texts)
     definitions = [text.strip("\n") for name, text in reversed(texts.items()) if name in used]
     standard = [line for name, line in _STANDARD_IMPORTS.items() if name in used]
+    if typing := sorted(used & {"Any", "NamedTuple"}):
+        standard.append(f"from typing import {', '.join(typing)}")
     from_torch = [line for name, line in _TORCH_IMPORTS.items() if name in used]
     if "torchvision" in used:
         from_torch.append("import torchvision")

@@ -7,7 +7,7 @@ the literal code of one, and all that is done with it is to compare it and to us
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
@@ -43,7 +43,8 @@ class _Classes:
         # The codes and the kinds that each place is seen to hold.
         self._seen: list[tuple[Hashable, object]] = []
         self._kinds: dict[Hashable, Type] = {}
-        self._fresh = itertools.count()
+        # Places without a name, which must be the same both times over a function.
+        self._fresh: Iterator[Hashable] = iter(())
         # Of the function at hand: what its variables belong to, and its result's place and type.
         self._scope: Hashable = _PLAIN
         self._result: Hashable = _PLAIN
@@ -57,7 +58,6 @@ class _Classes:
         for root, (kind, codes) in itertools.product(seen, syntax.ENUM_NAMES.items()):
             if kind in seen[root] and seen[root] <= {kind, *codes}:
                 self._kinds[root] = Type(kind)
-        self._fresh = itertools.count()
 
     def _root(self, place: Hashable) -> Hashable:
         while (parent := self._parents.get(place, place)) != place:
@@ -84,7 +84,8 @@ class _Classes:
 
     def retyped(self, function: Function) -> Function:
         is_free = self._library.get(function.name) is function
-        self._scope = function.name if is_free else next(self._fresh)
+        self._scope = function.name if is_free else id(function)
+        self._fresh = ((id(function), n) for n in itertools.count())
         self._returns = function.returns
         self._result = (self._scope, "") if is_free else _PLAIN
         parameters = []

@@ -15,9 +15,7 @@ from modelconv.script.ir.tree import Assign, Block, Function, If, Statement, Var
 
 def straighten(function: Function, effects: Effects) -> Function:
     body = simplify(function.body, effects)
-    body = syntax.rebuild(
-        syntax.rebuild(body, _fill_at_once), partial(_test_in_place, walk.reads(body))
-    )
+    body = syntax.rebuild(body, partial(_test_in_place, walk.reads(body)))
     return replace(function, body=syntax.rebuild(_return_early(body), _return_value))
 
 
@@ -38,25 +36,6 @@ def _return_early(block: Block) -> Block:
             if items == targets and call.type == whole.type:
                 return (*block[:-2], tree.Return(call))
     return block
-
-
-def _fill_at_once(done: list[Statement], last: Statement) -> Block | None:
-    """`[a, b]`, for a list or a dict that the next statements fill."""
-    match done[-1:], last:
-        case [Assign(target, made)], tree.Evaluate(tree.Call(_, [Var() as filled, *rest]) as call):
-            parts = tuple(filter(None, rest))
-            read = {x.name for part in parts for x in walk.variables(part)}
-            if filled.name != target.name or target.name in read:
-                return None
-            if isinstance(made, tree.MakeList) and syntax.calls(call, "append"):
-                made = replace(made, items=made.items + parts)
-            elif isinstance(made, tree.MakeDict) and syntax.calls(call, "_set_item"):
-                made = replace(made, keys=made.keys + parts[:1], values=made.values + parts[1:])
-            else:
-                return None
-            done.pop()
-            return (Assign(target, made),)
-    return None
 
 
 def _return_value(done: list[Statement], last: Statement) -> Block | None:

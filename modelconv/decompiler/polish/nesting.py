@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.identifiers import stem
+from modelconv.decompiler.polish.widths import continues, line_count
 from modelconv.decompiler.simplify.branches import simplify
 from modelconv.decompiler.simplify.inlining import Inliner
 from modelconv.decompiler.simplify.liveness import drop_dead_code
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Assign, Expr, Function, Statement, Var
+from modelconv.script.ir.tree import Assign, Block, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind
 
-# How much one statement may hold before a person would split it.
-_MAX_WIDTH = 68
-_MAX_NESTING = 3
+# How many calls on tensors one statement may nest before a person would split it.
+_MAX_NESTING = 4
 _MAX_ROUNDS = 4
 
 
@@ -36,13 +37,14 @@ def nest(function: Function, effects: Effects) -> Function:
     def reads_well(definition: Assign, user: Statement) -> bool:
         if isinstance(user, Assign | tree.Return) and isinstance(user.value, Var):
             return True
-        if _is_update(definition.value) or _is_update(walk.expressions(user)[0], definition.target):
+        if _is_update(definition.value):
             return False
-        name = stem(definition.target.name)
-        if name and name not in (
-            *_own_names(definition.value),
-            *(stem(x.name) for x in walk.targets(user)),
-        ):
+        if _is_update(walk.expressions(user)[0], definition.target):
+            return isinstance(user, tree.Evaluate) and syntax.calls(
+                definition.value, *syntax.INDEXING
+            )
+        known = ("", _own_name(definition.value), *(stem(x.name) for x in walk.targets(user)))
+        if stem(definition.target.name) not in known:
             return False
         if isinstance(user, tree.If) and definition.value.type == types.BOOL:
             return True
@@ -50,13 +52,14 @@ def nest(function: Function, effects: Effects) -> Function:
             return True
         if has_step(definition.value) and any(map(has_step, walk.expressions(user))):
             return False
-        expr = walk.substitute(
-            walk.expressions(user)[0], {definition.target.name: definition.value}
-        )
-        return _nesting(expr) <= _MAX_NESTING and _width(expr) <= _MAX_WIDTH * (
-            2 if expr.type == types.BOOL else 1
-        )
+        merged = syntax.substitute(user, {definition.target.name: definition.value})
+        expr, depth = walk.expressions(merged)[0], depths[definition.target.name]
+        apart = [line_count(definition, depth), line_count(user, depth)]
+        is_shorter = line_count(merged, depth) < sum(apart) + 2 * (expr.type == types.BOOL)
+        is_one_wrap = 1 in apart or continues(expr, definition.value)
+        return is_shorter and is_one_wrap and _nesting(expr) <= _MAX_NESTING
 
+    depths = dict(_depths(function.body, 1 if function.name in effects.plan.library else 2))
     function = Inliner(drop_dead_code(function, effects), effects, reads_well).run()
     # Branches that are one expression now may be an `and` or an `or`, which nests in turn.
     for _ in range(_MAX_ROUNDS):
@@ -66,11 +69,17 @@ def nest(function: Function, effects: Effects) -> Function:
     return function
 
 
-def _own_names(value: Expr) -> tuple[str, ...]:
-    """The names that only repeat what the value says, as TorchScript and torch.fx give them."""
-    if isinstance(value, tree.GetAttr):
-        return (stem(value.name),)
-    return syntax.operator(value), "getitem", "getattr"
+def _depths(block: Block, depth: int) -> Iterator[tuple[str, int]]:
+    """How far each variable's assignment is indented. An `else` with an `if` in it mostly goes."""
+    for statement in block:
+        yield from ((target.name, depth) for target in walk.targets(statement))
+        for index, inner in enumerate(walk.blocks(statement)):
+            yield from _depths(inner, depth + (not index or not any(map(walk.blocks, inner))))
+
+
+def _own_name(value: Expr) -> str:
+    """The name that only repeats what the value says."""
+    return stem(value.name) if isinstance(value, tree.GetAttr) else syntax.operator(value)
 
 
 def _is_update(expr: Expr, of: Var | None = None) -> bool:
@@ -81,10 +90,11 @@ def _is_update(expr: Expr, of: Var | None = None) -> bool:
 
 
 def _is_a_term(expr: Expr) -> bool:
-    """Arithmetic on nothing but variables and numbers."""
+    """Arithmetic on nothing but variables, their subscripts and numbers."""
     if type(expr) in (Var, tree.Const):
         return True
-    return bool(syntax.form(expr, "sign")) and all(map(_is_a_term, walk.children(expr)))
+    is_light = syntax.form(expr, "sign") or syntax.calls(expr, *syntax.INDEXING)
+    return bool(is_light) and all(map(_is_a_term, walk.children(expr)))
 
 
 def _nesting(expr: Expr) -> int:
@@ -96,33 +106,3 @@ def _nesting(expr: Expr) -> int:
         and not (syntax.calls(expr, *syntax.INDEXING, "unsqueeze") or _is_a_term(expr))
     )
     return counts + max(map(_nesting, walk.children(expr)), default=0)
-
-
-def _width(expr: Expr) -> int:
-    """About how many columns the expression takes."""
-    if type(expr) is Var:
-        return len(stem(expr.name)) or 2
-    if type(expr) is tree.Const:
-        return min(len(repr(expr.value)), 18)
-    children = walk.children(expr)
-    if isinstance(expr, tree.Call):
-        children = tuple(operand for _, operand in syntax.given(expr))
-    if syntax.calls(expr, *syntax.INDEXING):
-        return (
-            _width(children[0])
-            + 5
-            + sum(_width(x) for x in children[1:] if isinstance(x, tree.Call))
-        )
-    inner = sum(map(_width, children)) + 2 * len(children)
-    match expr:
-        case tree.FunctionCall():
-            return inner + len(expr.name.rpartition(".")[2]) - len("self, ")
-        case tree.Self():
-            return len(".".join(("self", *expr.type.names[-2:])))
-        case tree.GetAttr() | tree.HelperCall():
-            return inner + len(expr.name)
-        case tree.Call() if _is_a_term(expr) or syntax.calls(expr, "__getitem__", "_set_item"):
-            return inner - 1
-        case tree.Call():
-            return inner + len(syntax.operator(expr)) + 3
-    return inner + 2

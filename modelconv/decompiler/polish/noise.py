@@ -19,7 +19,7 @@ _KEEPING = words("""
     abs add cat contiguous cos div exp mean mul neg permute pow reshape rsqrt select sigmoid sin
     slice softmax sqrt squeeze sub sum t tanh transpose unsqueeze view
 """)
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1}
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 _END = 2**63 - 1
 
 
@@ -57,6 +57,13 @@ def drop(function: Function, effects: Effects) -> Function:
         if not isinstance(expr, Call) or not (operands := walk.children(expr)):
             return expr
         first = operands[0]
+        match syntax.operator(expr), operands:
+            case "prim::min", [tree.MakeList([tree.Const(value), length])] if value == _END:
+                return length  # of `enumerate`, which is taken to be endless
+            case "ne", [Call() as found, tree.Const(-1)] if _searches_whole(found):
+                return syntax.make_call(
+                    "aten::__contains__", expr.type, text=found["self"], part=found["substr"]
+                )
         if syntax.calls(expr, "to") and is_float(expr) and syntax.only_gives(expr, "self", "dtype"):
             return first if is_float(first) else expr
         if syntax.calls(expr, "to") and expr.schema.overload == "dtype_layout":
@@ -101,6 +108,12 @@ def _unpack_sizes(done: list[Statement], statement: Statement) -> Block | None:
                 done.pop()
                 return (tree.Unpack((*targets, target), _first_sizes(x, axis + 1)),)
     return None
+
+
+def _searches_whole(call: Call) -> bool:
+    if not syntax.calls(call, "find") or not isinstance(call["self"], Var):
+        return False
+    return syntax.value(call, "start") == 0 and call.get("end") == build.today("len", call["self"])
 
 
 def _first_sizes(tensor: Var, count: int) -> Expr:

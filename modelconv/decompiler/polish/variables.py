@@ -37,7 +37,11 @@ def rename(function: Function, effects: Effects) -> Function:
     liveness = Liveness(function, effects)
     function = liveness.function
     called = {effects.plan.function_names[x.name] for x in walk.function_calls(function.body)}
-    names = _Names(liveness, effects.plan.reserved | called)
+    names = _Names(
+        liveness,
+        effects.plan.reserved | called,
+        set(_passing(function)) if liveness.crowded else (),
+    )
     statements = list(walk.statements(function.body))
     for parameter in function.parameters:
         names.keep(parameter.variable.name)
@@ -71,6 +75,16 @@ def rename(function: Function, effects: Effects) -> Function:
     return replace(function, parameters=parameters, body=body)
 
 
+def _passing(function: Function) -> Iterator[str]:
+    """The temporaries that the very next statement uses up, of which no two are ever live."""
+    uses, counts = walk.reads(function.body), syntax.definitions(function)
+    for first, second in itertools.pairwise(walk.statements(function.body)):
+        if isinstance(first, Assign) and isinstance(second, Assign):
+            name = first.target.name
+            if not stem(name) and counts[name] == uses[name] == walk.reads((second,))[name] == 1:
+                yield name
+
+
 def _result_names(plan: Plan, function: Function) -> list[str]:
     """What a caller of a free function calls its several results."""
     for caller in plan.functions() if function.name in plan.library else ():
@@ -95,7 +109,11 @@ def _drop_self_copy(_: object, statement: Statement) -> Block | None:
 
 
 class _Names:
-    def __init__(self, liveness: Liveness, reserved: Container[str]) -> None:
+    def __init__(
+        self, liveness: Liveness, reserved: Container[str], passing: Container[str]
+    ) -> None:
+        self._passing = passing
+        self._passing_name = ""
         self._clashes = liveness.clashes
         self._crowded = liveness.crowded
         # The names that belong to one crowded variable each.
@@ -134,9 +152,7 @@ class _Names:
         group = self._group(variable.name)
         name = next((self._chosen[member] for member in group if member in self._chosen), None)
         if name is None and variable.name in self._crowded:
-            numbered = (f"{identifier(stem(variable.name) or 'x', 'x')}_{n}" for n in self._numbers)
-            name = next(w for w in numbered if w not in self._used and w not in self._reserved)
-            self._exclusive.add(name)
+            name = self._exclusive_name(variable)
         elif name is None:
             taken = {self._chosen.get(other) for member in group for other in self._clashes[member]}
             if isinstance(statement, tree.For):
@@ -146,6 +162,17 @@ class _Names:
             name = next(wish for wish in wishes if not any(wish in names for names in barred))
         self._used.add(name)
         self._chosen.update(dict.fromkeys(group, name))
+
+    def _exclusive_name(self, variable: Var) -> str:
+        is_passing = variable.name in self._passing
+        if is_passing and self._passing_name:
+            return self._passing_name
+        wish = "partial" if is_passing else identifier(stem(variable.name) or "x", "x")
+        wishes = itertools.chain([wish], (f"{wish}_{n}" for n in self._numbers))
+        name = next(w for w in wishes if w not in self._used and w not in self._reserved)
+        self._exclusive.add(name)
+        self._passing_name = name if is_passing else self._passing_name
+        return name
 
     def of(self, variable: Var) -> Var:
         return Var(self._chosen[variable.name], variable.type)
@@ -200,6 +227,8 @@ def _of_question(statement: Statement) -> Iterator[str]:
     """`cutoff` for `self.get_cutoff()`, and `is_complex` for `x.is_complex()`."""
     if isinstance(statement, Assign) and not syntax.is_tensor(value := statement.value):
         name = value.name if isinstance(value, tree.MethodCall) else syntax.operator(value)
+        if name == "size" and value.type.kind is Kind.LIST:
+            yield "shape"
         if found := re.fullmatch(r"(?:.*[.:])?_*(?:get_([a-z]\w*)|((?:is|has)_\w+))", name):
             yield identifier(found[1] or found[2], "value")
 

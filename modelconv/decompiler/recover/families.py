@@ -10,12 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import replace
 from itertools import product
-from typing import TypeVar
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.expansion import are_alike
 from modelconv.decompiler.identifiers import MODULE_MEMBERS, is_identifier, stem, unused
-from modelconv.decompiler.plan import Node, Plan
+from modelconv.decompiler.plan import ABSENT, Node, Plan
 from modelconv.decompiler.recover.containers import IDENTITY
 from modelconv.decompiler.syntax import ModulePath
 from modelconv.model import Attribute, Module, Tensor
@@ -39,7 +38,6 @@ _OPERANDS = {
     "div": "divisor",
     "floordiv": "divisor",
 }
-_Typed = TypeVar("_Typed", bound=Expr)
 # It gets a literal, and the name that it could have as an attribute.
 _Change = Callable[[Expr, str], Expr]
 
@@ -60,6 +58,7 @@ def unite(plan: Plan) -> None:
             forms.setdefault(first, []).append(node)
         for alike in forms.values():
             _make_settings(plan, alike)
+            _guard_absent(alike)
             for name, node in product({name for x in alike for name in x.optional}, alike):
                 if name in node.module.parameters:
                     node.optional[name] = node.tensors[name]
@@ -123,7 +122,10 @@ def _adopt(plan: Plan, node: Node, model: Node) -> bool:
         return False
     literals = [literal for literal, _ in _literals(node)]
     members = {*node.children, *node.tensors, *node.attribute_types, *node.finals}
-    absent = [name for name in model.children if name not in members and is_identifier(name)]
+    nones = {name for name in model.children if _is_none(plan, node, name)}
+    absent = [
+        name for name in model.children if name not in members - nones and is_identifier(name)
+    ]
     idle = {(*node.path, name) for name in absent if not node.container}
     idle |= {x.path for x in node.children.values() if x.layer == IDENTITY and not x.methods}
 
@@ -154,13 +156,42 @@ def _adopt(plan: Plan, node: Node, model: Node) -> bool:
             return False
         has_idle = any(_is_idle(x, idle) for x in walk.all_operations(new.body))
         if has_idle or [x.type.facts for x in ours] != [x.type.facts for x in theirs]:
-            methods[name] = _without_facts(new)
+            methods[name] = syntax.without_facts(new)
     node.methods, node.optional = methods, optional
     if added := used - plan.nodes.keys():
         for path in sorted(added):
-            plan.add(Node(path, Module(), layer=IDENTITY))
+            plan.add(Node(path, Module(), layer=ABSENT if path[-1] in nones else IDENTITY))
+            node.attributes.pop(path[-1], None)
+            node.attribute_types.pop(path[-1], None)
         _order_like(node, model)
     return True
+
+
+def _is_none(plan: Plan, node: Node, name: str) -> bool:
+    """Whether a script has None for this submodule, and no code looks at that."""
+    attribute = node.attributes.get(name)
+    if attribute is None or attribute.value is not None or name in plan.assigned:
+        return False
+    return (node.path, name) not in plan.members_read()
+
+
+def _guard_absent(nodes: list[Node]) -> None:
+    """Call a submodule that some of the modules lack only `if` it is there."""
+    names = {name for node in nodes for name, x in node.children.items() if x.layer == ABSENT}
+    paths = {(*node.path, name) for node in nodes for name in names}
+
+    def guarded(statement: tree.Statement) -> tree.Block | None:
+        match statement:
+            case tree.Assign(target, tree.MethodCall(owner, _, [x]) as call) if _is_idle(
+                call, paths
+            ):
+                is_there = syntax.make_call("python::is_there", types.BOOL, module=owner)
+                return (tree.If(is_there, (statement,), (tree.Assign(target, x),)),)
+        return None
+
+    for node in nodes if names else ():
+        for name, function in node.methods.items():
+            node.methods[name] = function.having(syntax.replace_statements(function.body, guarded))
 
 
 def _optional(plan: Plan, node: Node, model: Node) -> dict[str, Tensor]:
@@ -195,21 +226,12 @@ def _typed(function: Function, idle: set[ModulePath], unset: Container[object]) 
     return [*(parameter.variable for parameter in function.parameters), *steps]
 
 
-def _without_facts(function: Function) -> Function:
-    """What is known of one module's tensors need not hold of another's."""
-
-    def plain(expr: _Typed) -> _Typed:
-        return replace(expr, type=expr.type.knowing(types.Facts()))
-
-    body = walk.rename_variables(walk.rewrite_block(function.body, plain), plain)
-    parameters = tuple(replace(x, variable=plain(x.variable)) for x in function.parameters)
-    return replace(function, parameters=parameters, body=body)
-
-
 def _order_like(node: Node, model: Node) -> None:
     """Put the new children in their places, unless that would reorder the weights."""
     if node.children.keys() == model.children.keys():
-        own = [name for name, child in node.children.items() if child.layer != IDENTITY]
+        own = [
+            name for name, child in node.children.items() if child.layer not in (IDENTITY, ABSENT)
+        ]
         if own == [name for name in model.children if name in own]:
             node.children = {name: node.children[name] for name in model.children}
 

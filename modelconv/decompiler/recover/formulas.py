@@ -16,18 +16,19 @@ from modelconv.decompiler.simplify.sizes import Known
 from modelconv.frozen import frozen
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, Function, Statement, Var
+from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Var
 from modelconv.script.operators import build
 
 _SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 _SYNONYMS = {"unsafe_chunk": "chunk", "true_divide": "div"}
 # A method that calls none of these has no formula.
-_TELLING = frozenset(("erf", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"))
+_TELLING = frozenset(("erf", "expand_as", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"))
 # How many statements a formula may be spread over.
 _REACH = 40
 # Marks among what is bound: a number that the code holds as a tensor, and a gate that is
 # computed in place, as the kernels of torch's cells do it.
 _WRAPPED, _IN_PLACE = "wrapped", "in place"
+_NORMALIZE = {"p": 2, "dim": None, "eps": 1e-12}
 Bound = dict[str, Expr]
 # The call, unless it would refuse a dtype or a shape that the arithmetic may be given.
 _Namer = Callable[[Plan, Bound, Known], Call | None]
@@ -52,6 +53,15 @@ def _layer_norm(plan: Plan, bound: Bound, sizes: Known) -> Call | None:
     if not width or not weight.shape == bias.shape == width:
         return None
     return build.today("layer_norm", bound["x"], [weight.numel], bound["w"], bound["b"], eps)
+
+
+def _normalize(plan: Plan, bound: Bound, sizes: Known) -> Call | None:
+    (dim, *others), x = syntax.items(bound["dims"]) or (None,), bound["x"]
+    if others or dim is None:
+        return None
+    options = {"p": bound["p"], "dim": dim, "eps": bound["eps"]}
+    given = {name: x for name, x in options.items() if syntax.constant(x) != _NORMALIZE[name]}
+    return syntax.make_call("python::F.normalize", types.TENSOR, input=x, **given)
 
 
 def _cell(name: str) -> _Namer:
@@ -89,6 +99,7 @@ def _all_formulas() -> Iterator[tuple[str, _Namer]]:
     variance = f"mean({centred} ** 2, [-1], True) + eps"
     yield f"w * ({centred} / sqrt({variance})) + b", _layer_norm
     yield f"w * ({centred} * rsqrt({variance})) + b", _layer_norm
+    yield "x / expand_as(clamp_min(norm(x, p, dims, True), eps), x)", _normalize
     given, held = "linear(x, wi, bi)", "linear(h, wh, bh)"
     i, f, g, o = (f"chunk({given} + {held}, 4, 1)[{n}]" for n in range(4))
     state = f"(state := sigmoid({f}) * c + sigmoid({i}) * tanh({g}))"
@@ -182,7 +193,8 @@ class _Finder:
         """Each way in which `expr` is the pattern, given what is bound so far."""
         match pattern:
             case ast.Name(name):
-                is_atom = isinstance(expr, Var | Const | tree.GetAttr | tree.TensorConstant)
+                is_atom = isinstance(expr, Var | tree.GetAttr | tree.TensorConstant)
+                is_atom |= syntax.constant(expr) is not syntax.UNKNOWN
                 if is_atom and match.bound.get(name, expr) == expr:
                     yield replace(match, bound={**match.bound, name: expr})
             case ast.Constant() | ast.List():

@@ -119,6 +119,8 @@ class Terms(PlanMachine):
             case "masked_fill_", [zeros, Term(text), low] if low == -math.inf:
                 require(zeros.text.startswith(term("zeros_like", Term(text)).text[:-2]))
                 return Term(text)
+            case "to", [tensor, *_] if syntax.only_gives(call, "self", "device"):
+                return tensor
             case "warn", _:
                 return None
             case "add", [left, right, 1]:

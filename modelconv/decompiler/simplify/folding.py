@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
+from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.plan import Plan
 from modelconv.script.analysis.effects import Effect
 from modelconv.script.evaluate.fold import fold as fold_call
@@ -15,7 +16,7 @@ from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, State
 from modelconv.script.ir.types import ENUM_KINDS, Kind, required
 
 _UNWRAPS = ("_unwrap_optional", "prim::unchecked_unwrap_optional")
-_FOLDED = frozenset({*_UNWRAPS, *"size __is__ __isnot__ list __contains__ __not__".split()})
+_FOLDED = words("size __is__ __isnot__ list __contains__ __not__ has_torch_function") | {*_UNWRAPS}
 
 
 def fold(block: Block, effects: Effects) -> Block:
@@ -32,6 +33,8 @@ def fold(block: Block, effects: Effects) -> Block:
                 shape = effects.plan.program.constants[index].shape
                 if -len(shape) <= axis < len(shape) and not effects.shapes_change:
                     return Const(shape[axis], types.INT)
+        if syntax.calls(expr, "has_torch_function") and effects.of(expr) is not Effect.WRITES:
+            return Const(False, types.BOOL)
         if syntax.calls(expr, *_UNWRAPS):
             return tree.Cast(walk.children(expr)[0], expr.type)
         if syntax.calls(expr, "__is__", "__isnot__") and effects.of(expr) is not Effect.WRITES:
@@ -40,7 +43,9 @@ def fold(block: Block, effects: Effects) -> Block:
                 return Const(syntax.operator(expr) == "__isnot__", types.BOOL)
             if syntax.constant(right) is None and (known := _is_none(left)) is not None:
                 return Const(known == (syntax.operator(expr) == "__is__"), types.BOOL)
-        if syntax.calls(expr, "list") and syntax.calls(copied := expr.operands[0], "size", "slice"):
+        if syntax.calls(expr, "list") and syntax.calls(
+            copied := expr.operands[0], *syntax.NEW_LISTS
+        ):
             return copied if copied.type == expr.type else expr  # it is a new list already
         return fold_call(expr) if syntax.calls(expr, "__contains__", "__not__") else expr
 

@@ -50,8 +50,9 @@ def settled(plan: Plan, function: Function, effects: Effects) -> Function:
 def _is_an_argument(definition: Assign, user: Statement) -> bool:
     value = definition.value
     taker = walk.expressions(user)[0]
-    is_copy = type(taker) is Var and type(user) in (Assign, tree.Unpack)
-    if is_copy or type(user) in (tree.If, tree.For):
+    if type(user) is tree.For:
+        return type(taker) is not tree.MakeList
+    if type(user) is tree.If or (type(taker) is Var and type(user) in (Assign, tree.Unpack)):
         return True
     if isinstance(value, tree.MethodCall):
         return False

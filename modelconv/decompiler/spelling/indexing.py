@@ -37,17 +37,18 @@ def spell(call: Call, printer: Printer) -> Code | None:
     return found.code(printer) if found else None
 
 
-def assignment(call: Call, printer: Printer) -> tuple[Code, Code] | None:
-    """The two sides of `x[...] = value`, for a call whose result is not used."""
-    if syntax.operator(call) == "copy_" and syntax.only_gives(call, "self", "src"):
-        view = call["self"]
-        found = _subscript(view, printer) if syntax.calls(view, "slice", "select") else None
-        return (found.code(printer), printer.expr(call["src"])) if found else None
-    if syntax.operator(call) == "index_put_":
+def assignment(call: Call, printer: Printer) -> tuple[str, Code] | None:
+    """`x[...] = ` or the like and its value, for a call whose result is not used."""
+    name, given = syntax.operator(call), [operand for _, operand in syntax.given(call)]
+    sign = syntax.form(call, "sign") if syntax.updates(call) else "="
+    found = None
+    if name == "index_put_" and len(given) == 3:
         found = _by_tensors(call, printer)
-        if found and syntax.only_gives(call, "self", "indices", "values"):
-            return found.code(printer), printer.expr(call["values"])
-    return None
+    elif len(given) == 2 and syntax.calls(view := given[0], *syntax.INDEXING):
+        is_filled = name == "fill_" and not syntax.is_tensor(given[1])
+        if syntax.is_tensor(view) and (name == "copy_" or is_filled or sign != "="):
+            found = _subscript(view, printer)
+    return (f"{found.code(printer).text} {sign} ", printer.expr(given[-1])) if found else None
 
 
 def has_only_tensors(call: Call) -> bool:
@@ -92,10 +93,21 @@ def _subscript(call: Call, printer: Printer) -> _Subscript | None:
     else:
         entry = bounds(call, printer) if name == "slice" else printer.expr(call["index"])
     if dim < 0:
-        return _Subscript(call["self"], (_ELLIPSIS, entry, *_all(-dim - 1)), None)
+        return _from_the_end(call, entry, -dim - 1, printer)
     inner = _inner(call["self"], dim, printer)
     entries = (*inner.entries, *_all(dim - (inner.axes or 0)), entry)
     return _Subscript(inner.tensor, entries, dim + (name != "select"))
+
+
+def _from_the_end(call: Call, entry: Code, after: int, printer: Printer) -> _Subscript:
+    """An entry with so many axes after it, in the operand's subscript if that leaves it room."""
+    tensor, room = call["self"], after + (not syntax.calls(call, "unsqueeze"))
+    inner = _subscript(tensor, printer) if syntax.calls(tensor, *_STEPS) else None
+    if inner and inner.entries[0] == _ELLIPSIS:
+        kept = inner.entries[: len(inner.entries) - room]
+        if kept + _all(room) == inner.entries:
+            return _Subscript(inner.tensor, (*kept, entry, *_all(after)), None)
+    return _Subscript(tensor, (_ELLIPSIS, entry, *_all(after)), None)
 
 
 def _all(count: int) -> tuple[Code, ...]:

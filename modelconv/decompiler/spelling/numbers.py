@@ -76,6 +76,15 @@ def spell(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -
         return source.call("quotient", *codes)
     if name == "remainder" and kinds != {Kind.INT}:
         return None  # TorchScript adds the divisor on the way, which rounds
+    match name, operands:
+        case "prim::min" | "prim::max", [tree.MakeList([_, _, *_] as items)] if (
+            call.type == types.INT
+        ):
+            return source.call(name.removeprefix("prim::"), *map(printer.expr, items))
+        case "prim::min" | "prim::max", [Call(_, [whole]) as listed] if (
+            whole and syntax.calls(listed, "python::list") and call.type == types.INT
+        ):
+            return source.call(name.removeprefix("prim::"), printer.expr(whole))
     if name in ("prim::min", "prim::max") and len(operands) == 2:
         return _extreme(name.removeprefix("prim::"), operands, codes)
     if name == "sum" and call.type.kind is not Kind.INT:

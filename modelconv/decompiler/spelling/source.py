@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from operator import attrgetter
 
 WIDTH = 88
 INDENT = "    "
-# More names or numbers than this fill their lines, where others get a line each.
-_MANY = 12
+# More names or numbers than this fill their lines, in a list and in a call. Others get a line each.
+_SEVERAL, _MANY = 5, 12
 _WORD = re.compile(r"[\w.+-]+")
 _TEXT, _MUST_BREAK = attrgetter("text"), attrgetter("must_break")
 
@@ -159,7 +159,8 @@ def binary(left: Code, operator: str, right: Code) -> Code:
     right = at_least(level if level <= Level.AND else tighter, right)
     terms = left.terms if left.level is level else (left,)
     parts = join(left, f" {operator} ", right).parts
-    return Code(parts, level, (*terms, join(f"{operator} ", right)))
+    first, *others = right.terms if right.level is level <= Level.AND else (right,)
+    return Code(parts, level, (*terms, join(f"{operator} ", first), *others))
 
 
 def conditional(yes: Code, test: Code, no: Code) -> Code:
@@ -167,10 +168,14 @@ def conditional(yes: Code, test: Code, no: Code) -> Code:
     return Code(join(terms[0], " ", terms[1], " ", terms[2]).parts, Level.CONDITIONAL, terms)
 
 
-def comprehension(item: Code, variable: str, steps: Code) -> Code:
-    terms = (item, join(f"for {variable} in ", steps))
-    inside = Code(join(item, " ", terms[1]).parts, Level.CONDITIONAL, terms)
-    return Code((Bracket("[", (inside,), "]", lone_comma=False),))
+def comprehension(item: Code, *clauses: Code, brackets: str = "[]") -> Code:
+    spaced = join(item, *(join(" ", clause) for clause in clauses))
+    inside = Code(spaced.parts, Level.CONDITIONAL, (item, *clauses))
+    return Code((Bracket(brackets[0], (inside,), brackets[1], lone_comma=False),))
+
+
+def starred(items: Code) -> Code:
+    return join("*", at_least(Level.ATOM, items))
 
 
 def assertion(depth: int, test: Code, message: Code | None = None) -> list[str]:
@@ -216,7 +221,7 @@ def _wrap(depth: int, code: Code, comma: str = "") -> Iterator[str]:
         yield margin + code.text + comma
     else:
         index, bracket = found
-        bracket = _hugging(bracket)
+        bracket = _hugging(depth + 1, bracket)
         yield margin + _text(code.parts[:index]) + bracket.opening
         yield from _contents(depth + 1, bracket)
         yield from _wrap(depth, Code((bracket.closing, *code.parts[index + 1 :])), comma)
@@ -229,12 +234,13 @@ def _bracket_to_open(depth: int, code: Code) -> tuple[int, Bracket] | None:
     return max(near or brackets[:1], key=lambda pair: len(pair[1].inside), default=None)
 
 
-def _hugging(bracket: Bracket) -> Bracket:
-    """`([` and `])` stay together where the list is the only argument and has an item a line."""
+def _hugging(depth: int, bracket: Bracket) -> Bracket:
+    """`([` and `])` stay together where the list is the only argument and must be opened too."""
     match bracket.items:
-        case [Code([Bracket(one_per_line=True) as inner])] if not bracket.lone_comma:
-            opening, closing = bracket.opening + inner.opening, inner.closing + bracket.closing
-            return Bracket(opening, inner.items, closing, inner.lone_comma, one_per_line=True)
+        case [Code([Bracket() as inner]) as only] if bracket.lone_comma is None:
+            if only.must_break or not _fits(depth, only.text):
+                opening, closing = bracket.opening + inner.opening, inner.closing + bracket.closing
+                return replace(inner, opening=opening, closing=closing)
     return bracket
 
 
@@ -242,9 +248,10 @@ def _contents(depth: int, bracket: Bracket) -> Iterator[str]:
     if _fits(depth, bracket.inside) and not bracket.must_break:
         yield INDENT * depth + bracket.inside
         return
-    comma = "" if len(bracket.items) == 1 and bracket.lone_comma is False else ","
+    comma = "," if len(bracket.items) > 1 or bracket.lone_comma else ""
     texts = [item.text for item in bracket.items]
-    if len(texts) > _MANY and all(map(_WORD.fullmatch, texts)):
+    is_data = bracket.opening.endswith("[") or bracket.lone_comma
+    if len(texts) > (_SEVERAL if is_data else _MANY) and all(map(_WORD.fullmatch, texts)):
         margin = INDENT * depth
         yield from textwrap.wrap(
             ", ".join(texts) + ",",

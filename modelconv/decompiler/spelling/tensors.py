@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from modelconv.decompiler import syntax
-from modelconv.decompiler.spelling import indexing, source
+from modelconv.decompiler.spelling import indexing, source, values
 from modelconv.decompiler.spelling.literals import literal
 from modelconv.decompiler.spelling.printer import Printer
-from modelconv.decompiler.spelling.source import Code, Level
+from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Argument, Call, Expr
 from modelconv.script.ir.types import ENUMS, Kind, required
@@ -131,6 +131,18 @@ def _operator(call: Call, printer: Printer) -> Code | None:
     left, right = map(printer.expr, operands)
     if name == "rsub":
         return source.binary(right, "-", left)
+    # How the compiler wrote `1 - x` and `n / x`. Every dtype must hold the 1 exactly, and negated
+    # bytes would wrap round beside a float.
+    inner, kind = syntax.operator(operands[0]), operands[1].type.kind
+    is_small = syntax.constant(operands[1]) in (0.5, *range(128))
+    if (
+        (inner, name) == ("neg", "add")
+        and is_small
+        and (kind is Kind.INT or operands[0].type.facts.floating)
+    ):
+        return source.binary(right, "-", printer.expr(walk.children(operands[0])[0]))
+    if (inner, name) == ("reciprocal", "mul") and kind in (Kind.INT, Kind.FLOAT):
+        return source.binary(right, "/", printer.expr(walk.children(operands[0])[0]))
     # Linters take `x != x` for a slip.
     if sign and not (left == right and name in ("eq", "ne", "lt", "le", "gt", "ge")):
         return source.binary(left, sign, right)
@@ -140,7 +152,7 @@ def _operator(call: Call, printer: Printer) -> Code | None:
 def _spread(sizes: Expr, printer: Printer) -> list[Code]:
     if isinstance(sizes, tree.MakeList):
         return [printer.expr(item) for item in sizes.items]
-    return [source.join("*", source.at_least(Level.ATOM, printer.operand(sizes)))]
+    return [source.starred(printer.operand(sizes))]
 
 
 def _argument(call: Call, argument: Argument, printer: Printer) -> Code:
@@ -233,6 +245,12 @@ def _by_name(call: Call, callee: str, flags: list[str], printer: Printer) -> Cod
             arguments.append(source.keyword(argument.name, code))
         elif "spread" in flags and isinstance(given, tree.MakeList) and given.items:
             arguments += _spread(given, printer)
+        elif (
+            "spread" in flags
+            and (items := values.spread(given, printer))
+            and any(x.text[0] != "*" for x in items)
+        ):
+            arguments += items
         else:
             arguments.append(code)
     return _called(callee, arguments)

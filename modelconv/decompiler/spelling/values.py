@@ -23,6 +23,7 @@ _FUNCTIONS = {
     **{f"python::{name}": name for name in ("PackedSequence", "as_mask")},
     "prim::Print": "print",
     "dict": "dict",
+    "python::list": "list",
     "python::no_grad": "torch.no_grad",
     **{name: f"torch.{name}" for name in ("device", "manual_seed")},
 }
@@ -80,6 +81,10 @@ def _any_type(name: str, call: Call, operands: tuple[Expr, ...], printer: Printe
             return source.call(name.removeprefix("prim::"), printer.operand(item))
         case "ScalarImplicit", [tensor]:
             return source.method(printer.expr(tensor), "item")
+        case "python::zip" | "python::enumerate", _:
+            return source.call(name.removeprefix("python::"), *map(printer.operand, operands))
+        case "python::is_there", [module]:
+            return source.binary(printer.expr(module), "is not", source.raw("None"))
         case "python::copy", [tensor]:
             return source.method(printer.expr(tensor), "clone")
         case "warn", [message, *_]:
@@ -123,6 +128,8 @@ def _are_numbers(operands: tuple[Expr, ...]) -> bool:
 
 def tested(condition: Expr) -> Expr:
     """Without the `bool(...)` that `if`, `while` and `not` imply."""
+    if syntax.calls(condition, "python::and", "python::or"):
+        return walk.map_children(condition, tested)
     return walk.children(condition)[0] if syntax.calls(condition, "Bool") else condition
 
 
@@ -187,6 +194,32 @@ def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
     return result
 
 
+def _are_sizes(value: Expr, *others: type) -> bool:
+    """Whether it is all or part of a shape, which Python holds as a tuple."""
+    whole = walk.children(value)[0] if syntax.calls(value, "slice") else value
+    return syntax.calls(whole, "size") or isinstance(value, others)
+
+
+def spread(sizes: Expr, printer: Printer) -> list[Code] | None:
+    """The items of `[*x.shape[:-1], n]`, for a sum of lists with a shape among them."""
+
+    def terms(expr: Expr) -> list[Expr]:
+        is_sum = syntax.calls(expr, "add") and expr.type.kind is Kind.LIST
+        return [x for part in walk.children(expr) for x in terms(part)] if is_sum else [expr]
+
+    if len(found := terms(sizes)) < 2 or not any(map(_are_sizes, found)):
+        return None
+    items: list[Code] = []
+    for term in found:
+        is_written = isinstance(term, tree.MakeList)
+        items += (
+            map(printer.expr, syntax.items(term))
+            if is_written
+            else [source.starred(printer.operand(term))]
+        )
+    return items
+
+
 def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Printer) -> Code | None:
     owner, *rest = operands
     if name in ("__getitem__", "select", "prim::StringIndex"):
@@ -194,7 +227,15 @@ def _container(name: str, call: Call, operands: tuple[Expr, ...], printer: Print
             return source.method(printer.expr(owner["self"]), "size", printer.expr(rest[0]))
         return source.subscript(printer.operand(owner), printer.expr(rest[0]))
     if name == "slice":
+        if syntax.calls(owner, "size"):
+            return source.call("list", printer.operand(call))
         return source.subscript(printer.expr(owner), indexing.bounds(call, printer))
+    if name == "add" and (items := spread(call, printer)):
+        return source.list_of(items)
+    if name in ("eq", "ne") and _are_sizes(owner) and _are_sizes(rest[0], tree.MakeList):
+        return source.binary(
+            printer.operand(owner), syntax.form(call, "sign"), printer.operand(rest[0])
+        )
     if name == "__contains__":
         return source.binary(printer.expr(rest[0]), "in", printer.expr(owner))
     if name == "popitem":

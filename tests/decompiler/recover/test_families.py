@@ -96,3 +96,23 @@ def test_a_long_attribute_and_a_short_one_share_a_class():
     loaded = scripted(original := nn.Sequential(Table(3), Table(50)))
     assert type(loaded[0]) is type(loaded[1])
     assert_same(loaded, original)
+
+
+class Step(nn.Module):
+    def __init__(self, has_norm, *shape):
+        super().__init__()
+        self.norm = nn.LayerNorm(4) if has_norm else None
+        self.register_buffer("shift", torch.ones(shape))
+
+    def forward(self, x):
+        if self.norm is not None:
+            x = self.norm(x)
+        return x.tanh() + self.shift
+
+
+def test_a_submodule_may_be_none_and_a_tensor_of_any_rank():
+    original = nn.Sequential(Step(True, 4), Step(False, 3, 4), Step(True, 1))
+    loaded = scripted(original)
+    assert len({type(step) for step in loaded}) == 1
+    assert loaded[1].norm is None
+    assert_same(loaded, original)

@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-
 from modelconv.script.frontend.typer.context import Untypable, require_small
 from modelconv.script.frontend.typer.scope import Deferred
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Expr, Var
 from modelconv.script.operators import build
-
-
-def assigned(body: list[ast.stmt]) -> set[str]:
-    return {
-        node.id
-        for statement in body
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
 
 
 def carried_value(name: str, value: Expr | Deferred | None) -> Expr:

@@ -91,6 +91,8 @@ class Scope:
         self.owner = owner
         self.atom_lists = atom_lists
         self.names = Names()
+        # What to call the variable for a name of the function at hand.
+        self.wish: Callable[[str], str] = str
         self.bindings = Bindings()
         self.statements: list[Statement] = []
         self.inlining: list[ast.FunctionDef] = []
@@ -220,7 +222,7 @@ class Scope:
             elif left.type.kind is right.type.kind is Kind.MODULE:
                 self.bindings[name] = Choice(((condition, left), (build.expression(True), right)))
             elif not (kind := types.join(left.type, right.type)).holds(Kind.MODULE):
-                merged = self.bindings[name] = self.variable(kind, name)
+                merged = self.bindings[name] = self.variable(kind, self.wish(name))
                 yes.statements.append(tree.Assign(merged, coerce(left, kind)))
                 no.statements.append(tree.Assign(merged, coerce(right, kind)))
                 values = [(left, yes), (right, no)]

@@ -10,6 +10,7 @@ from modelconv.script.frontend.parser import spelled, unparse
 from modelconv.script.frontend.typer import awaits, loops, operations
 from modelconv.script.frontend.typer.context import Context, Given, Untypable
 from modelconv.script.frontend.typer.expressions import Expressions, in_order
+from modelconv.script.frontend.typer.naming import SavedNames, assigned
 from modelconv.script.frontend.typer.operations import operate
 from modelconv.script.frontend.typer.scope import (
     AtomLists,
@@ -79,6 +80,7 @@ class _Typer:
         self, definition: ast.FunctionDef, last: Expr | None, given: Given = ()
     ) -> Function:
         scope, declared = self.scope, list(definition.args.args)
+        scope.wish = SavedNames(definition).wish
         defaults = [None] * (len(declared) - len(definition.args.defaults)) + [
             self.expressions.value(node) for node in definition.args.defaults
         ]
@@ -144,7 +146,7 @@ class _Typer:
                 if isinstance(found, Function):
                     raise Untypable(found.name, "a helper is no value")
                 if not isinstance(found, Deferred):
-                    found = scope.named(found, spelled(name))
+                    found = scope.named(found, scope.wish(name))
                 scope.bindings[name] = found
             case ast.Assign([target], value):
                 self._assign(target, expressions.value(value))
@@ -182,7 +184,7 @@ class _Typer:
         scope = self.scope
         match target:
             case ast.Name(name):
-                scope.bindings[name] = scope.named(value, spelled(name))
+                scope.bindings[name] = scope.named(value, scope.wish(name))
             case ast.Tuple(targets):
                 for part, item in zip(targets, self._unpack(value, targets), strict=True):
                     self._assign(part, item)
@@ -219,7 +221,7 @@ class _Typer:
             raise Untypable("an assignment", f"{value.type} has not {len(targets)} items")
         if isinstance(value, tree.MakeList | tree.MakeTuple):
             return value.items
-        wishes = [spelled(x.id) if isinstance(x, ast.Name) else "" for x in targets]
+        wishes = [self.scope.wish(x.id) if isinstance(x, ast.Name) else "" for x in targets]
         variables = tuple(map(self.scope.variable, kinds, wishes))
         self.scope.emit(tree.Unpack(variables, value, self.scope.line))
         return variables
@@ -247,7 +249,7 @@ class _Typer:
             scope.bindings[name] = scope.named(value, spelled(name))
             self.block(body)
 
-        scope.emit(tree.For(counter, count, self._loop({name, *loops.assigned(body)}, iteration)))
+        scope.emit(tree.For(counter, count, self._loop({name, *assigned(body)}, iteration)))
 
     def _with(self, item: ast.withitem, body: list[ast.stmt]) -> None:
         scope, manager = self.scope, self.expressions.atom(item.context_expr)
@@ -276,20 +278,20 @@ class _Typer:
             scope.bindings[key] = self.expressions.condition(test)
 
         scope.bindings[key] = self.expressions.condition(test)
-        block = self._loop({key, *loops.assigned(body)}, iteration)
+        block = self._loop({key, *assigned(body)}, iteration)
         condition = scope.bindings.pop(key)
         assert isinstance(condition, Var)
         scope.emit(tree.While(condition, block))
 
-    def _loop(self, assigned: set[str], iteration: Callable[[], None]) -> tree.Block:
+    def _loop(self, changing: set[str], iteration: Callable[[], None]) -> tree.Block:
         """The body of a loop, after giving a variable to each value that it carries round."""
         scope, returns = self.scope, self._returns
         initial = {
             name: value
-            for name in sorted(assigned)
+            for name in sorted(changing)
             if (value := scope.bindings.get(name)) and not isinstance(value, Deferred)
         }
-        carried = {name: scope.variable(x.type, spelled(name)) for name, x in initial.items()}
+        carried = {name: scope.variable(x.type, scope.wish(name)) for name, x in initial.items()}
         self._returns = None
         while True:
             scope.bindings.update(carried)
@@ -329,8 +331,8 @@ class _Typer:
             return call
         for argument, operand in zip(declared, given, strict=True):
             bindings[argument.arg] = scope.named(operand, spelled(argument.arg))
-        outer = scope.bindings, self._returns
-        scope.bindings, self._returns = bindings, None
+        outer = scope.bindings, self._returns, scope.wish
+        scope.bindings, self._returns, scope.wish = bindings, None, SavedNames(definition).wish
         self.scope.inlining.append(definition)
         *body, last = awaits.delayed(definition.body, self.context)
         result: Expr = Const(None, types.NONE)
@@ -343,7 +345,7 @@ class _Typer:
         else:
             self.block(definition.body)
         self.scope.inlining.pop()
-        scope.bindings, self._returns = outer
+        scope.bindings, self._returns, scope.wish = outer
         return result
 
     def _until_return(self, nodes: list[ast.stmt], kind: Type) -> None:
