@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Literal, TypeAlias
 
 from modelconv.decompiler.emit.names import Names
@@ -117,7 +118,7 @@ class Data:
         return isinstance(reader, Node) and is_sized and (reader.family, name) in self._stored
 
     def is_literal(self, value: Value, kind: Type) -> bool:
-        leaves = [leaf for leaf, _ in parts(value)]
+        leaves = [leaf for leaf, _ in islice(parts(value), _MAX_ITEMS + 1)]
         if len(leaves) > _MAX_ITEMS or any(tensors_in(value)) or _has_objects(value, kind):
             return False
         return sum(len(leaf) for leaf in leaves if isinstance(leaf, str)) <= _MAX_TEXT

@@ -11,6 +11,8 @@ import re
 from collections import Counter
 from dataclasses import replace
 from enum import Flag, auto
+from functools import reduce
+from operator import or_
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
@@ -54,7 +56,7 @@ _Sources = _Source | tuple["_Sources", ...]
 def reconcile(plan: Plan) -> None:
     tensors = (tensor for node in plan.nodes.values() for tensor in node.tensors.values())
     has_weights = any(tensor.dtype in FLOATING_DTYPES for tensor in tensors)
-    if has_weights and plan.is_traced and any(map(_names_a_dtype, plan.expressions())):
+    if has_weights and plan.is_traced and any(map(_names_a_dtype, plan.operations())):
         casts = _Casts(plan)
         for name, function in list(plan.root.methods.items()):
             casts.call(plan.root, name, (_Source.MODEL,) * len(function.parameters))
@@ -68,14 +70,14 @@ def _names_a_dtype(expr: Expr, codes: frozenset[int] = _CODES) -> bool:
 def _joined(sources: _Sources) -> _Source:
     if isinstance(sources, _Source):
         return sources
-    return _Source(sum({bit.value for each in sources for bit in _Source if bit in _joined(each)}))
+    return reduce(or_, map(_joined, sources), _NEITHER)
 
 
 class _Casts:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         # A norm with weights of float32 takes an input of 16 bits.
-        self._names_halves = any(_names_a_dtype(x, _HALVES) for x in plan.expressions())
+        self._names_halves = any(_names_a_dtype(x, _HALVES) for x in plan.operations())
         self._results: dict[tuple[Node, str, _Sources], _Sources] = {}
         self._variables: dict[str, _Sources] = {}
         self._added: dict[int, Call] = {}
@@ -89,19 +91,22 @@ class _Casts:
             body = []
             result: _Sources = _NEITHER
             for statement in function.body:
-                statement = walk.map_expressions(statement, lambda x: walk.rewrite(x, self._cast))
+                statement = walk.map_expressions(
+                    statement, lambda x: walk.rewrite(x, self._cast, leaves=False)
+                )
                 result = self._of(walk.expressions(statement)[0])
                 for index, target in enumerate(walk.targets(statement)):
                     is_whole = isinstance(statement, Assign)
                     self._variables[target.name] = result if is_whole else _item(result, index)
                 body.append(statement)
-            node.methods[name] = replace(function, body=tuple(body))
+            node.methods[name] = function.having(tuple(body))
             self._results[node, name, given], self._variables = result, outer
         return self._results[node, name, given]
 
     def _of(self, expr: Expr) -> _Sources:
         kind = types.required(expr.type)
-        if "Tensor" not in str(kind) or kind.facts.dtypes.isdisjoint(FLOATING_DTYPES):
+        is_plain = kind.kind is not types.Kind.TENSOR and "Tensor" not in str(kind)
+        if is_plain or kind.facts.dtypes.isdisjoint(FLOATING_DTYPES):
             return _NEITHER
         operands = walk.children(expr)
         match expr:
@@ -178,7 +183,7 @@ class _Casts:
 
     def made_once(self, function: Function) -> Function:
         """Cast once what goes to several calls. Where those all worked, they took one dtype."""
-        found = (self._added.get(id(x)) for x in walk.all_expressions(function.body))
+        found = (self._added.get(id(x)) for x in walk.all_operations(function.body))
         casts = [x for x in found if x and isinstance(x["self"], Var)]
         counts = Counter(cast["self"] for cast in casts)
         if max(counts.values(), default=0) < 2:

@@ -32,7 +32,7 @@ def drop_idle_calls(plan: Plan) -> None:
     for node in plan.root.bottom_up():
         for name, function in list(node.methods.items()):
             if idle:
-                function = node.methods[name] = replace(function, body=without_idle(function.body))
+                function = node.methods[name] = function.having(without_idle(function.body))
             is_idle = not function.parameters and function.body == (tree.Return(syntax.NONE),)
             if is_idle and _is_traced_call(node, name) and (node.path, name) in called:
                 idle.add((node.path, name))

@@ -58,7 +58,9 @@ def merge_traced_calls(plan: Plan) -> None:
 
     for node in plan.root.bottom_up():
         for name, function in node.methods.items() if merged else ():
-            node.methods[name] = replace(function, body=walk.rewrite_block(function.body, redirect))
+            node.methods[name] = function.having(
+                walk.rewrite_block(function.body, redirect, tree.Self)
+            )
         again = [name for name in node.methods if re.fullmatch(r"forward\d+", name)]
         for name in again if node.path and "forward" in node.methods else ():
             if are_alike(plan, node.methods[name], node.methods["forward"]):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.syntax import ModulePath
@@ -33,7 +31,7 @@ def moved_into(node: Node, function: Function) -> Function:
             return expr
         return build.today("prim::device", _first_weight(node) or function.parameters[0].variable)
 
-    return replace(function, body=walk.rewrite_block(function.body, own))
+    return function.having(walk.rewrite_block(function.body, own, leaves=False))
 
 
 def follow_inputs(plan: Plan) -> None:
@@ -47,4 +45,5 @@ def follow_inputs(plan: Plan) -> None:
             return expr.giving(device=None) if expr.short_name.endswith("_like") else expr
         return expr
 
-    plan.rewrite_expressions(follow)
+    if any(map(asked_for_device, plan.operations())):
+        plan.rewrite_expressions(follow)

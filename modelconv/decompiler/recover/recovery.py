@@ -106,7 +106,7 @@ def _find(plan: Plan, block: Block, zeros: set[str], sites: dict[int, _Site]) ->
 def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
     """Make each module the layer of its first use. Uses that disagree stay as they are."""
     first: dict[Node, Layer] = {}
-    counter_uses = Counter(map(syntax.member_of, plan.expressions()))
+    counter_uses = Counter(map(syntax.member_of, plan.operations()))
     for site in sites:
         if first.setdefault(site.use.owner, site.use.layer) == site.use.layer:
             absorbed = walk.all_expressions(site.preamble.statements)
@@ -167,4 +167,5 @@ def dissolve_methods(plan: Plan) -> None:
             return LayerCall(expr.owner, "forward", expr.operands, expr.type)
         return expr
 
-    plan.rewrite_expressions(redirect)
+    if dissolved:
+        plan.rewrite_expressions(redirect, tree.Self)

@@ -27,14 +27,15 @@ class _Method:
         self.node, self.name, self.callers = node, name, callers
         bodies = (x.body for caller in callers for x in caller.methods.values())
         self.sites = [x for body in bodies for x in body if self._is_site(x)]
-        self.calls = [x for x in walk.all_expressions(tuple(self.sites)) if self._is_call(x)]
+        self.calls = [x for x in walk.all_operations(tuple(self.sites)) if self._is_call(x)]
 
     def _is_call(self, expr: Expr) -> bool:
-        is_call = type(expr) is MethodCall and expr.name == self.name
-        return is_call and syntax.path_of(walk.children(expr)[0]) == self.node.path
+        if type(expr) is not MethodCall or expr.name != self.name:
+            return False
+        return syntax.path_of(expr.owner) == self.node.path
 
     def _is_site(self, statement: Statement) -> bool:
-        return any(map(self._is_call, walk.all_expressions((statement,))))
+        return any(map(self._is_call, walk.all_operations((statement,))))
 
     @property
     def function(self) -> Function:
@@ -155,7 +156,8 @@ def _name_parameters(method: _Method) -> None:
         wish, *others = {stem(x.name) if isinstance(x, Var) else "" for x in method.given(index)}
         if wish and not others and INVENTED.fullmatch(parameter.variable.name):
             names[parameter.variable.name] = unused(f"{wish}.", names.values())
-    method.node.methods[method.name] = _renamed(method.function, names)
+    if names:
+        method.node.methods[method.name] = _renamed(method.function, names)
 
 
 def _renamed(function: Function, names: dict[str, str]) -> Function:

@@ -26,13 +26,13 @@ class Line:
 
     @classmethod
     def of(cls, statement: Statement) -> Line:
-        found = list(walk.all_expressions((statement,)))
-        reads = tuple(expr for expr in found if isinstance(expr, Var))
         writes = tuple(var for var in walk.targets(statement) if var.name != IGNORED)
+        modules = syntax.modules_used(statement)
         # Any weight tells the device, so asking one does not tie the line to its module.
-        paths = Counter(map(syntax.path_of, found))
-        paths.subtract(member[0] for member in map(placement.asked_for_device, found) if member)
-        return cls(statement, reads, writes, {x for x, n in paths.items() if n and x is not None})
+        if asked := [*filter(None, map(placement.asked_for_device, walk.calls((statement,))))]:
+            paths = Counter(map(syntax.path_of, walk.all_expressions((statement,))))
+            modules &= (paths - Counter(path for path, _ in asked)).keys()
+        return cls(statement, walk.variables(statement), writes, modules)
 
     def uses(self, node: Node) -> bool:
         return any(path[: len(node.path)] == node.path for path in self.modules)

@@ -55,7 +55,7 @@ def recognize(plan: Plan) -> None:
         operands = expr.operands[:1] if _gives_only_input(expr) else expr.operands
         return LayerCall(expr.owner, "forward", operands, expr.type)
 
-    plan.rewrite_expressions(redirect)
+    plan.rewrite_expressions(redirect, tree.Self)
 
 
 def _is_candidate(node: Node) -> bool:
@@ -70,7 +70,7 @@ def uses_from_outside(plan: Plan, nodes: list[Node]) -> dict[Node, list[tuple[Re
     functions = (x for each in plan.method_tables() if id(each) not in own for x in each.values())
     uses = defaultdict(list)
     for statement in (each for x in functions for each in walk.statements(x.body)):
-        parts = (x for whole in walk.expressions(statement) for x in walk.subexpressions(whole))
+        parts = (x for whole in walk.expressions(statement) for x in walk.operations(whole))
         for use in (statement, *parts):
             if isinstance(use, Reach) and (path := syntax.path_of(use.owner)) in owners:
                 uses[owners[path]].append((use, statement))

@@ -36,7 +36,7 @@ _CHOICES = {
 
 def spell(call: Call, printer: Printer) -> Code | None:
     """The public form, if there is one. A list may come back as a tuple."""
-    if any(a.mutated and a.keyword_only for a in call.schema.arguments) or call.schema.variadic:
+    if call.schema.has_out or call.schema.variadic:
         return None
     python = record(call.schema.name).python
     forms = python.get(f".{call.schema.overload}") or python.get("", [])
@@ -123,6 +123,8 @@ def _deformed_convolution(call: Call, printer: Printer) -> Code | None:
 
 def _operator(call: Call, printer: Printer) -> Code | None:
     name, sign = syntax.operator(call), "" if call.schema.mutates else syntax.form(call, "sign")
+    if not sign and name != "rsub":
+        return None
     operands = [operand for _, operand in syntax.given(call)]
     if sign and len(operands) == 1:
         return source.unary(sign, printer.expr(operands[0]))
