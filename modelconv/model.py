@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import field, replace
 from enum import Enum
 from functools import cache
+from itertools import repeat
 from typing import TYPE_CHECKING, TypeAlias
 
 from modelconv.errors import DamagedError
@@ -391,18 +392,22 @@ class Model:
     inputs: tuple[str, ...] = ()
 
 
+_HOLDERS = (Instance, dict, list, tuple)
+
+
 def parts(value: object) -> Iterator[tuple[object, int]]:
     """The value and everything inside it, in order, each with its depth."""
     pending = [(value, 0)]
     while pending:
         value, depth = pending.pop()
         yield value, depth
+        if not isinstance(value, _HOLDERS):
+            continue
         if isinstance(value, Instance):
             value = list(value.fields.values())
         elif isinstance(value, dict):
             value = [*value, *value.values()]
-        if isinstance(value, list | tuple):
-            pending += ((item, depth + 1) for item in reversed(value))
+        pending += zip(reversed(value), repeat(depth + 1))
 
 
 def type_of(value: Value) -> str:

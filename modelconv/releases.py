@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from functools import cache
-from typing import TypeAlias
-
-from modelconv.frozen import frozen
+from typing import NamedTuple, TypeAlias
 
 Version: TypeAlias = tuple[int, int]
 
@@ -21,8 +19,7 @@ def version(text: str) -> Version:
     return int(major), int(minor)
 
 
-@frozen
-class Releases:
+class Releases(NamedTuple):
     """A range with both of its ends."""
 
     first: Version
@@ -37,7 +34,7 @@ class Releases:
             version(first), version(last or first) if last or not dash else VERSIONS[-1]
         )
 
-    def __contains__(self, release: Version) -> bool:
+    def __contains__(self, release: Version) -> bool:  # type: ignore[override]
         return self.first <= release <= self.last
 
     def shared_with(self, other: Releases) -> Releases | None:

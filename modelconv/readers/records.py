@@ -7,6 +7,7 @@ import posixpath
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 from modelconv import limits, memory_log
 from modelconv.errors import DamagedError, UnknownFormatError, UnsafeError
@@ -73,7 +74,17 @@ class Records(ABC):
 
     def source(self, key: str) -> Source:
         """A record of code, which is neither looked up nor read until it is needed."""
-        return Source(key, lambda: read_code(self.get(key)))
+        return Source(key, lambda: self.code(key))
+
+    def code(self, key: str) -> str:
+        """Kept, since the declarations, the search for slips and the compiler all read it."""
+        if key not in self._code:
+            self._code[key] = read_code(self.get(key))
+        return self._code[key]
+
+    @cached_property
+    def _code(self) -> dict[str, str]:
+        return {}
 
     def extra_files(self) -> dict[str, Storage]:
         """torch takes any name, so one such as `../x` passes while it stays in the archive."""

@@ -110,6 +110,8 @@ class _Machine:
                 stack.append(_Cell(self.number(numbers[opcode])))
             elif opcode in _MEMO_WRITES:
                 self.memo[self.number(_MEMO_WRITES[opcode])] = stack[-1]
+            elif opcode in _MEMO_READS:
+                self.recall(self.number(_MEMO_READS[opcode]))
             elif opcode in _STRINGS:
                 text = self.take(self.number(_STRINGS[opcode])).decode(errors=text_errors)
                 stack.append(_Cell(text, 1 + len(text) // _CHARACTERS_PER_VALUE))
@@ -135,8 +137,6 @@ class _Machine:
                 self.push(tuple, self.pop_marked())
             case _ if opcode in _SHORT_TUPLES:
                 self.push(tuple, self.pop(_SHORT_TUPLES[opcode]))
-            case _ if opcode in _MEMO_READS:
-                self.recall(self.number(_MEMO_READS[opcode]))
             case "a" | "e":  # APPEND, APPENDS
                 items = self.pop(1) if opcode == "a" else self.pop_marked()
                 self.top(list).extend(self.values(self.stack[-1], items))
@@ -206,7 +206,8 @@ class _Machine:
                 raise ValueError("an object is used before it is built")
             part.sealed = True
             holder.size += part.size
-            holder.depth = max(holder.depth, part.depth + levels)
+            if part.depth + levels > holder.depth:
+                holder.depth = part.depth + levels
         if holder.sealed:
             raise ValueError("a container holds itself, or changes after it was used")
         if holder.size > limits.MAX_PICKLE_VALUES:

@@ -46,6 +46,7 @@ class Definition:
 
 
 _DEFINITIONS: dict[str, Definition] = {}
+_FILLS = (torch.Tensor.fill_, torch.Tensor.zero_)
 
 
 class _WithoutInitialValues(TorchFunctionMode):
@@ -56,6 +57,8 @@ class _WithoutInitialValues(TorchFunctionMode):
     ) -> Any:
         if getattr(func, "__module__", "") == "torch.nn.init" and kwargs["tensor"].is_meta:
             return kwargs["tensor"]
+        if func in _FILLS and args[0].is_meta:
+            return args[0]
         return func(*args, **(kwargs or {}))
 
 

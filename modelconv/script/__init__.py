@@ -15,6 +15,8 @@ from modelconv.model import Model, Source, Tensor
 if TYPE_CHECKING:
     from modelconv.script.ir.tree import Program
 
+_CONSTANT = r"CONSTANTS(?<!\wCONSTANTS)\.c([0-9]{1,12})\b"
+
 
 def upgrade(model: Model) -> Program:
     """The model's code: checked, typed, and stated in today's operators. It is not run."""
@@ -75,7 +77,7 @@ def trace_constants(model: Model) -> dict[int, Tensor]:
     for source in _sources(model):
         with suppress(ModelConvError):
             text = ast.unparse(source.restated) if source.restated else source.read()
-            named.update(map(int, re.findall(r"\bCONSTANTS\.c([0-9]{1,12})\b", text)))
+            named.update(map(int, re.findall(_CONSTANT, text)))
     return {index: model.constants[index] for index in sorted(named) if index in model.constants}
 
 

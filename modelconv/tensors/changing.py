@@ -13,7 +13,6 @@ _HOLDING: dict[type, tuple[str, ...]] = {
     parts.Module: ("parameters", "buffers", "attributes", "submodules", "saved_state"),
     parts.Attribute: ("value",),
     parts.SavedState: ("value",),
-    parts.Instance: ("fields",),
     parts.ChannelQuantization: ("scales", "zero_points"),
     parts.Sparse: ("parts",),
 }
@@ -27,13 +26,15 @@ def with_changed_tensors(
     done: dict[int, tuple[object, Any]] = {}
 
     def changed(part: Any) -> Any:
-        if part is None or isinstance(part, int | float | str):
+        if part is None or isinstance(part, (str, int, float)):
             return part
         if id(part) not in done:
             done[id(part)] = part, rebuilt(part)
         return done[id(part)][1]
 
     def rebuilt(part: Any) -> Any:
+        if fields := _HOLDING.get(type(part)):
+            return with_changed(part, fields)
         match part:
             case Tensor() if part.companions:
                 return change(with_changed(part, ("quantization", "sparse")))
@@ -41,10 +42,9 @@ def with_changed_tensors(
                 return change(part)
             case list() | tuple():
                 return type(part)(map(changed, part))
-            case Mapping():
+            case dict() | Mapping():
                 return {changed(key): changed(item) for key, item in part.items()}
-        fields = next((x for kind, x in _HOLDING.items() if isinstance(part, kind)), ())
-        return with_changed(part, fields) if fields else part
+        return with_changed(part, ("fields",)) if isinstance(part, parts.Instance) else part
 
     def with_changed(part: Any, fields: tuple[str, ...]) -> Any:
         return replace(part, **{name: changed(getattr(part, name)) for name in fields})

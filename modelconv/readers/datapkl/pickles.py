@@ -15,7 +15,7 @@ from modelconv.readers.datapkl.declarations import ClassDeclaration, declaration
 from modelconv.readers.datapkl.packed import described
 from modelconv.readers.datapkl.tensors import TENSOR_GLOBALS, StorageTable
 from modelconv.readers.members import list_globals
-from modelconv.readers.records import Records, read_code
+from modelconv.readers.records import Records
 from modelconv.readers.unpickler import Global, unpickle
 from modelconv.readers.views import Unusable
 
@@ -76,10 +76,9 @@ class PickleReader:
         key = f"code/{qualifier.replace('.', '/')}.py"
         if key not in self._classes:
             self._classes[key] = {}
-            record = self._records.get(key)
-            self._code_bytes += record.nbytes
+            self._code_bytes += self._records.get(key).nbytes
             limits.require(self._code_bytes, limits.MAX_CODE_BYTES, "the size of the code")
-            self._classes[key] = declarations(read_code(record))
+            self._classes[key] = declarations(self._records.code(key))
         if name not in self._classes[key]:
             raise damaged(f"record {key} does not declare the class {name}")
         return self._classes[key][name]

@@ -73,7 +73,7 @@ class StorageTable:
         if not 0 <= nbytes <= record.nbytes:
             fault = f"needs {nbytes:,} bytes, and record {record.name} is short ({record.nbytes:,})"
             return Unusable(DamagedError, fault, OR_SALVAGE)
-        return replace(typed, dtype=dtype)
+        return _TypedStorage(record, dtype, typed.device)
 
 
 def _one_to_a_byte(typed: _TypedStorage) -> _TypedStorage:

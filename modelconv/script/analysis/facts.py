@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from modelconv.model import DIFFERENTIABLE_DTYPES, FLOATING_DTYPES, QUANTIZED_DTYPES, DType
-from modelconv.releases import Release, Version
+from modelconv.releases import Release, Releases
 from modelconv.script.analysis.aliases import reads_container
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr
@@ -23,20 +23,25 @@ _COMPLEX = DIFFERENTIABLE_DTYPES - FLOATING_DTYPES
 
 
 def _words(call: Call, release: Release) -> ResultFacts:
-    return _words_for(call.schema.name, release.possible.first, release.possible.last)
+    return _words_for(call.schema.name, release.possible)
 
 
 @lru_cache(maxsize=4096)
-def _words_for(name: str, first: Version, last: Version) -> ResultFacts:
-    found = record(name).facts.items()
+def _words_for(name: str, releases: Releases) -> ResultFacts:
+    found, (first, last) = record(name).facts.items(), releases
     return next((x for span, x in found if first in span and last in span), ResultFacts())
 
 
 def tensor_operands(call: Call) -> list[Facts]:
     found: list[Facts] = []
     for operand in call.operands:
+        if operand is None or type(operand) is tree.Const:
+            continue
+        if type(operand) is not tree.MakeList and operand.type.kind is Kind.TENSOR:
+            found.append(operand.type.facts)
+            continue
         items = operand.items if isinstance(operand, tree.MakeList) else (operand,)
-        for kind in (item.type for item in items if item and not build.is_none(item)):
+        for kind in [item.type for item in items if type(item) is not tree.Const]:
             inner = types.required(kind.args[0] if kind.kind is Kind.LIST else kind)
             if inner.kind is Kind.TENSOR:
                 found.append(inner.facts)
@@ -227,8 +232,9 @@ def _with_strides(facts: Facts, call: Call, word: str, tensors: list[Facts]) -> 
     if word == "any":
         return facts
     first = tensors[0] if tensors else Facts()
-    was_contiguous, same = True, all(x.same_strides for x in tensors)
-    unpermuted = all(x.unpermuted for x in tensors)
+    was_contiguous = same = unpermuted = True
+    for tensor in tensors:
+        same, unpermuted = same and tensor.same_strides, unpermuted and tensor.unpermuted
     by_matrix = call.short_name == "matmul" and tensors[1].rank in (1, 2)
     match "contiguous" if by_matrix or not tensors else word:
         case "contiguous":  # then and today, whatever the operands

@@ -39,7 +39,8 @@ def all_facts(kind: Type) -> Hashable:
 
 
 def _with_facts(kind: Type, facts: Facts) -> Type:
-    return replace(kind, args=tuple(_with_facts(arg, facts) for arg in kind.args), facts=facts)
+    args = tuple([_with_facts(arg, facts) for arg in kind.args])
+    return Type(kind.kind, args, kind.name, kind.names, facts)
 
 
 def _as(declared: Type, known: Type) -> Type:
@@ -120,12 +121,13 @@ class _Run:
         return tuple(map(self._statement, block))
 
     def _statement(self, statement: Statement) -> Statement:
-        if isinstance(statement, tree.For | tree.While):
+        if isinstance(statement, (tree.For, tree.While)):
             return self._loop(statement)
         statement = walk.map_expressions(statement, self._expression)
         match statement:
-            case tree.Assign(target, value):
-                self._learn(target, value)
+            case tree.Assign():
+                self._learn(statement.target, statement.value)
+                return statement
             case tree.Unpack(targets, tree.MakeTuple(items)):
                 for target, item in zip(targets, items, strict=True):
                     self._learn(target, item)
@@ -161,21 +163,22 @@ class _Run:
 
     def _lasting(self, kind: Type) -> Type:
         """Without the facts that an in-place operator somewhere could make untrue."""
-        if kind.kind in (Kind.LIST, Kind.DICT) and self._inference.lists_change:
+        if self._inference.lists_change and kind.kind in (Kind.LIST, Kind.DICT):
             return _with_facts(kind, Facts())
-        if kind.kind is Kind.TENSOR and self._inference.shapes_change:
+        if self._inference.shapes_change and kind.kind is Kind.TENSOR:
             return kind.knowing(Facts(kind.facts.dtypes))
         return replace(kind, args=tuple(map(self._lasting, kind.args))) if kind.args else kind
 
     def _expression(self, value: Expr) -> Expr:
         if type(value) is Var:
-            return Var(value.name, self._types.get(value.name, value.type))
+            kind = self._types.get(value.name, value.type)
+            return value if kind is value.type else Var(value.name, kind)
         if type(value) is tree.Const:
             return value
         value = walk.map_children(value, self._expression)
         if type(value) is tree.Call:
             kind = result_type(value, self._inference.release)
-            return tree.Call(value.schema, value.operands, kind)
+            return value if kind is value.type else tree.Call(value.schema, value.operands, kind)
         kind = self._type(value)
         return value if kind is value.type else replace(value, type=kind)
 

@@ -18,11 +18,13 @@ _UNUSED_KEYWORDS = "|".join(
     for word in "as assert async await class del except finally from global lambda nonlocal try"
     " with yield".split()
 )
+_MEMBER = r"(?:__buffers__[ ]=[ ].*|(?a:\w+[ ]:[ ](?:[\w.]+|Optional\[\w+\]))$)"
 # It is searched many times faster because each choice starts with a literal. A group only marks.
 _SPELLINGS = re.compile(
     rf"""
       \#.* (?P<comment>)
     | \n[ ][ ]__(?:parameters|buffers|annotations)__(?:[ ]=[ ]|\[).* (?P<declaration>)
+    | \(Module\):\n[ ][ ]__parameters__[ ]=[ ].* (?:\n[ ][ ]{_MEMBER})*+ (?P<members>)
     | "(?:(?:[^"\\\n]|\\.)*+" (?P<string>) | .* (?P<unclosed>))
     | '(?:(?:[^'\\\n]|\\.)*+' (?P<quoted>) | .* (?P<unquoted>))
     | Tuple(?<!\wTuple)\[\] (?P<tuple>)
@@ -94,6 +96,8 @@ def _respell(match: re.Match[str]) -> str:
             return ""
         case "declaration":  # the reader has taken these, whose names are not escaped
             return "\n  pass"
+        case "members":  # likewise, and they are most of a traced module's class
+            return "(Module):\n  pass" + "\n" * (text.count("\n") - 1)
         case "string" | "quoted" if "\\" in text:
             return ascii(_ESCAPE.sub(_unescape, text[1:-1].encode()).decode())
         case "tuple":

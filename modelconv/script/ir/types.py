@@ -91,6 +91,9 @@ class Type:
             and (self.args, self.name, self.names) == (other.args, other.name, other.names)
         )
 
+    def __hash__(self) -> int:
+        return hash((self.kind, self.args, self.name, self.names))
+
     def knowing(self, facts: Facts) -> Type:
         return Type(self.kind, self.args, self.name, self.names, facts)
 

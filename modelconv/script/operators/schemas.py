@@ -170,6 +170,7 @@ def split_items(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
+@cache
 def _argument(text: str, keyword_only: bool, marked: bool, mutated: bool) -> Argument:
     declaration, equals, default = text.partition("=")
     spelled, _, name = declaration.rpartition(" ")

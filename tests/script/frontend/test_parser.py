@@ -25,13 +25,20 @@ from modelconv.script.frontend.parser import parse, unparse
             "def f(a: int, b: int, c: List[int], d: int=2) -> int:\n    pass",
         ),
         (
-            'class A(Module):\n  __parameters__ = ["a"b", ]\n  class : Tensor',
-            "class A(Module):\n    pass\n    class: Tensor",
+            'class A(Module):\n  __parameters__ = ["a"b", ]\n  a : Tensor\n  class : int = 1',
+            "class A(Module):\n    pass\n    class: int = 1",
         ),
+        ("class A:\n  a : Tensor", "class A:\n    a: Tensor"),
     ],
 )
 def test_saved_spelling(saved, meant):
     assert unparse(parse(saved, "code/a.py")) == meant
+
+
+def test_lines_keep_their_numbers_without_a_modules_declarations():
+    members = "  __parameters__ = []\n  __buffers__ = []\n  training : bool\n  b : Optional[bool]\n"
+    (found,) = parse(f"class A(Module):\n{members}  def f(self):\n    pass", "code/a.py").body
+    assert found.body[-1].lineno == 6
 
 
 @pytest.mark.parametrize("text", ["def f(:", "x = '", "x = \0", 'x = "\\377"'])

@@ -144,13 +144,13 @@ class DryRun(Machine):
 
     def constant(self, const: tree.Const) -> Any:
         is_own_number = type(const.value) is int and self.selves[-1]
-        return Written(const.value) if is_own_number else super().constant(const)  # type: ignore[arg-type]
+        return Written(const.value) if is_own_number else Machine.constant(self, const)  # type: ignore[arg-type]
 
     def compute(self, call: Call, operands: list[Any]) -> Any:
         if call.short_name in _COMPARISONS and all(isinstance(x, int) for x in operands):
             self._compared = (int(operands[0]), int(operands[1]))
         try:
-            return super().compute(call, operands)
+            return Machine.compute(self, call, operands)
         except RaisedError:
             self._lacks(operands[0], operands[-1])
             raise
@@ -164,8 +164,8 @@ class DryRun(Machine):
         name = call.short_name or call.schema.name
         if name in _SETTINGS and call.type.kind is not Kind.TENSOR:
             return _SETTINGS[name]
-        results = call.type.args if call.type.kind is Kind.TUPLE else (call.type,)
-        changes_container = any(x.type.kind is not Kind.TENSOR for x in call.written)
+        written = call.written
+        changes_container = written and any(x.type.kind is not Kind.TENSOR for x in written)
         named = self._named(call, operands)
         try:
             if (rule := _rule(name)) is None or changes_container:
@@ -181,11 +181,12 @@ class DryRun(Machine):
         if not isinstance(result, Shaped):
             return result
         result = numbers.with_number(dtypes.with_dtype(result, named), operands[0], named)
-        if call.written[:1] == call.operands[:1]:
+        if written[:1] == call.operands[:1]:
             same(*zip(result.shape[::-1], (*operands[0].shape[::-1], 0), strict=False))
+        if call.type.kind is not Kind.TUPLE:
+            return result
         # The indices that come with values have their shape.
-        indices = [Shaped(result.shape, DType.int64)] * (len(results) - 1)
-        return (result, *indices) if call.type.kind is Kind.TUPLE else result
+        return result, *[Shaped(result.shape, DType.int64)] * (len(call.type.args) - 1)
 
     def _named(self, call: Call, operands: list[Any]) -> dict[str, Any]:
         named: dict[str, Any] = {"op": call.short_name.removesuffix("_")}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 
 from modelconv.model import DIFFERENTIABLE_DTYPES, DTYPE_OF_CODE, FLOATING_DTYPES, DType
@@ -36,7 +35,9 @@ def with_dtype(result: Shaped, o: Operands) -> Shaped:
     is_tied = o.get("dtype") is None and dtype is result.assumed_dtype
     if dtype is result.dtype and (is_tied or not result.demands):
         return result
-    return replace(result, dtype=dtype, demands=result.demands if is_tied else None)
+    return Shaped(
+        result.shape, dtype, result.demands if is_tied else None, result.saved, result.number
+    )
 
 
 @cache
@@ -50,8 +51,10 @@ def _result_dtype(o: Operands) -> DType | None:
         return DTYPE_OF_CODE.get(code)
     if name in _FIXED or word in _DTYPES:
         return _FIXED.get(name, _DTYPES.get(word))
-    given = [x for value in o.values() for x in (value if isinstance(value, list) else [value])]
-    dtypes = [x.assumed_dtype for x in given if isinstance(x, Shaped)]
+    given: list[object] = []
+    for value in o.values():
+        given += value if isinstance(value, list) else (value,)
+    dtypes = [x.assumed_dtype for x in given if type(x) is Shaped]
     if name in ("to", "type_as") and dtypes:
         return dtypes[-1]
     if None in dtypes or not _COMPLEX.isdisjoint(dtypes):
@@ -60,7 +63,7 @@ def _result_dtype(o: Operands) -> DType | None:
         return dtypes[0]
     if floats := [x for x in dtypes if x and x in FLOATING_DTYPES]:
         return max(floats, key=lambda x: x.itemsize)
-    if not dtypes or word in ("inexact", "floating") or any(type(x) is float for x in given):
+    if not dtypes or word in ("inexact", "floating") or float in map(type, given):
         return DType.float32
     is_kept = word != "widened" and not name.startswith(("div", "true_div"))
     return dtypes[0] if is_kept and len(set(dtypes)) == 1 else None

@@ -12,6 +12,9 @@ from modelconv.script.frontend.typer.context import Context
 
 def delayed(block: Sequence[ast.stmt], context: Context) -> Sequence[ast.stmt]:
     """The block with each `name = awaitable(...)` moved down to the first use of `name`."""
+    called = (getattr(getattr(x, "value", None), "func", None) for x in block)
+    if not any(isinstance(x, ast.Name) and x.id == "awaitable" for x in called):
+        return block
     done: list[ast.stmt] = []
     pending: dict[str, ast.stmt] = {}
 

@@ -52,6 +52,7 @@ class ArchiveContext(NamedTypes):
         self._assigned_members = assigned
         self._modules = dict(archive.model.root.walk())
         self._attribute_types: dict[Path, dict[str, Type]] = {}
+        self._parsed_types: dict[str, ast.expr | None] = {}
         self._holders: dict[Type, tuple[Path, Path]] = {}
         # None while a method is being typed.
         self._methods: dict[tuple[Type, str], Function | None] = {}
@@ -181,7 +182,9 @@ class ArchiveContext(NamedTypes):
         return self._attribute_types[path]
 
     def _type_of_text(self, name: str, text: str) -> Type:
-        if (node := parse_type(text)) is None:
+        if text not in self._parsed_types:
+            self._parsed_types[text] = parse_type(text)
+        if (node := self._parsed_types[text]) is None:
             raise Untypable(f"attribute {name}", "its type cannot be read")
         return self.annotation(node)
 

@@ -13,6 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import repeat
+from operator import contains
+from typing import Any
 
 from modelconv.frozen import frozen
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
@@ -25,6 +28,8 @@ from modelconv.script.operators import build
 from modelconv.script.operators.overloads import coerce, fits
 
 _LARGEST_ATOM = 200
+_CALLS = (tree.Call, tree.HelperCall, tree.MethodCall)
+_COMPUTED = (*_CALLS, tree.GetAttr, tree.MakeDict, tree.NewObject, tree.ToList)
 
 
 class AtomLists(Enum):
@@ -55,8 +60,20 @@ class Choice:
 
 # What a name can stand for that is no value.
 Deferred = Inlinable | Choice
-# A branch holds only what it binds itself. None hides a name that the branches disagree on.
-Bindings = ChainMap[str, Expr | Deferred | None]
+
+
+class Bindings(ChainMap[str, Expr | Deferred | None]):
+    """A branch holds only what it binds itself. None hides a name that branches disagree on."""
+
+    # ChainMap's own two are several times slower.
+    def get(self, name: str, default: Any = None) -> Expr | Deferred | None:  # type: ignore[override]
+        for bound in self.maps:
+            if name in bound:
+                return bound[name]
+        return default  # type: ignore[no-any-return]
+
+    def __contains__(self, name: object) -> bool:
+        return any(map(contains, self.maps, repeat(name)))
 
 
 @dataclass
@@ -82,7 +99,7 @@ def always_returns(statements: Sequence[Statement]) -> bool:
 
 
 def holds_list(value: Expr) -> bool:
-    return any(isinstance(node, tree.MakeList) for node in walk.subexpressions(value))
+    return tree.MakeList in map(type, walk.operations(value))
 
 
 class Scope:
@@ -123,16 +140,7 @@ class Scope:
             value.type.kind is Kind.MODULE or not self.context.is_assigned(value.name)
         ):
             return value
-        if not isinstance(
-            value,
-            tree.Call
-            | tree.HelperCall
-            | tree.MethodCall
-            | tree.GetAttr
-            | tree.MakeDict
-            | tree.NewObject
-            | tree.ToList,
-        ):
+        if not isinstance(value, _COMPUTED):
             return value
         if value.type == types.NONE:
             self.emit(tree.Evaluate(value, self.line))
@@ -146,7 +154,7 @@ class Scope:
             return value
         # Tuples of tuples can double in size with each line.
         require_small(value.type)
-        large = sum(1 for _ in walk.subexpressions(value)) > _LARGEST_ATOM
+        large = len(walk.subexpressions(value)) > _LARGEST_ATOM
         is_empty = isinstance(value, tree.MakeList) and not value.items
         is_kept_apart = is_empty if self.atom_lists is AtomLists.NOT_EMPTY else holds_list(value)
         if large or (self.atom_lists is not AtomLists.ALL and is_kept_apart):
