@@ -129,6 +129,13 @@ def test_a_method_of_a_submodule(tmp_path):
     assert modelconv.verify(case.source, tmp_path / "new.pt2", **options).ok
 
 
+@pytest.mark.parametrize("name", ["graphs/1.12.1/spectra", "models/1.2.0/tree_tied_weights"])
+def test_an_export_has_the_gradients_of_its_source(name, tmp_path):
+    case = cases.load(name)
+    modelconv.convert(case.source, tmp_path / "new.pt2", example_inputs=case.calls[0].args)
+    assert modelconv.verify(case.source, tmp_path / "new.pt2", run=True).differences == ()
+
+
 def test_containers_and_plain_arguments(tmp_path):
     model = forward(
         "pair: Tuple[Tensor, Tensor], rest: List[Tensor], n: int",

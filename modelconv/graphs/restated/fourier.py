@@ -71,7 +71,8 @@ def istft(spectrum: Tensor, size: int, hop: Any, width: Any, window: Any, *optio
     ones = torch.ones_like(frames[:1, :1])
     envelope = F.conv_transpose1d(ones, window.square()[None, None], stride=hop)[:, 0]
     start = size // 2 if is_centred else 0
-    sound = (sound / envelope)[:, start:]
+    # torch refuses a smaller envelope, but at the ends that are cut off. There 0 spoils gradients.
+    sound = (sound / envelope.clamp(min=1e-11))[:, start:]
     if length is not None:
         sound = F.pad(sound, (0, length - sound.size(1)))
     elif start:
