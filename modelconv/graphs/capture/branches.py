@@ -35,10 +35,7 @@ class Closure:
             if isinstance(value, TRACED) and key not in self._operands:
                 self._operands[key] = value.clone() if memory(value) in seen else value
                 seen.add(memory(value))
-
-    @property
-    def operands(self) -> tuple[Any, ...]:
-        return tuple(self._operands.values())
+        self.operands = tuple(self._operands.values())
 
     def given(self, operands: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         inner = dict(zip(self._operands, operands, strict=True))

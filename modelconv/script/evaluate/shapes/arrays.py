@@ -42,7 +42,7 @@ def _gather(x: Shaped, o: Operands) -> object:
     index, source = o["index"], o.get("src")
     require(len(index.shape) == len(x.shape))
     index.demand(DType.int64, x.shape[x.axis(o["dim"])])
-    limits = [(n, most) for n, most in zip(index.shape, x.shape, strict=True)]
+    limits = list(zip(index.shape, x.shape, strict=True))
     del limits[x.axis(o["dim"])]
     if source:
         require(len(source.shape) == len(x.shape))
@@ -74,9 +74,8 @@ def _einsum(equation: str, o: Operands) -> object:
     if not arrow:
         wanted = "..." + "".join(sorted(x for x in sizes if given.count(x) == 1))
     front, dots, back = wanted.partition("...")
-    return Shaped(
-        (*(sizes[x] for x in front), *(spread if dots else ()), *(sizes[x] for x in back))
-    )
+    before, after = ([sizes[letter] for letter in letters] for letters in (front, back))
+    return Shaped((*before, *(spread if dots else ()), *after))
 
 
 @gives("tensordot")
@@ -137,9 +136,8 @@ def _windows(x: Shaped, o: Operands) -> object:
     size = x.shape[x.axis(o["dimension"])]
     if size < o["size"]:
         raise Misfit(size, o["size"])
-    return x.sized(
-        (*x.resized(o["dimension"], (size - o["size"]) // o["step"] + 1).shape, o["size"])
-    )
+    count = (size - o["size"]) // o["step"] + 1
+    return x.sized((*x.resized(o["dimension"], count).shape, o["size"]))
 
 
 @gives("stft")

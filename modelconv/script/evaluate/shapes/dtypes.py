@@ -12,9 +12,8 @@ _DTYPES = DType.__members__
 _COMPLEX = DIFFERENTIABLE_DTYPES - FLOATING_DTYPES
 # The others have the dtype that their record names, or else that of their operands.
 _FIXED: dict[str, DType | None] = {
-    **dict.fromkeys("isnan isinf isfinite any all logical_not".split(), DType.bool),
-    **dict.fromkeys("logical_and logical_or logical_xor isclose".split(), DType.bool),
-    **dict.fromkeys("argmax argmin argsort one_hot randint".split(), DType.int64),
+    **dict.fromkeys("isinf isfinite any all logical_not logical_xor isclose".split(), DType.bool),
+    **dict.fromkeys(("one_hot", "randint"), DType.int64),
     **dict.fromkeys("stft istft fft_rfft fft_irfft polar complex view_as_complex".split(), None),
     **dict.fromkeys("tensor as_tensor scalar_tensor NumToTensor arange full".split(), None),
     **dict.fromkeys("dequantize quantize_per_tensor int_repr".split(), None),

@@ -105,28 +105,18 @@ def quantized_operator(call: Call, values: Values) -> Expr | None:
     if re.fullmatch(r"(add|mul)(_scalar)?", name) and len(operands) == 2:
         return _with_number(call, values, name[:3])
     if name == "batch_norm":
-        result = today(
-            name, values.floats(operands[0]), *operands[1:5], False, 0.1, operands[5], True
-        )
-        return finished(result, call, values, 6)
+        rest: list[Operand] = [*operands[1:5], False, 0.1, operands[5], True]
+        return finished(today(name, values.floats(operands[0]), *rest), call, values, 6)
     if name == "instance_norm":
-        rest: list[Operand] = [None, None, True, 0.1, operands[3], False]
-        return finished(
-            today(name, values.floats(operands[0]), *operands[1:3], *rest), call, values, 4
-        )
+        rest = [*operands[1:3], None, None, True, 0.1, operands[3], False]
+        return finished(today(name, values.floats(operands[0]), *rest), call, values, 4)
     if name not in _TWINS or call.written:
         return None
     twin, places, at = _TWINS[name]
     own = [operands[place] for place in places]
     count = 2 if twin in ("add", "mul", "matmul", "prelu") else 1
-    own[:count] = (_floats(operand, values) for operand in own[:count])
+    own[:count] = map(values.floats, own[:count])
     return finished(today(twin, *own), call, values, at)
-
-
-def _floats(value: Expr, values: Values) -> Expr:
-    if isinstance(value, tree.MakeList):
-        return tree.MakeList(tuple(map(values.floats, value.items)), value.type)
-    return values.floats(value)
 
 
 def _with_number(call: Call, values: Values, name: str) -> Expr:

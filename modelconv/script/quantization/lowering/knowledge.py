@@ -213,7 +213,6 @@ def _state_of(value: object) -> State:
 
 def given(call: Call) -> list[Expr]:
     """The operands, with the defaults of those that are left out."""
-
     defaults: list[Any] = [argument.default for argument in call.schema.arguments]
     pairs = zip(call.operands, defaults, strict=False)
     return [x or build.expression(list(y) if isinstance(y, tuple) else y) for x, y in pairs]

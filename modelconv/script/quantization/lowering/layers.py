@@ -124,9 +124,8 @@ def _early_weight(integers: Expr, scale: Expr, zero_point: Expr, values: Values)
 
 def _early_linear(call: Call, values: Values) -> Expr:
     x, integers, _, _, scale, zero_point, bias = given(call)
-    return _product(
-        x, _early_weight(integers, scale, zero_point, values), bias, _steps(False, values), values
-    )
+    weight = _early_weight(integers, scale, zero_point, values)
+    return _product(x, weight, bias, _steps(False, values), values)
 
 
 def _cell(call: Call, values: Values) -> Expr:

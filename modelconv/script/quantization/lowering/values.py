@@ -68,6 +68,8 @@ class Values(Knowledge):
 
     def floats(self, value: Expr) -> Expr:
         """The floats of an operand that the old kernel took quantized."""
+        if isinstance(value, tree.MakeList):
+            return tree.MakeList(tuple(map(self.floats, value.items)), value.type)
         saved = self.saved(value)
         is_float = saved and saved.quantization is None
         if is_float or not self.rounds or is_rounded(self.state(value)) or build.is_none(value):
