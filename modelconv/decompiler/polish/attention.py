@@ -52,7 +52,7 @@ def name_sizes(function: Function, effects: Effects) -> Function:
                 pass
             case _:
                 body.append(statement)
-    return replace(function, body=tuple(body))
+    return function.having(tuple(body))
 
 
 def _split(call: Call, projections: dict[Expr, tuple[Var, object]]) -> tuple[Expr, ...]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.script.ir import tree, walk
@@ -19,4 +17,4 @@ def ask_once(function: Function, effects: Effects) -> Function:
         return function
     names = {x: effects.plan.temporary(x.type, "device") for x in asked}
     body = walk.rewrite_block(function.body, lambda x: names[x] if is_asked(x) else x)
-    return replace(function, body=(*(tree.Assign(names[x], x) for x in asked), *body))
+    return function.having((*(tree.Assign(names[x], x) for x in asked), *body))

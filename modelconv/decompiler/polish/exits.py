@@ -46,7 +46,7 @@ def restore(function: Function, effects: Effects) -> Function:
         body, _ = _follow(_Rest(function.body), given)
         if (body := syntax.rebuild(body, _as_guard)) == before.body:
             return before
-        function = nest(settled(effects.plan, replace(function, body=body), effects), effects)
+        function = nest(settled(effects.plan, function.having(body), effects), effects)
     return function
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 from modelconv.decompiler import syntax
@@ -16,7 +15,7 @@ from modelconv.script.ir.tree import Assign, Block, Function, If, Statement, Var
 def straighten(function: Function, effects: Effects) -> Function:
     body = simplify(function.body, effects)
     body = syntax.rebuild(body, partial(_test_in_place, walk.reads(body)))
-    return replace(function, body=syntax.rebuild(_return_early(body), _return_value))
+    return function.having(syntax.rebuild(_return_early(body), _return_value))
 
 
 def _return_early(block: Block) -> Block:

@@ -22,7 +22,7 @@ _PLURAL = re.compile(r"([a-z_]+(?:[^aesiu_]|[^chisx]e))s")
 def restore(function: Function, effects: Effects) -> Function:
     if not any(isinstance(x, For | tree.While) for x in walk.statements(function.body)):
         return function
-    return replace(function, body=syntax.rebuild(function.body, _Loops(function, effects).add))
+    return function.having(syntax.rebuild(function.body, _Loops(function, effects).add))
 
 
 class _Loops:

@@ -20,7 +20,7 @@ def tidy(function: Function, effects: Effects) -> Function:
     for step in (_filled_at_once, containers.unpacked_in_branches, containers.taken_whole):
         body = syntax.rebuild(body, step)
     is_same = walk.are_same(body, function.body)
-    return function if is_same else nest(replace(function, body=body), effects)
+    return function if is_same else nest(function.having(body), effects)
 
 
 class _Containers:

@@ -85,7 +85,7 @@ def roll(function: Function, effects: Effects) -> Function:
     plan, values = effects.plan, walk.all_expressions(function.body)
     if sum(bool(_list_of(plan, x) or _is_index(x)) for x in values) < 2:
         return function
-    new = replace(function, body=_Roller(plan, function).body())
+    new = function.having(_Roller(plan, function).body())
     rolled = {x.target.name for x in new.body if isinstance(x, tree.For)}
     rolled -= {*walk.assignments(function.body)}
     return new if rolled and are_alike(plan, function, new, rolled=rolled) else function

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
@@ -32,10 +31,10 @@ def nest(function: Function, effects: Effects) -> Function:
         return "Norm" not in node.layer.name and (bool(node.tensors) or "Pool" in node.layer.name)
 
     def has_step(expr: Expr) -> bool:
-        return any(map(is_a_step, walk.operations(expr)))
+        return any(is_a_step(x) for x in walk.operations(expr) if type(x) is not tree.Call)
 
     def reads_well(definition: Assign, user: Statement) -> bool:
-        if isinstance(user, Assign | tree.Return) and isinstance(user.value, Var):
+        if isinstance(user, (Assign, tree.Return)) and isinstance(user.value, Var):
             return True
         if _is_update(definition.value):
             return False
@@ -57,7 +56,8 @@ def nest(function: Function, effects: Effects) -> Function:
         apart = [line_count(definition, depth), line_count(user, depth)]
         is_shorter = line_count(merged, depth) < sum(apart) + 2 * (expr.type == types.BOOL)
         is_one_wrap = 1 in apart or continues(expr, definition.value)
-        return is_shorter and is_one_wrap and _nesting(expr) <= _MAX_NESTING
+        is_small = len(walk.operations(expr)) <= _MAX_NESTING
+        return is_shorter and is_one_wrap and (is_small or _nesting(expr) <= _MAX_NESTING)
 
     depths = dict(_depths(function.body, 1 if function.name in effects.plan.library else 2))
     function = Inliner(drop_dead_code(function, effects), effects, reads_well).run()
@@ -65,7 +65,7 @@ def nest(function: Function, effects: Effects) -> Function:
     for _ in range(_MAX_ROUNDS):
         if (body := simplify(function.body, effects)) == function.body:
             break
-        function = Inliner(replace(function, body=body), effects, reads_well).run()
+        function = Inliner(function.having(body), effects, reads_well).run()
     return function
 
 

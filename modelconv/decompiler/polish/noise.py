@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.identifiers import words
@@ -31,15 +29,18 @@ def drop(function: Function, effects: Effects) -> Function:
     values: dict[Expr, Expr] = {}
     # Those that the code has cast to float32, whatever the dtype of the weights.
     floats: set[Expr] = set()
+    has_casts = any(syntax.calls(x, "to") for x in walk.all_operations(function.body))
 
     def is_float(expr: Expr) -> bool:
         if not isinstance(expr, Call):
             return expr in floats if isinstance(expr, Var) else False
         if syntax.calls(expr, "to"):
             return syntax.constant(expr.get("dtype")) == DType.float32.code
+        if not has_casts or syntax.operator(expr) not in _KEEPING:
+            return False
         operands = [x for _, each in syntax.given(expr) for x in syntax.items(each)]
         tensors = [x for x in operands if x.type.kind not in (Kind.INT, Kind.FLOAT, Kind.BOOL)]
-        return syntax.calls(expr, *_KEEPING) and bool(tensors) and all(map(is_float, tensors))
+        return bool(tensors) and all(map(is_float, tensors))
 
     def source(expr: Expr) -> Expr:
         """What makes the value, if nothing else reads it."""
@@ -80,17 +81,14 @@ def drop(function: Function, effects: Effects) -> Function:
             return walk.map_children(expr, unsliced)
         return expr
 
-    def note(statement: Statement) -> Block | None:
-        statement = walk.map_expressions(statement, lambda x: walk.rewrite(x, simplified))
+    def note(statement: Statement) -> Statement:
+        statement = walk.map_expressions(statement, lambda x: walk.rewrite(x, simplified, False))
         if isinstance(statement, Assign) and counts[statement.target.name] == 1:
             values[statement.target] = statement.value
             floats.update([statement.target] if is_float(statement.value) else [])
-        return (walk.map_blocks(statement, visit),)
+        return statement
 
-    def visit(block: Block) -> Block:
-        return syntax.replace_statements(block, note)
-
-    return replace(function, body=syntax.rebuild(visit(function.body), _unpack_sizes))
+    return function.having(syntax.rebuild(walk.map_statements(function.body, note), _unpack_sizes))
 
 
 def _unpack_sizes(done: list[Statement], statement: Statement) -> Block | None:
@@ -131,8 +129,9 @@ def _is_whole_slice(expr: Expr) -> bool:
 
 def _is_neutral(call: Call, first: Expr, is_float: bool) -> bool:
     """Whether it is `x + 0` or `x * 1`. A tensor must be new already, and keep its dtype."""
-    operands, name = [x for _, x in syntax.given(call)], syntax.operator(call)
-    if name not in _NEUTRAL or len(operands) != 2 or syntax.constant(operands[1]) != _NEUTRAL[name]:
+    name = syntax.operator(call)
+    operands = [x for _, x in syntax.given(call)] if name in _NEUTRAL else []
+    if len(operands) != 2 or syntax.constant(operands[1]) != _NEUTRAL[name]:
         return False
     if not syntax.is_tensor(call):
         is_new_list = isinstance(operands[0], tree.MakeList) and name == "mul"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.model import DType
@@ -54,7 +52,7 @@ def keep_copies(function: Function, effects: Effects) -> Function:
 
         return tuple(changed(*pair) for pair in enumerate(block))
 
-    return replace(function, body=visit(function.body))
+    return function.having(visit(function.body))
 
 
 def _may_be_a_view(expr: Expr) -> bool:

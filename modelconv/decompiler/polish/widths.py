@@ -29,7 +29,7 @@ def _head(statement: Statement) -> int:
         return width(statement.owner) + len(statement.name) + len(". = ")
     if isinstance(statement, tree.Evaluate):
         return 0
-    return sum(width(x) + len(" = ") for x in walk.targets(statement)) or len("return ")
+    return sum([width(x) + len(" = ") for x in walk.targets(statement)]) or len("return ")
 
 
 def continues(expr: Expr, first: Expr) -> bool:
@@ -57,9 +57,17 @@ def _operands(expr: Expr) -> list[int]:
 
 
 def width(expr: Expr) -> int:
+    if type(expr) is Var:
+        return len(stem(expr.name)) or 1 + (not syntax.is_tensor(expr))
+    if not isinstance(expr, tree.Compound):
+        return _width(expr)
+    if not expr.width:
+        object.__setattr__(expr, "width", _width(expr))
+    return expr.width
+
+
+def _width(expr: Expr) -> int:
     match expr:
-        case Var():
-            return len(stem(expr.name)) or 1 + (not syntax.is_tensor(expr))
         case tree.Const():
             is_named = required(expr.type).kind in ENUM_KINDS
             return len("torch.float32" if is_named else repr(expr.value))

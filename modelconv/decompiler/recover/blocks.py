@@ -103,7 +103,7 @@ def _measure_own_width(node: Node) -> None:
                 own = tree.GetAttr(syntax.module(node.path), "bias", types.TENSOR)
                 sizes = replace(shape, items=(*shape.items[:-1], build.today("size", own, 0)))
                 step = Assign(target, replace(view, operands=(x, sizes)))
-                node.methods["forward"] = replace(forward, body=(*start, step, last))
+                node.methods["forward"] = forward.having((*start, step, last))
 
 
 def _is_function(body: Body, start: int, stop: int) -> bool:

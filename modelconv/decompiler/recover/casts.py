@@ -206,7 +206,7 @@ class _Casts:
 
         for statement in function.body:
             body.append(walk.map_expressions(statement, once))
-        return replace(function, body=tuple(body))
+        return function.having(tuple(body))
 
 
 def _is_strict(call: Call) -> bool:

@@ -21,7 +21,7 @@ def claim(plan: Plan) -> None:
             free = [child for child in node.children.values() if child.is_empty]
             for name, function in node.methods.items():
                 body = syntax.replace_statements(function.body, partial(_claimed, plan, node, free))
-                node.methods[name] = replace(function, body=body)
+                node.methods[name] = function.having(body)
 
 
 def _is_stated(plan: Plan, node: Node) -> bool:

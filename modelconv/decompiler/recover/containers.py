@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
-from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import MODULE_MEMBERS, words
@@ -120,11 +119,11 @@ def _inherit_forward(node: Node) -> None:
     elif ends_contiguous(forward):
         *chain, finish, last = forward.body
         (result,) = walk.variables(walk.expressions(finish)[0])
-        if not _calls_in_turn(node, replace(forward, body=(*chain, tree.Return(result)))):
+        if not _calls_in_turn(node, forward.having((*chain, tree.Return(result)))):
             return
         given = (forward.parameters[0].variable,)
         call = syntax.LayerCall(syntax.module(node.path), "forward", given, result.type)
-        node.methods["forward"] = replace(forward, body=(tree.Assign(result, call), finish, last))
+        node.methods["forward"] = forward.having((tree.Assign(result, call), finish, last))
     else:
         return
     node.container = "Sequential"

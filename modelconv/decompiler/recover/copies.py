@@ -81,7 +81,7 @@ def _as_chain(node: Node, function: Function) -> Function:
             body = (*body[:index], call, *body[index + 1 :])
         if syntax.modules_used(body[index]) != {child.path}:
             break
-    return replace(function, body=body)
+    return function.having(body)
 
 
 def replace_copies(function: Function, node: Node) -> Function:
@@ -99,7 +99,7 @@ def replace_copies(function: Function, node: Node) -> Function:
             index += 1
         return tuple(walk.map_blocks(statement, visit) for statement in block)
 
-    return replace(function, body=visit(function.body))
+    return function.having(visit(function.body))
 
 
 def _replaced(block: Block, start: int, node: Node, uses: Counter[str]) -> Block | None:

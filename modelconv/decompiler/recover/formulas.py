@@ -137,7 +137,7 @@ def name_formulas(function: Function, effects: Effects) -> Function:
     telling = _TELLING.intersection(map(_operator, values))
     if not telling - {"relu"} and not (telling and _has_cells(function)):
         return function
-    return replace(function, body=_Finder(function, effects).block(function.body))
+    return function.having(_Finder(function, effects).block(function.body))
 
 
 def _has_cells(function: Function) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler.plan import Plan
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Function, Var
@@ -31,4 +29,4 @@ def _unnamed(function: Function) -> Function:
     def rename(variable: Var) -> Var:
         return variable if variable.name in parameters else Var(f"_.{variable.name}", variable.type)
 
-    return replace(function, body=walk.rename_variables(function.body, rename))
+    return function.having(walk.rename_variables(function.body, rename))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.syntax import IGNORED
@@ -65,7 +63,7 @@ def rejoin(function: Function, effects: Effects) -> Function:
                 parts[target.name] = found
                 continue
         body.append(statement)
-    return replace(function, body=tuple(body))
+    return function.having(tuple(body))
 
 
 def _options(call: Call, *names: str) -> dict[str, Expr]:

@@ -50,7 +50,7 @@ class _Method:
         for caller in self.callers:
             for name, old in caller.methods.items():
                 body = syntax.replace_statements(old.body, lambda x: changed.get(id(x)))
-                caller.methods[name] = replace(old, body=body)
+                caller.methods[name] = old.having(body)
 
 
 def tidy(plan: Plan) -> None:

@@ -25,7 +25,7 @@ def hand_down(plan: Plan) -> None:
                 module = syntax.module(steps[expr].path)
                 return tree.MethodCall(module, "forward", expr.operands[:1], expr.type)
 
-            new = replace(old, body=walk.rewrite_block(old.body, called))
+            new = old.having(walk.rewrite_block(old.body, called))
             if steps and are_alike(plan, old, new, opened=set(steps.values())):
                 owner.methods[name] = new
             else:

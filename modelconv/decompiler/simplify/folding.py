@@ -81,7 +81,7 @@ def scatter_tuples(plan: Plan, function: Function) -> Function:
                     done.append(walk.map_blocks(statement, visit))
         return tuple(done)
 
-    return replace(function, body=visit(function.body)) if scattered else function
+    return function.having(visit(function.body)) if scattered else function
 
 
 def uncast(expr: Expr) -> Expr:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
@@ -77,5 +76,5 @@ def _name_result(plan: Plan, function: Function) -> Function:
     match function.body:
         case [*start, tree.Return(tree.Call() | tree.MethodCall() | tree.HelperCall() as value)]:
             result = plan.temporary(value.type)
-            return replace(function, body=(*start, Assign(result, value), tree.Return(result)))
+            return function.having((*start, Assign(result, value), tree.Return(result)))
     return function

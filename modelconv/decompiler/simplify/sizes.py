@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from itertools import takewhile
 from typing import cast
 
@@ -84,7 +83,7 @@ def drop_needless_fitting(function: Function, effects: Effects) -> Function:
     for statement in function.body:
         body += walk.rewrite_block((statement,), unfitted, tree.HelperCall)
         known.note(body[-1])
-    return replace(function, body=tuple(body))
+    return function.having(tuple(body))
 
 
 def _after_windows(plan: Plan, call: Call, given: Sizes, count: int) -> Sizes:

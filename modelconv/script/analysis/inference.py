@@ -81,13 +81,13 @@ class Inference:
         """The function with facts on its types. An entry's arguments come from the user."""
         facts = Facts(ANY_DTYPE, same_strides=is_entry)
         given = [_with_facts(parameter.variable.type, facts) for parameter in function.parameters]
-        return replace(function, body=_Run(self, function, given).block(function.body))
+        return function.having(_Run(self, function, given).block(function.body))
 
     def annotate_for(self, function: Function, calls: Sequence[tree.MethodCall]) -> Function:
         """A free function with the facts that hold in each of these calls."""
         columns = zip(*(_given(function, call) for call in calls), strict=True)
         given = [reduce(merge, column) for column in columns]
-        return replace(function, body=_Run(self, function, given).block(function.body))
+        return function.having(_Run(self, function, given).block(function.body))
 
     def result(self, call: tree.MethodCall) -> Type:
         if call.owner.type.kind is Kind.CLASS:

@@ -98,6 +98,8 @@ class Compound:
     inside: tuple[Expr, ...] | None = field(default=None, init=False, compare=False)
     variables: tuple[Var, ...] | None = field(default=None, init=False, compare=False)
     operations: tuple[Expr, ...] | None = field(default=None, init=False, compare=False)
+    # Likewise, the decompiler's estimate of its width in columns.
+    width: int = field(default=0, init=False, compare=False)
 
 
 @node

@@ -195,6 +195,12 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
     return statement if are_same(new, old) else replace(statement, body=new)  # type: ignore[call-arg]
 
 
+def map_statements(block: Block, change: Callable[[Statement], Statement]) -> Block:
+    """Apply `change` to every statement, nested ones included, in the order of the text."""
+    inner = partial(map_statements, change=change)
+    return tuple([map_blocks(change(statement), inner) for statement in block])
+
+
 def are_same(left: Sequence[_Node], right: Sequence[_Node]) -> bool:
     return len(left) == len(right) and all(map(is_, left, right))
 

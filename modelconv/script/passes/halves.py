@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelconv.model import HALF_DTYPES, DType
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import Call, Expr, Function
@@ -29,4 +27,4 @@ def widen(site: Site) -> Function:
 
     if not site.upgrade.model.is_widened:
         return site.function
-    return replace(site.function, body=walk.rewrite_block(site.function.body, widened))
+    return site.function.having(walk.rewrite_block(site.function.body, widened))

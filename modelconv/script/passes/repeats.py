@@ -80,6 +80,6 @@ def merge_across_modes(program: Program, upgrade: Upgrade) -> Program:
             return statement
 
         assignments = walk.assignments(function.body)
-        return replace(function, body=tuple(merged(statement, None) for statement in function.body))
+        return function.having(tuple(merged(statement, None) for statement in function.body))
 
     return upgrade.each(program, step)

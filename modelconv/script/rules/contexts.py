@@ -76,7 +76,7 @@ def _given(function: Function, call: FunctionCall) -> Function:
     body = walk.rewrite_block(
         function.body, lambda x: known.get(x, x) if type(x) is tree.Var else x
     )
-    return replace(function, body=body)
+    return function.having(body)
 
 
 def _outcome(site: Site, function: Function) -> tuple[Counter[str], set[str]]:
