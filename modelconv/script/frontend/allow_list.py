@@ -96,6 +96,7 @@ class Check:
         self.operators: set[str] = set()
         self._archive = archive
         self._where = ""
+        self._seen: set[ast.Module] = set()
         users: dict[str, str] = {}
         for path, module in archive.model.root.walk():
             if module.code:
@@ -108,6 +109,9 @@ class Check:
             self._record(record, record.name, titles)
 
     def _record(self, record: Record, where: str, titles: dict[str, str]) -> None:
+        if record.tree in self._seen and not self.offences:
+            return
+        self._seen.add(record.tree)
         self._where = where
         self._once(record.tree.body)
         for node in record.tree.body:

@@ -13,6 +13,10 @@ from modelconv.script.frontend.parser import parse, spelled, unparse
 from modelconv.script.frontend.refusals import WEIGHTS_ADVICE
 
 _MANGLING = re.compile(r"\.___torch_mangle_\d+")
+# The number in the class of `self` or of a member, which compiling takes from the module itself.
+_MODULE_TYPE = re.compile(
+    r"(\n  (?:def \w+\(self:|\w+ :|__annotations__\[.*\] =) __torch__[\w.]*?)\.___torch_mangle_\d+"
+)
 Definition = ast.FunctionDef | ast.ClassDef
 # With its weights as plain members, a quantized layer has nothing to pack or unpack.
 _PACKING_METHODS = frozenset(
@@ -46,6 +50,7 @@ class Archive:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._records: dict[Source, Record] = {}
+        self._trees: dict[str, ast.Module] = {}
         self._code_keys: dict[str, Hashable] = {}
         self._bytes = self._lines = self._symbols = 0
 
@@ -53,10 +58,19 @@ class Archive:
         if source not in self._records:
             text = source.read()
             self._count(text)
-            tree = source.restated or parse(text, source.name)
+            tree = source.restated or self._parsed(text, source.name)
             found = {node.name: node for node in tree.body if isinstance(node, Definition)}
             self._records[source] = Record(source.name, text, tree, found)
         return self._records[source]
+
+    def _parsed(self, text: str, name: str) -> ast.Module:
+        """A trace has a class for each module. Those with the same code share their tree."""
+        key = _MODULE_TYPE.sub(lambda found: found[1], text)
+        if (tree := self._trees.get(key)) is None:
+            tree = parse(text, name)
+            if all(isinstance(x, ast.ClassDef) and bases_of(x) == ["Module"] for x in tree.body):
+                self._trees[key] = tree
+        return tree
 
     def _count(self, text: str) -> None:
         """Check the limits before parsing, as Python's parser takes hundreds of bytes a symbol."""
