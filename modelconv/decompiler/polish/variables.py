@@ -66,10 +66,12 @@ def rename(function: Function, effects: Effects) -> Function:
             for result, name in zip(items, _result_names(effects.plan, function), strict=False):
                 if isinstance(result, Var) and not syntax.is_tensor(result):
                     names.lend(name, result.name)
+    names.spread_parameters()
     targets = [(target, each) for each in statements for target in walk.targets(each)]
     # The author's names get the first choice.
     for target, statement in sorted(targets, key=lambda pair: not stem(pair[0].name)):
         names.choose(target, statement)
+    assert names.are_apart(), "two values that are live at once have one name"
     parameters = tuple(replace(p, variable=names.of(p.variable)) for p in function.parameters)
     body = syntax.rebuild(walk.rename_variables(function.body, names.of), _drop_self_copy)
     return replace(function, parameters=parameters, body=body)
@@ -148,6 +150,11 @@ class _Names:
             left.extend(right)
             self._groups.update(dict.fromkeys(right, left))
 
+    def spread_parameters(self) -> None:
+        """Name the copies of each parameter at once, so that no other takes the name from them."""
+        for variable, name in list(self._chosen.items()):
+            self._chosen.update(dict.fromkeys(self._group(variable), name))
+
     def choose(self, variable: Var, statement: Statement) -> None:
         group = self._group(variable.name)
         name = next((self._chosen[member] for member in group if member in self._chosen), None)
@@ -173,6 +180,10 @@ class _Names:
         self._exclusive.add(name)
         self._passing_name = name if is_passing else self._passing_name
         return name
+
+    def are_apart(self) -> bool:
+        named = ((name, self._clashes[variable]) for variable, name in self._chosen.items())
+        return all(name not in map(self._chosen.get, others) for name, others in named)
 
     def of(self, variable: Var) -> Var:
         return Var(self._chosen[variable.name], variable.type)
