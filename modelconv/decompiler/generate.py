@@ -25,6 +25,7 @@ from modelconv.silence import warnings_ignored
 from modelconv.text import printable
 
 _PICKLING = ("__getstate__", "__setstate__")
+_SETTER = re.compile(r"__\w+_setter")
 
 
 @frozen
@@ -45,6 +46,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
     plan, names, root = _rewritten(model, program, recovers=True)
     if not plan.places_agree():
         plan, names, root = _rewritten(model, program, recovers=False)
+    names.free_unused()
     data = Data(plan, names)
     classes = Classes(data)
     records = dict(classes.records())
@@ -72,6 +74,13 @@ def _rewritten(model: Model, program: tree.Program, recovers: bool) -> tuple[Pla
     for node, name in product(plan.nodes.values(), _PICKLING):
         if (node.path, name) not in called:
             node.methods.pop(name, None)
+    for node in plan.nodes.values():
+        # A property without a setter refuses too.
+        for name in filter(_SETTER.fullmatch, list(node.methods)):
+            if (node.path, name) not in called and isinstance(
+                node.methods[name].body[0], tree.Raise
+            ):
+                del node.methods[name]
     names, saved = Names(plan), plan.root.saved_class
     root = names.new_class(*(name for name in (saved, model.name) if name not in UNNAMED), "Model")
     # A class that is named later is used only in an `__init__`, where no variable can hide it.
@@ -92,7 +101,9 @@ def compiled(source: str, filename: str) -> CodeType:
 
 def _docstring(model: Model, root: str) -> str:
     release = re.fullmatch(r"[A-Za-z0-9 .,]{1,30}", model.producer)
-    return f'"""{root}, converted{f" from {release[0]}" if release else ""} by modelconv."""'
+    return (
+        f'"""{root}, converted{f" from a file of {release[0]}" if release else ""} by modelconv."""'
+    )
 
 
 def _weights(model: Model) -> OrderedDict[str, Tensor]:

@@ -200,6 +200,8 @@ class Plan:
         members_set = self.members_set()
         # By name alone, since a module may be reached by several paths.
         self.assigned = {name for _, name in members_set}
+        # Rolled loops will make it look like a script.
+        self.came_as_trace = self.is_traced
         used = self.members_read() | members_set
         for node in self.nodes.values():
             for name in _BOOKKEEPING & node.attribute_types.keys():

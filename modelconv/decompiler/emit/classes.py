@@ -95,7 +95,8 @@ class Classes:
             base = container(node, children)
         methods = node.methods
         is_bare = not (node.attributes or node.finals or node.tensors.keys() - node.items.keys())
-        is_plain = node.is_empty or (not methods and (node.layer or (node.container and is_bare)))
+        is_stock = node.layer and not node.attributes
+        is_plain = node.is_empty or (not methods and (is_stock or (node.container and is_bare)))
         if is_plain and node.path and base.depth <= _MAX_NESTING:
             self._constructions[node] = base
             return None
@@ -110,7 +111,9 @@ class Classes:
         for draft in merger.drafts:
             self._constructions[draft.node] = Construction(name, merger.given(draft))
         body = merger.body() + ending
-        signature = source.call("__init__", SELF, *merger.parameters())
+        signature = source.call(
+            "__init__", SELF, *merger.parameters(), *first.constructor.parameters
+        )
         constructor = "\n".join([*lines(1, "def ", signature, " -> None:"), *body])
         is_inherited = body == [f"{INDENT * 2}super().__init__()"]
         members = [*([] if is_inherited else [constructor]), *first.methods]

@@ -17,12 +17,13 @@ from modelconv.frozen import frozen
 from modelconv.model import DIFFERENTIABLE_DTYPES, DType, Tensor
 from modelconv.script.ir import walk
 from modelconv.script.ir.tree import TensorConstant
-from modelconv.script.ir.types import Kind, required
+from modelconv.script.ir.types import Kind, Type, required
 
 # How to write a setting, which may have become an argument of the class; None leaves it out.
 Fill = Callable[[Setting], Code | None]
 # The target, the name and the value of an attribute that is a literal.
 _Plain = tuple[Code, str, object]
+_UNREAD = "# For reference; the code does not read these."
 
 
 @frozen
@@ -125,9 +126,15 @@ class Constructor:
         self.children = {} if base.items or node.layer else children
         self._members = data.names.members[node]
         self._data = data
+        # The settings of the root, which its `__init__` takes.
+        self.parameters: list[Code] = []
+        printer = Expressions(data, node)
+        read = [x for x in node.attributes if x in data.names_used and x not in node.optional]
+        unread = [x for x in node.attributes if x not in read and x not in node.optional]
         # Lines, and the attributes that may become arguments.
-        self._values = [*self._attributes(data), *self._constants(data)]
-        self._values += self._finals_and_hooks(Expressions(data, node))
+        self._values = [*self._attributes(read), *self._constants(data), *self._hooks()]
+        idle = [*self._attributes(unread), *self._finals(printer)]
+        self._values += [INDENT * 2 + _UNREAD] * bool(idle and node.methods) + idle
 
     def body(self, fill: Fill) -> list[str]:
         text = lines(2, "", self.base.code(fill, "super().__init__"))
@@ -163,10 +170,9 @@ class Constructor:
             return source.assignment(2, self._members.get(SELF, name), value)
         return lines(2, "", source.method(SELF, method, string(name), value))
 
-    def _attributes(self, data: Data) -> Iterator[str | _Plain]:
-        for name, attribute in self._node.attributes.items():
-            if name in self._node.optional:
-                continue
+    def _attributes(self, names: list[str]) -> Iterator[str | _Plain]:
+        for name in names:
+            data, attribute = self._data, self._node.attributes[name]
             kind = self._node.attribute_types.get(name, UNTYPED)
             is_shared = data.sharing.is_involved(attribute.value)  # so the root will set it
             value = (
@@ -177,11 +183,31 @@ class Constructor:
             elif data.is_literal(attribute.value, kind) and not (
                 is_shared or data.is_stored(self._node, name, attribute.value)
             ):
-                yield self._members.get(SELF, name), name, attribute.value
+                yield self._setting(name, kind, value) or (
+                    self._members.get(SELF, name),
+                    name,
+                    attribute.value,
+                )
             else:
                 yield from source.assignment(2, self._members.get(SELF, name), value)
 
-    def _finals_and_hooks(self, printer: Expressions) -> Iterator[str | _Plain]:
+    def _setting(self, name: str, kind: Type, value: Code) -> str:
+        """The line that sets a root's attribute from a parameter, if the code depends on it."""
+        plan, names = self._data.plan, self._data.names
+        is_plain = (
+            is_identifier(name)
+            and name[0] != "_"
+            and name not in {*names.globals, "constants", "shared"}
+        )
+        is_setting = name in self._data.names_used - plan.assigned and not kind.holds(
+            Kind.LIST, Kind.DICT, Kind.ANY
+        )
+        if self._node.path or not (is_plain and is_setting):
+            return ""
+        self.parameters.append(source.join(f"{name}: {names.annotation(kind)} = ", value))
+        return f"{INDENT * 2}{self._members.get(SELF, name).text} = {name}"
+
+    def _finals(self, printer: Expressions) -> Iterator[str | _Plain]:
         for name, value in self._node.finals.items() if self._node.layer is None else ():
             is_plain = not any(isinstance(x, TensorConstant) for x in walk.subexpressions(value))
             if not (is_plain and self._members.can_hold(name)):
@@ -191,6 +217,8 @@ class Constructor:
                 yield source.attribute(SELF, name), name, known
             else:
                 yield from lines(2, f"self.{name} = ", printer.expr(value))
+
+    def _hooks(self) -> Iterator[str]:
         for register, name in self._node.hooks:
             yield f"{INDENT * 2}self.{register}(type(self).{self._members.methods[name]})"
 

@@ -62,6 +62,8 @@ class Data:
             for name, attribute in node.attributes.items()
             if node.family and not self.is_literal(attribute.value, UNTYPED)
         }
+        # The members that any code reads or assigns, by name alone.
+        self.names_used = {name for _, name in plan.members_read()} | plan.assigned
         self._ranks = defaultdict[tuple[str, str], set[int]](set)
         for node in plan.nodes.values():
             for name, tensor in node.tensors.items() if node.family else ():

@@ -30,6 +30,7 @@ class Expressions:
         self.data, self.plan, self.names = data, data.plan, data.names
         self.node = node
         self.varying: set[str] = set()
+        self.ascii: set[Expr] = set()
         # A spelling may ask for an operand and then give way to another, which asks again.
         self._printed: dict[int, tuple[Expr, Code]] = {}
 

@@ -39,13 +39,15 @@ class Loader:
             moving = [move] if device else ["if device is not None:", INDENT + move]
         making = self._with_weights(class_name) if has_weights else [f"model = {class_name}()"]
         subject = "The model with its weights" if has_weights else "The model"
+        frozen = list(self._frozen(self._plan.root))
         ties = Ties(self._data, is_loaded=True)
         body = [
             *(INDENT + line for line in making),
             *ties.members(),
             *(INDENT + line for line in moving),
             *ties.constants(),
-            *self._frozen(self._plan.root),
+            *[f"{INDENT}# Only what trained in the file will train."] * bool(frozen),
+            *frozen,
             *self._modes(),
         ]
         text = [

@@ -89,8 +89,7 @@ class Merger:
             is_size = settings[0].name in ("rows", "columns") or settings[0].name.endswith("_size")
             first = next((x for x in alike if x.by_name and is_size), settings[0])
             wish, default = first.name, _common_default(settings)
-            if {wish, wish.replace("in_", "out_")} <= {x.name for x in alike}:
-                wish = wish.removeprefix("in_")
+            wish = _by_role(wish, {x.name for x in alike}, column, rows, self._columns)
             name = unused(wish, ("constants", *(x.name for x in self.arguments.values())), reserved)
             by_name = default is not syntax.UNKNOWN or (first.by_name and wish != "kernel_size")
             values = {draft: x.value for draft, x in zip(drafts, settings, strict=True)}
@@ -149,6 +148,27 @@ class Merger:
         has_same_bases = first.constructor.bases == draft.constructor.bases
         expanded = self._body(first, lambda argument: bound.get(argument.name))
         return has_same_bases and first.methods == draft.methods and expanded == own
+
+
+def _by_role(
+    wish: str,
+    names: set[str],
+    column: _Column,
+    rows: list[tuple[Setting, ...]],
+    columns: list[_Column],
+) -> str:
+    """A width is `in_` only at the first layer and `out_` only at the last; between, `hidden_`."""
+    side, _, what = wish.partition("_")
+    if side not in ("in", "out") or what not in ("channels", "features"):
+        return wish
+    ins, outs = (
+        [y for x, y in zip(rows, columns, strict=True) if x[0].name == f"{end}_{what}"]
+        for end in ("in", "out")
+    )
+    is_first, is_last = ins[:1] == [column], outs[-1:] == [column]
+    if is_first and f"out_{what}" in names:
+        return what
+    return f"{'in' if is_first else 'out' if is_last else 'hidden'}_{what}"
 
 
 def _pass_children_that_differ(drafts: list[Draft]) -> None:

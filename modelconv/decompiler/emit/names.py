@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 
+from modelconv.decompiler import syntax
 from modelconv.decompiler.emit import support
 from modelconv.decompiler.identifiers import (
     GLOBALS,
@@ -14,6 +15,7 @@ from modelconv.decompiler.identifiers import (
     class_name,
     identifier,
     is_identifier,
+    stem,
     unused,
     words,
 )
@@ -22,6 +24,7 @@ from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import literal, string
 from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import walk
+from modelconv.script.ir.tree import Assign, TensorConstant
 from modelconv.script.ir.types import ANY_LIST, ANY_TUPLE, Kind, Type, required
 from modelconv.text import printable
 
@@ -39,6 +42,7 @@ _IN_SIGNATURES = words(
 )
 
 
+_GENERIC = ("", "out", "y", "z")
 _ACCESSOR = re.compile(r"^__(\w+)_([gs])etter$")
 
 
@@ -66,6 +70,21 @@ def _renamed(names: Iterable[str], kept: Container[str], *taken: Container[str])
             wish = f"{wish}_" if wish == name else wish
             used.add(chosen.setdefault(name, unused(wish, used, *taken)))
     return {name: chosen[name] for name in names}
+
+
+def _taker(node: Node, index: int) -> str:
+    """The name of the variable that is given this constant, or a view or a cast of it."""
+    for statement in (x for function in node.methods.values() for x in function.body):
+        value = walk.expressions(statement)[0]
+        while syntax.calls(value, "detach", "expand", "to", "unsqueeze", *syntax.RESHAPES):
+            value = walk.children(value)[0]
+        if (
+            isinstance(statement, Assign)
+            and isinstance(value, TensorConstant)
+            and value.index == index
+        ):
+            return statement.target.name if stem(statement.target.name) not in _GENERIC else ""
+    return ""
 
 
 def in_table(owner: Code, table: str, name: str) -> Code:
@@ -106,7 +125,8 @@ class Members:
 
     def constant(self, index: int) -> str:
         if index not in self.constants:
-            self.constants[index] = unused("constant", self._used)
+            wish = identifier(_taker(self._node, index) or "constant", "constant")
+            self.constants[index] = unused(wish, self._used, self._node.finals)
             self._used.add(self.constants[index])
         return self.constants[index]
 
@@ -181,6 +201,12 @@ class Names:
                 wish = identifier(f"{module.strip('_')}_{short.lstrip('_')}", "function")
             plan.function_names[name] = unused(wish, self.globals, hidden[name])
             self.globals.add(plan.function_names[name])
+
+    def free_unused(self) -> None:
+        """Leave `BatchNorm` and its like to the author's classes, unless a layer needs them."""
+        self.globals -= support.LAYERS - {
+            x.layer.name for x in self._plan.nodes.values() if x.layer
+        }
 
     def new_class(self, *wishes: str) -> str:
         name = unused(next(filter(None, map(class_name, wishes))), self.globals)

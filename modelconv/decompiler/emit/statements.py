@@ -11,7 +11,7 @@ from modelconv.decompiler.emit.arguments import conversions
 from modelconv.decompiler.emit.expressions import SELF, Expressions
 from modelconv.decompiler.emit.names import in_table, is_property
 from modelconv.decompiler.simplify.branches import negation
-from modelconv.decompiler.spelling import indexing, numbers, source, values
+from modelconv.decompiler.spelling import indexing, numbers, source, strings, values
 from modelconv.decompiler.spelling.source import INDENT, Code, Level, lines
 from modelconv.script.analysis.effects import must_run
 from modelconv.script.ir import tree, walk
@@ -271,7 +271,11 @@ class _Statements:
 
     def _if(self, word: str, statement: tree.If, depth: int) -> Iterator[str]:
         yield from lines(depth, f"{word} ", self._condition(statement.condition), ":")
+        known, assigned = self._printer.ascii, walk.assignments(statement.body)
+        found = strings.found_ascii(statement.condition)
+        self._printer.ascii = known | {x for x in found if x.name not in assigned}
         yield from self.block(statement.body, depth + 1)
+        self._printer.ascii = known
         match statement.orelse:
             case [tree.If() as inner]:
                 yield from self._if("elif", inner, depth)

@@ -213,6 +213,7 @@ _DEFINITIONS |= {
 NAMES = frozenset(
     {"torchvision", *_DEFINITIONS, *(name for pair in ENUM_TABLES.values() for name in pair)}
 )
+LAYERS = frozenset({"BatchNorm", "InstanceNorm"})
 
 
 def layer_class(name: str) -> str:
@@ -243,6 +244,9 @@ def preamble(
 ) -> str:
     """What must stand before `body`. Each helper and record comes after those that it uses."""
     texts = {**_tables(), **_DEFINITIONS, **helpers, **records, **functions}
+    texts = {
+        name: x for name, x in texts.items() if name not in LAYERS or f"class {name}(" not in body
+    }
     used, pending = set[str](), [body]
     while pending:
         used |= (new := _names_in(pending.pop()) - used)

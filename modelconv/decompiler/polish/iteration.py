@@ -15,7 +15,7 @@ from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Const, Expr, For, Function, Statement, Var
 from modelconv.script.operators import build
 
-_ZERO, _ONE, _TRUE, _ENDLESS = map(build.expression, (0, 1, True, 2**63 - 1))
+_ZERO, _ONE, _TRUE = map(build.expression, (0, 1, True))
 _PLURAL = re.compile(r"([a-z_]+(?:[^aesiu_]|[^chisx]e))s")
 
 
@@ -218,9 +218,7 @@ def _measured(count: Expr, loop: For) -> list[Expr]:
         listed = (x for x, index in read if index == loop.target and isinstance(x, tree.MakeList))
         return [x for x in dict.fromkeys(listed) if len(x.items) == count.value]
     is_least = syntax.calls(count, "prim::min") and len(walk.children(count)) == 1
-    lengths = (
-        [x for x in syntax.items(walk.children(count)[0]) if x != _ENDLESS] if is_least else [count]
-    )
+    lengths = syntax.items(walk.children(count)[0]) if is_least else (count,)
     lists = [walk.children(x)[0] for x in lengths if syntax.calls(x, "len")]
     are_lists = len(lists) == len(lengths) and all(x.type.kind is types.Kind.LIST for x in lists)
     return list(dict.fromkeys(lists)) if are_lists else []

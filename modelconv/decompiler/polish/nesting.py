@@ -17,6 +17,7 @@ from modelconv.script.ir.types import Kind
 
 # How many calls on tensors one statement may nest before a person would split it.
 _MAX_NESTING = 4
+_FEW_ITEMS = 5
 _MAX_ROUNDS = 4
 
 
@@ -55,6 +56,9 @@ def nest(function: Function, effects: Effects) -> Function:
         expr, depth = walk.expressions(merged)[0], depths[definition.target.name]
         apart = [line_count(definition, depth), line_count(user, depth)]
         is_shorter = line_count(merged, depth) < sum(apart) + 2 * (expr.type == types.BOOL)
+        is_shorter |= (
+            _is_one_of_many(definition.value, expr) and line_count(definition, depth + 2) == 1
+        )
         is_one_wrap = 1 in apart or continues(expr, definition.value)
         is_small = len(walk.operations(expr)) <= _MAX_NESTING
         return is_shorter and is_one_wrap and (is_small or _nesting(expr) <= _MAX_NESTING)
@@ -75,6 +79,12 @@ def _depths(block: Block, depth: int) -> Iterator[tuple[str, int]]:
         yield from ((target.name, depth) for target in walk.targets(statement))
         for index, inner in enumerate(walk.blocks(statement)):
             yield from _depths(inner, depth + (not index or not any(map(walk.blocks, inner))))
+
+
+def _is_one_of_many(item: Expr, whole: Expr) -> bool:
+    """Whether it stands in a list that is long enough to get a line for each item."""
+    lists = (x.items for x in walk.operations(whole) if isinstance(x, tree.MakeList))
+    return any(len(items) > _FEW_ITEMS and item in items for items in lists)
 
 
 def _own_name(value: Expr) -> str:

@@ -59,8 +59,9 @@ def drop(function: Function, effects: Effects) -> Function:
             return expr
         first = operands[0]
         match syntax.operator(expr), operands:
-            case "prim::min", [tree.MakeList([tree.Const(value), length])] if value == _END:
-                return length  # of `enumerate`, which is taken to be endless
+            case "prim::min", [tree.MakeList([tree.Const(value), first, *rest])] if value == _END:
+                # That length is `enumerate`'s.
+                return build.today("prim::min", [first, *rest]) if rest else first
             case "ne", [Call() as found, tree.Const(-1)] if _searches_whole(found):
                 return syntax.make_call(
                     "aten::__contains__", expr.type, text=found["self"], part=found["substr"]

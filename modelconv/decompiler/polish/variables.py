@@ -19,6 +19,7 @@ from modelconv.script.ir.types import Kind, required
 
 # What is computed from one of these is something else.
 _INDICES = re.compile(r"(^|_)(ids?|idx|index|indices|tokens|lengths|positions)\d*$")
+_FAR = 2
 _WITH_INDICES = ("kthvalue", "max", "median", "min", "mode", "sort", "topk")
 _BY_OPERATOR = {"softmax": "weights", "sigmoid": "gate", "arange": "positions", "mean": "mean"}
 _TELLING_LAYER = re.compile(r"[qkv]|query|key|value|gate|shortcut|branch\w*|\w+_embeddings?")
@@ -37,11 +38,7 @@ def rename(function: Function, effects: Effects) -> Function:
     liveness = Liveness(function, effects)
     function = liveness.function
     called = {effects.plan.function_names[x.name] for x in walk.function_calls(function.body)}
-    names = _Names(
-        liveness,
-        effects.plan.reserved | called,
-        set(_passing(function)) if liveness.crowded else (),
-    )
+    names = _Names(liveness, effects.plan.reserved | called, effects.plan.came_as_trace)
     statements = list(walk.statements(function.body))
     for parameter in function.parameters:
         names.keep(parameter.variable.name)
@@ -87,6 +84,18 @@ def _passing(function: Function) -> Iterator[str]:
                 yield name
 
 
+def _skipping(function: Function) -> set[str]:
+    """The variables that the next statement reads, and one far after it too."""
+    body = function.body
+    last = {x.name: n for n, statement in enumerate(body) for x in walk.variables(statement)}
+    made = ((n, x) for n, statement in enumerate(body) for x in walk.targets(statement))
+    return {
+        x.name
+        for n, x in made
+        if last.get(x.name, n) > n + _FAR and x in walk.variables(body[n + 1])
+    }
+
+
 def _result_names(plan: Plan, function: Function) -> list[str]:
     """What a caller of a free function calls its several results."""
     for caller in plan.functions() if function.name in plan.library else ():
@@ -111,10 +120,10 @@ def _drop_self_copy(_: object, statement: Statement) -> Block | None:
 
 
 class _Names:
-    def __init__(
-        self, liveness: Liveness, reserved: Container[str], passing: Container[str]
-    ) -> None:
-        self._passing = passing
+    def __init__(self, liveness: Liveness, reserved: Container[str], is_traced: bool) -> None:
+        self._is_traced = is_traced
+        self._skipping = _skipping(liveness.function)
+        self._passing = set(_passing(liveness.function)) if liveness.crowded else set()
         self._passing_name = ""
         self._clashes = liveness.clashes
         self._crowded = liveness.crowded
@@ -195,12 +204,18 @@ class _Names:
         stems = [identifier(found, "value") for found in map(stem, group) if found]
         if stems:
             usual = stems[:1]
+            # A trace names a value after the function that it is handed to.
+            if self._is_traced and isinstance(statement, Assign):
+                yield from _of_layer(statement.value)
+            yield stems[0]
+            yield from self._carried_on(variable, statement) if self._is_traced else ()
         elif isinstance(statement, tree.For):
             usual = ["item"] if statement.count.type.kind is Kind.LIST else ["i", "j", "k"]
         else:
             usual = list(_BY_KIND.get(required(variable.type).kind, ("value",)))
             if lent := self._lent.get(variable.name):
                 yield identifier(lent, "value")
+            yield from self._of_stage(variable, statement)
             yield from _of_result(variable, statement)
             yield from _of_question(statement)
             yield from self._carried_on(variable, statement)
@@ -209,6 +224,13 @@ class _Names:
                 yield from _of_value(statement.value)
         yield from usual
         yield from (f"{usual[0]}{number}" for number in itertools.count(2))
+
+    def _of_stage(self, variable: Var, statement: Statement) -> Iterator[str]:
+        """`x4` for what the module 4 of a list gives, where that is kept for a skip connection."""
+        match statement:
+            case Assign(_, tree.MethodCall(owner)) if variable.name in self._skipping:
+                if (path := syntax.path_of(owner)) and path[-1].isdecimal() and path[-1].isascii():
+                    yield f"x{path[-1]}"
 
     def _carried_on(self, variable: Var, statement: Statement) -> Iterator[str]:
         """The name of the one tensor that the new one is made from, as in `h = f(h)`."""
@@ -222,13 +244,19 @@ class _Names:
 
 
 def _of_value(value: tree.Expr) -> Iterator[str]:
+    yield from filter(None, [_BY_OPERATOR.get(syntax.operator(_unreshaped(value)))])
+    yield from _of_layer(value)
+
+
+def _unreshaped(value: tree.Expr) -> tree.Expr:
+    is_reshaped = syntax.calls(value, *syntax.RESHAPES)
+    return _unreshaped(walk.children(value)[0]) if is_reshaped else value
+
+
+def _of_layer(value: tree.Expr) -> Iterator[str]:
     """The name of the layer that made it, where that says more than its kind."""
-    while isinstance(value, tree.Call) and value.operands and value.operands[0] is not None:
-        if not syntax.calls(value, *syntax.RESHAPES):
-            yield from filter(None, [_BY_OPERATOR.get(syntax.operator(value))])
-            return
-        value = value.operands[0]
-    if isinstance(value, tree.MethodCall) and (path := syntax.path_of(value.owner)):
+    call = _unreshaped(value)
+    if isinstance(call, tree.MethodCall) and (path := syntax.path_of(call.owner)):
         name = re.sub(r"_(lin|linear|proj|layer)$", "", path[-1])
         if _TELLING_LAYER.fullmatch(name):
             yield name

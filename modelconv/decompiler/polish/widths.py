@@ -27,7 +27,7 @@ def line_count(statement: Statement, depth: int) -> int:
 def _head(statement: Statement) -> int:
     if isinstance(statement, tree.SetAttr):
         return width(statement.owner) + len(statement.name) + len(". = ")
-    if isinstance(statement, tree.Evaluate):
+    if isinstance(statement, tree.Evaluate) or syntax.updates(walk.expressions(statement)[0]):
         return 0
     return sum([width(x) + len(" = ") for x in walk.targets(statement)]) or len("return ")
 
@@ -74,8 +74,9 @@ def _width(expr: Expr) -> int:
         case tree.Self():
             return len(".".join(("self", *expr.type.names[-1:])))
         case tree.GetAttr():
-            is_own = isinstance(expr.owner, tree.Self) and expr.name not in ("weight", "bias")
-            return (len("self") if is_own else width(expr.owner)) + 1 + len(expr.name)
+            # Modules of one class must come out alike, whatever they are called.
+            is_member = expr.owner.type.kind is Kind.MODULE
+            return (len("self") if is_member else width(expr.owner)) + 1 + len(expr.name)
         case tree.Cast():
             return width(expr.value)
         case Call() if syntax.calls(expr, *syntax.INDEXING):

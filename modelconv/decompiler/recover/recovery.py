@@ -114,15 +114,24 @@ def _choose_layers(plan: Plan, sites: list[_Site]) -> None:
     changed = {path for path, name in plan.members_set() if name != COUNTER}
     read = plan.members_read()
     for node, layer in first.items():
-        reads = {name for name in node.attributes if (node.path, name) in read}
-        if node.children or reads or node.attributes.keys() - _INTERNAL_ATTRIBUTES:
+        # An author's class may keep attributes beside a Linear, whose answers depend on none.
+        is_open = layer.name == "Linear" and node.family
+        own = node.attributes.keys() - _INTERNAL_ATTRIBUTES if is_open else set()
+        taken = node.attributes.keys() - own
+        if (
+            node.children
+            or taken - _INTERNAL_ATTRIBUTES
+            or any((node.path, x) in read for x in taken)
+        ):
             continue
         if node.path in changed or counter_uses[node.path, COUNTER] > 0:
             continue
         if layer.training is not None and (node.path, "training") in read:
             continue
         if all(map(_TRACED_CALL.fullmatch, node.methods)) and plan.may_recover(node, layer):
-            node.layer, node.attributes, node.attribute_types = layer, {}, {}
+            node.layer = layer
+            node.attributes = {name: x for name, x in node.attributes.items() if name in own}
+            node.attribute_types = {name: node.attribute_types[name] for name in node.attributes}
 
 
 def _methods_called(plan: Plan) -> set[tuple[object, str]]:
@@ -150,7 +159,7 @@ def dissolve_methods(plan: Plan) -> None:
     for node in plan.nodes.values():
         if all(only_wraps_an_rnn(node, m) and (node.path, m) not in called for m in node.methods):
             node.methods = {}
-        if node.children or node.attributes or not node.methods:
+        if node.children or (node.attributes and not node.layer) or not node.methods:
             continue
         if any(plan.must_keep(node, function) for function in node.methods.values()):
             continue

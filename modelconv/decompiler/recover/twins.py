@@ -1,4 +1,4 @@
-"""Keeps one of the equal copies of a function that a file holds."""
+"""Keeps one of the equal copies of a function, and none that only passes its arguments on."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def merge(plan: Plan) -> None:
         function = walk.rewrite_calls(function, redirected) if merged else function
         likes = kept[name.rpartition(".")[2]]
         equal = (x for x in likes if x.returns == function.returns and are_alike(plan, x, function))
-        if first := next(equal, None):
+        if inner := _forwarded_to(function):
+            merged[name] = inner
+            del plan.library[name]
+        elif first := next(equal, None):
             merged[name] = first.name
             plan.library[first.name] = syntax.without_facts(first)
             del plan.library[name]
@@ -33,3 +36,16 @@ def merge(plan: Plan) -> None:
             likes.append(function)
     if merged:
         plan.change(lambda function: walk.rewrite_calls(function, redirected))
+
+
+def _forwarded_to(function: Function) -> str:
+    """The function whose call is all that compiling has left of this one."""
+    given = tuple(parameter.variable for parameter in function.parameters)
+    match function.body:
+        case [tree.Assign(target, tree.FunctionCall(_, name, operands)), tree.Return(result)]:
+            return (
+                name
+                if (result, operands) == (target, given) and target.type == function.returns
+                else ""
+            )
+    return ""

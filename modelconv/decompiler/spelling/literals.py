@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
 from modelconv.decompiler.spelling import source
@@ -32,6 +33,7 @@ def enum(kind: Kind, code: int) -> Code:
 @lru_cache(maxsize=4096)
 def _plain(text: str) -> Code:
     text = f"math.{text}" if text == "nan" else text.replace("inf", "math.inf")
+    text = "math.pi" if text == repr(math.pi) else text
     return Code((text,), Level.UNARY if text.startswith("-") else Level.ATOM)
 
 

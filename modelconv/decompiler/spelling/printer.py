@@ -11,6 +11,8 @@ from modelconv.script.ir.tree import Expr
 class Printer(Protocol):
     # What `numbers.varying` found in the method that is being printed.
     varying: set[str]
+    # The variables that the enclosing `if`s have found among ASCII literals.
+    ascii: set[Expr]
 
     def expr(self, expr: Expr) -> Code:
         """The value with its exact type."""

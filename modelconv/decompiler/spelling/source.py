@@ -9,10 +9,14 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from operator import attrgetter
 
-WIDTH = 88
+# That of the helpers, which stand in the same file as they are written.
+WIDTH = 100
 INDENT = "    "
 # More names or numbers than this fill their lines, in a list and in a call. Others get a line each.
 _SEVERAL, _MANY = 5, 12
+_STRING = re.compile(r'(f?")((?:[^"\\]|\\.)*)"')
+# A word with the spaces after it. The field of an f-string may have spaces inside.
+_PHRASE = re.compile(r"(?:\{\{|\{[^{}]*\}|[^ ])+ *| +")
 _WORD = re.compile(r"[\w.+-]+")
 _TEXT, _MUST_BREAK = attrgetter("text"), attrgetter("must_break")
 
@@ -217,6 +221,8 @@ def _wrap(depth: int, code: Code, comma: str = "") -> Iterator[str]:
         for term in code.terms[:-1]:
             yield from _wrap(depth, term)
         yield from _wrap(depth, code.terms[-1], comma)
+    elif len(code.parts) == 1 and (text := _STRING.fullmatch(code.text)):
+        yield from _pieces(margin + text[1], text[2], comma)
     elif (found := _bracket_to_open(depth, code)) is None:
         yield margin + code.text + comma
     else:
@@ -225,6 +231,17 @@ def _wrap(depth: int, code: Code, comma: str = "") -> Iterator[str]:
         yield margin + _text(code.parts[:index]) + bracket.opening
         yield from _contents(depth + 1, bracket)
         yield from _wrap(depth, Code((bracket.closing, *code.parts[index + 1 :])), comma)
+
+
+def _pieces(opening: str, text: str, comma: str) -> Iterator[str]:
+    """A string inside brackets as several, which Python joins."""
+    line = ""
+    for word in _PHRASE.findall(text):
+        if line and len(f'{opening}{line}{word}"{comma}') > WIDTH:
+            yield f'{opening}{line}"'
+            line = ""
+        line += word
+    yield f'{opening}{line}"{comma}'
 
 
 def _bracket_to_open(depth: int, code: Code) -> tuple[int, Bracket] | None:

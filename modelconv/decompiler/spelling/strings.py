@@ -8,7 +8,7 @@ from modelconv.decompiler.spelling import indexing, source
 from modelconv.decompiler.spelling.printer import Printer
 from modelconv.decompiler.spelling.source import Code
 from modelconv.script.ir import walk
-from modelconv.script.ir.tree import Call, Expr
+from modelconv.script.ir.tree import Call, Expr, MakeList, Var
 from modelconv.script.ir.types import Kind
 
 # Methods of `bytes`, which know only ASCII as C++ does, and count bytes.
@@ -22,7 +22,9 @@ _DIGITS = ("isdecimal", "isnumeric")
 def spell(call: Call, printer: Printer) -> Code | None:
     """None where the text's own method gives the same. A cut through a character raises."""
     name, operands = syntax.operator(call), walk.children(call)
-    if not operands or operands[0].type.kind is not Kind.STR or all(map(_is_ascii, operands)):
+    if not operands or operands[0].type.kind is not Kind.STR:
+        return None
+    if all(_is_ascii(x) or x in printer.ascii for x in operands):
         return None
 
     def encoded(value: Expr) -> Code:
@@ -61,6 +63,15 @@ def is_separator(value: Expr) -> bool:
     """Whether it is known to be neither None nor empty, which TorchScript read in its own way."""
     text = syntax.constant(value)
     return isinstance(text, str) and text != ""
+
+
+def found_ascii(test: Expr) -> set[Var]:
+    """The variable of `x in ["a", "b"]`, where those are ASCII."""
+    if not syntax.calls(test, "__contains__"):
+        return set()
+    texts, item = walk.children(test)
+    is_listed = isinstance(texts, MakeList) and all(map(_is_ascii, texts.items))
+    return {item} if is_listed and isinstance(item, Var) else set()
 
 
 def _is_ascii(value: Expr) -> bool:

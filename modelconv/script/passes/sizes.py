@@ -181,7 +181,9 @@ class _Sizes:
         natural = a.natural and b.natural
         if name == "remainder":
             return _Number(today(name, a.value, b.value), a.dtype, True) if natural else None
-        if natural or mode == "floor":
+        # Before 1.13, `floor_divide` truncated.
+        floors = name == "floor_divide" and not natural and not self._site.release.before("1.13")
+        if natural or floors or mode == "floor":
             return _Number(today("floordiv", a.value, b.value), a.dtype, natural)
         if mode == "trunc":
             return _Number(_truncated_quotient(a, b), a.dtype)

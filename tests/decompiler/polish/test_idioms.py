@@ -49,6 +49,8 @@ def assert_same(original, loaded):
         "x[0, 1] = n\nx[1] = 0.5\nreturn x",
         "x[1:, 0] *= n\nreturn x",
         "return x[..., 1:, :2]",
+        'mode = "amin" if n > 1 else "é"\nif mode in ["amin", "amax"]:\n'
+        "return x * len(mode.encode())",
         "return (1 - x) * (2.0 / x)",
         "return x.view(*x.shape[:-1], n - 1, 3)",
         "return F.normalize(x, dim=-1)",
@@ -61,9 +63,13 @@ def assert_same(original, loaded):
 )
 def test_it_comes_back_as_it_was_written(body, tmp_path):
     # TorchScript has neither of these forms.
-    saved = body.replace("*x.shape[:-1], n - 1, 3", "list(x.shape[:-1]) + [n - 1, 3]").replace(
-        "[x[size] for size in self.sizes if size < n]",
-        "[]\nfor size in self.sizes:\n    if size < n:\n        items.append(x[size])",
+    saved = (
+        body.replace(".encode()", "")
+        .replace("*x.shape[:-1], n - 1, 3", "list(x.shape[:-1]) + [n - 1, 3]")
+        .replace(
+            "[x[size] for size in self.sizes if size < n]",
+            "[]\nfor size in self.sizes:\n    if size < n:\n        items.append(x[size])",
+        )
     )
     original, loaded = both(saved, tmp_path)
     lines = inspect.getsource(loaded.forward).partition(":\n")[2].splitlines()

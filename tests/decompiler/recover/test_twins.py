@@ -15,7 +15,8 @@ PAD = "def pad(x: Tensor) -> Tensor:\n  return torch.{}(torch.flip(x, [0]))\n"
 
 
 def test_only_equal_copies_are_merged():
-    texts = {".near": PAD.format("sin"), ".twin": PAD.format("sin"), ".far": PAD.format("cos")}
+    texts = {".near": PAD.format("sin"), ".twin": PAD.format("sin"), ".inner": PAD.format("cos")}
+    texts[".far"] = "def pad(x: Tensor) -> Tensor:\n  return __torch__.inner.pad(x, )\n"
     libraries = {
         f"__torch__{name}": Source("code.py", lambda text=text: text)
         for name, text in {"": NET, **texts}.items()
@@ -23,4 +24,5 @@ def test_only_equal_copies_are_merged():
     root = Module(class_name="__torch__.Net")
     source = source_of(Model(root, releases=Releases.of("1.12"), libraries=libraries))
     assert (source.count("torch.sin("), source.count("torch.cos(")) == (1, 1)
-    assert "near_pad(near_pad(x))" in source
+    assert "return pad(near_pad(near_pad(x)))" in source
+    assert source.count("pad(x: ") == 2

@@ -151,6 +151,13 @@ def test_a_product_of_sizes_that_is_made_in_place_is_a_number():
     assert "NumToTensor" not in upgraded(source, "1.12", NUMBERS)
 
 
+@pytest.mark.parametrize(("release", "is_number"), [("1.12", False), ("1.13", True)])
+def test_floor_divide_of_a_size_that_may_be_negative_is_a_number_once_it_floors(release, is_number):
+    body = f"{SIZE}m = torch.floor_divide(torch.sub(n, CONSTANTS.c0), CONSTANTS.c0)"
+    source = code(f"{body}\nreturn torch.view(x, [int(m), -1])")
+    assert ("NumToTensor" not in upgraded(source, release, NUMBERS)) == is_number
+
+
 def test_changes_are_counted_in_plain_words():
     body = f"_0 = torch.to(x, {GPU}, 4, False, False)\nreturn torch.div(torch.div(_0, 2), 3)"
     assert set(map(str, program_of(code(body)).changes)) >= {
