@@ -50,7 +50,7 @@ def assert_same(original, loaded):
         "x[1:, 0] *= n\nreturn x",
         "return x[..., 1:, :2]",
         'mode = "amin" if n > 1 else "é"\nif mode in ["amin", "amax"]:\n'
-        "return x * len(mode.encode())",
+        '    x = x * int(mode[-3:] == "min")\nreturn x * len(mode.encode())',
         "return (1 - x) * (2.0 / x)",
         "return x.view(*x.shape[:-1], n - 1, 3)",
         "return F.normalize(x, dim=-1)",
