@@ -50,7 +50,7 @@ def generate(model: Model, program: tree.Program) -> Generated:
     data = Data(plan, names)
     classes = Classes(data)
     records = dict(classes.records())
-    modules = list(classes.modules(root))
+    modules = classes.modules(root)
     body = "\n\n\n".join([*modules, *Loader(data).functions(root)])
     helpers = {name: helper.source for name, helper in plan.program.helpers.items()}
     try:
@@ -101,9 +101,8 @@ def compiled(source: str, filename: str) -> CodeType:
 
 def _docstring(model: Model, root: str) -> str:
     release = re.fullmatch(r"[A-Za-z0-9 .,]{1,30}", model.producer)
-    return (
-        f'"""{root}, converted{f" from a file of {release[0]}" if release else ""} by modelconv."""'
-    )
+    origin = f" from a model saved with {release[0]}" if release else ""
+    return f'"""{root}, converted{origin} by modelconv."""'
 
 
 def _weights(model: Model) -> OrderedDict[str, Tensor]:

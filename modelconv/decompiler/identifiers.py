@@ -50,7 +50,7 @@ INVENTED = re.compile(r"argument_\d+")
 # How the typer marks a name such as `x1`.
 _AUTHORS_DIGITS = re.compile(r"([A-Za-z]\w*\d)_(_\d+)?(\.\d*)*")
 # The names that torch's own layers and functions left in the code.
-_MEANINGLESS = words("argument input other output result ret self tensor x")
+_MEANINGLESS = words("argument input other output result ret self tensor x Y")
 
 
 @lru_cache(maxsize=4096)

@@ -51,8 +51,10 @@ class Classes:
             members = self._methods(None, in_order, names.fields[name])
             yield names.classes[name], _class(names.classes[name], members)
 
-    def modules(self, root_name: str) -> Iterator[str]:
-        """Each class after those that it uses."""
+    def modules(self, root_name: str) -> list[str]:
+        """The classes, in the order in which the model first completes one of each."""
+        places = {node: index for index, node in enumerate(self._plan.root.bottom_up())}
+        texts: dict[int, str] = {}
         ties = Ties(self._data, is_loaded=False)
         root_ending = [*ties.modules(), *ties.members()]
         for nodes in _in_rounds(self._plan):
@@ -64,7 +66,9 @@ class Classes:
             ):
                 is_root = not merger.drafts[0].node.path
                 name = root_name if is_root else self._names.new_class(*_wishes(merger.drafts))
-                yield self._shared(merger, name, root_ending if is_root else [])
+                place = min(places[draft.node] for draft in merger.drafts)
+                texts[place] = self._shared(merger, name, root_ending if is_root else [])
+        return [texts[place] for place in sorted(texts)]
 
     def functions(self) -> dict[str, str]:
         """Each free function is printed after its callers, which show what arguments vary."""

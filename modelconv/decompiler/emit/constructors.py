@@ -145,10 +145,12 @@ class Constructor:
                 if name in self._node.optional:
                     is_there = _filled(fill, name, name in module.parameters)
                     code = source.conditional(code, is_there, literal(None))
-                text += self._register("register_parameter", name, code)
+                text += _unset(self._register("register_parameter", name, code))
             for name, tensor in module.buffers.items():
-                text += self._register(
-                    "register_buffer", name, _empty(name, tensor, fill, by_axis(name))
+                text += _unset(
+                    self._register(
+                        "register_buffer", name, _empty(name, tensor, fill, by_axis(name))
+                    )
                 )
         for name, child in self.children.items():
             code = _filled(fill, name, child) if name in self.passed else child.code(fill)
@@ -202,7 +204,13 @@ class Constructor:
         is_setting = name in self._data.names_used - plan.assigned and not kind.holds(
             Kind.LIST, Kind.DICT, Kind.ANY
         )
-        if self._node.path or not (is_plain and is_setting):
+        # Submodules and weights may have been made for the saved value.
+        if (
+            self._node.path
+            or self._node.children
+            or self._node.tensors
+            or not (is_plain and is_setting)
+        ):
             return ""
         self.parameters.append(source.join(f"{name}: {names.annotation(kind)} = ", value))
         return f"{INDENT * 2}{self._members.get(SELF, name).text} = {name}"
@@ -230,6 +238,10 @@ class Constructor:
                 yield from _loose_buffer(name, value)
             else:
                 yield from lines(2, f"self.{name} = ", value)
+
+
+def _unset(text: list[str]) -> list[str]:
+    return [*text[:-1], text[-1] + "  # unset until `load`"]
 
 
 def _filled(fill: Fill, name: str, value: object) -> Code:

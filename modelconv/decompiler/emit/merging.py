@@ -23,6 +23,7 @@ from modelconv.model import parts
 
 # For modules that only look alike, and for those that the file says are of one class.
 _MAX_ARGUMENTS, _MAX_IN_FAMILY = 6, 16
+_WIDTHS = ("in_features", "out_features", "in_channels", "out_channels")
 _BLANK = source.raw("_")
 # The value of a setting in each module.
 _Column = tuple[object, ...]
@@ -79,7 +80,10 @@ class Merger:
         self.drafts = drafts
         _pass_children_that_differ(drafts)
         rows = list(zip(*(draft.settings() for draft in drafts), strict=True))
-        self._columns = list(map(_column, rows))
+        # A class that derives from a layer takes its widths, as that does.
+        node = drafts[0].node
+        named = _WIDTHS if node.layer and node.path and not node.methods else ()
+        self._columns = [_column(row, row[0].name in named) for row in rows]
         self.arguments: dict[_Column, _Argument] = {}
         for settings, column in zip(rows, self._columns, strict=True):
             if not column or column in self.arguments:
@@ -181,9 +185,9 @@ def _pass_children_that_differ(drafts: list[Draft]) -> None:
         draft.constructor.passed = {name for name, texts in forms.items() if len(texts) > 1}
 
 
-def _column(settings: tuple[Setting, ...]) -> _Column:
+def _column(settings: tuple[Setting, ...], is_wanted: bool) -> _Column:
     """Empty where one text serves all modules. What can change must be no other argument too."""
-    if len({code and code.text for code in map(as_given, settings)}) == 1:
+    if not is_wanted and len({code and code.text for code in map(as_given, settings)}) == 1:
         return ()
     return tuple(id(x.value) if _can_change(x.value) else repr(x.value) for x in settings)
 

@@ -32,7 +32,7 @@ class _Stores:
     def of(self, statement: Statement) -> Block | None:
         if not isinstance(statement, tree.Evaluate) or not syntax.calls(statement.value, "copy_"):
             return None
-        target, value = statement.value["self"], statement.value["src"]
+        target, value, *_ = walk.children(statement.value)
         made = self._values.get(value, value)
         if syntax.updates(made) and self._are_one_view(walk.children(made)[0], target):
             return ()

@@ -279,5 +279,8 @@ def _contents(depth: int, bracket: Bracket) -> Iterator[str]:
             break_on_hyphens=False,
         )
         return
-    for item in bracket.items:
-        yield from _wrap(depth, item, comma)
+    # Code picks a container's modules by number, which nobody wants to count.
+    is_counted = bracket.one_per_line and len(texts) > _MANY
+    for index, item in enumerate(bracket.items):
+        first, *rest = _wrap(depth, item, comma)
+        yield from (f"{first}  # {index}" if is_counted else first, *rest)

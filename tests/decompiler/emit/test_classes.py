@@ -22,10 +22,19 @@ class BatchNorm(nn.Module):
         return F.linear(x, self.weight, self.bias)
 
 
-class Net(nn.Module):
+class Scale(nn.Module):
     def __init__(self, scale=2.0):
         super().__init__()
-        self.inner, self.scale, self.note = BatchNorm(), scale, "unread"
+        self.scale, self.note = scale, "unread"
+
+    def forward(self, x):
+        return x * self.scale
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.scale = BatchNorm(), 2.0
 
     def forward(self, x):
         if x.dim() != 2:
@@ -37,17 +46,17 @@ class Net(nn.Module):
 
 
 def test_the_root_takes_the_settings_that_its_code_reads():
-    loaded = scripted(Net())
+    assert not inspect.signature(type(scripted(Net()))).parameters, "a layer may depend on it"
+    loaded = scripted(Scale())
     assert list(inspect.signature(type(loaded)).parameters) == ["scale"]
-    other = type(loaded)(scale=3.0)
-    other.load_state_dict(loaded.state_dict())
-    torch.testing.assert_close(other(X), Net(3.0)(X))
+    torch.testing.assert_close(type(loaded)(scale=3.0)(X), Scale(3.0)(X))
     assert 'read these.\n        self.note = "unread"' in inspect.getsource(type(loaded).__init__)
 
 
 def test_an_authors_linear_layer_is_one_and_keeps_its_name_and_attributes():
     inner = scripted(Net()).inner
     assert isinstance(inner, nn.Linear)
+    assert type(inner)(5, 7).weight.shape == (7, 5)
     assert (type(inner).__name__, inner.initializer) == ("BatchNorm", "glorot")
 
 

@@ -36,7 +36,7 @@ def test_settings_become_arguments():
 )
 def test_a_wrong_class_is_not_kept(fault, monkeypatch):
     column = merging._column
-    monkeypatch.setattr(merging, "_column", lambda settings: fault(column(settings)))
+    monkeypatch.setattr(merging, "_column", lambda *given: fault(column(*given)))
     built = two_blocks()
     assert type(built.a) is not type(built.b)
     assert settings(built) == [((1,), (2,)), ((3,), (0,))]

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import torch
 
-from tests.decompiler.snippets import imported, scripted
+from tests.decompiler.snippets import build, forward, imported, scripted
 
 HEADER = """\
 import torch
@@ -93,3 +93,10 @@ def test_it_comes_back_as_it_was_written(body, tmp_path):
 )
 def test_what_only_looks_like_it_keeps_its_answers(body, tmp_path):
     assert_same(*both(body, tmp_path))
+
+
+def test_a_copy_of_1_0_has_other_names_for_its_operands():
+    found = forward(
+        "torch.copy_(torch.select(x, 0, 0), torch.select(x, 0, 1))\nreturn x", release="1.0"
+    )
+    assert build(found)(torch.tensor([1.0, 2.0])).tolist() == [2.0, 2.0]

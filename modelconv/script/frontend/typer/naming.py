@@ -10,8 +10,8 @@ from string import digits
 
 from modelconv.script.frontend.parser import spelled
 
-# 1.0 and torch.fx number their names in this way.
-_NUMBERED = re.compile(r"_.*|\D+_\d+")
+# How 1.0 numbered a name.
+_NUMBERED = re.compile(r"\D+_\d+")
 
 
 class SavedNames:
@@ -28,7 +28,10 @@ class SavedNames:
         """The name for a variable. It ends in `_` where its last digits are the author's."""
         name = spelled(name)
         word = name.rstrip(digits)
-        if word == name or _NUMBERED.fullmatch(name) or word in self._all:
+        if word == name or name[0] == "_" or word in self._all:
+            return name
+        # Up to 1.2, `self` has no annotation.
+        if _NUMBERED.fullmatch(name) and not all(x.annotation for x in self._definition.args.args):
             return name
         # `a10` is the second value of `a1`, unless it follows an `a9`.
         starts = (name[:end] for end in range(len(word) + 1, len(name)))

@@ -283,7 +283,9 @@ class ArchiveContext(NamedTypes):
             return definition
         declared = (definition.returns, *(x.annotation for x in definition.args.args[1:]))
         if any(self.annotation(x).holds(Kind.MODULE) for x in declared if x):
-            self._inlined_methods.setdefault(owner, set()).add(name)
+            # A trace hands a shared layer down in this way, and no caller would know to.
+            if not any(x.arg.startswith("argument_") for x in definition.args.args):
+                self._inlined_methods.setdefault(owner, set()).add(name)
             return definition
         if name == "__len__" and owner.kind is Kind.MODULE and self._is_container(owner):
             return definition
