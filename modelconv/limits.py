@@ -1,4 +1,4 @@
-"""Every limit on input, with its reason. docs/limits.md has the same table.
+"""Every limit on input, with its reason.
 
 Each lies well above real files, and low enough that a file past it is refused within seconds
 and in less than 1 GiB of memory.

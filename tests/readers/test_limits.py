@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import subprocess
 import sys
 import zipfile
@@ -17,14 +16,6 @@ from tests.readers.archives import contents, records_of, tensor_def, with_table,
 
 OLD = archives.sample_bytes("old.pb")
 BARE = SAMPLES / "packagings/bare_beside_zip/old.pb"
-
-
-def test_the_docs_state_every_limit():
-    table = (SAMPLES.parent / "docs/limits.md").read_text(encoding="utf-8")
-    units = {"": 1, " MiB": limits.MIB, " GiB": limits.GIB}
-    rows = re.findall(r"\| ([\d,]+)( [MG]iB|) \| `(MAX_\w+)`", table)
-    stated = {name: int(number.replace(",", "")) * units[unit] for number, unit, name in rows}
-    assert stated == {name: value for name, value in vars(limits).items() if name[:4] == "MAX_"}
 
 
 @pytest.mark.parametrize("source", [OLD, BARE], ids=["json", "binary"])
