@@ -109,12 +109,24 @@ def statements(draw, depth, in_loop):
         if kind < 2:
             lines += [f"{draw.choice('abc')} = ({value()} + {value()}) % 7"]
         elif kind == 2:
-            lines += [draw.choice([f"done = {test()}", "done = True", "a, c = c, a", "b = 2"])]
+            pair = f"a, b = (c, {value()} % 7) if {test()} else (b, a)"
+            listed = f"c = sum([k + {value()} for k in items]) % max([b * b, 1])"
+            others = ["done = True", "a, c = c, a", "b = 2", f"items[-1] = {value()} % 7"]
+            lines += [draw.choice([f"done = {test()}", pair, listed, *others])]
         elif kind < 6:
             lines += block(f"if {test()}:") + block("else:") * (draw.random() < 0.3)
         elif kind == 6:
             steps = draw.choice(["items", "range(a)", "range(1, b, 2)", "range(c, 0, -1)"])
-            lines += block(f"for {counter} in {steps}:", True, f"c = (c + {counter}) % 7")
+            pairs = draw.choice(
+                ["enumerate(items)", "zip(items, [a, c])", "zip([b, 1], items[1:])"]
+            )
+            head, step = draw.choice(
+                [
+                    (f"{counter} in {steps}", counter),
+                    (f"{counter}, j{depth} in {pairs}", f"{counter} * j{depth}"),
+                ]
+            )
+            lines += block(f"for {head}:", True, f"c = (c + {step}) % 7")
         else:
             head = draw.choice(
                 [f"{counter} < 3", f"{counter} < 3 and ({test()})", f"{counter} < b"]
