@@ -12,12 +12,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Each of three rounds runs in a fork of a process that has imported torch. It must suit Python 3.7.
+ROUNDS = 5
+# It imports torch, and loads each path that it is sent in a fork. It must suit Python 3.7.
 PROGRAM = """
 import json, os, sys, time, warnings, numpy, torch
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
-path, loader = sys.argv[1:]
+for line in sys.stdin:
+    if not os.fork():
+        break
+    if os.wait()[1]:
+        os._exit(1)
+else:
+    os._exit(0)
+path = line.rstrip("\\n")
 stem = os.path.splitext(path)[0]
 
 def decoded(value):
@@ -31,15 +39,8 @@ given = [torch.zeros(1, 3, 224, 224)]
 if os.path.exists(stem + ".json"):
     given = json.load(open(stem + ".json"))["calls"][0]["args"]
 calls = [list(map(decoded, given)) for _ in range(3)]
-for _ in range(3):
-    if not os.fork():
-        break
-    if os.wait()[1]:
-        os._exit(1)
-else:
-    os._exit(0)
 start = time.process_time()
-model = (torch.jit if loader == "torch" else __import__("modelconv")).load(path)
+model = (torch.jit if sys.argv[1] == "torch" else __import__("modelconv")).load(path)
 loaded = time.process_time()
 with torch.no_grad():
     for arguments in calls:
@@ -49,25 +50,32 @@ os._exit(0)
 """
 
 
-def seconds(python: str, path: str, loader: str) -> list[float]:
+def started(python: str, loader: str) -> subprocess.Popen[str]:
+    command = [python, "-c", PROGRAM, loader]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def seconds(side: subprocess.Popen[str], path: str) -> list[float]:
     """CPU time to the loaded model, and to its third answer."""
-    command = [python, "-c", PROGRAM, path, loader]
-    runs = [map(float, line.split()) for line in subprocess.check_output(command).splitlines()]
-    return [statistics.median(column) for column in zip(*runs, strict=True)]
+    assert side.stdin and side.stdout
+    print(path, file=side.stdin, flush=True)
+    return list(map(float, side.stdout.readline().split()))
 
 
 def main(other_python: str, *paths: str) -> None:
     compileall.compile_dir(Path(__file__).resolve().parent.parent / "modelconv", quiet=1)
     print("| File | `torch.jit.load` | `modelconv.load` | At most | Loaded: torch | modelconv |")
     print("| --- |" + " ---: |" * 5)
-    for path in paths:
-        their_load, theirs = seconds(other_python, path, "torch")
-        our_load, ours = seconds(sys.executable, path, "modelconv")
-        print(
-            f"| {Path(path).stem} | {theirs:.2f} s | {ours:.2f} s ({ours / theirs:.1f}x)"
-            f" | {1.5 * theirs + 0.3:.2f} s | {their_load:.2f} s | {our_load:.2f} s |",
-            flush=True,
-        )
+    with started(other_python, "torch") as torch, started(sys.executable, "modelconv") as modelconv:
+        for path in paths:
+            # The sides take turns, so that other work on the machine slows both alike.
+            runs = [seconds(torch, path) + seconds(modelconv, path) for _ in range(ROUNDS)]
+            their_load, theirs, our_load, ours = map(statistics.median, zip(*runs, strict=True))
+            print(
+                f"| {Path(path).stem} | {theirs:.2f} s | {ours:.2f} s ({ours / theirs:.1f}x)"
+                f" | {1.5 * theirs + 0.3:.2f} s | {their_load:.2f} s | {our_load:.2f} s |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
