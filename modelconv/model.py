@@ -81,6 +81,8 @@ class Storage:
     chunks: Callable[[], Iterator[bytes | memoryview]]
     # The CRC that `chunks` checks the bytes against, which a writer need not compute again.
     crc32: int | None = None
+    # Where it can, this puts the same checked bytes into a buffer of `nbytes`, without a copy.
+    fill: Callable[[memoryview], None] | None = None
 
     @classmethod
     def of(cls, name: str, data: bytes | memoryview) -> Storage:

@@ -54,6 +54,15 @@ def stored(
     _spare_buffers.extend(buffers)
 
 
+def fill(blob: Blob, start: int, crc: int, name: str, target: memoryview) -> None:
+    """Put the bytes at `start` into all of `target`."""
+    found = 0
+    for offset in range(0, len(target), PIECE_BYTES):
+        blob.fill(start + offset, piece := target[offset : offset + PIECE_BYTES])
+        found = zlib.crc32(piece, found)
+    _compare(blob, found, crc, name)
+
+
 def _summed(piece: memoryview, before: Future[int] | None) -> int:
     return zlib.crc32(piece, before.result() if before else 0)
 

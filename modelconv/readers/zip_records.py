@@ -87,7 +87,11 @@ class ZipRecords(Records):
             raise UnsupportedError(f"record {key} is compressed with {method}", _UNZIP)
         if entry.method == _STORED and entry.size != entry.packed_size:
             raise damaged(f"record {key} has {entry.packed_size:,} of its {entry.size:,} bytes")
-        return Storage(key, entry.size, partial(self._chunks, key, entry), entry.crc)
+        fill = partial(self._fill, key, entry) if entry.method == _STORED else None
+        return Storage(key, entry.size, partial(self._chunks, key, entry), entry.crc, fill)
+
+    def _fill(self, key: str, entry: Entry, target: memoryview) -> None:
+        streaming.fill(self._blob, located(self._blob, entry).data_offset, entry.crc, key, target)
 
     def _chunks(self, key: str, entry: Entry) -> Iterator[bytes | memoryview]:
         place = (self._blob, located(self._blob, entry).data_offset, entry.packed_size)

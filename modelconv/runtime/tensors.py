@@ -83,6 +83,9 @@ def from_torch(tensor: torch.Tensor, name: str = "") -> Tensor:
 def _read(storage: Storage) -> torch.Tensor:
     data = torch.empty(storage.nbytes, dtype=torch.uint8, device="cpu")
     target, filled = data.numpy().data, 0
+    if storage.fill:
+        storage.fill(target)
+        return data
     for chunk in storage.chunks():
         start, filled = filled, filled + len(chunk)
         if filled <= storage.nbytes:
