@@ -19,7 +19,10 @@ class Effects:
     @cached_property
     def shapes_change(self) -> bool:
         helpers = (helper.function for helper in self.plan.program.helpers.values())
-        return any(map(changes_shape, self.plan.operations((*helpers, *self.plan.functions()))))
+        if self.plan.may_change_shapes:
+            found = self.plan.operations((*helpers, *self.plan.functions()))
+            self.plan.may_change_shapes = any(map(changes_shape, found))
+        return self.plan.may_change_shapes
 
     def _of_helper(self, name: str) -> Effect:
         if name not in self._helpers:

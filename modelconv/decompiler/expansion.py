@@ -8,11 +8,12 @@ computed, and nothing is taken from the rewrite that is checked.
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.plan import Node, Plan
+from modelconv.frozen import changing
 from modelconv.script.ir import tree, walk
 from modelconv.script.ir.tree import Block, Expr, Function, Statement
 
@@ -42,7 +43,7 @@ def are_alike(
         return False
 
 
-@dataclass
+@changing
 class _Listing:
     _plan: Plan
     _numbers: dict[Hashable, int]

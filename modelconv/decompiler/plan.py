@@ -6,12 +6,12 @@ import itertools
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.identifiers import words
 from modelconv.decompiler.syntax import ModulePath
-from modelconv.frozen import frozen
+from modelconv.frozen import changing, frozen
 from modelconv.model import Attribute, DType, Module, Tensor
 from modelconv.releases import Releases
 from modelconv.script.ir import tree, walk
@@ -76,7 +76,7 @@ class Layer:
 ABSENT = Layer("None")
 
 
-@dataclass(eq=False)
+@changing
 class Node:
     path: ModulePath
     module: Module
@@ -183,6 +183,8 @@ class Plan:
         self.reserved: frozenset[str] = frozenset()
         # By id, the methods that `settle` gave, which it need not look at again.
         self.settled: dict[int, Function] = {}
+        # A pass may drop the last call that changes a shape in place, and none adds a first.
+        self.may_change_shapes = True
         self._temporaries = itertools.count()
         first: dict[Module, Node] = {}
         for path, code in program.modules.items():

@@ -12,7 +12,7 @@ from typing import Any
 
 from modelconv import limits
 from modelconv.errors import UnsafeError
-from modelconv.frozen import frozen, unique
+from modelconv.frozen import changing, frozen, unique
 from modelconv.readers.damage import damaged
 
 
@@ -89,7 +89,7 @@ _CHARACTERS_PER_VALUE = 16
 _LONGEST_GLOBAL = 1024
 
 
-@dataclass
+@changing
 class _Machine:
     data: bytes
     position: int

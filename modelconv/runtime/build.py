@@ -10,14 +10,16 @@ from modelconv import script
 from modelconv.decompiler.generate import Generated, generate
 from modelconv.errors import CodeError
 from modelconv.model import Model
-from modelconv.writers import python
-from modelconv.writers.options import WriteOptions, Written
 
 if TYPE_CHECKING:
     import torch
 
+    from modelconv.writers.options import WriteOptions, Written
+
 
 def write_python(model: Model, destination: Path, options: WriteOptions) -> Written:
+    from modelconv.writers import python
+
     return python.write(restore(model), destination, options)
 
 

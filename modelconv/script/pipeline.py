@@ -15,6 +15,7 @@ from modelconv.script.frontend.refusals import refuse
 from modelconv.script.frontend.typer.library import MustPaste
 from modelconv.script.frontend.typer.program import ArchiveContext
 from modelconv.script.ir.tree import Function, Program
+from modelconv.script.operators import QUANTIZED
 from modelconv.script.passes import (
     devices,
     functions,
@@ -28,7 +29,6 @@ from modelconv.script.passes import (
 from modelconv.script.passes.dead_code import remove_dead_code
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
-from modelconv.script.quantization import lowering
 from modelconv.script.rules.contexts import infer_facts
 from modelconv.script.rules.engine import apply_rules
 
@@ -52,6 +52,14 @@ def _find_writes(program: Program, upgrade: Upgrade) -> Program:
     return program
 
 
+def _lower_quantized(program: Program, upgrade: Upgrade) -> Program:
+    if not upgrade.is_quantized:
+        return program
+    from modelconv.script.quantization.lowering import lower
+
+    return lower(program, upgrade)
+
+
 PASSES = (
     Pass("functions", "1.5-", functions.describe_calls),
     Pass("dead-code", "1.0-", _each(lambda site: remove_dead_code(site.function))),
@@ -63,7 +71,7 @@ PASSES = (
     Pass("writes", "1.0-1.8", _find_writes),
     Pass("strides", "1.0-2.0", strides.keep_strides),
     Pass("devices", "1.0-", devices.follow_module),
-    Pass("quantized", "1.0-", lowering.lower),
+    Pass("quantized", "1.0-", _lower_quantized),
     Pass("scatter", "1.0-", _each(scatter.restate)),
     Pass("rules", "1.0-", _each(apply_rules)),
     Pass("simplify", "1.0-", _each(lambda site: simplify(site.function))),
@@ -81,7 +89,7 @@ def stages(model: Model) -> Iterator[tuple[str, Program]]:
     if check.offences:
         raise refuse(check.offences)
     # Each quantized layer has scales of its own, which the code of the others depends on.
-    is_quantized = lowering.has_quantized(check.operators)
+    is_quantized = any(map(QUANTIZED.fullmatch, check.operators))
     # Before 1.5, most results depend on the strides and dtypes of the code around them.
     keeps = not is_quantized and model.releases is not None and model.releases.first >= (1, 5)
     pasted: set[str] = set()

@@ -111,19 +111,17 @@ class Loader:
                 needed[node] = node.layer.training
             elif (node.path, "training") in read or (node.layer and node.layer.has_modes):
                 needed[node] = node.module.training is not False
+        return self._set_modes(self._plan.root, True, needed)
 
-        def visit(node: Node, inherited: bool) -> Iterator[str]:
-            below = {needed[inner] for inner in node.walk() if inner in needed}
-            mode = needed.get(node, below.pop() if len(below) == 1 else inherited)
-            if node is self._plan.root and not needed:
-                mode = bool(node.module.training)
-            if mode != inherited:
-                name = "train" if mode else "eval"
-                yield from lines(1, "", source.method(self._module(node), name))
-            for child in node.children.values():
-                yield from visit(child, mode)
-
-        return visit(self._plan.root, True)
+    def _set_modes(self, node: Node, inherited: bool, needed: dict[Node, bool]) -> Iterator[str]:
+        below = {needed[inner] for inner in node.walk() if inner in needed}
+        mode = needed.get(node, below.pop() if len(below) == 1 else inherited)
+        if node is self._plan.root and not needed:
+            mode = bool(node.module.training)
+        if mode != inherited:
+            yield from lines(1, "", source.method(self._module(node), "train" if mode else "eval"))
+        for child in node.children.values():
+            yield from self._set_modes(child, mode, needed)
 
 
 def _returning(body: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from symtable import symtable
 
 from modelconv.decompiler.spelling import source
 from modelconv.decompiler.spelling.literals import enum, literal
@@ -230,13 +231,13 @@ def _tables() -> dict[str, str]:
 
 
 def _names_in(text: str) -> set[str]:
-    names = set()
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Name):
-            names.add(node.id)
-        elif isinstance(node, ast.Attribute) and node.attr == "torchvision":
-            names.add(ast.unparse(node))
-    return names
+    whole = symtable(text, "model.py", "exec")
+    names, scopes = set(whole.get_identifiers()), whole.get_children()
+    for scope in scopes:
+        scopes += scope.get_children()
+        names.update(x.get_name() for x in scope.get_symbols() if x.is_referenced())
+    nodes = ast.walk(ast.parse(text)) if "torchvision" in text else ()
+    return names | {ast.unparse(x) for x in nodes if getattr(x, "attr", "") == "torchvision"}
 
 
 def preamble(

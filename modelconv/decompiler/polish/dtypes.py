@@ -23,9 +23,9 @@ _COMPARISONS = ("eq", "ne", "__contains__", "__is__", "__isnot__")
 
 
 def restore(plan: Plan) -> None:
-    if not any(
-        required(x.type).kind in ENUMS or syntax.calls(x, "format") for x in plan.expressions()
-    ):
+    names = {"cast" if type(x) is tree.Cast else syntax.operator(x) for x in plan.operations()}
+    enums = (x for x in plan.expressions() if required(x.type).kind in ENUMS)
+    if "format" not in names and not (names & {"cast", "str"} and any(enums)):
         return
     classes = _Classes(plan)
     for function in plan.functions():

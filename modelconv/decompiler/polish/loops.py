@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import compress, islice
 from typing import TypeVar, cast
 
@@ -13,6 +13,7 @@ from modelconv.decompiler.effects import Effects
 from modelconv.decompiler.expansion import are_alike
 from modelconv.decompiler.plan import Node, Plan, is_numbered
 from modelconv.decompiler.syntax import IGNORED
+from modelconv.frozen import changing
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Const, Expr, Function, Statement, Var
 from modelconv.script.ir.types import Kind, Type
@@ -26,7 +27,7 @@ _T = TypeVar("_T")
 Column = tuple[Var, ...]
 
 
-@dataclass
+@changing
 class _Step:
     """A statement as its shape, with the variables and numbers that fill it, in order."""
 

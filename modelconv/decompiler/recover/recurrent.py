@@ -106,7 +106,7 @@ def _state(state: Expr, zeros: set[str]) -> tuple[Expr, ...]:
 def zero_states(body: Block) -> set[str]:
     """The variables that are set to zeros once, and only measured or given to an RNN."""
     starts: list[Expr] = []
-    for expr in walk.all_expressions(body):
+    for expr in walk.calls(body):
         if syntax.calls(expr, *OPERATORS):
             starts += syntax.items(expr["hx"])
         elif syntax.calls(expr, "size"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelconv.decompiler import syntax
@@ -16,6 +16,7 @@ from modelconv.decompiler.plan import Node, Plan
 from modelconv.decompiler.recover.evaluation import PlanMachine
 from modelconv.decompiler.recover.weighted import COUNTER, require
 from modelconv.decompiler.simplify import idioms
+from modelconv.frozen import changing
 from modelconv.script.analysis.effects import Effect, of_call
 from modelconv.script.evaluate.fold import fold
 from modelconv.script.evaluate.machine import RaisedError, Scope
@@ -31,7 +32,7 @@ _BATCH_SIZE = "Int(select(batch_sizes, 0, 0))"
 _MEASURES = ("size", "dim", "numel", "len", "prim::dtype", "prim::device", "is_floating_point")
 
 
-@dataclass
+@changing
 class Way:
     result: Expr = syntax.NONE
     # None where the way did not ask.

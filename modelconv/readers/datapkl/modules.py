@@ -2,11 +2,12 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelconv import limits
 from modelconv.errors import DamagedError, UnsupportedError
+from modelconv.frozen import changing
 from modelconv.model import (
     Attribute,
     Device,
@@ -35,7 +36,7 @@ _FOREIGN_CLASS = re.compile(re.escape(NATIVE_CLASSES) + r"(?!quantized\.)")
 _PLAIN = (bool, float, complex, EnumValue, str, list, tuple, dict, Device, Instance, type(None))
 
 
-@dataclass
+@changing
 class _Members:
     parameters: dict[str, Tensor] = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from modelconv._protos.modeldef_pb2 import AttributeDef, ModuleDef
 from modelconv.errors import DamagedError
+from modelconv.frozen import changing
 from modelconv.model import Attribute, DType, Module, SavedState, Tensor
 from modelconv.readers.damage import FETCH_AGAIN, damaged, lost_tensor, salvaged
 from modelconv.readers.members import TreeSize, check_kind, described
@@ -20,7 +21,7 @@ _LARGEST_STORAGE_OF_A_FLAG = 4096
 _ARENAS_NOT_CARRIED_OVER = ("pickle_arena", "cpp_arena")
 
 
-@dataclass
+@changing
 class _Members:
     parameters: dict[str, Tensor] = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)

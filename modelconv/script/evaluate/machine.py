@@ -11,10 +11,11 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, assert_never
 
 from modelconv import model
+from modelconv.frozen import changing
 from modelconv.model import SETSTATE, EnumValue
 from modelconv.script.evaluate import plain
 from modelconv.script.ir import tree, types
@@ -42,7 +43,7 @@ class OutOfBudgetError(Exception):
     pass
 
 
-@dataclass(eq=False)
+@changing
 class Object:
     """A module or an object of a script class."""
 

@@ -31,7 +31,7 @@ class Names:
 
     def fresh(self, wish: str = "") -> str:
         """`wish` or a name like it; a temporary's name if it is no plain name."""
-        stem = wish if _PLAIN.fullmatch(wish) else ""
+        stem = wish if wish and _PLAIN.fullmatch(wish) else ""
         name = stem or "_0"
         while name in self._taken:
             self._next[stem] = self._next.get(stem, 0) + 1

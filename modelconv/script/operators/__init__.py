@@ -1,5 +1,9 @@
 """All that is known of each operator: its record, its schemas, and how a call picks one."""
 
+import re
+
+QUANTIZED = re.compile(r"quantized::\w+|aten::((de)?quantize(_\w+)?|quantized_\w+|fbgemm_\w+)")
+
 
 def qualified(name: str) -> str:
     """The name with its namespace, which is `aten` where it has none."""

@@ -87,12 +87,7 @@ def later_names() -> frozenset[str]:
 
 def later_schemas(name: str, releases: Releases = LATER) -> tuple[Schema, ...]:
     """The overloads that any of these releases from 1.5 on registered."""
-    return tuple(map(_later_schema, _registered("later.txt", name, releases)))
-
-
-@cache
-def _later_schema(text: str) -> Schema:
-    return parse_schema(text, old=True)
+    return tuple(parse_schema(text, old=True) for text in _registered("later.txt", name, releases))
 
 
 def saved_schemas(name: str, release: Release) -> tuple[tuple[Schema, ...], ...]:
@@ -134,6 +129,7 @@ def _ranges(table: str, name: str) -> list[tuple[str, Releases]]:
     return [(text, Releases.of(span)) for text, _, spans in lines for span in spans.split(",")]
 
 
+@lru_cache(maxsize=16384)
 def parse_schema(text: str, old: bool = False, marked: bool = True) -> Schema:
     """An `old` schema is a release's, not today's. A `marked` one says which arguments are out."""
     head, _, result = text.rpartition(") -> ")
@@ -170,7 +166,7 @@ def split_items(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-@cache
+@lru_cache(maxsize=16384)
 def _argument(text: str, keyword_only: bool, marked: bool, mutated: bool) -> Argument:
     declaration, equals, default = text.partition("=")
     spelled, _, name = declaration.rpartition(" ")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
+from modelconv.frozen import changing
 from modelconv.model import Model
 from modelconv.releases import Release, Releases
 from modelconv.script.analysis.aliases import Aliases
@@ -19,7 +20,7 @@ from modelconv.script.ir.types import INT, LIBRARY
 from modelconv.script.operators import build
 
 
-@dataclass
+@changing
 class Upgrade:
     """The model being upgraded, and what there is to tell the user so far."""
 

@@ -45,7 +45,8 @@ def lower_sizes(site: Site) -> Function:
     nodes = map(type, walk.all_expressions(site.function.body))
     if "NumToTensor" not in names and tree.TensorConstant not in nodes:
         return site.function
-    site = Site(site.upgrade, _without_writes(site), site.owner)
+    if (function := _without_writes(site)) is not site.function:
+        site = Site(site.upgrade, function, site.owner)
     return site.rewritten(_Sizes(site).statement)
 
 

@@ -77,7 +77,8 @@ class DryRun(Machine):
         try:
             self.call_method(self.module(()), "forward", arguments)
         except Misfit as misfit:
-            self.misfit = misfit.with_traceback(None)
+            # Its frames would keep this run, and so the whole program, until a collection.
+            self.misfit, misfit.__context__ = misfit.with_traceback(None), None
         except RaisedError:
             self.misfit = Misfit(*self._compared, is_raise=True)
         except (OutOfBudgetError, RecursionError):
@@ -189,8 +190,8 @@ class DryRun(Machine):
         return result, *[Shaped(result.shape, DType.int64)] * (len(call.type.args) - 1)
 
     def _named(self, call: Call, operands: list[Any]) -> dict[str, Any]:
-        named: dict[str, Any] = {"op": call.short_name.removesuffix("_")}
-        named.update(zip(call.schema.positions, operands, strict=False))
+        named = dict(zip(call.schema.positions, operands, strict=False))
+        named["op"] = call.schema.short_name.removesuffix("_")
         for name in SIZE_ARGUMENTS.intersection(named):
             if isinstance(value := named[name], list):
                 named[name] = [self._size(size, call, index) for index, size in enumerate(value)]
@@ -209,5 +210,6 @@ class DryRun(Machine):
 
 
 def _is_absurd(value: object) -> bool:
-    shape = value.shape if isinstance(value, Shaped) else ()
-    return len(shape) > limits.MAX_RANK or max(shape, default=0) >= 2**63
+    if type(value) is not Shaped or not value.shape:
+        return False
+    return len(value.shape) > limits.MAX_RANK or max(value.shape) >= 2**63

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
-from modelconv.frozen import frozen
+from modelconv.frozen import changing, frozen
 from modelconv.model import FLOATING_DTYPES, DType, Tensor
 from modelconv.script.operators import per_rank
 
@@ -45,7 +45,7 @@ class Inferred(int):
     after: Literal
 
 
-@dataclass
+@changing
 class Demands:
     """What the code asks of the elements of one input."""
 
@@ -142,6 +142,8 @@ def require(condition: bool) -> None:
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
+    if len(shapes) == 1:
+        return tuple(shapes[0])
     sizes, pairs = [], []
     for axis in range(-max(map(len, shapes)), 0):
         found = [shape[axis] for shape in shapes if len(shape) >= -axis]

@@ -40,7 +40,7 @@ def unchanged(x: Shaped, o: Operands) -> object:
 )
 def elementwise(x: Shaped, o: Operands) -> object:
     operands = [o[name] for name in o if name not in ("op", "alpha", "rounding_mode")]
-    if not all(isinstance(value, Shaped | int | float | None) for value in operands):
+    if not all(x is None or isinstance(x, (Shaped, int, float)) for x in operands):
         raise TypeError(operands)
     tensors = [value for value in operands if isinstance(value, Shaped)]
     if o["op"] == "where" and len(operands) == 1:

@@ -11,13 +11,12 @@ import ast
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import repeat
 from operator import contains
 from typing import Any
 
-from modelconv.frozen import frozen
+from modelconv.frozen import changing, frozen
 from modelconv.script.frontend.typer.context import Context, Untypable, require_small
 from modelconv.script.frontend.typer.presence import Presence, Present
 from modelconv.script.ir import tree, types, walk
@@ -76,7 +75,7 @@ class Bindings(ChainMap[str, Expr | Deferred | None]):
         return any(map(contains, self.maps, repeat(name)))
 
 
-@dataclass
+@changing
 class Branch:
     statements: list[Statement]
     bindings: Bindings

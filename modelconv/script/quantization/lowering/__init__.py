@@ -8,14 +8,13 @@ the whole model, and a method that is called with several gets a copy for each.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
 from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Call, Expr, Function, Program, Statement, Var
 from modelconv.script.ir.types import Kind
-from modelconv.script.operators import build
+from modelconv.script.operators import QUANTIZED, build
 from modelconv.script.operators.build import Unexpressible
 from modelconv.script.passes.simplify import simplify
 from modelconv.script.passes.site import Site, Upgrade
@@ -34,7 +33,6 @@ from modelconv.script.quantization.lowering.values import Values
 Path = tuple[str, ...]
 # A float that is added to a quantized tensor, or multiplies it, decides the grid too.
 Arguments = tuple["State | float", ...]
-_QUANTIZED = re.compile(r"quantized::\w+|aten::((de)?quantize(_\w+)?|quantized_\w+|fbgemm_\w+)")
 _ON_CONTAINERS = re.compile(
     r"append|extend|insert|pop|_set_item|__getitem__|len|slice|list|add_?|copy|reverse|clear|Delete"
     r"|keys|values|items|get|update|__contains__|_unwrap_optional"
@@ -49,18 +47,12 @@ _ONLY_FOR_LAYERS = "packed weights can only be given to a layer"
 _SUMMARY = "quantized kernels restated with ordinary tensors"
 
 
-def has_quantized(operators: Iterable[str]) -> bool:
-    return any(map(_QUANTIZED.fullmatch, operators))
-
-
 def is_taken(name: str) -> bool:
     """Whether this pass restates or refuses every call of the operator, so no rule sees one."""
     return bool(layers.lowering(name) or re.fullmatch(layers.PACKING, name) or "::qnnpack_" in name)
 
 
 def lower(program: Program, upgrade: Upgrade) -> Program:
-    if not upgrade.is_quantized:
-        return program
     if upgrade.model.is_dequantized:
         upgrade.warnings[_ANSWERS_DIFFER] = None
     whole = _Whole(program, upgrade)
@@ -212,7 +204,7 @@ class _Method:
     def _call(self, call: Call, states: tuple[State, ...]) -> Expr:
         values, name, operands = self._values, call.schema.name, walk.children(call)
         has_rounded = any(map(is_rounded, states))
-        if _QUANTIZED.fullmatch(name):
+        if QUANTIZED.fullmatch(name):
             if lowered := self._kernel(call, has_rounded):
                 values.site.note("quantized", _SUMMARY)
                 return lowered
