@@ -147,11 +147,8 @@ class Constructor:
                     code = source.conditional(code, is_there, literal(None))
                 text += _unset(self._register("register_parameter", name, code))
             for name, tensor in module.buffers.items():
-                text += _unset(
-                    self._register(
-                        "register_buffer", name, _empty(name, tensor, fill, by_axis(name))
-                    )
-                )
+                code = _empty(name, tensor, fill, by_axis(name))
+                text += _unset(self._register("register_buffer", name, code))
         for name, child in self.children.items():
             code = _filled(fill, name, child) if name in self.passed else child.code(fill)
             text += self._register("add_module", name, code)
@@ -185,35 +182,24 @@ class Constructor:
             elif data.is_literal(attribute.value, kind) and not (
                 is_shared or data.is_stored(self._node, name, attribute.value)
             ):
-                yield self._setting(name, kind, value) or (
-                    self._members.get(SELF, name),
-                    name,
-                    attribute.value,
-                )
+                target = self._members.get(SELF, name)
+                if self._is_setting(name, kind):
+                    annotated = f"{name}: {data.names.annotation(kind)} = "
+                    self.parameters.append(source.join(annotated, value))
+                    yield from source.assignment(2, target, source.raw(name))
+                else:
+                    yield target, name, attribute.value
             else:
                 yield from source.assignment(2, self._members.get(SELF, name), value)
 
-    def _setting(self, name: str, kind: Type, value: Code) -> str:
-        """The line that sets a root's attribute from a parameter, if the code depends on it."""
-        plan, names = self._data.plan, self._data.names
-        is_plain = (
-            is_identifier(name)
-            and name[0] != "_"
-            and name not in {*names.globals, "constants", "shared"}
-        )
-        is_setting = name in self._data.names_used - plan.assigned and not kind.holds(
-            Kind.LIST, Kind.DICT, Kind.ANY
-        )
-        # Submodules and weights may have been made for the saved value.
-        if (
-            self._node.path
-            or self._node.children
-            or self._node.tensors
-            or not (is_plain and is_setting)
-        ):
-            return ""
-        self.parameters.append(source.join(f"{name}: {names.annotation(kind)} = ", value))
-        return f"{INDENT * 2}{self._members.get(SELF, name).text} = {name}"
+    def _is_setting(self, name: str, kind: Type) -> bool:
+        """Whether the root can take it. A submodule or a weight may suit only the saved value."""
+        node, data = self._node, self._data
+        if node.path or node.children or node.tensors or kind.holds(Kind.LIST, Kind.DICT, Kind.ANY):
+            return False
+        is_taken = name in data.names.globals or name in ("constants", "shared") or name[:1] == "_"
+        is_read = name in data.names_used and name not in data.plan.assigned
+        return is_read and is_identifier(name) and not is_taken
 
     def _finals(self, printer: Expressions) -> Iterator[str | _Plain]:
         for name, value in self._node.finals.items() if self._node.layer is None else ():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 
 from modelconv.decompiler import syntax
@@ -72,19 +72,15 @@ def _renamed(names: Iterable[str], kept: Container[str], *taken: Container[str])
     return {name: chosen[name] for name in names}
 
 
-def _taker(node: Node, index: int) -> str:
-    """The name of the variable that is given this constant, or a view or a cast of it."""
+def _takers(node: Node) -> Iterator[tuple[int, str]]:
+    """Each constant with the name of a variable that is given it, or a view or a cast of it."""
     for statement in (x for function in node.methods.values() for x in function.body):
-        value = walk.expressions(statement)[0]
-        while syntax.calls(value, "detach", "expand", "to", "unsqueeze", *syntax.RESHAPES):
-            value = walk.children(value)[0]
-        if (
-            isinstance(statement, Assign)
-            and isinstance(value, TensorConstant)
-            and value.index == index
-        ):
-            return statement.target.name if stem(statement.target.name) not in _GENERIC else ""
-    return ""
+        if isinstance(statement, Assign) and stem(statement.target.name) not in _GENERIC:
+            value = statement.value
+            while syntax.calls(value, "detach", "expand", "to", "unsqueeze", *syntax.RESHAPES):
+                value = walk.children(value)[0]
+            if isinstance(value, TensorConstant):
+                yield value.index, statement.target.name
 
 
 def in_table(owner: Code, table: str, name: str) -> Code:
@@ -123,9 +119,13 @@ class Members:
         """Whether nn.Module would refuse this tensor or submodule, or hide it behind its own."""
         return not self._can_be_set(name)
 
+    @cached_property
+    def _takers(self) -> dict[int, str]:
+        return dict(_takers(self._node))
+
     def constant(self, index: int) -> str:
         if index not in self.constants:
-            wish = identifier(_taker(self._node, index) or "constant", "constant")
+            wish = identifier(self._takers.get(index, "constant"), "constant")
             self.constants[index] = unused(wish, self._used, self._node.finals)
             self._used.add(self.constants[index])
         return self.constants[index]

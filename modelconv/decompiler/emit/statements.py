@@ -132,25 +132,26 @@ class _Statements:
                 clauses.append(source.join("if ", source.at_least(Level.OR, self._condition(test))))
                 body = inner
         match body:
-            case [tree.Evaluate(Call(_, [same, *rest]) as call)] if (
-                same == items
-                and walk.reads((loop,))[items.name] == 1
-                and rest != [loop.target][: len(clauses) < 2]
-            ):
-                parts = [self._printer.expr(x) for x in rest if x]
-                # `super()` does not work in a comprehension.
-                if any("super()" in code.text for code in (*parts, *clauses)):
-                    return None
-                if syntax.calls(call, "append"):
-                    return source.comprehension(parts[0], *clauses)
-                # A dict comprehension takes the key first, and an assignment the value.
-                if (
-                    syntax.calls(call, "_set_item")
-                    and items.type.kind is Kind.DICT
-                    and isinstance(rest[0], Var)
-                ):
-                    pair = source.join(parts[0], ": ", parts[1])
-                    return source.comprehension(pair, *clauses, brackets="{}")
+            case [tree.Evaluate(Call(_, [same, *rest]) as call)] if same == items:
+                if rest == [loop.target] and not clauses[1:]:
+                    return None  # `extend` says it
+            case _:
+                return None
+        parts = [self._printer.expr(x) for x in rest if x]
+        # A comprehension keeps its variables to itself, and `super()` does not work in one.
+        everywhere, inside = walk.reads(self._body), walk.reads(loop.body)
+        is_closed = all(everywhere[name] == inside[name] for name in walk.assignments(loop.body))
+        has_super = any("super()" in code.text for code in (*parts, *clauses))
+        if has_super or not is_closed or walk.reads((loop,))[items.name] > 1:
+            return None
+        if syntax.calls(call, "append"):
+            return source.comprehension(parts[0], *clauses)
+        # One of a dict takes the key first, and an assignment the value.
+        is_keyed = syntax.calls(call, "_set_item") and items.type.kind is Kind.DICT
+        if is_keyed and isinstance(rest[0], Var):
+            return source.comprehension(
+                source.join(parts[0], ": ", parts[1]), *clauses, brackets="{}"
+            )
         return None
 
     def _head(self, loop: tree.For) -> tuple[Code, Block]:
@@ -175,10 +176,8 @@ class _Statements:
             case Unpack(targets, value):
                 head = f"{_targets(targets)} = "
                 if len(INDENT * depth + head) > source.WIDTH - _SHORT_CALLEE:
-                    names = source.tuple_of(source.raw(x.name) for x in targets)
-                    *wrapped, last = lines(depth, "", names, " " * source.WIDTH)
-                    yield from wrapped
-                    head = f"{last.strip()} = "
+                    yield from source.opened(depth, (source.raw(x.name) for x in targets))
+                    head = ") = "
                 yield from _listed(depth, head, value, printer.operand(value))
             case tree.SetAttr():
                 yield from self._set(statement, depth)

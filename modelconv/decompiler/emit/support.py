@@ -245,9 +245,9 @@ def preamble(
 ) -> str:
     """What must stand before `body`. Each helper and record comes after those that it uses."""
     texts = {**_tables(), **_DEFINITIONS, **helpers, **records, **functions}
-    texts = {
-        name: x for name, x in texts.items() if name not in LAYERS or f"class {name}(" not in body
-    }
+    for name in LAYERS:
+        if f"\nclass {name}(" in f"\n{body}":  # the author's own
+            del texts[name]
     used, pending = set[str](), [body]
     while pending:
         used |= (new := _names_in(pending.pop()) - used)

@@ -39,9 +39,8 @@ class _Containers:
                     waiting[name] = statement
                     continue
             read = walk.reads((statement,)) if waiting else ()
-            done += [waiting.pop(name) for name in list(waiting) if name in read]
+            done += [waiting.pop(name) for name in read if name in waiting]
             done.append(statement)
-        # A rolled loop may leave one for the statements after it.
         return (*waiting.values(), *done)
 
     def unpacked_in_branches(self, done: list[Statement], last: Statement) -> Block | None:
@@ -55,31 +54,26 @@ class _Containers:
 
     def taken_whole(self, done: list[Statement], last: Statement) -> Block | None:
         """`list(pair)`, where the compiler took the tuple apart to make a list of it."""
-        match done[-1:]:
-            case [Unpack(targets, whole)] if (
-                whole.type.kind is Kind.TUPLE
-                and (isinstance(whole, Var) or syntax.member_of(whole))
-                and all(self._uses[x.name] == self._counts[x.name] == 1 for x in targets)
-                and not isinstance(last, tree.While)
-                and not any(
-                    type(x) is tree.MethodCall
-                    for e in walk.expressions(last)
-                    for x in walk.subexpressions(e)
-                )
-            ):
+        if not done or not isinstance(taken := done[-1], Unpack) or isinstance(last, tree.While):
+            return None
+        targets, whole = taken.targets, taken.value
+        is_named = isinstance(whole, Var) or syntax.member_of(whole)
+        is_once = all(self._uses[x.name] == self._counts[x.name] == 1 for x in targets)
+        # A method might assign to the member meanwhile.
+        parts = (x for each in walk.expressions(last) for x in walk.operations(each))
+        if not (whole.type.kind is Kind.TUPLE and is_named and is_once) or tree.MethodCall in map(
+            type, parts
+        ):
+            return None
 
-                def listed(expr: Expr) -> Expr:
-                    is_all = (
-                        isinstance(expr, tree.MakeList)
-                        and tuple(map(uncast, expr.items)) == targets
-                    )
-                    return syntax.make_call("python::list", expr.type, of=whole) if is_all else expr
+        def listed(expr: Expr) -> Expr:
+            is_all = isinstance(expr, tree.MakeList) and tuple(map(uncast, expr.items)) == targets
+            return syntax.make_call("python::list", expr.type, of=whole) if is_all else expr
 
-                new = walk.map_expressions(last, lambda x: walk.rewrite(x, listed))
-                if new is not last:
-                    done.pop()
-                    return (new,)
-        return None
+        if (new := walk.map_expressions(last, lambda x: walk.rewrite(x, listed))) is last:
+            return None
+        done.pop()
+        return (new,)
 
 
 def _unpacking(block: Block, name: str, targets: tuple[Var, ...]) -> Block | None:

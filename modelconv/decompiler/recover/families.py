@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 from modelconv.decompiler import syntax
@@ -48,13 +49,14 @@ def unite(plan: Plan) -> None:
     for node in plan.nodes.values():
         if node.family and node.path and not (node.original or node in shared or node.hooks):
             families[node.family].append(node)
+    read = cache(plan.members_read)
     for nodes in families.values():
         # Those with one saved class have one code already.
         if len({node.module.class_name for node in nodes}) == 1:
             continue
         forms: dict[Node, list[Node]] = {}
         for node in sorted(nodes, key=_richness, reverse=True):
-            first = next((x for x in list(forms)[:_MAX_FORMS] if _adopt(plan, node, x)), node)
+            first = next((x for x in list(forms)[:_MAX_FORMS] if _adopt(plan, node, x, read)), node)
             forms.setdefault(first, []).append(node)
         for alike in forms.values():
             _make_settings(plan, alike)
@@ -116,13 +118,17 @@ def _filled(methods: dict[str, Function], values: list[Expr]) -> dict[str, Funct
     return _with_literals(methods, lambda *_: next(remaining))
 
 
-def _adopt(plan: Plan, node: Node, model: Node) -> bool:
+def _adopt(plan: Plan, node: Node, model: Node, read: Callable[[], Container[object]]) -> bool:
     """Give `node` the code of `model` with its own literals, if that expands to its own code."""
     if list(node.methods) != list(model.methods) or _count_literals(node) != _count_literals(model):
         return False
     literals = [literal for literal, _ in _literals(node)]
     members = {*node.children, *node.tensors, *node.attribute_types, *node.finals}
-    nones = {name for name in model.children if _is_none(plan, node, name)}
+    nones = {
+        name
+        for name in model.children
+        if _is_none(plan, node, name) and (node.path, name) not in read()
+    }
     absent = [
         name for name in model.children if name not in members - nones and is_identifier(name)
     ]
@@ -168,11 +174,8 @@ def _adopt(plan: Plan, node: Node, model: Node) -> bool:
 
 
 def _is_none(plan: Plan, node: Node, name: str) -> bool:
-    """Whether a script has None for this submodule, and no code looks at that."""
     attribute = node.attributes.get(name)
-    if attribute is None or attribute.value is not None or name in plan.assigned:
-        return False
-    return (node.path, name) not in plan.members_read()
+    return attribute is not None and attribute.value is None and name not in plan.assigned
 
 
 def _guard_absent(nodes: list[Node]) -> None:
@@ -197,14 +200,7 @@ def _guard_absent(nodes: list[Node]) -> None:
 def _optional(plan: Plan, node: Node, model: Node) -> dict[str, Tensor]:
     """A stand-in for the model's last parameter, such as a bias, if this module has None."""
     own, (*names, last) = node.module.parameters, ["", *model.module.parameters]
-    attribute = node.attributes.get(last)
-    if (
-        not own
-        or names[1:] != list(own)
-        or not attribute
-        or attribute.value is not None
-        or last in plan.assigned
-    ):
+    if not own or names[1:] != list(own) or not _is_none(plan, node, last):
         return {}
     tensor, first = model.tensors[last], names[1]
     sizes = dict(zip(model.tensors[first].shape[::-1], own[first].shape[::-1], strict=False))

@@ -201,6 +201,11 @@ def lines(depth: int, head: str, code: Code, tail: str = "") -> list[str]:
     return list(_wrap(depth, join(head, code, tail)))
 
 
+def opened(depth: int, items: Iterable[Code]) -> list[str]:
+    """A tuple on lines of its own, but for its closing parenthesis."""
+    return [f"{INDENT * depth}(", *_contents(depth + 1, Bracket("(", tuple(items), ")", True))]
+
+
 def assignment(depth: int, target: Code, value: Code) -> list[str]:
     """`target = value`, where the target may be a call of `getattr`."""
     match target.parts:

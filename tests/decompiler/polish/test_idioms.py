@@ -86,6 +86,9 @@ def test_it_comes_back_as_it_was_written(body, tmp_path):
         "i = n\nrow = x[i]\nif n > 1:\n    i = 0\nx[i].copy_(row.mul_(2))\nreturn x",
         "a = [n, 1]\nfor i, k in enumerate(a):\n    x = x * k + i * self.grow(a)\nreturn x",
         "for a, b in zip(self.sizes, [n, n]):\n    x = x * a + b\nreturn x",
+        # A comprehension would keep `k` to itself.
+        "a: List[int] = []\nlast = 5\nfor i, k in enumerate(self.sizes):\n    a.append(i + k)\n"
+        "    last = k\nreturn x * last + sum(a)",
         "return x[..., 0][..., 1:].unsqueeze(-2)[..., 0]",
         "return -(x > 0).to(torch.uint8) + 0.5",
         "d: Dict[int, Tensor] = {}\nfor k in self.sizes:\n    d[k] = x * len(d)\nreturn d[1]",
