@@ -8,8 +8,8 @@ from hypothesis import settings
 
 from modelconv.decompiler import passes
 from modelconv.script import pipeline
-from modelconv.script.ir.verifier import verify
 from tests.decompiler.verifier import verified_after
+from tests.script.ir.verifier import verify
 
 pytest.register_assert_rewrite("tests.cases")
 

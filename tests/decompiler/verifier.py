@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from modelconv.decompiler import syntax
 from modelconv.script.ir import tree, walk
-from modelconv.script.ir.verifier import verify_function
+from tests.script.ir.verifier import verify_function
 
 
 def verified_after(step):

@@ -1,1 +1,1 @@
-"""The typed tree of a model's code: its nodes and types, how to walk it, and its verifier."""
+"""The typed tree of a model's code: its nodes and types, and how to walk it."""

@@ -192,7 +192,7 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
         is_same = are_same(body, statement.body) and are_same(orelse, statement.orelse)
         return statement if is_same else tree.If(statement.condition, body, orelse)
     new: Any = change(old := blocks(statement)[0])
-    return statement if are_same(new, old) else replace(statement, body=new)  # type: ignore[call-arg]
+    return statement if are_same(new, old) else replace(statement, body=new)
 
 
 def map_statements(block: Block, change: Callable[[Statement], Statement]) -> Block:

@@ -2,9 +2,9 @@ import pytest
 
 from modelconv.model import Module
 from modelconv.script.ir import tree, types, walk
-from modelconv.script.ir.verifier import verify
 from modelconv.script.operators import build
 from modelconv.writers.torchscript.printer import Printer
+from tests.script.ir.verifier import verify
 
 X, Y = tree.Var("x", types.TENSOR), tree.Var("y", types.TENSOR)
 GO = build.expression(True)

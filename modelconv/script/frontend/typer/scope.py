@@ -65,7 +65,7 @@ class Bindings(ChainMap[str, Expr | Deferred | None]):
     """A branch holds only what it binds itself. None hides a name that branches disagree on."""
 
     # ChainMap's own two are several times slower.
-    def get(self, name: str, default: Any = None) -> Expr | Deferred | None:  # type: ignore[override]
+    def get(self, name: str, default: Any = None) -> Expr | Deferred | None:
         for bound in self.maps:
             if name in bound:
                 return bound[name]
