@@ -179,7 +179,7 @@ def is_default(argument: Argument, given: Expr | None) -> bool:
 def given(call: Call) -> list[tuple[Argument, Expr]]:
     """The arguments that are not at their defaults, with their operands."""
     pairs = zip(call.schema.arguments, call.operands, strict=False)
-    return [(argument, x) for argument, x in pairs if x and not is_default(argument, x)]
+    return [(a, x) for a, x in pairs if x and not (a.has_default and is_default(a, x))]
 
 
 def only_gives(call: Call, *names: str) -> bool:

@@ -18,6 +18,7 @@ from modelconv.script.ir.types import ENUMS, INT, Kind, Type, required
 
 # The place of every int that is computed, or that callers and attributes see.
 _PLAIN = "plain"
+_CARRIERS = frozenset({tree.Cast, tree.FunctionCall})
 _OPEN = (Kind.ANY, Kind.UNION, Kind.NUMBER)
 _COMPARISONS = ("eq", "ne", "__contains__", "__is__", "__isnot__")
 
@@ -111,6 +112,8 @@ class _Classes:
     def _statement(self, _: object, statement: Statement) -> Block:
         place = next(self._fresh)
         if type(statement) is Assign:
+            if _is_only_on_tensors(statement):
+                return (statement,)
             target = self._variable(statement.target, place)
             value = self._given(statement.value, place, statement.target.type)
             is_same = target is statement.target and value is statement.value
@@ -200,6 +203,12 @@ class _Classes:
         new = self._value(expr, next(self._fresh) if _holds_only_ints(expr) else _PLAIN)
         is_plain = new.type in (types.STR, INT)
         return new if is_plain else syntax.make_call("python::name", types.STR, of=new)
+
+
+def _is_only_on_tensors(statement: Assign) -> bool:
+    kinds = map(type, walk.operations(statement.value))
+    variables = (statement.target, *walk.variables(statement.value))
+    return all(map(syntax.is_tensor, variables)) and _CARRIERS.isdisjoint(kinds)
 
 
 def _holds_only_ints(expr: Expr) -> bool:

@@ -68,6 +68,8 @@ def width(expr: Expr) -> int:
 
 def _width(expr: Expr) -> int:
     match expr:
+        case Call() if sign := syntax.form(expr, "sign"):
+            return sum(_operands(expr)) + len(sign) + 2
         case tree.Const():
             is_named = required(expr.type).kind in ENUM_KINDS
             return len("torch.float32" if is_named else repr(expr.value))
@@ -91,8 +93,6 @@ def _width(expr: Expr) -> int:
     operands = _operands(expr)
     listed = sum(operands) + 2 * max(len(operands), 1)
     match expr:
-        case Call() if sign := syntax.form(expr, "sign"):
-            return sum(operands) + len(sign) + 2
         case Call() if syntax.operator(expr) in _SYMBOLS:
             return sum(operands) + _SYMBOLS[syntax.operator(expr)]
         case Call() if (

@@ -73,6 +73,8 @@ class Inference:
         self.release = release
         self.assigned_members = assigned_members
         self._results: dict[tuple[Type, str], dict[Hashable, Type]] = {}
+        # The function itself is kept to keep its id.
+        self._runs: dict[Hashable, tuple[Function, Type, Function]] = {}
         calls = [node for node in walk.nodes(program) if isinstance(node, tree.Call)]
         self.shapes_change = any(map(changes_shape, calls))
         self.lists_change = any(x.type.kind is not Kind.TENSOR for c in calls for x in c.written)
@@ -81,13 +83,22 @@ class Inference:
         """The function with facts on its types. An entry's arguments come from the user."""
         facts = Facts(ANY_DTYPE, same_strides=is_entry)
         given = [_with_facts(parameter.variable.type, facts) for parameter in function.parameters]
-        return function.having(_Run(self, function, given).block(function.body))
+        return self._run(function, given)[0]
 
     def annotate_for(self, function: Function, calls: Sequence[tree.MethodCall]) -> Function:
         """A free function with the facts that hold in each of these calls."""
         columns = zip(*(_given(function, call) for call in calls), strict=True)
         given = [reduce(merge, column) for column in columns]
-        return function.having(_Run(self, function, given).block(function.body))
+        return self._run(function, given)[0]
+
+    def _run(self, function: Function, given: list[Type]) -> tuple[Function, Type]:
+        """The function with facts, and its result's type."""
+        key = id(function), *map(all_facts, given)
+        if key not in self._runs:
+            run = _Run(self, function, given)
+            annotated = function.having(run.block(function.body))
+            self._runs[key] = annotated, run.returned or function.returns, function
+        return self._runs[key][:2]
 
     def result(self, call: tree.MethodCall) -> Type:
         if call.owner.type.kind is Kind.CLASS:
@@ -100,9 +111,7 @@ class Inference:
         if key not in known and len(known) >= _CALLS_PER_METHOD:
             given, key = declared, ()
         if key not in known:
-            run = _Run(self, method, given)
-            run.block(method.body)
-            known[key] = run.returned or method.returns
+            known[key] = self._run(method, given)[1]
         return known[key]
 
 

@@ -85,6 +85,7 @@ def later_names() -> frozenset[str]:
     return frozenset(_lines("later.txt"))
 
 
+@lru_cache(maxsize=16384)
 def later_schemas(name: str, releases: Releases = LATER) -> tuple[Schema, ...]:
     """The overloads that any of these releases from 1.5 on registered."""
     return tuple(parse_schema(text, old=True) for text in _registered("later.txt", name, releases))

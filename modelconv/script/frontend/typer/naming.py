@@ -41,9 +41,10 @@ class SavedNames:
 
 def assigned(body: list[ast.stmt]) -> Iterator[str]:
     for statement in body:
+        if type(statement) is ast.Assign:
+            yield from (name for target in statement.targets for name in _names(target))
+            continue
         match statement:
-            case ast.Assign(targets):
-                yield from (name for target in targets for name in _names(target))
             case ast.AnnAssign(target) | ast.AugAssign(target) | ast.For(target):
                 yield from _names(target)
             case ast.With([ast.withitem(_, ast.expr() as target)]):
