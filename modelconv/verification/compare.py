@@ -44,6 +44,8 @@ _AS_NEAR = 3
 _MOST_ROUNDING = 0.01
 # torch's norms and recurrent cells refuse these sizes, which their traces took by accident.
 _LAYERS_CHECKS = re.compile(r"Expected more than 1 (value|spatial)|doesn't match hidden\d batch")
+_RECURRENT = frozenset({"gru", "lstm", "rnn_relu", "rnn_tanh"})
+_ENDS_THE_PROCESS = "ONNX Runtime's recurrent layers can end the process on an empty input"
 
 
 @dataclass(frozen=True)
@@ -226,6 +228,8 @@ class Judge:
                 failures.append(f"at {other} ({reason(outcome)})")
             elif other == 0 and outcome.operators == usual.operators:
                 break  # Runtimes disagree about empty tensors, so only a branch on 0 is tried.
+            elif other == 0 and converted.is_onnx and _RECURRENT.intersection(outcome.operators):
+                result.warnings.append(f"{name}=0 was not tried: {_ENDS_THE_PROCESS}")
             elif isinstance(found := self.differences(outcome, []), Exception):
                 if _LAYERS_CHECKS.search(reason(found)):
                     failures.append(f"at {other} ({reason(found)})")

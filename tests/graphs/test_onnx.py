@@ -236,3 +236,18 @@ def test_adaptive_pooling_of_a_dynamic_axis_is_refused(tmp_path):
     with pytest.raises(UnsupportedError, match="pools a dynamic axis"):
         write(model, tmp_path / "sizes", "onnx", "1,3,height=8,8")
     assert not write(model, tmp_path / "batch", "onnx", "n,3,8,8").warnings
+
+
+def test_onnx_runtime_is_given_no_empty_input_for_a_recurrent_layer(tmp_path):
+    weights = "[torch.ones([3, 1]), torch.ones([3, 1])]"
+    options = "False, 1, 0., False, False, False"
+    source = later(
+        f"y, h = torch.gru(x, torch.zeros([1, torch.size(x, 1), 1]), {weights}, {options})",
+        "if bool(torch.gt(torch.mean(torch.abs(x)), 0)):",
+        "  y = torch.neg(y)",
+        "return y",
+    )
+    write(source, tmp_path / "new.onnx", "onnx", "2,n,1")
+    found = compare_runs(source, tmp_path / "new.onnx", "onnx", Question(["2,n,1"]), GraphJudge)
+    assert not found.differences
+    assert found.warnings[-1].startswith("n=0 was not tried")
