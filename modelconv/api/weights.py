@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TypeAlias
 
 from modelconv import script
@@ -104,11 +105,13 @@ def _constants(model: Model, wanted: bool, weights: Weights) -> list[tuple[str, 
 
 
 def _note_what_stays_behind(model: Model, weights: Weights) -> None:
+    view = attrgetter("storage", "dtype", "shape", "strides", "offset")
+    kept = {view(tensor) for _, tensor in model.root.state()}
     holders = [
         ".".join((*path, name))
         for path, module in model.root.walk()
         for name, attribute in module.attributes.items()
-        if any(tensors_in(attribute.value))
+        if not kept.issuperset(map(view, tensors_in(attribute.value)))
     ]
     if holders:
         weights.left_out.append(

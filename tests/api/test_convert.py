@@ -269,3 +269,9 @@ def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
     cases.load("old").check_state(
         safetensors.load_file("out.safetensors"), ordered=False, layout=False
     )
+
+
+def test_an_attribute_that_only_repeats_parameters_is_no_loss(out):
+    source = cases.load("layers/2.6.0/recurrent_script").source
+    assert b"_flat_weights" in source.read_bytes()
+    assert not any("no part of" in note for note in modelconv.convert(source, out).notes)
