@@ -59,8 +59,8 @@ def drop(function: Function, effects: Effects) -> Function:
             return expr
         first = operands[0]
         match syntax.operator(expr), operands:
-            case "prim::min", [tree.MakeList([tree.Const(value), first, *rest])] if value == _END:
-                # That length is `enumerate`'s.
+            case "prim::min", [tree.MakeList([tree.Const(int(n)), first, *rest])] if n > _END // 2:
+                # That length is `enumerate`'s, less its start.
                 return build.today("prim::min", [first, *rest]) if rest else first
             case "ne", [Call() as found, tree.Const(-1)] if _searches_whole(found):
                 return syntax.make_call(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.effects import Effects
@@ -13,11 +14,15 @@ from modelconv.script.ir import tree, types, walk
 from modelconv.script.ir.tree import Assign, Block, Call, Expr, Function, Statement, Var
 from modelconv.script.operators import build
 
+_BY_TENSORS = ("index", "index_put_")
+
 
 def restore(function: Function, effects: Effects) -> Function:
-    if not any(syntax.calls(x, "copy_") for x in walk.calls(function.body)):
+    if not any(syntax.calls(x, "copy_", "index_put_") for x in walk.calls(function.body)):
         return function
-    return function.having(syntax.replace_statements(function.body, _Stores(function, effects).of))
+    stores = _Stores(function, effects)
+    body = syntax.replace_statements(function.body, stores.of)
+    return function.having(walk.rewrite_block(body, stores.with_own_indices, leaves=False))
 
 
 class _Stores:
@@ -28,8 +33,24 @@ class _Stores:
         self._values: dict[Expr, Expr] = {
             x.target: x.value for x in assignments if self._counts[x.target.name] == 1
         }
+        subscripts = (x for x in walk.calls(function.body) if syntax.calls(x, *_BY_TENSORS))
+        lists = Counter(var for x in subscripts if isinstance(var := x.get("indices"), Var))
+        # `x[mask] += y` reads one list twice, which no subscript can.
+        self._shared: dict[Expr | None, Expr] = {
+            var: made
+            for var, count in lists.items()
+            if isinstance(made := self._values.get(var), tree.MakeList)
+            if 1 < count == self._uses[var.name] and self._is_fixed(made)
+        }
+
+    def with_own_indices(self, expr: Expr) -> Expr:
+        if syntax.calls(expr, *_BY_TENSORS) and (made := self._shared.get(expr.get("indices"))):
+            return expr.giving(indices=made)
+        return expr
 
     def of(self, statement: Statement) -> Block | None:
+        if isinstance(statement, Assign) and statement.target in self._shared:
+            return ()
         if not isinstance(statement, tree.Evaluate) or not syntax.calls(statement.value, "copy_"):
             return None
         target, value, *_ = walk.children(statement.value)

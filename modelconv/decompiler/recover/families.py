@@ -59,11 +59,23 @@ def unite(plan: Plan) -> None:
             first = next((x for x in list(forms)[:_MAX_FORMS] if _adopt(plan, node, x, read)), node)
             forms.setdefault(first, []).append(node)
         for alike in forms.values():
+            _agree_on_facts(alike)
             _make_settings(plan, alike)
             _guard_absent(alike)
             for name, node in product({name for x in alike for name in x.optional}, alike):
                 if name in node.module.parameters:
                     node.optional[name] = node.tensors[name]
+
+
+def _agree_on_facts(nodes: list[Node]) -> None:
+    """Where one module's code has lost its facts, so must the others', to read the same."""
+    for name in nodes[0].methods:
+        first, *others = (
+            [x.type.facts for x in walk.all_expressions(node.methods[name].body)] for node in nodes
+        )
+        if any(x != first for x in others):
+            for node in nodes:
+                node.methods[name] = syntax.without_facts(node.methods[name])
 
 
 def _richness(node: Node) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import reduce
 
 from modelconv.decompiler import syntax
 from modelconv.decompiler.spelling import indexing, numbers, source, strings
@@ -187,11 +188,11 @@ def _format(template: str, fields: list[Expr], printer: Printer) -> Code:
         parts = [escaped(text).replace("{", "{{").replace("}", "}}") for text in texts]
         filled = "".join(f"{{{c.text}}}{part}" for c, part in zip(codes, parts[1:], strict=True))
         return source.raw(f'f"{parts[0]}{filled}"')
-    result = string(texts[0])
+    terms = [string(texts[0])] * bool(texts[0])
     for field, code, text in zip(fields, codes, texts[1:], strict=False):
-        result = source.binary(result, "+", code if _is_text(field) else source.call("str", code))
-        result = source.binary(result, "+", string(text)) if text else result
-    return result
+        terms.append(code if _is_text(field) else source.call("str", code))
+        terms += [string(text)] * bool(text)
+    return reduce(lambda left, right: source.binary(left, "+", right), terms)
 
 
 def _are_sizes(value: Expr, *others: type) -> bool:

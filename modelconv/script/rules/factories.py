@@ -110,7 +110,7 @@ def _has_numbers(data: Expr) -> bool:
     return data.type.kind is not Kind.LIST or any(map(_has_numbers, items_of(data) or ()))
 
 
-@rule("numbers still cast from their own dtype", "tensor as_tensor", "1.6-")
+@rule("numbers become float32 or int64 before the cast", "tensor as_tensor", "1.6-")
 def cast_after_making(call: Call, site: Site) -> Expr | None:
     """Floats were rounded to float32 whatever the dtype, and ints wrapped round in a small one."""
     own, wanted = _DTYPES.get(_element(call)), call["dtype"]

@@ -1,6 +1,7 @@
 """What a person wrote comes back, and what only looks like it keeps its answers."""
 
 import inspect
+import re
 import textwrap
 
 import pytest
@@ -103,3 +104,16 @@ def test_a_copy_of_1_0_has_other_names_for_its_operands():
         "torch.copy_(torch.select(x, 0, 0), torch.select(x, 0, 1))\nreturn x", release="1.0"
     )
     assert build(found)(torch.tensor([1.0, 2.0])).tolist() == [2.0, 2.0]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[x > 0] *= 2\nx[:, x[0] < 0] += x.sum()\nreturn x",
+        "for i, size in enumerate(self.sizes, 1):\n    x = x * size + i\nreturn x",
+    ],
+)
+def test_the_compilers_work_does_not_show(body, tmp_path):
+    original, loaded = both(body, tmp_path)
+    assert not re.search(r"aten|\d{10}", inspect.getsource(loaded.forward))
+    assert_same(original, loaded)

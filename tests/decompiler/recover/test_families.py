@@ -116,3 +116,20 @@ def test_a_submodule_may_be_none_and_a_tensor_of_any_rank():
     assert len({type(step) for step in loaded}) == 1
     assert loaded[1].norm is None
     assert_same(loaded, original)
+
+
+class Scaled(nn.Module):
+    def __init__(self, projects):
+        super().__init__()
+        self.projection = nn.Linear(4, 4) if projects else None
+
+    def forward(self, x, scale: float = 1.0):
+        if self.projection is not None:
+            x = self.projection(x)
+        return x * scale
+
+
+def test_what_is_known_of_one_modules_arguments_makes_no_second_class():
+    loaded = scripted(original := nn.Sequential(Scaled(False), Scaled(True)))
+    assert type(loaded[0]) is type(loaded[1])
+    assert_same(loaded, original)
