@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 15
 # It imports torch, and loads each path that it is sent in a fork. It must suit Python 3.7.
 PROGRAM = """
 import json, os, sys, time, warnings, numpy, torch
