@@ -1,6 +1,7 @@
 import hashlib
 import subprocess
 import sys
+from uuid import uuid4
 
 import pytest
 from click.testing import CliRunner
@@ -142,7 +143,7 @@ def test_onnx_outputs_tell_of_their_state_and_not_of_folded_weights(tmp_path, de
     }
     fill(tmp_path, {name: path.read_bytes() for name, path in models.items()})
     # In memory, so that the files are converted in this process.
-    command = ["migrate", str(tmp_path), f"memory://{tmp_path.name}", "--to=onnx", "--verify"]
+    command = ["migrate", str(tmp_path), f"memory://{uuid4()}", "--to=onnx", "--verify"]
     result = CliRunner().invoke(main, [*command, f"--device={device}"])
     assert result.exit_code == 0 and result.stdout.count("Note: ") == 1
     assert "Note: counter.pt: the model keeps state" in result.stdout

@@ -2,6 +2,7 @@
 
 import os
 from unittest.mock import Mock
+from uuid import uuid4
 
 import fsspec
 import pytest
@@ -105,7 +106,7 @@ def test_a_journal_cannot_name_a_companion_in_another_folder(old, new):
 
 
 def test_on_a_remote_store(old, tmp_path):
-    new = f"memory://{tmp_path.name}"
+    new = f"memory://{uuid4()}"
     assert migrate(old, new, STATE | DATA, MODEL).status == "converted"
     assert migrate(old, new, STATE | DATA).status == "unchanged"
     assert migrate(old, new, DATA, OTHER_MODEL).companions == ("d/a.onnx.data",)

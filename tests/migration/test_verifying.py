@@ -1,4 +1,5 @@
 import shutil
+from uuid import uuid4
 
 import pytest
 
@@ -14,7 +15,7 @@ def store(tmp_path):
     (old := tmp_path / "old").mkdir()
     for name in ("script_counter", "tensors_views"):
         shutil.copy(cases.load(f"models/1.2.0/{name}").source, old)
-    yield old, f"memory://{tmp_path.name}"
+    yield old, f"memory://{uuid4()}"
     fsspec.filesystem("memory").store.clear()
 
 
